@@ -1,0 +1,35 @@
+"""What a device can do, as plain data: `gpu` fills it in, the compiler and the kernels read it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class MatrixShape:
+    """A subgroup-scope cooperative matrix product of fp16 operands with fp32 sums."""
+
+    m: int
+    n: int
+    k: int
+    subgroup_size: int
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """A device's limits and features. The defaults are what Vulkan 1.1 guarantees."""
+
+    shared_bytes: int = 16384
+    workgroup_threads: int = 128  # along x, the only axis that kernels use
+    workgroup_count: int = 65535  # along each axis
+    storage_buffers: int = 4
+    storage_images: int = 4
+    push_constant_bytes: int = 128
+    binding_bytes: int = 1 << 27
+    allocation_bytes: int = 1 << 30  # of one buffer and of one allocation
+    offset_alignment: int = 256  # of storage and uniform buffer bindings
+    image_extent: int = 256  # of a 3-D image, along each axis
+    fp16_storage: bool = False
+    fp16_arithmetic: bool = False
+    int8_dot: bool = False  # accelerated signed packed 4x8 dot product
+    matrix: MatrixShape | None = None
+    cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
+    software: bool = False  # the driver runs on the CPU
