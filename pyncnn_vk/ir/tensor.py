@@ -1,0 +1,92 @@
+"""Tensors: immutable nodes of the computation graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+DType = Literal["float32", "int32", "int8", "uint8"]
+
+
+class ShapeError(ValueError):
+    """The operands of a primitive do not fit. The caller knows which layer to blame."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The layer that a tensor comes from."""
+
+    index: int
+    name: str
+    precise: bool = False  # the layer's values never pass through fp16
+
+
+class Op:
+    """A primitive. Subclasses are frozen dataclasses that hold its attributes."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        """The shape of the result, or a ShapeError."""
+        raise NotImplementedError
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return dtypes[0]
+
+    def evaluate(self, *arrays: Array) -> Array:
+        """The result in NumPy. It may be a view; the operands are never written."""
+        raise NotImplementedError
+
+
+class Tensor:
+    """The result of a primitive. Axis 0 is the batch; an extent of 1 there is shared by all items."""
+
+    __slots__ = ("dtype", "inputs", "is_constant", "op", "origin", "shape", "size")
+
+    def __init__(self, op: Op, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType, is_constant: bool):
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.size = math.prod(shape)
+        self.is_constant = is_constant  # no graph input reaches it
+        self.origin: Origin | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"
+
+
+def apply(op: Op, *inputs: Tensor) -> Tensor:
+    shape = op.shape(*[x.shape for x in inputs])
+    dtype = op.dtype(*[x.dtype for x in inputs])
+    return Tensor(op, inputs, shape, dtype, all(x.is_constant for x in inputs))
+
+
+def topological(roots: Iterable[Tensor], enter: Callable[[Tensor], bool] = lambda _: True) -> list[Tensor]:
+    """The tensors that `roots` need, producers first, leaving out those that `enter` refuses."""
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        tensor, finished = stack.pop()
+        if finished:
+            order.append(tensor)
+        elif tensor not in seen and enter(tensor):
+            seen.add(tensor)
+            stack.append((tensor, True))
+            stack.extend([(x, False) for x in reversed(tensor.inputs)])
+    return order
+
+
+def stamp(roots: Iterable[Tensor], origin: Origin | None) -> None:
+    """Gives `origin` to the newly built tensors behind `roots`."""
+    for tensor in topological(roots, lambda x: x.origin is None):
+        tensor.origin = origin

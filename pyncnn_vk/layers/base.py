@@ -1,0 +1,77 @@
+"""What a layer definition is, and the registry of layer types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from ..ir.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from ..model import WeightReader
+
+
+@dataclass(frozen=True)
+class Param:
+    key: int
+    default: Any
+    same_as: str | None = None
+
+
+def param(key: int, default: Any = None, *, same_as: str | None = None) -> Any:
+    """Declares a parameter as a class attribute: `kernel_h: int = param(11, same_as="kernel_w")`.
+
+    The annotation gives its type: int, float, bool, str, tuple[int, ...] or tuple[float, ...].
+    """
+    return Param(key, default, same_as)
+
+
+class LayerError(ValueError):
+    """A layer's parameters make no sense. The loader adds the file, the line and the layer's name."""
+
+
+class Layer:
+    """One layer of a model: its parameters, the weights it reads and its lowering to primitives."""
+
+    # The fewest and the most input blobs (None: no limit), and likewise for outputs.
+    takes: ClassVar[tuple[int, int | None]] = (1, 1)
+    gives: ClassVar[tuple[int, int | None]] = (1, 1)
+
+    # Set with the parameters, before `load`.
+    input_count: int
+    output_count: int
+
+    def load(self, weights: WeightReader) -> None:
+        """Checks the parameters and reads the weights, in file order."""
+
+    def lower(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
+        """Builds the outputs for inputs of shape (batch, *blob shape), or raises a ShapeError.
+
+        Runs again for every new input shape. Device copies of weights are recognised by the memory of
+        the array given to `constant`, so a big array is made in `load`, not here.
+        """
+        raise NotImplementedError
+
+
+class HostLayer(Layer):
+    """A layer that runs in NumPy between two plans, because its output's shape depends on values."""
+
+    def forward(self, *inputs: Array) -> Array | Sequence[Array]:
+        """Computes one batch item, from float32 arrays without a batch axis."""
+        raise NotImplementedError
+
+
+REGISTRY: dict[str, type[Layer]] = {}
+
+_Definition = TypeVar("_Definition", bound=type[Layer])
+
+
+def register(type_name: str | None = None) -> Callable[[_Definition], _Definition]:
+    """Makes a class the definition of the layer type of its own name, or of `type_name`."""
+
+    def add(definition: _Definition) -> _Definition:
+        REGISTRY[type_name or definition.__name__] = definition
+        return definition
+
+    return add
