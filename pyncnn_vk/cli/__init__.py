@@ -1,0 +1,37 @@
+"""The `pyncnn-vk` command. Each subcommand has a module of its own."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from pyncnn_vk.cli.bench import bench
+from pyncnn_vk.cli.devices import devices
+from pyncnn_vk.cli.run import run
+from pyncnn_vk.cli.terminal import complain, show_warning
+from pyncnn_vk.errors import Error
+
+app = typer.Typer(
+    help="Run ncnn models on Vulkan.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (run, bench, devices):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command and exit. What a user can mend is reported without a traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            app(arguments, prog_name="pyncnn-vk")
+        except (Error, OSError) as error:
+            complain("error", str(error))
+            sys.exit(1)
+        except MemoryError:
+            complain("error", "out of memory; try a smaller input")
+            sys.exit(1)

@@ -1,0 +1,69 @@
+"""`pyncnn-vk bench`."""
+
+import statistics
+import time
+from contextlib import closing
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from pyncnn_vk.cli import options
+from pyncnn_vk.cli.terminal import format_shape, format_time, say
+from pyncnn_vk.cli.timing import time_calls
+from pyncnn_vk.errors import InputError
+from pyncnn_vk.net import Net
+from pyncnn_vk.random_weights import random_weights
+
+
+def bench(
+    model: options.Model,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]C,H,W", help="An input's shape; repeatable. Default: what its Input layer says."
+        ),
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 2.0,
+    blobs: options.Blobs = None,
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Time a model, host array to host array. Without a .bin it gets seeded random weights."""
+    made_up = None
+    if weights is None and model.is_file() and not model.with_suffix(".bin").exists():
+        say("Weights: seeded random ones, as there is no .bin")
+        made_up = random_weights(model)
+    start = time.perf_counter()
+    with closing(options.load_net(model, weights or made_up, device, precision)) as net:
+        say(f"Device: {net.device}")
+        rng = np.random.default_rng(0)
+        inputs = {}
+        for name, extents in _input_shapes(net, shape or []).items():
+            say(f"Input: {name} {format_shape(extents)}")
+            inputs[name] = rng.random(extents, dtype=np.float32)
+        names = blobs or net.output_names
+        net.run(inputs, names)
+        say(f"Load to first result: {format_time(time.perf_counter() - start)}")
+        durations = time_calls(lambda: net.run(inputs, names), seconds)
+    say(
+        f"Time: median {format_time(statistics.median(durations))}, fastest {format_time(min(durations))}, "
+        f"slowest {format_time(max(durations))} ({len(durations)} runs)"
+    )
+
+
+def _input_shapes(net: Net, arguments: list[str]) -> dict[str, tuple[int, ...]]:
+    given = []
+    for argument in arguments:
+        name, _, extents = argument.rpartition("=")
+        given.append((name or None, options.parse_extents(extents, "--shape")))
+    names = options.assign_to_inputs(given, net.input_names)
+    shapes = {name: extents for name, (_, extents) in zip(names, given, strict=True)}
+    for name in net.input_names:
+        if name not in shapes:
+            hint = net.input_shapes[name]
+            if hint is None:
+                raise InputError(f"the model gives no shape for '{name}': add, say, --shape {name}=3,224,224")
+            shapes[name] = hint
+    return shapes
