@@ -1,0 +1,61 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Every example compiles shaders, so the default is small; raise it to search harder.
+settings.register_profile(
+    "pyncnn_vk",
+    max_examples=int(os.environ.get("PYNCNN_VK_TEST_EXAMPLES", "12")),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("pyncnn_vk")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--reference-only",
+        action="store_true",
+        help="check layers on NumPy against ncnn, and leave out their Vulkan half",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--reference-only"):
+        from support import harness
+
+        harness.reference_only = True
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_pipeline_cache():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYNCNN_VK_CACHE_DIR", folder)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_validation_messages():
+    if os.environ.get("PYNCNN_VK_VALIDATE") != "1":
+        yield
+        return
+    from pyncnn_vk.gpu import validation_messages
+
+    earlier = len(validation_messages())
+    yield
+    messages = validation_messages()[earlier:]
+    assert not messages, "the validation layer reported:\n" + "\n".join(map(str, messages))
+
+
+@pytest.fixture(scope="session")
+def corpus(pytestconfig):
+    named = os.environ.get("NCNN_CORPUS")
+    folder = Path(named) if named else pytestconfig.rootpath.parent / "shared" / "corpus"
+    if not (folder / "manifest.json").is_file():
+        pytest.skip(f"no model corpus at {folder}; set NCNN_CORPUS")
+    return folder

@@ -1,0 +1,1 @@
+"""What the tests share: the ncnn oracle, the comparison harness and Hypothesis strategies."""

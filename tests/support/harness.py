@@ -1,0 +1,153 @@
+"""Checks a model twice: NumPy against the ncnn wheel, and Vulkan against NumPy."""
+
+import functools
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import note
+from hypothesis import strategies as st
+
+import pyncnn_vk
+from pyncnn_vk.errors import InputError, RuntimeNotice
+from pyncnn_vk.model import LayerSpec, format_param
+from pyncnn_vk.random_weights import random_weights
+
+from .oracle import oracle
+
+# The most that max|a - b| / max(1, max|reference|) may be.
+BOUNDS = {"fp32": 1e-4, "fp16": 2e-2}
+ELEMPACKS = (8, 4, 1, 16)
+
+covered_types = set()
+reference_only = False  # set by the option --reference-only
+
+
+def covers(*layer_types):
+    """Marks a test as the one that checks these layer types."""
+    covered_types.update(layer_types)
+    return pytest.mark.vulkan
+
+
+def assert_close(actual, reference, precision="fp32", label="result"):
+    assert actual.shape == reference.shape, f"{label}: shape {actual.shape}, expected {reference.shape}"
+    finite = np.isfinite(reference)
+    np.testing.assert_array_equal(np.isfinite(actual), finite, f"{label}: non-finite values are misplaced")
+    np.testing.assert_array_equal(actual[~finite], reference[~finite], f"{label}: non-finite values differ")
+    wanted = reference[finite].astype(np.float64)
+    error = np.abs(actual[finite] - wanted).max(initial=0) / np.abs(wanted).max(initial=1)
+    assert error <= BOUNDS[precision], f"{label}: error {error:.3g} at {precision}"
+
+
+def random_array(rng, shape, value_range=(-2.0, 2.0)):
+    """Values that fp16 holds exactly, so that rounding an input cannot carry it over a step."""
+    return rng.uniform(*value_range, shape).astype(np.float16).astype(np.float32)
+
+
+def load(param, weights=None, *, device="vulkan", **options):
+    """Net.load, without the notice that the driver is a software one."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeNotice)
+        return pyncnn_vk.Net.load(param, weights, device=device, **options)
+
+
+@functools.cache
+def precisions():
+    """Those that the Vulkan devices have. Fails without a device: a skip would pass for success."""
+    devices = pyncnn_vk.devices()
+    assert devices, "there is no Vulkan device; install a driver such as Mesa's lavapipe"
+    return ("fp32", "fp16") if all(device.capabilities.fp16_storage for device in devices) else ("fp32",)
+
+
+def build_model(specs, input_names, seed=0):
+    """The bytes of a .param and a random .bin. Inputs that no layer produces get an Input layer."""
+    produced = {blob for spec in specs for blob in spec.outputs}
+    feeds = [LayerSpec("Input", name, (), (name,), {}) for name in input_names if name not in produced]
+    param = format_param([*feeds, *specs]).encode()
+    return param, random_weights(param, seed)
+
+
+def single_layer(layer_type, params, input_count=1, output_count=1):
+    inputs = tuple(f"in{i}" for i in range(input_count))
+    outputs = tuple(f"out{i}" for i in range(output_count))
+    return LayerSpec(layer_type, "layer", inputs, outputs, dict(params))
+
+
+def run_layer(layer_type, params, *arrays, outputs=1):
+    """The outputs of one layer on NumPy, for tests of exact values and of errors."""
+    spec = single_layer(layer_type, params, len(arrays), outputs)
+    net = load(*build_model([spec], spec.inputs), device="cpu")
+    return list(net.run(dict(zip(spec.inputs, arrays, strict=True)), list(spec.outputs)).values())
+
+
+def check_layer(data, type, params, input_shapes, outputs=1, *, values=None, expected=None, **options):
+    """Checks a model of one layer. `values` is a (low, high) range, or the input arrays themselves."""
+    if values is None or np.isscalar(values[0]):
+        rng = np.random.default_rng(data.draw(st.integers(0, 999), label="input seed"))
+        values = [random_array(rng, shape, values or (-2.0, 2.0)) for shape in input_shapes]
+    spec = single_layer(type, params, len(values), outputs)
+    inputs = dict(zip(spec.inputs, values, strict=True))
+    check_model(data, [spec], inputs, spec.outputs, expected=expected, **options)
+
+
+def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=None):
+    """Checks a model with random weights.
+
+    `expected(*inputs)` stands in for the wheel where that is wrong. `vary=False` keeps to the given
+    inputs: no batch, no second run. `fuse` lists the settings to try; by default one is drawn.
+    """
+    outputs = list(outputs)
+    param, weights = build_model(specs, inputs, data.draw(st.integers(0, 999), label="weight seed"))
+    note(param.decode() + "".join(f"{name}: {array.shape}\n" for name, array in inputs.items()))
+    cpu = load(param, weights, device="cpu")
+    reference = cpu.run(inputs, outputs)
+    if expected is None:
+        truth = oracle.run(param, weights, inputs, outputs)
+    else:
+        arrays = expected(*inputs.values())
+        truth = dict(zip(outputs, arrays if isinstance(arrays, list | tuple) else [arrays], strict=True))
+    _compare(reference, truth, "fp32", "NumPy against the oracle")
+
+    calls = _draw_calls(data, cpu, inputs, reference) if vary and inputs else [(inputs, False, reference)]
+    if reference_only:
+        return
+    precision = data.draw(st.sampled_from(precisions()), label="precision")
+    max_elempack = data.draw(st.sampled_from(ELEMPACKS), label="max_elempack")
+    for fused in fuse or [data.draw(st.sampled_from((True, False)), label="fuse")]:
+        net = load(param, weights, precision=precision, max_elempack=max_elempack, fuse=fused)
+        for number, (feeds, batch, wanted) in enumerate(calls):
+            label = f"Vulkan against NumPy (call {number}, fuse={fused})"
+            _compare(net.run(feeds, outputs, batch=batch), wanted, precision, label)
+
+
+def _draw_calls(data, cpu, inputs, reference):
+    """The calls to make on one Net, each as (inputs, whether they are a batch, right outputs)."""
+    outputs = list(reference)
+    calls = [(inputs, False, reference)]
+    if batch := data.draw(st.sampled_from((0, 0, 0, 1, 2, 3)), label="batch"):
+        items = [_rolled(inputs, shift) for shift in range(batch)]
+        wanted = _stack([cpu.run(item, outputs) for item in items])
+        _compare(cpu.run(_stack(items), outputs, batch=True), wanted, "fp32", "a batch on NumPy")
+        calls = [(_stack(items), True, wanted)]
+    if data.draw(st.sampled_from((False, False, True)), label="second call"):
+        second = {name: np.concatenate([x, x[..., :1]], -1) for name, x in _rolled(inputs, 5).items()}
+        try:
+            calls.append((second, False, cpu.run(second, outputs)))
+        except InputError:  # the model fixes the width, so only the values change
+            second = _rolled(inputs, 5)
+            calls.append((second, False, cpu.run(second, outputs)))
+    return calls
+
+
+def _rolled(blobs, shift):
+    """Other inputs with the same values, which therefore stay within the layer's domain."""
+    return {name: np.roll(array, shift) for name, array in blobs.items()}
+
+
+def _stack(items):
+    return {name: np.stack([item[name] for item in items]) for name in items[0]}
+
+
+def _compare(actual, reference, precision, label):
+    for name, wanted in reference.items():
+        assert_close(actual[name], np.asarray(wanted), precision, f"{label}, blob {name}")
