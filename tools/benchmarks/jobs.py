@@ -1,0 +1,151 @@
+"""What the worker processes do. A contender yields `Loaded`, and, once resumed, `Timed`."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import Arrays, Case
+from benchmarks.worker import Steps, usable_cores
+from pyncnn_vk import Net
+from pyncnn_vk.cli.timing import time_calls
+from pyncnn_vk.random_weights import random_weights
+
+
+@dataclass(frozen=True)
+class Loaded:
+    device: str
+    first_result_s: float
+    blobs: Arrays
+
+
+@dataclass(frozen=True)
+class Timed:
+    milliseconds: dict[str, float]  # the median of each variant
+    outputs: Arrays  # of the fastest variant, after the timing
+
+
+def write_weights(case: Case, path: Path) -> Steps:
+    path.write_bytes(random_weights(case.param))
+    yield path
+
+
+def reference(case: Case) -> Steps:
+    """ncnn on the CPU at fp32, which both contenders are held against."""
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # spinning threads would starve the workers that are loading
+    import ncnn
+
+    net = ncnn.Net()
+    _set_fp16(net.opt, False)
+    net.opt.use_vulkan_compute = False
+    net.opt.use_winograd63_convolution = False  # the one fast path that costs digits
+    net.opt.use_packing_layout = "Requantize" not in case.param.read_text()  # it is wrong when packed
+    net.opt.num_threads = max(1, usable_cores() // 2)
+    net.opt.openmp_blocktime = 0
+    _load(net, case)
+    yield _copy(_extract(net, _to_mats(case.inputs()), _in_graph_order(net, case.checked_blobs())))
+
+
+def ours(case: Case, precision: str, seconds: float) -> Steps:
+    inputs = case.inputs()
+    start = time.perf_counter()
+    with closing(Net.load(case.param, case.weights, device="vulkan", precision=precision)) as net:
+        run = partial(net.run, inputs, case.outputs)
+        blobs = run()
+        first_result_s = time.perf_counter() - start
+        if inner := [name for name in case.checked_blobs() if name not in blobs]:
+            blobs |= net.run(inputs, inner)
+        yield Loaded(net.device, first_result_s, blobs)
+        yield Timed({"default": _median_ms(run, seconds)}, run())
+
+
+def peer(case: Case, precision: str, seconds: float) -> Steps:
+    """ncnn's Vulkan back end at its best. It uses cooperative matrices unless told not to."""
+    import ncnn
+
+    mats = _to_mats(case.inputs())
+    start = time.perf_counter()
+    if ncnn.get_gpu_count() == 0:
+        raise RuntimeError("ncnn finds no Vulkan device")
+    index = ncnn.get_default_gpu_index()
+    device = ncnn.get_gpu_device(index)
+    blob_pool, staging_pool = device.acquire_blob_allocator(), device.acquire_staging_allocator()
+    host_pool = ncnn.PoolAllocator()
+
+    def load(winograd: bool) -> Any:
+        net = ncnn.Net()
+        _set_fp16(net.opt, precision != "fp32")
+        net.opt.use_vulkan_compute = True
+        net.opt.use_winograd_convolution = winograd
+        net.opt.num_threads = min(net.opt.num_threads, usable_cores())
+        net.opt.blob_vkallocator = net.opt.workspace_vkallocator = blob_pool
+        net.opt.staging_vkallocator = staging_pool
+        net.opt.blob_allocator = net.opt.workspace_allocator = host_pool
+        net.set_vulkan_device(index)
+        _load(net, case)
+        return net
+
+    # Both variants share a process, as a driver admits only so many of those.
+    nets = {"winograd": load(True)}
+    blobs = _copy(_extract(nets["winograd"], mats, case.outputs))
+    first_result_s = time.perf_counter() - start
+    nets["direct"] = load(False)
+    runs = {variant: partial(_extract, net, mats, case.outputs) for variant, net in nets.items()}
+    runs["direct"]()
+    for name in case.checked_blobs():
+        if name not in blobs:
+            blobs |= _copy(_extract(nets["winograd"], mats, [name]))
+    yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
+    medians = {variant: _median_ms(run, seconds) for variant, run in runs.items()}
+    yield Timed(medians, _copy(runs[min(medians, key=medians.__getitem__)]()))
+
+
+def _median_ms(run: Callable[[], object], seconds: float) -> float:
+    return statistics.median(time_calls(run, seconds)) * 1000
+
+
+def _set_fp16(options: Any, enabled: bool) -> None:
+    options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = enabled
+    options.use_bf16_packed = options.use_bf16_storage = False
+
+
+def _load(net: Any, case: Case) -> None:
+    if net.load_param(str(case.param)) or net.load_model(str(case.weights)):
+        raise RuntimeError("ncnn cannot load the model")
+
+
+def _in_graph_order(net: Any, names: list[str]) -> list[str]:
+    """ncnn frees a blob once a layer has read it, so earlier blobs must be taken first."""
+    return [blob.name for blob in net.blobs() if blob.name in names]
+
+
+def _to_mats(arrays: Arrays) -> dict[str, Any]:
+    """ncnn must own its inputs. The copy is made outside the timing, which favours ncnn."""
+    import ncnn
+
+    return {name: ncnn.Mat(array).clone() for name, array in arrays.items()}
+
+
+def _extract(net: Any, mats: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    results = {}
+    with net.create_extractor() as extractor:
+        for name, mat in mats.items():
+            extractor.input(name, mat)
+        for name in names:
+            status, results[name] = extractor.extract(name)
+            if status:
+                raise RuntimeError(f"ncnn returned {status} for '{name}'")
+    return results
+
+
+def _copy(mats: dict[str, Any]) -> Arrays:
+    return {
+        name: np.empty(0, np.float32) if mat.empty() else mat.numpy().copy() for name, mat in mats.items()
+    }
