@@ -1,0 +1,33 @@
+"""Vulkan compute: devices, memory, pipelines and replayable commands. Knows nothing of neural nets."""
+
+from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
+from .device import Device, open_device
+from .discovery import DeviceInfo, choose_device, list_devices
+from .glsl import compile_glsl
+from .instance import validation_messages
+from .memory import Buffer, Image
+from .pipelines import Pipeline, PipelineSpec
+from .recording import Recording
+from .submission import Submission
+
+__all__ = [
+    "Barrier",
+    "Buffer",
+    "Command",
+    "Copy",
+    "Cut",
+    "Device",
+    "DeviceInfo",
+    "Dispatch",
+    "Image",
+    "Pipeline",
+    "PipelineSpec",
+    "Range",
+    "Recording",
+    "Submission",
+    "choose_device",
+    "compile_glsl",
+    "list_devices",
+    "open_device",
+    "validation_messages",
+]

@@ -1,0 +1,231 @@
+"""What a physical device offers, and which of it to enable."""
+
+import os
+from typing import Any
+
+from ..capabilities import Capabilities, MatrixShape
+from .api import chain, enumerated, ffi, struct, text, vk
+from .instance import VULKAN_1_1, VULKAN_1_2, VULKAN_1_3, Instance
+
+_FLOAT16 = "VK_KHR_shader_float16_int8"
+_DOT = "VK_KHR_shader_integer_dot_product"
+_MATRIX = "VK_KHR_cooperative_matrix"
+_MEMORY_MODEL = "VK_KHR_vulkan_memory_model"
+_SIZE_CONTROL = "VK_EXT_subgroup_size_control"
+_MAINTENANCE4 = "VK_KHR_maintenance4"
+_DRIVER = "VK_KHR_driver_properties"
+_NVIDIA_CORES = "VK_NV_shader_sm_builtins"
+_AMD_CORES = "VK_AMD_shader_core_properties"
+_HOST_IMPORT = "VK_EXT_external_memory_host"
+_BUDGET = "VK_EXT_memory_budget"
+_PORTABILITY = "VK_KHR_portability_subset"
+_CORE_SINCE = {
+    _FLOAT16: VULKAN_1_2,
+    _MEMORY_MODEL: VULKAN_1_2,
+    _DRIVER: VULKAN_1_2,
+    _DOT: VULKAN_1_3,
+    _SIZE_CONTROL: VULKAN_1_3,
+    _MAINTENANCE4: VULKAN_1_3,
+}
+_KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
+_AMD, _INTEL, _QUALCOMM = 0x1002, 0x8086, 0x5143
+_MOST_BYTES = 2**32 - 2**16  # shaders address with 32 bits; a round figure survives alignment
+
+
+class Adapter:
+    """A physical device of Vulkan 1.1 or later. The structs of extensions that it lacks read as zeros."""
+
+    def __init__(self, instance: Instance, raw: Any, properties: Any) -> None:
+        self.instance = instance
+        self.raw = raw
+        self.properties = properties
+        self.name = text(properties.deviceName)
+        self.kind = _KINDS.get(properties.deviceType, "other")
+        self._version = min(instance.version, properties.apiVersion)
+        offered = enumerated(vk.vkEnumerateDeviceExtensionProperties, "ExtensionProperties", raw, ffi.NULL)
+        self._extensions = {text(extension.extensionName) for extension in offered}
+
+        self._ids = self._property("IDProperties")
+        self._driver = self._property("DriverProperties", _DRIVER)
+        self._sizes = self._property("SubgroupSizeControlProperties", _SIZE_CONTROL)
+        self._dots = self._property("ShaderIntegerDotProductProperties", _DOT)
+        self._storage16 = self._feature("16BitStorageFeatures")
+        self._memory_model = self._feature("VulkanMemoryModelFeatures", _MEMORY_MODEL)
+        control = self._feature("SubgroupSizeControlFeatures", _SIZE_CONTROL)
+        self.controls_subgroups = bool(
+            control.subgroupSizeControl
+            and control.computeFullSubgroups
+            and self._sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+        )
+        host = self._property("ExternalMemoryHostPropertiesEXT", _HOST_IMPORT)
+        self.import_alignment: int = host.minImportedHostPointerAlignment  # 0 without the extension
+        self.memory = struct("PhysicalDeviceMemoryProperties")
+        vk.vkGetPhysicalDeviceMemoryProperties(raw, self.memory)
+        heaps = list(self.memory.memoryHeaps[0 : self.memory.memoryHeapCount])
+        local = [i for i, heap in enumerate(heaps) if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT]
+        self.main_heap = max(local, key=lambda index: heaps[index].size)
+        self.queue_family, self.timestamp_bits = self._queue_family()
+        self.capabilities = self._capabilities()
+
+    @classmethod
+    def all(cls, instance: Instance) -> list["Adapter"]:
+        """The physical devices that can run this package's shaders."""
+        adapters = []
+        for pointer in enumerated(vk.vkEnumeratePhysicalDevices, "PhysicalDevice", instance.raw):
+            properties = struct("PhysicalDeviceProperties")
+            vk.vkGetPhysicalDeviceProperties(pointer[0], properties)
+            if properties.apiVersion >= VULKAN_1_1:
+                adapters.append(cls(instance, pointer[0], properties))
+        return [adapter for adapter in adapters if adapter.queue_family >= 0]
+
+    @property
+    def uuid(self) -> str:
+        return bytes(self._ids.deviceUUID).hex()
+
+    @property
+    def driver(self) -> str:
+        described = f"{text(self._driver.driverName)} {text(self._driver.driverInfo)}".strip()
+        return described or f"{self.properties.driverVersion:#x}"
+
+    def heap_budget(self, heap: int) -> int | None:
+        """Bytes that this process can still allocate from `heap`, if the driver says."""
+        budget = self._query("MemoryProperties2", "MemoryBudgetPropertiesEXT", _BUDGET)
+        return max(0, budget.heapBudget[heap] - budget.heapUsage[heap]) if budget.heapBudget[heap] else None
+
+    def requirements(self, capabilities: Capabilities, host_import: bool) -> tuple[list[str], list[Any]]:
+        """The extensions and feature structs to create a device with `capabilities`."""
+        extensions = [_PORTABILITY, _BUDGET] + [_HOST_IMPORT] * host_import
+        features = []
+
+        def enable(extension: str, name: str, **flags: int) -> None:
+            extensions.append(extension)
+            features.append(struct(f"PhysicalDevice{name}", **flags))
+
+        if capabilities.fp16_storage:
+            features.append(struct("PhysicalDevice16BitStorageFeatures", storageBuffer16BitAccess=1))
+        if capabilities.fp16_arithmetic:
+            enable(_FLOAT16, "ShaderFloat16Int8Features", shaderFloat16=1)
+        if capabilities.int8_dot:
+            enable(_DOT, "ShaderIntegerDotProductFeatures", shaderIntegerDotProduct=1)
+        if capabilities.matrix:
+            enable(_MATRIX, "CooperativeMatrixFeaturesKHR", cooperativeMatrix=1)
+            enable(
+                _MEMORY_MODEL,
+                "VulkanMemoryModelFeatures",
+                vulkanMemoryModel=1,
+                vulkanMemoryModelDeviceScope=self._memory_model.vulkanMemoryModelDeviceScope,
+            )
+        if self.controls_subgroups:
+            enable(
+                _SIZE_CONTROL, "SubgroupSizeControlFeatures", subgroupSizeControl=1, computeFullSubgroups=1
+            )
+        if self._feature("Maintenance4Features", _MAINTENANCE4).maintenance4:
+            enable(_MAINTENANCE4, "Maintenance4Features", maintenance4=1)
+        return [name for name in extensions if name in self._extensions], features
+
+    def _query(self, head: str, name: str, extension: str | None) -> Any:
+        answer = struct(f"PhysicalDevice{name}")
+        promoted = extension in _CORE_SINCE and self._version >= _CORE_SINCE[extension]
+        if extension is None or promoted or extension in self._extensions:
+            query = getattr(vk, f"vkGetPhysicalDevice{head}")
+            query(self.raw, chain(struct(f"PhysicalDevice{head}"), [answer]))
+        return answer
+
+    def _property(self, name: str, extension: str | None = None) -> Any:
+        return self._query("Properties2", name, extension)
+
+    def _feature(self, name: str, extension: str | None = None) -> Any:
+        return self._query("Features2", name, extension)
+
+    def _queue_family(self) -> tuple[int, int]:
+        families = enumerated(vk.vkGetPhysicalDeviceQueueFamilyProperties, "QueueFamilyProperties", self.raw)
+        # A short job took 17 µs on NVIDIA's graphics family, and 51 µs on the compute-only one.
+        for wanted in (vk.VK_QUEUE_GRAPHICS_BIT | vk.VK_QUEUE_COMPUTE_BIT, vk.VK_QUEUE_COMPUTE_BIT):
+            for index, family in enumerate(families):
+                if family.queueFlags & wanted == wanted:
+                    return index, family.timestampValidBits
+        return -1, 0
+
+    def _capabilities(self) -> Capabilities:
+        limits = self.properties.limits
+        software = self.kind == "software"
+        allocation = min(
+            self._property("Maintenance3Properties").maxMemoryAllocationSize or _MOST_BYTES,
+            self._property("Maintenance4Properties", _MAINTENANCE4).maxBufferSize or _MOST_BYTES,
+            _MOST_BYTES,
+        )
+        storage16 = bool(self._storage16.storageBuffer16BitAccess)
+        # Adreno drivers that lack 16-bit storage get fp16 arithmetic wrong.
+        float16 = bool(self._feature("ShaderFloat16Int8Features", _FLOAT16).shaderFloat16) and (
+            storage16 or self.properties.vendorID != _QUALCOMM
+        )
+        dot = self._feature("ShaderIntegerDotProductFeatures", _DOT).shaderIntegerDotProduct
+        return Capabilities(
+            shared_bytes=limits.maxComputeSharedMemorySize,
+            workgroup_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            workgroup_count=min(limits.maxComputeWorkGroupCount),
+            storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, 32),
+            storage_images=min(limits.maxPerStageDescriptorStorageImages, 32),
+            push_constant_bytes=min(limits.maxPushConstantsSize, 256),
+            binding_bytes=min(limits.maxStorageBufferRange, allocation),
+            allocation_bytes=allocation,
+            offset_alignment=max(
+                limits.minStorageBufferOffsetAlignment,
+                limits.minUniformBufferOffsetAlignment,
+                16,  # the widest vector
+            ),
+            image_extent=limits.maxImageDimension3D,
+            fp16_storage=storage16,
+            fp16_arithmetic=float16,
+            # Nothing is accelerated on a CPU, but there the same kernels can be tested.
+            int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
+            matrix=self._matrix() if storage16 and float16 else None,
+            cores=self._cores(),
+            software=software,
+        )
+
+    def _cores(self) -> int:
+        if self.kind == "software":
+            return os.cpu_count() or 1
+        amd = self._property("ShaderCorePropertiesAMD", _AMD_CORES)
+        return int(
+            self._property("ShaderSMBuiltinsPropertiesNV", _NVIDIA_CORES).shaderSMCount
+            or amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray
+            or (32 if self.kind == "discrete" else 8)
+        )
+
+    def _matrix_units_are_real(self) -> bool:
+        """Some drivers advertise cooperative matrices that are emulated, slow or wrong."""
+        vendor = self.properties.vendorID
+        if vendor == _AMD:  # the units came with RDNA3, as did this instruction
+            return bool(self._dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
+        if vendor == _INTEL:  # Xe2 dropped subgroups of 8
+            return bool(self._sizes.minSubgroupSize >= 16)
+        return bool(vendor != _QUALCOMM)
+
+    def _matrix(self) -> MatrixShape | None:
+        stages = self._property("CooperativeMatrixPropertiesKHR", _MATRIX).cooperativeMatrixSupportedStages
+        if not (
+            self._feature("CooperativeMatrixFeaturesKHR", _MATRIX).cooperativeMatrix
+            and stages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+            and self._memory_model.vulkanMemoryModel
+            and self.controls_subgroups
+            and self._matrix_units_are_real()
+        ):
+            return None
+        query = self.instance.function("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
+        shapes = [
+            (shape.MSize, shape.NSize, shape.KSize)
+            for shape in enumerated(query, "CooperativeMatrixPropertiesKHR", self.raw)
+            if shape.AType == shape.BType == vk.VK_COMPONENT_TYPE_FLOAT16_KHR
+            and shape.CType == shape.ResultType == vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+            and shape.scope == vk.VK_SCOPE_SUBGROUP_KHR
+            and not shape.saturatingAccumulation
+        ]
+        if not shapes:
+            return None
+        m, n, k = max(shapes, key=lambda shape: (shape == (16, 16, 16), max(shape) <= 16, min(shape), shape))
+        # The matrix units of AMD and Intel are as wide as their narrowest subgroup, not their default one.
+        narrow = self.properties.vendorID in (_AMD, _INTEL)
+        size = self._sizes.minSubgroupSize if narrow else self._property("SubgroupProperties").subgroupSize
+        return MatrixShape(m, n, k, size)

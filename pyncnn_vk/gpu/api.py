@@ -1,0 +1,153 @@
+"""The raw Vulkan API: late loading, structs, result checking and the ownership of handles.
+
+Only the cffi layer of the `vulkan` package is used. Its wrappers are slow, and raise on results that are
+not failures.
+"""
+
+import ctypes
+import functools
+import importlib
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import DeviceError
+
+# The process whose driver state this module holds is another one: nothing may be used or destroyed.
+forked = False
+
+
+class CallFailed(DeviceError):
+    """A Vulkan call returned the error code `result`."""
+
+    result = 0
+
+
+def _mark_forked() -> None:
+    global forked
+    forked = True
+
+
+def check_not_forked() -> None:
+    if forked:
+        raise DeviceError(
+            "Vulkan cannot be used in a process forked from one that already used it. Start workers with "
+            "multiprocessing.get_context('spawn'), or first use Vulkan after the fork."
+        )
+
+
+def pin(thing: object) -> None:
+    """Keep `thing` through interpreter shutdown, when the driver's threads may still rely on it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+@functools.cache
+def _package() -> Any:
+    try:
+        package = importlib.import_module("vulkan")
+    except ImportError as error:
+        raise DeviceError(f"The 'vulkan' package cannot be imported ({error}): pip install vulkan") from error
+    except OSError as error:
+        raise DeviceError(
+            "The Vulkan loader is not installed. Install libvulkan1 (Debian, Ubuntu), vulkan-loader "
+            "(Fedora), the GPU's driver (Windows) or the Vulkan SDK (macOS)."
+        ) from error
+    pin(package.lib)  # cffi would unload the loader, and the drivers with it
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_mark_forked)
+    return package
+
+
+class _Late:
+    """Stands for `vulkan.lib` or `vulkan.ffi`, which are loaded when first touched."""
+
+    def __init__(self, part: str) -> None:
+        self._part = part
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # probes by test collectors and debuggers must not load Vulkan
+            raise AttributeError(name)
+        value = getattr(getattr(_package(), self._part), name)
+        setattr(self, name, value)
+        return value
+
+
+vk = _Late("lib")
+ffi = _Late("ffi")
+
+
+def check(result: int, call: str) -> None:
+    """Raise if `result` is an error. Every result passes through here."""
+    if result < 0:
+        error = CallFailed(f"{call} failed with {ffi.string(ffi.cast('VkResult', result))}")
+        error.result = result
+        try:
+            raise error
+        finally:
+            del error  # or the traceback's frames, and the memory they hold, wait for the cycle collector
+
+
+def holding(pointer: Any, kept: object) -> Any:
+    """The same pointer, keeping `kept` alive for as long as it lives itself."""
+    return ffi.gc(pointer, lambda _, kept=kept: None)
+
+
+@functools.cache
+def _structure_types() -> dict[str, int]:
+    names = ffi.typeof("VkStructureType").relements
+    return {name.removeprefix("VK_STRUCTURE_TYPE_").replace("_", ""): code for name, code in names.items()}
+
+
+def struct(name: str, **fields: Any) -> Any:
+    """A pointer to a new `Vk<name>` with its sType set, which keeps alive what its fields point to."""
+    code = _structure_types().get(name.upper())
+    if code is not None:
+        fields["sType"] = code
+    return holding(ffi.new(f"Vk{name}*", fields), fields)
+
+
+def chain(head: Any, links: list[Any]) -> Any:
+    """`head`, with `links` as its pNext chain."""
+    for earlier, later in zip([head, *links], links, strict=False):
+        earlier.pNext = later
+    return holding(head, links)
+
+
+def strings(texts: list[str]) -> Any:
+    items = [ffi.new("char[]", text.encode()) for text in texts]
+    return holding(ffi.new("char*[]", items), items)
+
+
+def text(characters: Any) -> str:
+    return str(ffi.string(characters).decode(errors="replace"))
+
+
+def enumerated(function: Any, item: str, *arguments: Any) -> list[Any]:
+    """Call a count-then-fill function; returns a pointer to each `Vk<item>`."""
+    count = ffi.new("uint32_t*")
+    call = f"Listing Vk{item}"
+    check(function(*arguments, count, ffi.NULL) or 0, call)
+    code = _structure_types().get(item.upper())
+    items = ffi.new(f"Vk{item}[]", count[0] if code is None else [(code,)] * count[0])
+    check(function(*arguments, count, items) or 0, call)
+    return [holding(items + index, items) for index in range(count[0])]
+
+
+def _destroy(destroy: Callable[[], object], needs: object) -> None:
+    if not forked:
+        destroy()
+
+
+class Handle:
+    """Owns one Vulkan object, which is destroyed with the last reference, before anything it `needs`.
+
+    Users of an object hold its Handle, so no order of closing or dropping can leave them dangling.
+    """
+
+    __slots__ = ("__weakref__", "raw")
+
+    def __init__(self, raw: Any, destroy: Callable[[], object], needs: object = None) -> None:
+        self.raw = raw
+        # At exit a daemon thread may still be using the object, and the system reclaims it anyway.
+        weakref.finalize(self, _destroy, destroy, needs).atexit = False

@@ -1,0 +1,94 @@
+"""A VkDevice and its queue: what every other object needs, and which itself refers to none of them."""
+
+import threading
+from functools import partial
+from typing import Any
+
+from ..errors import DeviceError
+from . import api
+from .adapter import Adapter
+from .api import Handle, chain, ffi, strings, struct, vk
+from .discovery import DeviceInfo
+
+
+class Context:
+    def __init__(self, adapter: Adapter, info: DeviceInfo) -> None:
+        self.adapter = adapter
+        self.info = info
+        self.lost = False
+        # The device's memory is the host's, so writing to it directly is the fastest way in.
+        self.unified = info.kind in ("integrated", "software")
+        # Sizes by allocation. A dict needs no lock, which a finalizer could not safely take.
+        self.allocations: dict[object, int] = {}
+        self.queue_lock = threading.RLock()
+
+        extensions, features = adapter.requirements(info.capabilities, info.host_import)
+        create_info = struct(
+            "DeviceCreateInfo",
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=struct(
+                "DeviceQueueCreateInfo",
+                queueFamilyIndex=adapter.queue_family,
+                queueCount=1,
+                pQueuePriorities=ffi.new("float*", 1.0),
+            ),
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=strings(extensions),
+        )
+        out = ffi.new("VkDevice*")
+        self.check(
+            vk.vkCreateDevice(adapter.raw, chain(create_info, features), ffi.NULL, out), "vkCreateDevice"
+        )
+        self.raw = out[0]
+        self.handle = Handle(self.raw, partial(vk.vkDestroyDevice, self.raw, ffi.NULL))
+        queue = ffi.new("VkQueue*")
+        vk.vkGetDeviceQueue(self.raw, adapter.queue_family, 0, queue)
+        self.queue = queue[0]
+
+    def check(self, result: int, call: str) -> None:
+        """`api.check`, noting the loss of the device."""
+        try:
+            api.check(result, call)
+        except api.CallFailed as error:
+            if error.result != vk.VK_ERROR_DEVICE_LOST:
+                raise
+            self.lost = True
+            raise self._loss() from error
+
+    def check_usable(self) -> None:
+        if api.forked or self.lost:
+            api.check_not_forked()
+            raise self._loss()
+
+    def _loss(self) -> DeviceError:
+        return DeviceError(
+            f"The device {self.info.name} was lost: it was reset, hung or removed. "
+            "Load the model again to go on with a fresh one."
+        )
+
+    def call(self, name: str, *arguments: Any) -> None:
+        """Call a function whose first argument is the device, and check its result."""
+        self.check(getattr(vk, name)(self.raw, *arguments), name)
+
+    def create(self, kind: str, needs: object = None, /, **fields: Any) -> Handle:
+        """Create a `Vk<kind>` from the fields of its create info."""
+        out = ffi.new(f"Vk{kind}*")
+        self.call(f"vkCreate{kind}", struct(f"{kind}CreateInfo", **fields), ffi.NULL, out)
+        return self.own(kind, out[0], needs)
+
+    def own(self, kind: str, raw: Any, needs: object = None) -> Handle:
+        destroy = partial(getattr(vk, f"vkDestroy{kind}"), self.raw, raw, ffi.NULL)
+        return Handle(raw, destroy, (needs, self.handle))
+
+    def drain(self) -> None:
+        """Wait for all submitted work, in one call that no signal can cut short."""
+        with self.queue_lock:
+            vk.vkQueueWaitIdle(self.queue)  # fails if the device is lost, and then nothing runs either
+
+    def allocated_bytes(self) -> int:
+        return sum(self.allocations.copy().values())
+
+    def available_bytes(self, heap: int) -> int:
+        budget = self.adapter.heap_budget(heap)
+        size: int = self.adapter.memory.memoryHeaps[heap].size
+        return max(0, size - self.allocated_bytes()) if budget is None else budget

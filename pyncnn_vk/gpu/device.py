@@ -1,0 +1,131 @@
+"""An open device: the one door to everything else in this package."""
+
+import atexit
+import contextlib
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DeviceError
+from . import api
+from .commands import Command
+from .context import Context
+from .discovery import DeviceInfo, adapters
+from .memory import Buffer, Image, create_buffer, create_image, import_buffer
+from .pipelines import Pipeline, PipelineSpec, PipelineStore
+from .recording import Recording, record, record_general_layout
+from .submission import Submission
+from .upload import Uploader, Write
+
+
+class Device:
+    """Made by `open_device`. Any thread may call any method."""
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        self.capabilities = info.capabilities
+        self._context = Context(adapters()[info.index], info)
+        self._pipelines = PipelineStore(self._context)
+        self._uploader = Uploader(self._context)
+        self.can_import_host_memory = info.host_import
+        # Of the address and the size of an array for `import_host`.
+        self.import_alignment = self._context.adapter.import_alignment or 4096
+
+    @property
+    def lost(self) -> bool:
+        return self._context.lost
+
+    @property
+    def pipelines_created(self) -> int:
+        return self._pipelines.created
+
+    @property
+    def allocated_bytes(self) -> int:
+        """Held by buffers and images, imported memory excepted."""
+        return self._context.allocated_bytes()
+
+    def check_usable(self) -> None:
+        """Raise DeviceError if the device is lost or was inherited through a fork."""
+        self._context.check_usable()
+
+    def available_bytes(self) -> int:
+        """How much device-local memory can still be allocated."""
+        self.check_usable()
+        return self._context.available_bytes(self._context.adapter.main_heap)
+
+    def pipelines(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
+        """A pipeline for each spec. Ask for many at once: the missing ones are created in parallel."""
+        self.check_usable()
+        return self._pipelines.get(specs)
+
+    def buffer(self, nbytes: int, kind: str) -> Buffer:
+        """An uninitialised buffer: "device", or "upload" or "readback" in mapped system memory."""
+        self.check_usable()
+        return create_buffer(self._context, nbytes, kind)
+
+    def import_host(self, array: NDArray[np.uint8]) -> Buffer | None:
+        """A buffer for copies over the array's own memory, or None if the device will not have it."""
+        self.check_usable()
+        return import_buffer(self._context, array)
+
+    def upload(self, writes: Sequence[Write]) -> None:
+        """Copy arrays to ranges that do not overlap. Later submissions see them."""
+        self.check_usable()
+        self._uploader.upload(writes)
+
+    def image(self, width: int, height: int, depth: int, format: str) -> Image:
+        """An uninitialised 3-D storage image: "r32f", "rgba32f", "rgba16f", "r32i" or "rgba32i"."""
+        self.check_usable()
+        image, raw = create_image(self._context, (width, height, depth), format)
+        self.submission([record_general_layout(self._context, image, raw)]).run()
+        return image
+
+    def record(self, commands: Sequence[Command], timestamps: bool = False) -> Recording:
+        """Record commands, and a barrier that orders them before the host and all later commands."""
+        self.check_usable()
+        return record(self._context, commands, timestamps)
+
+    def submission(self, recordings: Sequence[Recording]) -> Submission:
+        self.check_usable()
+        return Submission(self._context, recordings)
+
+    def close(self) -> None:
+        """Save the pipeline cache and free what is kept only for speed. Other users can carry on."""
+        if not api.forked:
+            self._save_pipelines()
+            self._pipelines.forget_unused()
+            self._uploader.release()
+
+    def _save_pipelines(self) -> None:
+        with contextlib.suppress(DeviceError):
+            self.check_usable()
+            self._pipelines.save()
+
+    def _halt(self) -> None:
+        """Keep other threads out of the driver for good: it is about to be unloaded under them."""
+        self._pipelines.creation_lock.acquire()
+        self._context.queue_lock.acquire()
+        self._context.drain()
+        self._save_pipelines()
+
+
+_devices: dict[DeviceInfo, Device] = {}
+_lock = threading.Lock()
+
+
+def open_device(info: DeviceInfo) -> Device:
+    """The process's shared Device for this physical device and these capabilities."""
+    api.check_not_forked()
+    with _lock:
+        if info not in _devices or _devices[info].lost:
+            _devices[info] = Device(info)
+        return _devices[info]
+
+
+@atexit.register
+def _halt_devices() -> None:
+    if not api.forked:
+        for device in list(_devices.values()):
+            device._halt()

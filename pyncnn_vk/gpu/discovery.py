@@ -1,0 +1,84 @@
+"""Listing the devices and choosing one."""
+
+import functools
+from dataclasses import dataclass
+
+from ..capabilities import Capabilities
+from ..errors import DeviceError
+from . import api
+from .adapter import Adapter
+from .instance import DRIVER_ADVICE, Instance, instance
+from .limits import lowered
+
+_BEST_FIRST = ("discrete", "integrated", "virtual", "software", "other")
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A Vulkan device, with its capabilities as PYNCNN_VK_LIMITS left them."""
+
+    index: int
+    name: str
+    kind: str  # "discrete", "integrated", "virtual", "software" or "other"
+    driver: str
+    api_version: str
+    memory_bytes: int
+    uuid: str
+    capabilities: Capabilities
+    host_import: bool = False
+
+
+def adapters() -> list[Adapter]:
+    """The physical devices, in the order of `DeviceInfo.index`."""
+    return _adapters(instance())
+
+
+@functools.cache
+def _adapters(of: Instance) -> list[Adapter]:
+    try:
+        found = Adapter.all(of)
+    except api.CallFailed as error:
+        raise DeviceError(f"No Vulkan driver found a device ({error}). {DRIVER_ADVICE}") from error
+    if not found:
+        raise DeviceError(f"No device supports compute with Vulkan 1.1 or later. {DRIVER_ADVICE}")
+    unique: dict[object, Adapter] = {}  # one GPU may appear under two drivers
+    for adapter in found:
+        unique.setdefault(adapter.uuid if int(adapter.uuid, 16) else adapter, adapter)
+    return list(unique.values())
+
+
+def list_devices() -> list[DeviceInfo]:
+    """Every usable device. Raises DeviceError, with the reason, if there is none."""
+    return [_describe(index, adapter) for index, adapter in enumerate(adapters())]
+
+
+def _describe(index: int, adapter: Adapter) -> DeviceInfo:
+    version = adapter.properties.apiVersion
+    capabilities, host_import = lowered(adapter.capabilities, adapter.import_alignment > 0)
+    return DeviceInfo(
+        index=index,
+        name=adapter.name,
+        kind=adapter.kind,
+        driver=adapter.driver,
+        api_version=f"{version >> 22 & 0x7F}.{version >> 12 & 0x3FF}.{version & 0xFFF}",
+        memory_bytes=adapter.memory.memoryHeaps[adapter.main_heap].size,
+        uuid=adapter.uuid,
+        capabilities=capabilities,
+        host_import=host_import,
+    )
+
+
+def choose_device(wanted: int | str | None = None) -> DeviceInfo:
+    """The best device, or the best one that has this index or this in its name."""
+    devices = list_devices()
+    matches = devices
+    if wanted is not None:
+        word = str(wanted).strip().casefold()
+        matches = [device for device in devices if str(device.index) == word]
+        # "4090" is part of a name, but "2" is only ever an index.
+        if not matches and isinstance(wanted, str) and word and not (word.isdecimal() and len(word) < 3):
+            matches = [device for device in devices if word in device.name.casefold()]
+    if not matches:
+        listing = "; ".join(f"{device.index}: {device.name}" for device in devices)
+        raise DeviceError(f"There is no Vulkan device {wanted!r}. The devices are {listing}.")
+    return min(matches, key=lambda device: _BEST_FIRST.index(device.kind))

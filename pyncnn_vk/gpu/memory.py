@@ -1,0 +1,245 @@
+"""Buffers and images, each with an allocation of its own."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DeviceError
+from . import api
+from .api import Handle, ffi, struct, vk
+from .context import Context
+
+_LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8  # VkMemoryPropertyFlagBits
+_ORDINARY = _LOCAL | _VISIBLE | _COHERENT | _CACHED  # the other flags mark memory for special purposes
+_WHOLE_SIZE = 2**64 - 1
+_FORMATS = {
+    "r32f": "R32_SFLOAT",
+    "rgba32f": "R32G32B32A32_SFLOAT",
+    "rgba16f": "R16G16B16A16_SFLOAT",
+    "r32i": "R32_SINT",
+    "rgba32i": "R32G32B32A32_SINT",
+}
+
+
+class Resource:
+    """Device memory. After `close` it lasts only while a recording or a mapped array still uses it."""
+
+    def __init__(self, context: Context, handle: Handle, size: int) -> None:
+        self._context = context
+        self._handle: Handle | None = handle
+        self.size = size
+
+    @property
+    def handle(self) -> Handle:
+        if self._handle is None:
+            raise DeviceError(f"The {type(self).__name__.lower()} is closed.")
+        return self._handle
+
+    def close(self) -> None:
+        self._handle = None
+
+
+class Buffer(Resource):
+    def __init__(
+        self,
+        context: Context,
+        handle: Handle,
+        size: int,
+        memory: Any,
+        array: NDArray[np.uint8] | None,
+        coherent: bool,
+    ) -> None:
+        super().__init__(context, handle, size)
+        self._memory = memory
+        self._array = array
+        self.coherent = coherent
+
+    @property
+    def mapped(self) -> bool:
+        return self._array is not None
+
+    @property
+    def array(self) -> NDArray[np.uint8]:
+        """The mapped bytes. Never hand them to a user: they are lost with the device."""
+        api.check_not_forked()
+        if self._array is None:
+            raise DeviceError("The buffer is closed, or the host cannot see it.")
+        return self._array
+
+    def flush(self) -> None:
+        """Make the host's writes to `array` visible to later submissions."""
+        if not self.coherent:
+            self._synchronise("vkFlushMappedMemoryRanges")
+
+    def invalidate(self) -> None:
+        """Make the writes of finished submissions visible in `array`."""
+        if not self.coherent:
+            self._synchronise("vkInvalidateMappedMemoryRanges")
+
+    def _synchronise(self, call: str) -> None:
+        self._context.check_usable()
+        whole = api.holding(struct("MappedMemoryRange", memory=self._memory, size=_WHOLE_SIZE), self.handle)
+        self._context.call(call, 1, whole)
+
+    def close(self) -> None:
+        super().close()
+        self._array = None
+
+
+class Image(Resource):
+    """A 3-D storage image. Its handle is that of its view."""
+
+
+def memory_type(flags: list[int], allowed: int, kind: str, unified: bool) -> int | None:
+    """The best of the memory types with these `flags` and a bit in `allowed`, for a kind of buffer."""
+    if kind == "device":
+        required, wishes = 0, [(_LOCAL, True), (_VISIBLE, unified), (_COHERENT, unified)]
+    else:
+        # Host-visible video memory is scarce, and reading it over the bus is very slow.
+        required = _VISIBLE | _COHERENT if kind == "imported" else _VISIBLE
+        wishes = [] if unified else [(_LOCAL, False)]
+        wishes += [(_CACHED, True), (_COHERENT, True)]
+    usable = [
+        index
+        for index, bits in enumerate(flags)
+        if allowed >> index & 1 and bits & required == required and not bits & ~_ORDINARY
+    ]
+    return max(usable, key=lambda i: [bool(flags[i] & bit) == want for bit, want in wishes], default=None)
+
+
+def _allocate(
+    context: Context, size: int, allowed: int, kind: str, extra: Any = None, needs: object = None
+) -> tuple[Handle, int]:
+    """An allocation and its property flags."""
+    types = list(context.adapter.memory.memoryTypes[0 : context.adapter.memory.memoryTypeCount])
+    index = memory_type([entry.propertyFlags for entry in types], allowed, kind, context.unified)
+    if index is None:
+        raise api.CallFailed(f"{context.info.name} has no type of memory for {kind} use.")
+    info = struct("MemoryAllocateInfo", pNext=extra or ffi.NULL, allocationSize=size, memoryTypeIndex=index)
+    out = ffi.new("VkDeviceMemory*")
+    try:
+        context.call("vkAllocateMemory", info, ffi.NULL, out)
+    except api.CallFailed as error:
+        exhausted = (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY)
+        if kind == "imported" or error.result not in exhausted:
+            raise
+        raise DeviceError(
+            f"{context.info.name} is out of memory: {size:,} bytes are needed and "
+            f"{context.available_bytes(types[index].heapIndex):,} are available."
+        ) from error
+    device, raw, allocations = context.raw, out[0], context.allocations
+    token = object()
+    allocations[token] = 0 if kind == "imported" else size
+
+    def free() -> None:
+        vk.vkFreeMemory(device, raw, ffi.NULL)
+        del allocations[token]
+
+    return Handle(raw, free, (needs, context.handle)), types[index].propertyFlags
+
+
+def _unbound(context: Context, kind: str, **fields: Any) -> tuple[Handle, list[Handle], Any]:
+    """A buffer or image, the list through which it will keep its memory, and what that must be like."""
+    backing: list[Handle] = []
+    handle = context.create(kind, backing, **fields)
+    requirements = struct("MemoryRequirements")
+    getattr(vk, f"vkGet{kind}MemoryRequirements")(context.raw, handle.raw, requirements)
+    return handle, backing, requirements
+
+
+def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
+    if kind not in ("device", "upload", "readback") or nbytes < 0:
+        raise ValueError(f"There is no {kind!r} buffer of {nbytes} bytes.")
+    most = context.info.capabilities.allocation_bytes
+    if nbytes > most:
+        raise DeviceError(
+            f"{nbytes:,} bytes are needed in one buffer, and {most:,} are available on {context.info.name}."
+        )
+    usage = (
+        vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+        | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+    )
+    handle, backing, needed = _unbound(context, "Buffer", size=max(nbytes, 1), usage=usage)
+    memory, flags = _allocate(context, needed.size, needed.memoryTypeBits, kind)
+    backing.append(memory)
+    context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
+    if not flags & _VISIBLE or (kind == "device" and not context.unified):
+        return Buffer(context, handle, nbytes, memory.raw, None, coherent=True)
+    address = ffi.new("void**")
+    context.call("vkMapMemory", memory.raw, 0, _WHOLE_SIZE, 0, address)
+    array = np.frombuffer(ffi.buffer(api.holding(address[0], handle), nbytes), np.uint8)
+    return Buffer(context, handle, nbytes, memory.raw, array, bool(flags & _COHERENT))
+
+
+def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
+    alignment, address, size = context.adapter.import_alignment, array.ctypes.data, array.nbytes
+    if not (context.info.host_import and array.flags.c_contiguous and array.flags.writeable):
+        return None
+    if address % alignment or size % alignment or not 0 < size <= context.info.capabilities.allocation_bytes:
+        return None
+    host = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+    pointer = ffi.cast("void*", address)
+    call = "vkGetMemoryHostPointerPropertiesEXT"
+    query = ffi.cast(f"PFN_{call}", vk.vkGetDeviceProcAddr(context.raw, call.encode()))
+    offered = struct("MemoryHostPointerPropertiesEXT")
+    try:
+        context.check(query(context.raw, host, pointer, offered), call)
+        handle, backing, needed = _unbound(
+            context,
+            "Buffer",
+            pNext=struct("ExternalMemoryBufferCreateInfo", handleTypes=host),
+            size=size,
+            usage=vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+        )
+        if needed.size > size:
+            return None
+        source = struct("ImportMemoryHostPointerInfoEXT", handleType=host, pHostPointer=pointer)
+        allowed = needed.memoryTypeBits & offered.memoryTypeBits
+        memory, _ = _allocate(context, size, allowed, "imported", source, needs=array)
+        backing.append(memory)
+        context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
+    except api.CallFailed:
+        return None
+    return Buffer(context, handle, size, memory.raw, array, coherent=True)
+
+
+def whole_image() -> dict[str, int]:
+    """The VkImageSubresourceRange of every image made here."""
+    return {"aspectMask": vk.VK_IMAGE_ASPECT_COLOR_BIT, "levelCount": 1, "layerCount": 1}
+
+
+def create_image(context: Context, extent: tuple[int, int, int], format: str) -> tuple[Image, Any]:
+    """An image whose layout is still undefined, and its VkImage."""
+    most = context.info.capabilities.image_extent
+    if format not in _FORMATS or min(extent) < 1:
+        raise ValueError(f"There is no {format!r} image of extent {extent}.")
+    if max(extent) > most:
+        raise DeviceError(f"An image of extent {extent} exceeds the {most} that {context.info.name} allows.")
+    code = getattr(vk, f"VK_FORMAT_{_FORMATS[format]}")
+    handle, backing, needed = _unbound(
+        context,
+        "Image",
+        imageType=vk.VK_IMAGE_TYPE_3D,
+        format=code,
+        extent=extent,
+        mipLevels=1,
+        arrayLayers=1,
+        samples=vk.VK_SAMPLE_COUNT_1_BIT,
+        tiling=vk.VK_IMAGE_TILING_OPTIMAL,
+        usage=vk.VK_IMAGE_USAGE_STORAGE_BIT,
+    )
+    memory, _ = _allocate(context, needed.size, needed.memoryTypeBits, "device")
+    backing.append(memory)
+    context.call("vkBindImageMemory", handle.raw, memory.raw, 0)
+    view = context.create(
+        "ImageView",
+        handle,
+        image=handle.raw,
+        viewType=vk.VK_IMAGE_VIEW_TYPE_3D,
+        format=code,
+        subresourceRange=whole_image(),
+    )
+    return Image(context, view, needed.size), handle.raw

@@ -1,0 +1,196 @@
+"""Compute pipelines: shared by specification, created on threads, and remembered on disk."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..errors import DeviceError
+from .api import Handle, ffi, struct, vk
+from .context import Context
+from .disk_cache import DiskCache
+from .glsl import compile_glsl
+
+_RECENT_PIPELINES = 512  # kept although nothing may refer to them
+_MOST_THREADS = 16
+_MOST_CACHE_BYTES = 64 << 20  # of one device, so that loading it stays cheaper than what it saves
+_DESCRIPTORS = {"storage": "STORAGE_BUFFER", "uniform": "UNIFORM_BUFFER", "image": "STORAGE_IMAGE"}
+
+
+@dataclass(frozen=True)
+class PipelineSpec:
+    source: str
+    bindings: tuple[str, ...]  # "storage", "uniform" or "image", by binding number in set 0
+    constants: tuple[int, ...] = ()  # int32 specialisation constants, by id
+    push_bytes: int = 0
+    subgroup_size: int | None = None  # required, with every subgroup full
+
+
+class Layout(NamedTuple):
+    descriptor_types: tuple[int, ...]
+    descriptor_set: Handle
+    pipeline: Handle
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    spec: PipelineSpec
+    layout: Layout
+    handle: Handle
+
+
+class PipelineStore:
+    """A device's pipelines."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.created = 0
+        self.creation_lock = threading.RLock()
+        self._lookup_lock = threading.Lock()  # separate, so that finding never waits for creating
+        self._live: weakref.WeakValueDictionary[PipelineSpec, Pipeline] = weakref.WeakValueDictionary()
+        self._recent: OrderedDict[Pipeline, None] = OrderedDict()
+        self._layouts: dict[tuple[tuple[str, ...], int], Layout] = {}
+        self._disk = DiskCache("pipelines", 4 * _MOST_CACHE_BYTES)
+        device = context.adapter.properties
+        self._key = repr((device.vendorID, device.deviceID, context.info.driver, [*device.pipelineCacheUUID]))
+        stored = self._disk.read(self._key) or b""
+        self._stored_bytes = len(stored)
+        self._cache = context.create(
+            "PipelineCache",
+            initialDataSize=len(stored),
+            pInitialData=ffi.from_buffer(stored) if stored else ffi.NULL,
+        )
+
+    def get(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
+        found = self._find(specs)
+        if any(spec not in found for spec in specs):
+            with self.creation_lock:
+                found = self._find(specs)  # another thread may have made some meanwhile
+                made = self._create_all([spec for spec in dict.fromkeys(specs) if spec not in found])
+                self.created += len(made)
+                with self._lookup_lock:
+                    self._live.update((pipeline.spec, pipeline) for pipeline in made)
+                found = self._find(specs)
+        return [found[spec] for spec in specs]
+
+    def _find(self, specs: Sequence[PipelineSpec]) -> dict[PipelineSpec, Pipeline]:
+        with self._lookup_lock:
+            found = {spec: pipeline for spec in specs if (pipeline := self._live.get(spec))}
+            for pipeline in found.values():
+                self._recent[pipeline] = None
+                self._recent.move_to_end(pipeline)
+            while len(self._recent) > _RECENT_PIPELINES:
+                self._recent.popitem(last=False)
+        return found
+
+    def forget_unused(self) -> None:
+        with self._lookup_lock:
+            self._recent.clear()
+
+    def _create_all(self, specs: list[PipelineSpec]) -> list[Pipeline]:
+        layouts = [self._layout(spec) for spec in specs]
+        codes: dict[str, bytes] = {}
+        jobs = []
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "pyncnn_vk-pipeline")
+        try:
+            # The compiler serves one thread, so it runs on this one while the pool keeps the driver busy.
+            for spec, layout in zip(specs, layouts, strict=True):
+                if spec.source not in codes:
+                    codes[spec.source] = compile_glsl(spec.source)
+                try:
+                    jobs.append(pool.submit(self._create, spec, layout, codes[spec.source]))
+                except RuntimeError:  # no thread can start, as after the main thread has ended
+                    break
+            made = [job.result() for job in jobs]
+        finally:
+            pool.shutdown(cancel_futures=True)
+        rest = zip(specs[len(made) :], layouts[len(made) :], strict=True)
+        return made + [self._create(spec, layout, compile_glsl(spec.source)) for spec, layout in rest]
+
+    def _layout(self, spec: PipelineSpec) -> Layout:
+        self._check_fits(spec)
+        key = (spec.bindings, spec.push_bytes)
+        if key not in self._layouts:
+            compute = vk.VK_SHADER_STAGE_COMPUTE_BIT
+            types = tuple(getattr(vk, f"VK_DESCRIPTOR_TYPE_{_DESCRIPTORS[kind]}") for kind in spec.bindings)
+            bindings = [(number, kind, 1, compute) for number, kind in enumerate(types)]
+            descriptor_set = self._context.create(
+                "DescriptorSetLayout",
+                bindingCount=len(bindings),
+                pBindings=ffi.new("VkDescriptorSetLayoutBinding[]", bindings),
+            )
+            pipeline = self._context.create(
+                "PipelineLayout",
+                descriptor_set,
+                setLayoutCount=1,
+                pSetLayouts=ffi.new("VkDescriptorSetLayout*", descriptor_set.raw),
+                pushConstantRangeCount=1 if spec.push_bytes else 0,
+                pPushConstantRanges=struct("PushConstantRange", stageFlags=compute, size=spec.push_bytes),
+            )
+            self._layouts[key] = Layout(types, descriptor_set, pipeline)
+        return self._layouts[key]
+
+    def _check_fits(self, spec: PipelineSpec) -> None:
+        """Drivers do not check these limits, and may crash beyond them."""
+        info = self._context.info
+        for what, needed, most in (
+            ("storage buffers", spec.bindings.count("storage"), info.capabilities.storage_buffers),
+            ("storage images", spec.bindings.count("image"), info.capabilities.storage_images),
+            ("bytes of push constants", spec.push_bytes, info.capabilities.push_constant_bytes),
+        ):
+            if needed > most:
+                raise DeviceError(f"A shader needs {needed} {what}, and {info.name} has {most}.")
+        if spec.subgroup_size and not self._context.adapter.controls_subgroups:
+            raise DeviceError(f"A shader needs a fixed subgroup size, which {info.name} cannot promise.")
+
+    def _create(self, spec: PipelineSpec, layout: Layout, code: bytes) -> Pipeline:
+        context = self._context
+        module = context.create("ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
+        count = len(spec.constants)
+        constants = struct(
+            "SpecializationInfo",
+            mapEntryCount=count,
+            pMapEntries=ffi.new("VkSpecializationMapEntry[]", [(i, 4 * i, 4) for i in range(count)]),
+            dataSize=4 * count,
+            pData=ffi.new("int32_t[]", spec.constants),
+        )
+        stage = struct(
+            "PipelineShaderStageCreateInfo",
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=module.raw,
+            pName=ffi.new("char[]", b"main"),
+            pSpecializationInfo=constants if count else ffi.NULL,
+        )
+        if spec.subgroup_size:
+            size = struct(
+                "PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=spec.subgroup_size
+            )
+            stage.pNext = size
+            stage.flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+        info = struct(
+            "ComputePipelineCreateInfo", stage=stage[0], layout=layout.pipeline.raw, basePipelineIndex=-1
+        )
+        out = ffi.new("VkPipeline*")
+        context.call("vkCreateComputePipelines", self._cache.raw, 1, info, ffi.NULL, out)
+        return Pipeline(spec, layout, context.own("Pipeline", out[0], layout))
+
+    def save(self) -> None:
+        """Write the driver's cache to disk, if it grew."""
+        with self.creation_lock:
+            if not self.created:
+                return
+            size = ffi.new("size_t*")
+            self._context.call("vkGetPipelineCacheData", self._cache.raw, size, ffi.NULL)
+            if size[0] <= self._stored_bytes:
+                return
+            self._stored_bytes = size[0]
+            if size[0] > _MOST_CACHE_BYTES:  # entries cannot be dropped one by one, so start afresh
+                self._disk.write(self._key, b"")
+                return
+            data = ffi.new("char[]", size[0])
+            self._context.call("vkGetPipelineCacheData", self._cache.raw, size, data)
+            self._disk.write(self._key, ffi.buffer(data, size[0])[:])

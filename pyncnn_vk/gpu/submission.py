@@ -1,0 +1,85 @@
+"""Submitting recordings and waiting for them: the hot path."""
+
+import threading
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+from ..errors import DeviceError
+from .api import ffi, struct, vk
+from .context import Context
+from .recording import Recording
+
+# A short job takes 17 µs when the fence is polled and 48 µs when the thread sleeps on it.
+_POLL_SECONDS = 0.02
+_SLICE_NANOSECONDS = 50_000_000  # Python handles signals between slices
+
+
+class Submission:
+    """Recordings in order, ready to be run any number of times."""
+
+    def __init__(self, context: Context, recordings: Sequence[Recording]) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._polls = not context.info.capabilities.software  # a software driver needs the core itself
+        self._not_yet_run = list(recordings)
+        batches: list[list[Any]] = [[]]
+        for recording in recordings:
+            batches[-1].append(recording.buffers[0])
+            batches += [[buffer] for buffer in recording.buffers[1:]]
+        *self._leading, self._last = (
+            struct(
+                "SubmitInfo",
+                commandBufferCount=len(batch),
+                pCommandBuffers=ffi.new("VkCommandBuffer[]", batch),
+            )
+            for batch in batches
+        )
+        # Two fences take turns, so that the last run's is reset while the device works.
+        fences = [context.create("Fence") for _ in range(2)]
+        self._fence, self._spare = (ffi.new("VkFence*", fence.raw) for fence in fences)
+        self._handles = [*fences, *(recording.handle for recording in recordings)]
+
+    def run(self) -> None:
+        """Submit and wait. However this ends, the device has finished with the recordings."""
+        context = self._context
+        context.check_usable()
+        check, device, queue = context.check, context.raw, context.queue
+        with self._lock:
+            if not self._handles:
+                raise DeviceError("The submission is closed.")
+            fence, spare = self._fence, self._spare
+            try:
+                for batch in self._leading:
+                    with context.queue_lock:
+                        result = vk.vkQueueSubmit(queue, 1, batch, ffi.NULL)
+                    check(result, "vkQueueSubmit")
+                with context.queue_lock:
+                    result = vk.vkQueueSubmit(queue, 1, self._last, fence[0])
+                check(result, "vkQueueSubmit")
+                check(vk.vkResetFences(device, 1, spare), "vkResetFences")
+                self._fence, self._spare = spare, fence
+                self._wait(fence)
+            except BaseException:
+                try:
+                    context.drain()
+                finally:
+                    vk.vkResetFences(device, 1, self._fence)
+                raise
+            while self._not_yet_run:
+                self._not_yet_run.pop().has_run = True
+
+    def _wait(self, fence: Any) -> None:
+        device = self._context.raw
+        result = pending = vk.VK_NOT_READY
+        if self._polls:
+            status, raw, deadline = vk.vkGetFenceStatus, fence[0], perf_counter() + _POLL_SECONDS
+            while (result := status(device, raw)) == pending and perf_counter() < deadline:
+                pass
+        while result > 0:  # not ready, or timed out
+            result = vk.vkWaitForFences(device, 1, fence, 1, _SLICE_NANOSECONDS)
+        self._context.check(result, "vkWaitForFences")
+
+    def close(self) -> None:
+        with self._lock:
+            self._handles, self._not_yet_run = [], []

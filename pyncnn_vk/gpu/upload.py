@@ -1,0 +1,78 @@
+"""Copying host arrays into buffers."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .commands import Copy, Range
+from .context import Context
+from .memory import Buffer, create_buffer
+from .recording import record
+from .submission import Submission
+
+Write = tuple[Buffer, int, NDArray[Any]]  # to this buffer, at this byte offset
+
+_MOST_STAGING_BYTES = 32 << 20
+_ALIGNMENT = 64  # of each array in the staging buffer; aligned copies are faster
+
+
+def _padded(nbytes: int) -> int:
+    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+
+
+class Uploader:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._staging: Buffer | None = None
+
+    def upload(self, writes: Sequence[Write]) -> None:
+        staged: list[Write] = []
+        direct = set()
+        for buffer, offset, array in writes:
+            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            if not 0 <= offset <= buffer.size - data.size:
+                raise ValueError(f"{data.size} bytes at {offset} leave a buffer of {buffer.size}.")
+            if buffer.mapped:
+                buffer.array[offset : offset + data.size] = data
+                direct.add(buffer)
+            elif data.size:
+                staged.append((buffer, offset, data))
+        for buffer in direct:
+            buffer.flush()
+        if staged:
+            with self._lock:
+                self._stage(staged)
+
+    def _stage(self, writes: list[Write]) -> None:
+        staging = self._staging_for(sum(_padded(data.size) for _, _, data in writes))
+        copies: list[Copy] = []
+        used = 0
+        for buffer, offset, data in writes:
+            while data.size:
+                if used >= staging.size:
+                    self._send(staging, copies)
+                    copies, used = [], 0
+                size = min(data.size, staging.size - used)
+                staging.array[used : used + size] = data[:size]
+                copies.append(Copy(Range(staging, used, size), Range(buffer, offset, size)))
+                used, offset, data = used + _padded(size), offset + size, data[size:]
+        self._send(staging, copies)
+
+    def _staging_for(self, nbytes: int) -> Buffer:
+        most = min(_MOST_STAGING_BYTES, self._context.info.capabilities.allocation_bytes)
+        size = min(1 << (nbytes - 1).bit_length(), most)
+        if self._staging is None or self._staging.size < size:
+            self._staging = create_buffer(self._context, size, "upload")
+        return self._staging
+
+    def _send(self, staging: Buffer, copies: list[Copy]) -> None:
+        staging.flush()
+        Submission(self._context, [record(self._context, copies, timestamps=False)]).run()
+
+    def release(self) -> None:
+        with self._lock:
+            self._staging = None
