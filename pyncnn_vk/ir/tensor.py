@@ -35,6 +35,9 @@ class Op:
         raise NotImplementedError
 
     def dtype(self, *dtypes: DType) -> DType:
+        """The dtype of the result: by default the one that all operands share."""
+        if dtypes.count(dtypes[0]) != len(dtypes):
+            raise ShapeError(f"operands must have one dtype, but have {', '.join(dtypes)}")
         return dtypes[0]
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -62,6 +65,56 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return _elementwise("add", self, other)
+
+    def __radd__(self, other: float) -> Tensor:
+        return _elementwise("add", other, self)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return _elementwise("sub", self, other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return _elementwise("sub", other, self)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return _elementwise("mul", self, other)
+
+    def __rmul__(self, other: float) -> Tensor:
+        return _elementwise("mul", other, self)
+
+    def __truediv__(self, other: Tensor | float) -> Tensor:
+        return _elementwise("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return _elementwise("div", other, self)
+
+    def __neg__(self) -> Tensor:
+        return _elementwise("neg", self)
+
+
+def _elementwise(function: str, *operands: Tensor | float) -> Tensor:
+    from .build import elementwise  # the builders import this module
+
+    return elementwise(function, *operands)
+
+
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    return shape[:axis] + (extent,) + shape[axis + 1 :]
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The common shape of operands of equal rank, whose extents of 1 repeat."""
+    common = shapes[0]
+    for shape in shapes[1:]:
+        if shape == common:
+            continue
+        pairs = list(zip(common, shape, strict=False))
+        if len(shape) != len(common) or any(a != b and a != 1 and b != 1 for a, b in pairs):
+            raise ShapeError(f"shapes {common} and {shape} (batch axis first) do not broadcast")
+        common = tuple([b if a == 1 else a for a, b in pairs])
+    return common
 
 
 def apply(op: Op, *inputs: Tensor) -> Tensor:

@@ -1,0 +1,212 @@
+"""Builders: they check their operands, and tidy up remaps so that graphs stay small.
+
+Axes may be negative. A builder with nothing to do returns its operand.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from . import ops
+from .tensor import Array, DType, Op, Shape, ShapeError, Tensor, apply, broadcast_shapes, with_extent
+
+_TENSOR_DTYPES: dict[type, DType] = {
+    np.float32: "float32",
+    np.float16: "float32",
+    np.int32: "int32",
+    np.int8: "int8",
+    np.uint8: "uint8",
+}
+
+
+def _build(op: Op, *inputs: Tensor) -> Tensor:
+    """Applies `op`, except that whatever involves an empty tensor becomes a constant."""
+    result = apply(op, *inputs)
+    if result.size == 0:
+        return constant(np.zeros(result.shape, result.dtype))
+    for x in inputs:
+        if x.size == 0:
+            # No primitive lets another operand's values through when one operand is empty.
+            zeros = [np.zeros(operand.shape, operand.dtype) for operand in inputs]
+            return constant(op.evaluate(*zeros))
+    return result
+
+
+def _axis(x: Tensor, axis: int) -> int:
+    if not -x.rank <= axis < x.rank:
+        raise ShapeError(f"a blob of shape {x.shape[1:]} has no axis {axis - 1 if axis > 0 else axis}")
+    return axis % x.rank
+
+
+def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted({_axis(x, axis) for axis in axes}))
+
+
+def placeholder(name: str, shape: Sequence[int], dtype: DType = "float32") -> Tensor:
+    if 0 in shape:
+        return constant(np.zeros(shape, dtype))
+    return Tensor(ops.Input(name), (), tuple(shape), dtype, False)
+
+
+def constant(array: Array) -> Tensor:
+    """A tensor on the memory of `array`; a dtype that tensors lack becomes int32 or float32."""
+    if array.dtype.type not in _TENSOR_DTYPES:
+        array = array.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
+    return Tensor(ops.Constant(array), (), array.shape, _TENSOR_DTYPES[array.dtype.type], True)
+
+
+def full(shape: Sequence[int], value: float) -> Tensor:
+    return constant(np.full(shape, value, np.float32))
+
+
+def elementwise(function: str, *operands: Tensor | float) -> Tensor:
+    """Numbers among the operands take the rank and the dtype of the tensors."""
+    like = next(x for x in operands if isinstance(x, Tensor))
+    tensors = [
+        x if isinstance(x, Tensor) else constant(np.array(x, like.dtype, ndmin=like.rank)) for x in operands
+    ]
+    return _build(ops.Elementwise(function), *tensors)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else _build(ops.Cast(dtype), x)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """One extent may be -1, for whatever is left."""
+    target = tuple(shape)
+    if target.count(-1) == 1:
+        known = -math.prod(target)
+        if known > 0 and x.size % known == 0:
+            target = with_extent(target, target.index(-1), x.size // known)
+    if target == x.shape:
+        return x
+    if isinstance(x.op, ops.Reshape) and math.prod(target) == x.size:
+        return reshape(x.inputs[0], target)
+    return _build(ops.Reshape(target), x)
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    op = ops.Transpose(tuple([_axis(x, axis) for axis in order]))
+    shape = op.shape(x.shape)
+    if op.order == tuple(range(x.rank)):
+        return x
+    if isinstance(x.op, ops.Transpose):
+        return transpose(x.inputs[0], [x.op.order[axis] for axis in op.order])
+    long_axes = [axis for axis in op.order if x.shape[axis] != 1]
+    if long_axes == sorted(long_axes):
+        return reshape(x, shape)
+    return _build(op, x)
+
+
+def strided_slice(x: Tensor, starts: Sequence[int], steps: Sequence[int], sizes: Sequence[int]) -> Tensor:
+    """x[starts + i * steps], on all axes at once."""
+    steps = [1 if size == 1 else step for step, size in zip(steps, sizes, strict=True)]
+    result = _build(ops.Slice(tuple(starts), tuple(steps), tuple(sizes)), x)
+    if result.shape == x.shape and all(step == 1 for step in steps):
+        return x
+    if result.size and isinstance(x.op, ops.Slice):
+        inner = x.op
+        starts = [inner.starts[axis] + start * inner.steps[axis] for axis, start in enumerate(starts)]
+        steps = [step * inner.steps[axis] for axis, step in enumerate(steps)]
+        return strided_slice(x.inputs[0], starts, steps, sizes)
+    return result
+
+
+def narrow(x: Tensor, axis: int, start: int, size: int, step: int = 1) -> Tensor:
+    """`size` elements of one axis, `step` apart."""
+    axis = _axis(x, axis)
+    starts = with_extent((0,) * x.rank, axis, start)
+    steps = with_extent((1,) * x.rank, axis, step)
+    return strided_slice(x, starts, steps, with_extent(x.shape, axis, size))
+
+
+def flip(x: Tensor, axes: Iterable[int]) -> Tensor:
+    flipped = _axes(x, axes)
+    starts = [extent - 1 if axis in flipped else 0 for axis, extent in enumerate(x.shape)]
+    steps = [-1 if axis in flipped else 1 for axis in range(x.rank)]
+    return strided_slice(x, starts, steps, x.shape)
+
+
+def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Repeats axes of extent 1."""
+    target = tuple(shape)
+    if target == x.shape:
+        return x
+    if broadcast_shapes(x.shape, target) != target:
+        raise ShapeError(f"cannot broadcast {x.shape} to {target}")
+    return strided_slice(x, (0,) * x.rank, [int(extent != 1) for extent in x.shape], target)
+
+
+def pad(
+    x: Tensor,
+    before: Sequence[int],
+    after: Sequence[int],
+    mode: Literal["constant", "edge", "reflect"] = "constant",
+    value: float = 0.0,
+) -> Tensor:
+    if not any(before) and not any(after):
+        return x
+    return _build(ops.Pad(tuple(before), tuple(after), mode, value), x)
+
+
+def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    """Operands with a batch of 1 are shared by all items, and empty ones are dropped."""
+    axis = _axis(tensors[0], axis)
+    parts = [x for x in tensors if x.size] or tensors
+    if axis != 0:
+        batch: Shape = broadcast_shapes(*[x.shape[:1] for x in parts])
+        parts = [broadcast(x, batch + x.shape[1:]) for x in parts]
+    return parts[0] if len(parts) == 1 else _build(ops.Concat(axis), *parts)
+
+
+def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return _build(ops.Gather(_axis(x, axis)), x, indices)
+
+
+def resample(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
+    """Weighted sums along one axis; `positions` and `weights` have the shape (new extent, taps)."""
+    axis = _axis(x, axis)
+    extent, taps = positions.shape
+    if positions.size and not 0 <= positions.min() <= positions.max() < x.shape[axis]:
+        raise ShapeError(f"cannot sample outside an axis of {x.shape[axis]}")
+    if taps == 1 and (weights == 1).all():
+        if extent == x.shape[axis] and np.array_equal(positions[:, 0], np.arange(extent)):
+            return x
+        indices = positions.astype(np.int32).reshape(with_extent((1,) * x.rank, axis, extent))
+        return gather(x, constant(indices), axis)
+    table = np.stack([positions, weights], -1).astype(np.float32)
+    return _build(ops.Resample(axis), x, constant(table))
+
+
+def conv(x: Tensor, weights: Tensor, windows: Sequence[ops.Window], groups: int = 1) -> Tensor:
+    return _build(ops.Conv(tuple(windows), groups), x, weights)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return _build(ops.MatMul(), a, b)
+
+
+def pool(x: Tensor, kind: Literal["max", "sum"], windows: Sequence[ops.Window], scale: float = 1.0) -> Tensor:
+    result = _build(ops.Pool(kind, tuple(windows), scale), x)
+    return x if scale == 1 and all(window == ops.Window() for window in windows) else result
+
+
+def reduce(x: Tensor, kind: Literal["sum", "mean", "prod", "max", "min"], axes: Iterable[int]) -> Tensor:
+    result = _build(ops.Reduce(kind, _axes(x, axes)), x)
+    return x if result.shape == x.shape else result
+
+
+def normalize(x: Tensor, axes: Iterable[int], eps: float, centre: bool = True) -> Tensor:
+    return _build(ops.Normalize(_axes(x, axes), eps, centre), x)
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return _build(ops.Softmax(_axis(x, axis)), x)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
+    masks = () if mask is None else (mask,)
+    return _build(ops.Attention(scale), q, k, v, *masks)

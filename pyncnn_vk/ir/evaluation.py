@@ -1,0 +1,43 @@
+"""Evaluates a graph in NumPy."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from .ops import Constant, Input, Remap
+from .tensor import Array, ShapeError, Tensor, topological
+
+
+def evaluate(
+    outputs: Sequence[Tensor], feeds: Mapping[str, Array], *, keep_half: bool = False
+) -> list[Array]:
+    """The values of `outputs`. They may be read-only views of feeds, of constants or of each other.
+
+    With `keep_half`, float16 constants, and what mere remaps make of them, come back as float16.
+    """
+    order = topological(outputs)
+    readers = Counter(x for tensor in order for x in tensor.inputs)
+    readers.update(outputs)
+    values: dict[Tensor, Array] = {}
+    with np.errstate(all="ignore"):
+        for tensor in order:
+            values[tensor] = _compute(tensor, [values[x] for x in tensor.inputs], feeds, keep_half)
+            for x in tensor.inputs:
+                readers[x] -= 1
+                if not readers[x]:
+                    del values[x]
+    return [values[x] for x in outputs]
+
+
+def _compute(tensor: Tensor, operands: list[Array], feeds: Mapping[str, Array], keep_half: bool) -> Array:
+    op = tensor.op
+    if isinstance(op, Input):
+        fed = np.asarray(feeds[op.name], tensor.dtype)
+        if fed.shape != tensor.shape:
+            raise ShapeError(f"input {op.name!r} was built for shape {tensor.shape}, but fed {fed.shape}")
+        return fed
+    if keep_half and isinstance(op, Constant | Remap):
+        return op.evaluate(*operands)
+    widened = [x.astype(np.float32) if x.dtype == np.float16 else x for x in operands]
+    return np.asarray(op.evaluate(*widened), tensor.dtype)

@@ -1,0 +1,32 @@
+"""The primitives. Axes are non-negative and count the batch axis; operands have equal rank."""
+
+from .pointwise import FUNCTIONS, Cast, Constant, Elementwise, Function, Input
+from .products import Attention, MatMul
+from .reductions import Normalize, Reduce, Softmax
+from .remap import Concat, Gather, Pad, Remap, Resample, Reshape, Slice, Transpose
+from .sliding import Conv, Pool, Window
+
+__all__ = [
+    "FUNCTIONS",
+    "Attention",
+    "Cast",
+    "Concat",
+    "Constant",
+    "Conv",
+    "Elementwise",
+    "Function",
+    "Gather",
+    "Input",
+    "MatMul",
+    "Normalize",
+    "Pad",
+    "Pool",
+    "Reduce",
+    "Remap",
+    "Resample",
+    "Reshape",
+    "Slice",
+    "Softmax",
+    "Transpose",
+    "Window",
+]

@@ -1,0 +1,158 @@
+"""Sources of values, and the primitives that treat each element by itself."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tensor import Array, DType, Op, Shape, ShapeError, broadcast_shapes
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    """`array` may be float16 for a float32 tensor, and is never written."""
+
+    array: Array
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return tuple(self.array.shape)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return self.array
+
+
+# The classic Chebyshev fit of log(erfc(z) / t) + z * z in t = 1 / (1 + z / 2), highest power first.
+# Its relative error is 1.2e-7 everywhere.
+_ERFC_FIT = (
+    0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807,
+    -0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223,
+)  # fmt: skip
+
+
+def _erfc(x: Array) -> Array:
+    t = 1 / (1 + 0.5 * np.abs(x))
+    fit = np.zeros_like(t)
+    for coefficient in _ERFC_FIT:
+        fit *= t
+        fit += coefficient
+    tail = t * np.exp(fit - x * x)
+    return np.where(x < 0, 2 - tail, tail)
+
+
+def _erf(x: Array) -> Array:
+    # Near zero, 1 - erfc has no digits left; Taylor's series has them all.
+    square = x * x
+    series = (2 / math.sqrt(math.pi)) * x * (1 - square * (1 / 3 - square * (1 / 10 - square / 42)))
+    return np.where(square < 1 / 16, series, 1 - _erfc(x))
+
+
+def _round_away(x: Array) -> Array:
+    # Adding a half first would round the float just below 0.5 up.
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+@dataclass(frozen=True)
+class Function:
+    arity: int
+    compute: Callable[..., Array]
+    on_integers: bool = False
+
+
+FUNCTIONS: dict[str, Function] = {
+    "copy": Function(1, np.asarray, on_integers=True),
+    "neg": Function(1, np.negative),
+    "abs": Function(1, np.abs),
+    "sign": Function(1, np.sign),
+    "floor": Function(1, np.floor),
+    "ceil": Function(1, np.ceil),
+    "trunc": Function(1, np.trunc),
+    "round_even": Function(1, np.rint),
+    "round_away": Function(1, _round_away),
+    "sqrt": Function(1, np.sqrt),
+    "rsqrt": Function(1, lambda x: 1 / np.sqrt(x)),
+    "exp": Function(1, np.exp),
+    "expm1": Function(1, np.expm1),
+    "log": Function(1, np.log),
+    "log1p": Function(1, np.log1p),
+    "sin": Function(1, np.sin),
+    "cos": Function(1, np.cos),
+    "tan": Function(1, np.tan),
+    "asin": Function(1, np.arcsin),
+    "acos": Function(1, np.arccos),
+    "atan": Function(1, np.arctan),
+    "sinh": Function(1, np.sinh),
+    "cosh": Function(1, np.cosh),
+    "tanh": Function(1, np.tanh),
+    "asinh": Function(1, np.arcsinh),
+    "acosh": Function(1, np.arccosh),
+    "atanh": Function(1, np.arctanh),
+    "erf": Function(1, _erf),
+    "erfc": Function(1, _erfc),
+    "sigmoid": Function(1, lambda x: 1 / (1 + np.exp(-x))),
+    "add": Function(2, np.add, on_integers=True),
+    "sub": Function(2, np.subtract, on_integers=True),
+    "mul": Function(2, np.multiply, on_integers=True),
+    "div": Function(2, np.divide),
+    "min": Function(2, np.minimum, on_integers=True),
+    "max": Function(2, np.maximum, on_integers=True),
+    "pow": Function(2, np.power),
+    "atan2": Function(2, np.arctan2),
+    "fmod": Function(2, np.fmod),
+    "less": Function(2, np.less, on_integers=True),
+    "less_equal": Function(2, np.less_equal, on_integers=True),
+    "equal": Function(2, np.equal, on_integers=True),
+    "where": Function(3, lambda condition, a, b: np.where(condition != 0, a, b), on_integers=True),
+    "clip": Function(3, lambda x, low, high: np.minimum(np.maximum(x, low), high), on_integers=True),
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """A function of FUNCTIONS on operands of one dtype, which broadcast where an extent is 1.
+
+    The comparisons give 0 or 1; where(condition != 0, a, b); clip(x, low, high).
+    """
+
+    function: str
+
+    def shape(self, *shapes: Shape) -> Shape:
+        arity = FUNCTIONS[self.function].arity
+        if len(shapes) != arity:
+            raise ShapeError(f"{self.function} takes {arity} operands, not {len(shapes)}")
+        return broadcast_shapes(*shapes)
+
+    def dtype(self, *dtypes: DType) -> DType:
+        dtype = super().dtype(*dtypes)
+        if dtype != "float32" and not FUNCTIONS[self.function].on_integers:
+            raise ShapeError(f"{self.function} needs float32 operands, not {dtype}")
+        return dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return FUNCTIONS[self.function].compute(*arrays).astype(arrays[0].dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Truncates towards zero, and saturates; NaN becomes 0."""
+
+    to: DType
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return self.to
+
+    def evaluate(self, *arrays: Array) -> Array:
+        (x,) = arrays
+        if self.to != "float32":
+            limits = np.iinfo(np.dtype(self.to))
+            x = np.nan_to_num(x.astype(np.float64)).clip(limits.min, limits.max)
+        return x.astype(self.to)

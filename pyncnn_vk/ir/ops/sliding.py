@@ -1,0 +1,140 @@
+"""The primitives that slide a window over the axes from 2 on."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..tensor import Array, Op, Shape, ShapeError, broadcast_shapes
+from .products import SCRATCH, Product
+from .remap import Pad
+
+# A depthwise convolution works on this many elements at a time, which stay in the cache between taps.
+_CACHED = 1 << 15
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window along one axis. A negative pad crops."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        """The length of the kernel with its gaps."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    def output_size(self, extent: int) -> int:
+        """How many times the window fits into the padded axis."""
+        return max(0, (extent + self.before + self.after - self.span) // self.stride + 1)
+
+
+def _output_sizes(shape: Shape, windows: tuple[Window, ...]) -> Shape:
+    if len(shape) != len(windows) + 2:
+        raise ShapeError(f"expected channels and {len(windows)} spatial axes, got shape {shape[1:]}")
+    sizes = tuple([window.output_size(extent) for window, extent in zip(windows, shape[2:], strict=True)])
+    if 0 in sizes:
+        smallest = tuple(max(1, window.span - window.before - window.after) for window in windows)
+        raise ShapeError(f"the kernel needs a map of at least {smallest}, got {shape[2:]}")
+    return sizes
+
+
+def _patches(x: Array, windows: tuple[Window, ...], fill: float) -> Array:
+    """A view of shape (n, channels, *output, *kernel)."""
+    before = (0, 0, *[max(0, window.before) for window in windows])
+    after = (0, 0, *[max(0, window.after) for window in windows])
+    if any(before + after):
+        x = Pad(before, after, "constant", fill).evaluate(x)
+    x = x[(..., *[slice(max(0, -window.before), min(0, window.after) or None) for window in windows])]
+    spans = [window.span for window in windows]
+    view = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
+    strides = [slice(None, None, window.stride) for window in windows]
+    dilations = [slice(None, None, window.dilation) for window in windows]
+    return view[(..., *strides, *dilations)]
+
+
+@dataclass(frozen=True)
+class Conv(Product):
+    """(x: (n, in, *spatial), weights: (1 or n, out, in / groups, *kernel)), padded with zeros.
+
+    x's batch may be 1 against the weights' n. int8 operands give int32 sums.
+    """
+
+    windows: tuple[Window, ...]
+    groups: int = 1
+
+    def shape(self, *shapes: Shape) -> Shape:
+        x, weights = shapes
+        sizes = _output_sizes(x, self.windows)
+        if weights[3:] != tuple([window.kernel for window in self.windows]) or weights[1] % self.groups:
+            raise ShapeError(f"weights of shape {weights[1:]} do not fit the kernel and {self.groups} groups")
+        if x[1] != weights[2] * self.groups:
+            raise ShapeError(f"expected {weights[2] * self.groups} channels, got shape {x[1:]}")
+        return broadcast_shapes(x[:1], weights[:1]) + (weights[1],) + sizes
+
+    def multiply(self, a: Array, b: Array) -> Array:
+        result = np.zeros(self.shape(a.shape, b.shape), a.dtype)
+        if a.size == 0:
+            return result
+        is_depthwise = a.shape[1] == b.shape[1] == self.groups
+        convolve = self._tap_by_tap if is_depthwise else self._as_matrices
+        for item, output in enumerate(result):
+            patches = _patches(a[item % len(a), None], self.windows, 0)[0]
+            convolve(patches, b[item % len(b)], output)
+        return result
+
+    def _tap_by_tap(self, patches: Array, weights: Array, output: Array) -> None:
+        step = max(1, _CACHED // output[0].size)
+        taps = list(np.ndindex(weights.shape[2:]))
+        weights = weights.reshape(len(weights), len(taps), *[1] * len(self.windows))
+        for start in range(0, len(output), step):
+            channels = slice(start, start + step)
+            for number, tap in enumerate(taps):
+                output[channels] += patches[(channels, ..., *tap)] * weights[channels, number]
+
+    def _as_matrices(self, patches: Array, weights: Array, output: Array) -> None:
+        rank = len(self.windows)
+        depth = weights[0].size
+        matrices = np.ascontiguousarray(weights).reshape(self.groups, -1, depth)
+        row_size = math.prod(output.shape[2:])
+        flat_output = output.reshape(self.groups, matrices.shape[1], -1)
+        taps_first = (0, *range(rank + 1, 2 * rank + 1), *range(1, rank + 1))
+        step = max(1, SCRATCH // (self.groups * depth * row_size))
+        for start in range(0, output.shape[1], step):
+            rows = patches[:, start : start + step].transpose(taps_first)
+            columns = np.ascontiguousarray(rows).reshape(self.groups, depth, -1)
+            np.matmul(matrices, columns, out=flat_output[..., start * row_size : (start + step) * row_size])
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """Over the axes from 2 on. Padding is skipped: an empty window gives the lowest finite float, or 0.
+
+    The sum is multiplied by `scale`, so that an average never holds the sum in a tensor.
+    """
+
+    kind: Literal["max", "sum"]
+    windows: tuple[Window, ...]
+    scale: float = 1.0
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return shapes[0][:2] + _output_sizes(shapes[0], self.windows)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        (x,) = arrays
+        lowest = float(np.finfo(np.float32).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
+        combine, fill = (np.maximum, lowest) if self.kind == "max" else (np.add, 0.0)
+        # One axis at a time: k + k passes and not k * k.
+        for axis, window in enumerate(self.windows):
+            alone = tuple(window if other == axis else Window() for other in range(len(self.windows)))
+            patches = _patches(x, alone, fill)
+            x = np.full(patches.shape[: x.ndim], fill, x.dtype)
+            for tap in np.ndindex(patches.shape[x.ndim :]):
+                combine(x, patches[(..., *tap)], out=x)
+        return x * np.float32(self.scale) if self.kind == "sum" and self.scale != 1 else x
