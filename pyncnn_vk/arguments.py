@@ -1,0 +1,112 @@
+"""Checks what callers pass to a Net, and says how to put it right."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .errors import InputError
+from .ir.tensor import Array, Shape
+from .layers import Layer
+from .layers.loader import LoadedModel
+from .model import Graph
+
+REAL_KINDS = "fiub"
+_MOST_NAMES_LISTED = 12
+
+
+def to_array(name: str, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"Input {name!r} cannot be made an array: {error}") from error
+    if array.dtype.kind not in REAL_KINDS:
+        raise InputError(
+            f"Input {name!r} must be an array of real numbers, "
+            f"not {type(value).__name__} with dtype {array.dtype}."
+        )
+    return array
+
+
+def name_single_input(graph: Graph) -> str:
+    if len(graph.input_names) != 1:
+        raise InputError(
+            f"The model's inputs are {_listing(graph.input_names)}: pass a dict of arrays by blob name."
+        )
+    return graph.input_names[0]
+
+
+def check_custom_layers(layers: object) -> None:
+    if not isinstance(layers, Mapping):
+        raise InputError(f"layers must be a dict of Layer subclasses by type name, not {layers!r}.")
+    for name, definition in layers.items():
+        if not (isinstance(name, str) and isinstance(definition, type) and issubclass(definition, Layer)):
+            raise InputError(
+                "layers must map type names to subclasses of pyncnn_vk.layers.Layer, "
+                f"not {name!r} to {definition!r}."
+            )
+
+
+def check_blob_names(graph: Graph, names: Iterable[object], role: str, usual: Sequence[str]) -> None:
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"Blob names are strings, such as {_listing(usual)}, not {name!r}.")
+        if name not in graph.blob_names:
+            near = difflib.get_close_matches(name, usual, 1)
+            near = near or difflib.get_close_matches(name, graph.blob_names, 1)
+            advice = f" Did you mean {near[0]!r}?" if near else ""
+            for layer in graph.layers:
+                if layer.name == name and layer.outputs:
+                    advice = f" That is a layer, which produces {_listing(layer.outputs)}."
+            raise InputError(
+                f"{graph.source} has no blob {name!r}.{advice} The model's {role} are {_listing(usual)}."
+            )
+
+
+def check_nothing_is_missing(missing: Sequence[str], wanted: Sequence[str]) -> None:
+    if missing:
+        raise InputError(f"To compute {_listing(wanted)}, also feed {_listing(missing)}.")
+
+
+def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Shape]:
+    """The shapes of the fed arrays as the IR has them."""
+    result = {name: shape if batched else (1, *shape) for name, shape in shapes.items()}
+    for name, shape in result.items():
+        if not 2 <= len(shape) <= 5:
+            if batched:
+                advice = " With batch=True, one more axis comes first."
+            else:
+                advice = " If its first axis is a batch, pass batch=True." if len(shape) == 6 else ""
+            raise InputError(f"Input {name!r} has shape {shapes[name]}, but a blob has 1 to 4 axes.{advice}")
+    counts = {shape[0] for shape in result.values()}
+    if 0 in counts or len(counts - {1}) > 1:
+        found = ", ".join(f"{shape[0]} in {name!r}" for name, shape in result.items())
+        raise InputError(
+            f"Every input needs the same number of items, at least 1, or a single shared one; found {found}."
+        )
+    return result
+
+
+def shape_advice(model: LoadedModel, shapes: Mapping[str, Shape]) -> str:
+    """Guesses why fed blobs (shapes with the batch axis) did not fit. Hints alone never refuse a call."""
+    advice = ""
+    for name, (_, *extents) in shapes.items():
+        shape, hint = tuple(extents), model.hinted_shape(name)
+        if shape == hint or name not in model.graph.input_names:
+            continue
+        if hint:
+            advice += f" Input {name!r} has shape {shape}, and the model declares {hint}."
+        if len(shape) == (len(hint) + 1 if hint else 4):
+            advice += f" If the first axis of {name!r} is a batch, pass batch=True."
+        elif len(shape) == 3 and shape[2] <= 4 < shape[0]:
+            advice += f" If {name!r} is (h, w, c), pass it as (c, h, w): array.transpose(2, 0, 1)."
+    return advice
+
+
+def _listing(names: Sequence[str]) -> str:
+    text = ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) or "none"
+    unlisted = len(names) - _MOST_NAMES_LISTED
+    return f"{text} and {unlisted} more" if unlisted > 0 else text

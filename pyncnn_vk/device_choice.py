@@ -1,0 +1,49 @@
+"""Turns the `device` keyword into a back end."""
+
+from __future__ import annotations
+
+import warnings
+
+from . import gpu
+from .errors import DeviceError, InputError, RuntimeNotice
+from .runtime.interface import Backend, Options
+from .runtime.numpy_backend import NumpyBackend
+
+_CALLER_OF_LOAD = 3
+
+
+def devices() -> list[gpu.DeviceInfo]:
+    """The Vulkan devices of this machine."""
+    return list(gpu.list_devices())
+
+
+def check_device(device: object) -> None:
+    if isinstance(device, bool) or not isinstance(device, int | str) or device == "":
+        raise InputError(
+            f"device must be 'auto', 'vulkan', 'cpu', an index or part of a device's name, not {device!r}."
+        )
+
+
+def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
+    """The back end, and its device's name."""
+    if device == "cpu":
+        return NumpyBackend(), "cpu"
+    try:
+        info = gpu.choose_device(None if device in ("auto", "vulkan") else device)
+        # Imported late, so that the NumPy path does not pay for the compiler and its templates.
+        from .runtime.vulkan_backend import VulkanBackend
+
+        backend = VulkanBackend(info, options)
+    except DeviceError as error:
+        if device != "auto":
+            raise
+        notice = f"Running on NumPy, which is slow; device='cpu' does so without this warning. {error}"
+        warnings.warn(notice, RuntimeNotice, stacklevel=_CALLER_OF_LOAD)
+        return NumpyBackend(), "cpu"
+    if device == "auto" and info.kind == "software":
+        notice = (
+            f"Running on {info.name}, a slow software driver, because Vulkan offers no GPU here. "
+            "Install the GPU's Vulkan driver; device='vulkan' runs without this warning."
+        )
+        warnings.warn(notice, RuntimeNotice, stacklevel=_CALLER_OF_LOAD)
+    return backend, info.name

@@ -1,0 +1,129 @@
+"""Interp: resizing, as tables of source positions and weights that are computed on the host."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import ir
+from ..ir import Array, ShapeError, Tensor
+from .base import Layer, LayerError, param, register
+from .blob_axes import named_extents
+from .expressions import Expression
+
+if TYPE_CHECKING:
+    from ..model import WeightReader
+
+_NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
+_CUBIC_SHARPNESS = -0.75
+_MAX_EXTENT = 1 << 24  # float32 coordinates tell no more positions apart
+
+
+def _nearest_taps(size: int, step: float) -> tuple[Array, Array]:
+    # The product is rounded to float32 before it is truncated, which decides ties as ncnn does.
+    positions = (np.arange(size, dtype=np.float32) * np.float32(step)).astype(np.int64)
+    return positions[:, None], np.ones((size, 1), np.float32)
+
+
+def _linear_taps(coordinates: Array) -> tuple[Array, Array]:
+    left = np.floor(coordinates)[:, None]
+    fraction = coordinates[:, None] - left
+    return left.astype(np.int64) + np.arange(2), np.hstack([1 - fraction, fraction])
+
+
+def _cubic_taps(coordinates: Array) -> tuple[Array, Array]:
+    """Keys' cubic convolution kernel, on the four nearest samples."""
+    positions = np.floor(coordinates).astype(np.int64)[:, None] + np.arange(-1, 3)
+    distance = np.abs(positions - coordinates[:, None])
+    a = _CUBIC_SHARPNESS
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return positions, np.where(distance <= 1, near, far).astype(np.float32)
+
+
+@register()
+class Interp(Layer):
+    takes = (1, None)
+
+    resize_type: int = param(0, 0)
+    height_scale: float = param(1, 1.0)
+    width_scale: float = param(2, 1.0)
+    output_height: int = param(3, 0)
+    output_width: int = param(4, 0)
+    dynamic_target_size: bool = param(5, False)
+    align_corner: bool = param(6, False)
+    size_expr: str = param(9, "")
+
+    def load(self, weights: WeightReader) -> None:
+        if not 0 <= self.resize_type <= _BICUBIC:
+            raise self._unknown_type(LayerError)
+        self.sizes = Expression(self.size_expr, self.input_count)
+        if self.sizes.length > 2:
+            raise LayerError(f"size_expr (key 9) has {self.sizes.length} results; it must give w, or w and h")
+        if self.dynamic_target_size and not self.sizes.length and self.input_count < 2:
+            raise LayerError("dynamic_target_size (key 5) needs a second input, whose size is the target")
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = inputs[0]
+        if x.rank > 4:
+            raise ShapeError(f"expected a blob of 1 to 3 axes, but got {x.shape[1:]}")
+        if x.rank == 2:  # a vector is so many channels of one pixel each
+            x = ir.reshape(x, x.shape + (1, 1))
+        height, width, by_scale = self._target(x, inputs)
+        # Rows of a 2-D blob are channels, so only its width changes.
+        target = x.shape[:2] + ((width,) if x.rank == 3 else (height, width))
+        if x.size == 0 or not all(1 <= size <= _MAX_EXTENT for size in target[2:]):
+            raise ShapeError(f"cannot resize {inputs[0].shape[1:]} to {target[1:]}")
+        if target == x.shape or inputs[0].rank == 2:
+            return ir.broadcast(x, target)
+        x = self._resize(x, -1, width, self.width_scale if by_scale else None)
+        if x.rank == 4:
+            x = self._resize(x, -2, height, self.height_scale if by_scale else None)
+        return x
+
+    def _target(self, x: Tensor, inputs: tuple[Tensor, ...]) -> tuple[int, int, bool]:
+        """The height and the width of the result, and whether they come from the scales."""
+        if self.sizes.length:
+            width, *height = self.sizes.evaluate(inputs)
+            return height[0] if height else named_extents(inputs[0])["h"], width, False
+        if self.dynamic_target_size:
+            reference = named_extents(inputs[1])
+            return reference["h"], reference["w"], False
+        if self.output_height and self.output_width:
+            return self.output_height, self.output_width, False
+        with np.errstate(over="ignore", invalid="ignore"):
+            scales = np.array([self.height_scale, self.width_scale], np.float32)
+            sizes = np.array(x.shape[-2:], np.float32) * scales
+        if not all(map(math.isfinite, sizes)):
+            raise ShapeError(f"cannot scale {x.shape[1:]} by {self.height_scale} and {self.width_scale}")
+        return int(sizes[0]), int(sizes[1]), True
+
+    def _resize(self, x: Tensor, axis: int, size: int, scale: float | None) -> Tensor:
+        extent = x.shape[axis]
+        step = extent / size if scale is None else 1 / float(np.float32(scale))
+        if extent == 1 or (size == extent and step == 1):
+            shape = list(x.shape)
+            shape[axis] = size
+            return ir.broadcast(x, tuple(shape))
+        if self.resize_type == _NEAREST:
+            positions, weights = _nearest_taps(size, step)
+        elif self.resize_type == _BILINEAR:
+            positions, weights = _linear_taps(self._coordinates(extent, size, step))
+        elif self.resize_type == _BICUBIC:
+            positions, weights = _cubic_taps(self._coordinates(extent, size, step))
+        else:  # ncnn accepts type 0 as long as there is nothing to interpolate
+            raise self._unknown_type(ShapeError)
+        return ir.resample(x, axis, positions.clip(0, extent - 1), weights)
+
+    def _coordinates(self, extent: int, size: int, step: float) -> Array:
+        """Where each output samples the input: computed in double and rounded to float32, as in ncnn."""
+        if self.align_corner:
+            return (np.arange(size) * ((extent - 1) / max(size - 1, 1))).astype(np.float32)
+        return ((np.arange(size) + 0.5) * step - 0.5).astype(np.float32)
+
+    def _unknown_type(self, error: type[Exception]) -> Exception:
+        return error(
+            f"resize_type (key 0) is {self.resize_type}; it must be 1 (nearest), 2 (bilinear) or 3 (bicubic)"
+        )

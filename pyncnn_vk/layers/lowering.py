@@ -1,0 +1,72 @@
+"""Lowers the layers that a call needs to primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from .. import ir
+from ..errors import Error, InputError, ModelError
+from ..ir.tensor import Origin, Shape, Tensor
+from .base import LayerError
+from .loader import LoadedModel
+
+_Blob = TypeVar("_Blob")
+
+
+def lower(
+    model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence[str]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The placeholders for `fed` (shapes with the batch axis), and the float32 tensors of `wanted`.
+
+    `fed` must hold every input that `wanted` needs, and no host layer may lie between them.
+    """
+    blobs = {name: _placeholder(model, name, shape) for name, shape in fed.items()}
+    placeholders = list(blobs.values())
+    for index in model.graph.trace(fed, wanted)[0]:
+        spec = model.graph.layers[index]
+        inputs = [blobs[name] for name in spec.inputs]
+        try:
+            result = model.layers[index].lower(*inputs)
+            outputs = one_per_output([result] if isinstance(result, Tensor) else result, spec.outputs)
+        except (ValueError, ArithmeticError) as error:
+            raise blame(model, index, [x.shape for x in inputs], error) from error
+        ir.stamp(outputs, model.origins[index])
+        for name, tensor in zip(spec.outputs, outputs, strict=True):
+            blobs.setdefault(name, tensor)  # a fed blob stays fed when its layer runs for another output
+    batch = max((shape[0] for shape in fed.values()), default=1)
+    return placeholders, [_as_result(blobs[name], batch) for name in wanted]
+
+
+def one_per_output(results: Sequence[_Blob], names: Sequence[str]) -> Sequence[_Blob]:
+    if len(results) != len(names):
+        raise LayerError(f"it names {len(names)} outputs but computes {len(results)}. Correct its blob list.")
+    return results
+
+
+def blame(model: LoadedModel, index: int, shapes: Sequence[Shape], error: Exception) -> Error:
+    """The error for users when a layer refuses inputs of these shapes (with the batch axis)."""
+    place = model.graph.locate(index)
+    if isinstance(error, LayerError):
+        return ModelError(f"{place}: {error}")
+    names = model.graph.layers[index].inputs
+    inputs = ", ".join(f"{name!r} {shape[1:]}" for name, shape in zip(names, shapes, strict=True))
+    return InputError(f"{place}: {str(error).rstrip('.')}. Its inputs: {inputs or 'none'}.")
+
+
+def _placeholder(model: LoadedModel, name: str, shape: Shape) -> Tensor:
+    index = model.graph.producers.get(name)
+    tensor = ir.placeholder(name, shape)
+    if index is not None and model.graph.layers[index].type == "Input":
+        ir.stamp([tensor], model.origins[index])
+    else:
+        ir.stamp([tensor], Origin(-1, name))
+    return tensor
+
+
+def _as_result(tensor: Tensor, batch: int) -> Tensor:
+    result = ir.cast(tensor, "float32")
+    if result.shape[0] == 1:
+        result = ir.broadcast(result, (batch, *result.shape[1:]))
+    ir.stamp([result], tensor.origin)
+    return result

@@ -1,0 +1,24 @@
+"""Reads and writes ncnn's files: .param, .param.bin and .bin."""
+
+from .files import Source, open_weights, read_graph
+from .graph import Graph, LayerSpec, Value
+from .param_binary import TYPE_NAMES, Word, format_param_bin
+from .param_text import format_param
+from .weights import BinReader, WeightError, WeightReader, format_tagged
+
+__all__ = [
+    "TYPE_NAMES",
+    "BinReader",
+    "Graph",
+    "LayerSpec",
+    "Source",
+    "Value",
+    "WeightError",
+    "WeightReader",
+    "Word",
+    "format_param",
+    "format_param_bin",
+    "format_tagged",
+    "open_weights",
+    "read_graph",
+]

@@ -1,0 +1,98 @@
+"""The weights: .bin."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ModelError
+
+_FLOAT32_TAGS = (0, 0x0002C056)
+_FLOAT16_TAG = 0x01306B47
+_BFLOAT16_TAG = 0x01348B83
+_INT8_TAG = 0x000D4B38
+_TABLE_SIZE = 256  # under any other tag, each weight is a one-byte index into a table
+_SAME_CONVERSION = "Use the complete .bin that was converted together with this .param."
+
+Fill = tuple[float, float]
+
+
+class WeightError(ValueError):
+    """A buffer cannot be read. The loader knows which layer asked for it."""
+
+
+class WeightReader(ABC):
+    """Hands a layer its buffers, in file order, as flat arrays that it must not write.
+
+    The keywords only guide readers that invent values: `fan_in` is the number of terms in the sum that a
+    weight enters, and `fill` is a (low, high) range for values such as variances.
+    """
+
+    @abstractmethod
+    def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> NDArray[Any]:
+        """A buffer that starts with a tag: float32, or float16 or int8 if it is stored so."""
+
+    @abstractmethod
+    def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
+        """A buffer of plain float32."""
+
+
+class BinReader(WeightReader):
+    """Reads the contents of a .bin, as views of them where the stored type allows. None: there is none."""
+
+    def __init__(self, data: bytes | None, source: str):
+        self._data = data
+        self._source = source
+        self._offset = 0
+
+    def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> NDArray[Any]:
+        tag = int(self._take(1, "<u4")[0])
+        if tag in _FLOAT32_TAGS:
+            return self._take(count, "<f4")
+        if tag == _FLOAT16_TAG:
+            return self._take(count, "<f2")
+        if tag == _INT8_TAG:
+            return self._take(count, "i1")
+        if tag == _BFLOAT16_TAG:
+            return np.left_shift(self._take(count, "<u2"), 16, dtype=np.uint32).view(np.float32)
+        table = self._take(_TABLE_SIZE, "<f4")
+        return np.take(table, self._take(count, "u1"))
+
+    def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
+        return self._take(count, "<f4")
+
+    def finish(self) -> None:
+        """Refuses bytes that no layer read: they are the only sign of another model's weights."""
+        if self._data is not None and self._offset < len(self._data):
+            raise ModelError(
+                f"{self._source} is too long: it has {len(self._data)} bytes, "
+                f"and the layers read only {self._offset}. {_SAME_CONVERSION}"
+            )
+
+    def _take(self, count: int, dtype: str) -> NDArray[Any]:
+        if count < 0:
+            raise WeightError(f"its parameters give it {count} weights. Correct its sizes.")
+        if self._data is None:
+            raise WeightError(
+                f"it has weights, but {self._source} is missing. Give the .bin along with the .param."
+            )
+        size = int(count) * np.dtype(dtype).itemsize
+        start, end = self._offset, self._offset + size + -size % 4
+        if end > len(self._data):
+            raise WeightError(
+                f"{self._source} is too short: it has {len(self._data)} bytes, "
+                f"and this layer reads up to byte {end}. {_SAME_CONVERSION}"
+            )
+        self._offset = end
+        return np.frombuffer(self._data, dtype, count, start)
+
+
+def format_tagged(weights: NDArray[Any]) -> bytes:
+    """A tagged buffer: float16 and int8 are stored as they are, and anything else as float32."""
+    storage = {"float16": (_FLOAT16_TAG, "<f2"), "int8": (_INT8_TAG, "i1")}
+    tag, dtype = storage.get(weights.dtype.name, (_FLOAT32_TAGS[0], "<f4"))
+    stored = np.ascontiguousarray(weights, dtype).reshape(-1)
+    return b"".join([tag.to_bytes(4, "little"), stored.data, bytes(-stored.nbytes % 4)])

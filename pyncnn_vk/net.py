@@ -1,0 +1,174 @@
+"""Net: a loaded model, and the calls that run it."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import arguments
+from .device_choice import check_device, open_backend
+from .errors import InputError, RuntimeNotice
+from .ir.tensor import Array, Shape
+from .layers import HostLayer, Layer
+from .layers.loader import LoadedModel, load_layers
+from .layers.lowering import lower
+from .model import Source, open_weights, read_graph
+from .runtime.interface import Backend, Options, Plan, Precision, Storage
+from .runtime.plan_cache import PlanCache
+from .stages import StagedPlan
+
+Inputs = Mapping[str, ArrayLike] | ArrayLike
+
+
+class Net:
+    """An ncnn model on a device. Make one with `Net.load`; any number of threads may share it."""
+
+    def __init__(self, model: LoadedModel, backend: Backend, device: str):
+        self._model = model
+        self._backend = backend
+        self._device = device
+        self._default_outputs = tuple(model.graph.output_names)
+        self._plans = PlanCache()
+        self._closed = False
+
+    @classmethod
+    def load(
+        cls,
+        param: Source,
+        weights: Source | None = None,
+        *,
+        device: int | str = "auto",
+        precision: Precision = "auto",
+        max_elempack: int | None = None,
+        storage: Storage = "buffer",
+        fuse: bool = True,
+        layers: Mapping[str, type[Layer]] | None = None,
+    ) -> Net:
+        """Loads a .param or .param.bin and its .bin, each given as a path or as bytes.
+
+        `weights` defaults to the .bin beside `param`. `device` is "auto", "vulkan", "cpu", an index or part
+        of a name from `devices()`. `layers` defines custom layer types, by name.
+        """
+        options = Options(precision=precision, max_elempack=max_elempack, storage=storage, fuse=fuse)
+        check_device(device)
+        if layers is not None:
+            arguments.check_custom_layers(layers)
+        graph = read_graph(param)
+        reader = open_weights(weights, param)
+        model = load_layers(graph, reader, layers)
+        reader.finish()
+        for notice in model.notices:
+            warnings.warn(notice, RuntimeNotice, stacklevel=2)
+        return cls(model, *open_backend(device, options))
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._model.graph.input_names)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._default_outputs)
+
+    @property
+    def input_shapes(self) -> dict[str, Shape | None]:
+        """The shape that the file suggests for each input, if any. Other shapes may work as well."""
+        return {name: self._model.hinted_shape(name) for name in self._model.graph.input_names}
+
+    @property
+    def device(self) -> str:
+        """The Vulkan device's name, or "cpu" for NumPy."""
+        return self._device
+
+    def extract(self, output: str, inputs: Inputs, *, batch: bool = False) -> Array:
+        """Computes one blob. `inputs` is a dict by blob name, or a bare array for a single input."""
+        result = self._execute(inputs, (output,), batch)[0]
+        return result if batch else result[0]
+
+    def run(
+        self, inputs: Inputs, outputs: Iterable[str] | None = None, *, batch: bool = False
+    ) -> dict[str, Array]:
+        """Computes several blobs in one pass; by default, the model's outputs.
+
+        With `batch`, the first axis of every input and output is the batch.
+        """
+        if outputs is None:
+            wanted = self._default_outputs
+        elif isinstance(outputs, str) or not hasattr(outputs, "__iter__"):
+            wanted = (outputs,)  # type: ignore[assignment]  # one name; anything else is refused as a name
+        else:
+            wanted = tuple(outputs)
+        results = self._execute(inputs, wanted, batch)
+        return {name: results[i] if batch else results[i][0] for i, name in enumerate(wanted)}
+
+    def close(self) -> None:
+        """Frees the device's resources now. Arrays already returned stay valid."""
+        if not self._closed:
+            self._closed = True
+            self._plans.clear()
+            self._backend.close()
+
+    def __enter__(self) -> Net:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Net {self.input_names} -> {self.output_names} on {self._device}>"
+
+    def _execute(self, inputs: Inputs, wanted: tuple[str, ...], batch: bool) -> list[Array]:
+        """Every inference takes this path, so whatever the key decides is checked in `_prepare` instead."""
+        if type(inputs) is dict or (type(inputs) is not np.ndarray and isinstance(inputs, Mapping)):
+            named: Iterable[tuple[str, ArrayLike]] = inputs.items()
+        else:
+            named = ((arguments.name_single_input(self._model.graph), inputs),)
+        arrays = []
+        shapes = []
+        for name, array in named:
+            if type(array) is not np.ndarray or array.dtype.kind not in arguments.REAL_KINDS:
+                array = arguments.to_array(name, array)
+            arrays.append(array)
+            shapes.append((name, array.shape))
+        key = (batch, wanted, *shapes)
+        try:
+            plan = self._plans.find(key)
+        except TypeError:  # an unhashable argument
+            self._check_call(dict(shapes), wanted, batch)
+            raise
+        if plan is None:
+            plan = self._plans.find_or_build(key, lambda: self._prepare(dict(shapes), wanted, batch))
+        return plan.run(arrays)
+
+    def _check_call(self, fed: Iterable[str], wanted: tuple[str, ...], batch: bool) -> None:
+        if self._closed:
+            raise InputError("This Net is closed. Load the model again to run it.")
+        if not isinstance(batch, bool | np.bool_):
+            raise InputError(f"batch must be True or False, not {batch!r}.")
+        if not wanted:
+            raise InputError("Name at least one blob to compute.")
+        graph = self._model.graph
+        arguments.check_blob_names(graph, fed, "inputs", graph.input_names)
+        arguments.check_blob_names(graph, wanted, "outputs", graph.output_names)
+
+    def _prepare(self, shapes: dict[str, Shape], wanted: tuple[str, ...], batch: bool) -> Plan:
+        self._check_call(shapes, wanted, batch)
+        model = self._model
+        needed, missing = model.graph.trace(shapes, wanted)
+        arguments.check_nothing_is_missing(missing, wanted)
+        fed = arguments.with_batch_axis(shapes, batch)
+
+        if any(isinstance(model.layers[index], HostLayer) for index in needed):
+            net = weakref.proxy(self)  # a cycle would keep device memory after the last reference is gone
+            return StagedPlan(model, list(fed), wanted, batch, lambda *stage: net._execute(*stage, True))
+        try:
+            inputs, outputs = lower(model, fed, wanted)
+        except InputError as error:
+            raise InputError(f"{error}{arguments.shape_advice(model, fed)}") from error.__cause__
+        for name, tensor in zip(wanted, outputs, strict=True):
+            if not batch and tensor.shape[0] != 1:
+                raise InputError(f"Blob {name!r} is a batch of {tensor.shape[0]} items. Pass batch=True.")
+        return self._backend.prepare(inputs, outputs)

@@ -1,0 +1,55 @@
+"""Seeded weights for a graph that has none, for tests and benchmarks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from .ir.tensor import Array
+from .layers import Layer
+from .layers.loader import load_layers
+from .model import Source, WeightError, WeightReader, format_tagged, read_graph
+from .model.weights import Fill
+
+_SMALL = (-0.1, 0.1)
+_MOST_VALUES = 2**31  # in all; the sizes in a damaged file must not exhaust the memory
+
+
+class RandomWeights(WeightReader):
+    """Invents each buffer that a layer asks for, and records the .bin that would hold it."""
+
+    def __init__(self, seed: int):
+        self._generator = np.random.default_rng(seed)
+        self._buffers: list[bytes] = []
+        self._total = 0
+
+    def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> Array:
+        self._buffers.append(format_tagged(self._draw(count, fan_in, fill)))
+        return np.frombuffer(self._buffers[-1], "<f4", offset=4)
+
+    def raw(self, count: int, *, fill: Fill | None = None) -> Array:
+        self._buffers.append(self._draw(count, None, fill).astype("<f4").tobytes())
+        return np.frombuffer(self._buffers[-1], "<f4")
+
+    def contents(self) -> bytes:
+        return b"".join(self._buffers)
+
+    def _draw(self, count: int, fan_in: int | None, fill: Fill | None) -> Array:
+        self._total += count
+        if count < 0 or self._total > _MOST_VALUES:
+            raise WeightError(f"its parameters ask for {count} random weights. Correct its sizes.")
+        if fan_in and not fill:
+            values = self._generator.standard_normal(count, np.float32)
+            values /= math.sqrt(fan_in)
+            return values
+        low, high = fill or _SMALL
+        return self._generator.random(count, np.float32) * np.float32(high - low) + np.float32(low)
+
+
+def random_weights(param: Source, seed: int = 0, *, layers: Mapping[str, type[Layer]] | None = None) -> bytes:
+    """The contents of a .bin that fits `param`."""
+    weights = RandomWeights(seed)
+    load_layers(read_graph(param), weights, layers)
+    return weights.contents()
