@@ -1,0 +1,126 @@
+"""MultiHeadAttention: attention between four stored projections."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .. import ir
+from ..ir import Array, ShapeError, Tensor
+from .base import Layer, LayerError, param, register
+from .matrices import as_matrix, read_matrix, refuse_quantization, transposed
+
+if TYPE_CHECKING:
+    from ..model import WeightReader
+
+_SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
+
+
+@dataclass(frozen=True)
+class _Projection:
+    role: str
+    matrix: Array  # (1, outputs, inputs)
+    bias: Array  # (1, 1, outputs)
+
+    @classmethod
+    def read(cls, weights: WeightReader, role: str, inputs: int, outputs: int) -> _Projection:
+        matrix = read_matrix(weights, outputs, inputs, fan_in=inputs)
+        return cls(role, matrix, weights.raw(outputs).reshape(1, 1, outputs))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        tokens, features = as_matrix(x, f"the {self.role}"), self.matrix.shape[2]
+        if tokens.shape[2] != features:
+            raise ShapeError(f"expected {self.role} of shape (tokens, {features}), got {x.shape[1:]}")
+        return ir.matmul(tokens, transposed(ir.constant(self.matrix))) + ir.constant(self.bias)
+
+
+@register()
+class MultiHeadAttention(Layer):
+    """Inputs: queries, [keys, [values]], [mask], [key cache, value cache]. The last source given repeats.
+
+    A cache has the shape (heads, tokens, features per head), and is empty at first.
+    """
+
+    takes = (1, 6)
+    gives = (1, 3)
+
+    embed_dim: int = param(0, 0)
+    num_heads: int = param(1, 1)
+    weight_data_size: int = param(2, 0)
+    kdim: int = param(3, same_as="embed_dim")
+    vdim: int = param(4, same_as="embed_dim")
+    attn_mask: bool = param(5, False)
+    scale: float | None = param(6)
+    kv_cache: bool = param(7, False)
+    quantize_term: int = param(18, 0)
+
+    def load(self, weights: WeightReader) -> None:
+        refuse_quantization(self.quantize_term)
+        self._check_sizes()
+        self._check_blob_counts()
+        self.head_dim = self.embed_dim // self.num_heads
+        qdim = self.weight_data_size // self.embed_dim
+        self.to_queries = _Projection.read(weights, "queries", qdim, self.embed_dim)
+        self.to_keys = _Projection.read(weights, "keys", self.kdim, self.embed_dim)
+        self.to_values = _Projection.read(weights, "values", self.vdim, self.embed_dim)
+        self.to_output = _Projection.read(weights, "joined heads", self.embed_dim, qdim)
+
+    def _check_sizes(self) -> None:
+        for key, name in enumerate(("embed_dim", "num_heads", "weight_data_size", "kdim", "vdim")):
+            if getattr(self, name) < 1:
+                raise LayerError(f"{name} (key {key}) is {getattr(self, name)}; it must be at least 1")
+        if self.embed_dim % self.num_heads:
+            raise LayerError(
+                f"num_heads (key 1) is {self.num_heads}; it must divide embed_dim, {self.embed_dim}"
+            )
+        if self.weight_data_size % self.embed_dim:
+            raise LayerError(
+                f"weight_data_size (key 2) is {self.weight_data_size}; "
+                f"it must be a multiple of embed_dim, {self.embed_dim}"
+            )
+
+    def _check_blob_counts(self) -> None:
+        caches = 2 * self.kv_cache
+        extras = self.attn_mask + caches
+        self.source_count = self.input_count - extras
+        if not 1 <= self.source_count <= 3 or self.output_count != 1 + caches:
+            raise LayerError(
+                f"it has {self.input_count} inputs and {self.output_count} outputs, but attn_mask (key 5) and "
+                f"kv_cache (key 7) call for {1 + extras} to {3 + extras} inputs and {1 + caches} outputs"
+            )
+
+    def lower(self, *inputs: Tensor) -> list[Tensor]:
+        sources = inputs[: self.source_count]
+        key_cache, value_cache = inputs[-2:] if self.kv_cache else (None, None)
+        q = self._split_heads(self.to_queries(sources[0]))
+        k = self._remembered(self.to_keys, sources[:2][-1], key_cache)
+        v = self._remembered(self.to_values, sources[-1], value_cache)
+        if k.shape[2] != v.shape[2]:
+            raise ShapeError(f"there are {k.shape[2]} keys but {v.shape[2]} values, counting cached ones")
+        mask = _per_head(inputs[self.source_count]) if self.attn_mask else None
+        scale = self.head_dim**-0.5 if self.scale is None else self.scale
+        heads = ir.transpose(ir.attention(q, k, v, scale, mask), _SWAP_HEADS_AND_TOKENS)
+        y = self.to_output(ir.reshape(heads, (*heads.shape[:2], self.embed_dim)))
+        return [y, k, v] if self.kv_cache else [y]
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        split = ir.reshape(x, (*x.shape[:2], self.num_heads, self.head_dim))
+        return ir.transpose(split, _SWAP_HEADS_AND_TOKENS)
+
+    def _remembered(self, project: _Projection, source: Tensor, cache: Tensor | None) -> Tensor:
+        """All keys, or all values. Self-attention extends a cache; cross-attention fills it only once."""
+        if cache is None or cache.size == 0:
+            return self._split_heads(project(source))
+        if cache.rank != 4 or cache.shape[1::2] != (self.num_heads, self.head_dim):
+            raise ShapeError(
+                f"expected cached {project.role} of shape ({self.num_heads}, tokens, {self.head_dim}), "
+                f"got {cache.shape[1:]}. Feed what this layer returned"
+            )
+        return ir.concat([cache, self._split_heads(project(source))], 2) if self.source_count == 1 else cache
+
+
+def _per_head(mask: Tensor) -> Tensor:
+    """A mask as (batch, heads or 1, queries, keys)."""
+    if mask.rank > 4:
+        raise ShapeError(f"expected a mask of at most 3 axes, got shape {mask.shape[1:]}")
+    return ir.reshape(mask, (mask.shape[0], *(1, 1, *mask.shape[1:])[-3:]))
