@@ -1,7 +1,7 @@
 """Vulkan compute: devices, memory, pipelines and replayable commands. Knows nothing of neural nets."""
 
 from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
-from .device import Device, open_device
+from .device import Device, is_forked, open_device
 from .discovery import DeviceInfo, choose_device, list_devices
 from .glsl import compile_glsl
 from .instance import validation_messages
@@ -27,6 +27,7 @@ __all__ = [
     "Submission",
     "choose_device",
     "compile_glsl",
+    "is_forked",
     "list_devices",
     "open_device",
     "validation_messages",

@@ -55,6 +55,14 @@ class Device:
         self.check_usable()
         return self._context.available_bytes(self._context.adapter.main_heap)
 
+    def check_room(self, nbytes: int) -> None:
+        """Raise DeviceError unless so much more device-local memory can be allocated."""
+        if nbytes and nbytes > (available := self.available_bytes()):
+            raise DeviceError(
+                f"{self.info.name} is out of memory: {nbytes:,} bytes are needed and {available:,} are "
+                "available. Use a smaller input or batch, or close other Nets."
+            )
+
     def pipelines(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
         """A pipeline for each spec. Ask for many at once: the missing ones are created in parallel."""
         self.check_usable()
@@ -113,6 +121,11 @@ class Device:
 
 _devices: dict[DeviceInfo, Device] = {}
 _lock = threading.Lock()
+
+
+def is_forked() -> bool:
+    """Whether this process inherited Vulkan from its parent, and so cannot use it."""
+    return api.forked
 
 
 def open_device(info: DeviceInfo) -> Device:

@@ -22,7 +22,7 @@ class Options:
 
     def __post_init__(self) -> None:
         _check_choice("precision", self.precision, get_args(Precision))
-        _check_choice("max_elempack", self.max_elempack, (None, 8, 4, 1))
+        _check_choice("max_elempack", self.max_elempack, (None, 16, 8, 4, 1))
         _check_choice("storage", self.storage, get_args(Storage))
         _check_choice("fuse", self.fuse, (True, False))
 

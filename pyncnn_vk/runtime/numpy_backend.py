@@ -11,7 +11,7 @@ from ..ir.tensor import Array, Tensor
 
 
 class NumpyPlan:
-    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]):
+    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self._inputs = inputs
         self._outputs = outputs
 

@@ -1,0 +1,68 @@
+"""Makes a concatenation along the packed axis free: its parts are written straight into its memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+
+from .. import ir
+from ..ir import Tensor
+from .layout import lanes_for
+from .ops import Convert
+from .target import Target
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A run of positions along the packed axis of `whole`."""
+
+    whole: Tensor
+    axis: int
+    start: int
+    lanes: int
+
+
+class ConcatPlacer:
+    def __init__(self, natural: dict[Tensor, int], target: Target) -> None:
+        self.natural, self.target = natural, target
+        self.spots: dict[Tensor, Spot] = {}
+        self.parts: dict[Tensor, list[Tensor]] = {}  # what a placed concatenation's readers wait for
+
+    def place(self, t: Tensor, can_write_in_place: Callable[[Tensor, int], bool]) -> list[Tensor] | None:
+        """Places a concatenation, consumers first. Returns the copies that it still needs, or None."""
+        if not isinstance(t.op, ir.Concat) or not self.target.fuse or self.natural.get(t) != t.op.axis:
+            return None
+        axis = t.op.axis
+        starts = [0, *accumulate(x.shape[axis] for x in t.inputs[:-1])]
+        spot = self.spots.get(t) or self._existing_run(t, axis, starts) or self._new_spot(t, axis, starts)
+        if spot is None or any(start % spot.lanes for start in starts):
+            return None
+        self.spots[t], self.parts[t] = spot, []
+        copies = []
+        for part, start in zip(t.inputs, starts, strict=True):
+            wanted = Spot(spot.whole, axis, spot.start + start, spot.lanes)
+            if self.spots.get(part) != wanted and (part in self.spots or not can_write_in_place(part, axis)):
+                part = Tensor(Convert(axis), (part,), part.shape, part.dtype, False)
+                part.origin = t.origin
+                copies.append(part)
+            self.spots[part] = wanted
+            self.parts[t].append(part)
+        return copies
+
+    def _existing_run(self, t: Tensor, axis: int, starts: list[int]) -> Spot | None:
+        """Dense blocks join ever longer runs of the same tensors, which the longest has lined up already."""
+        first = self.spots.get(t.inputs[0])
+        if first is None:
+            return None
+        run = [Spot(first.whole, axis, first.start + start, first.lanes) for start in starts]
+        return first if run == [self.spots.get(x) for x in t.inputs] else None
+
+    def _new_spot(self, t: Tensor, axis: int, starts: list[int]) -> Spot | None:
+        lanes = lanes_for(t.shape[axis], self.target.elempack)
+        while any(start % lanes for start in starts):
+            lanes //= 2
+        padded_bytes = t.size // t.shape[axis] * (t.shape[axis] + lanes) * 4
+        return (
+            Spot(t, axis, 0, lanes)
+            if lanes >= 4 and padded_bytes <= self.target.capabilities.binding_bytes
+            else None
+        )

@@ -1,0 +1,103 @@
+"""Which part of a matrix product each invocation holds.
+
+Vulkan leaves it to the driver which elements of a cooperative matrix an invocation owns, so the runtime
+measures it. A product does not care how its summed axis or its output channels are numbered, as long as
+the weights agree. Both are renumbered here so that each invocation owns whole quads of channels: it can
+then load and store them straight from tensors, with no trip through shared memory.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..capabilities import MatrixShape
+from ..ir import Array
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """An invocation's share of a pixels-by-channels fragment.
+
+    Element e is the pixel `first pixel + pixel_offsets[slot]` and the channel `first channel + index`,
+    where (slot, index) = elements[e]. The firsts are sums of one term per set bit of the lane's number.
+    """
+
+    pixel_terms: tuple[int, ...] = ()
+    pixel_offsets: tuple[int, ...] = (0,)
+    channel_terms: tuple[int, ...] = ()
+    elements: tuple[tuple[int, int], ...] = ((0, 0), (0, 1), (0, 2), (0, 3))
+
+    @property
+    def quads(self) -> int:
+        return len(self.elements) // len(self.pixel_offsets) // 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fragments:
+    """One step of a product: `pixels` by `depth` inputs times `depth` by `channels` weights."""
+
+    pixels: int
+    channels: int
+    depth: int
+    weight_order: Array  # channel * depth + k of each stored weight, lane after lane
+    inputs: Ownership = Ownership()
+    sums: Ownership = Ownership()
+    matrix: MatrixShape | None = None  # None: one invocation does the step alone
+    pixels_are_rows: bool = True
+
+    @property
+    def lanes(self) -> int:
+        return self.matrix.subgroup_size if self.matrix else 1
+
+
+# Floats are stored as four channels for each k, to be scaled and added; bytes as four k for a dot product.
+PLAIN_FLOAT = Fragments(1, 4, 4, np.arange(16, dtype=np.int32).reshape(4, 4).T.ravel())
+PLAIN_INT8 = Fragments(1, 4, 4, np.arange(16, dtype=np.int32))
+
+
+def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fragments | None:
+    """Reads (lane, element) tables of row-major positions. None if no lane owns whole quads."""
+    a_m, a_k = np.divmod(a, shape.k)
+    b_k, b_n = np.divmod(b, shape.n)
+    c_m, c_n = np.divmod(c, shape.n)
+    orientations = (
+        (True, shape.m, shape.n, (a_m, a_k), (c_m, c_n), (b_n, b_k)),
+        (False, shape.n, shape.m, (b_n, b_k), (c_n, c_m), (a_m, a_k)),
+    )
+    for pixels_are_rows, pixels, channels, x, y, (weight_channel, weight_k) in orientations:
+        found_inputs, found_sums = _ownership(*x, shape.k), _ownership(*y, channels)
+        if found_inputs is None or found_sums is None or weight_k.shape[1] % 8:
+            continue
+        (inputs, k_number), (sums, channel_number) = found_inputs, found_sums
+        if (inputs.pixel_terms, inputs.pixel_offsets) == (sums.pixel_terms, sums.pixel_offsets):
+            order = (channel_number[weight_channel] * shape.k + k_number[weight_k]).astype(np.int32)
+            return Fragments(pixels, channels, shape.k, order.ravel(), inputs, sums, shape, pixels_are_rows)
+    return None
+
+
+def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, Array] | None:
+    """The lanes' common pattern, and the new number of each channel."""
+    owned = [tuple(np.unique(lane).tolist()) for lane in channel]
+    shares = sorted(set(owned))
+    old_numbers = [number for share in shares for number in share]
+    if sorted(old_numbers) != list(range(channels)) or any(len(share) % 4 for share in shares):
+        return None
+    new_number = np.argsort(old_numbers)
+    offsets, pixel_terms = _split_by_lane(pixel)
+    indices, channel_terms = _split_by_lane(new_number[channel])
+    if pixel_terms is None or channel_terms is None:
+        return None
+    pixel_offsets = tuple(sorted(set(offsets)))
+    elements = tuple((pixel_offsets.index(p), c) for p, c in zip(offsets, indices, strict=True))
+    if sorted(elements) != [(p, c) for p in range(len(pixel_offsets)) for c in range(len(shares[0]))]:
+        return None
+    return Ownership(pixel_terms, pixel_offsets, channel_terms, elements), new_number
+
+
+def _split_by_lane(table: Array) -> tuple[list[int], tuple[int, ...] | None]:
+    """Lane 0's row, and what each bit of the lane's number adds to it, if that explains the table."""
+    bits = np.arange((len(table) - 1).bit_length())
+    terms = table[1 << bits, 0] - table[0, 0]
+    firsts = (np.arange(len(table))[:, None] >> bits & 1) @ terms
+    explained = np.array_equal(table, firsts[:, None] + table[0])
+    return table[0].tolist(), tuple(terms.tolist()) if explained else None

@@ -1,0 +1,33 @@
+"""What a graph is compiled for."""
+
+from dataclasses import dataclass
+
+from ..capabilities import Capabilities
+from .fragments import Fragments
+
+
+@dataclass(frozen=True)
+class Target:
+    capabilities: Capabilities
+    precision: str = "fp32"  # one of the explicit precisions of `Net.load`
+    elempack: int = 4
+    fuse: bool = True
+    matrix: Fragments | None = None  # set when products run on cooperative matrices
+
+    @property
+    def half(self) -> bool:
+        return self.precision != "fp32"
+
+    @property
+    def read_budget(self) -> int:
+        """How many tensors a kernel may read, beside its result and, in fp16, its overflow flag."""
+        return self.capabilities.storage_buffers - (2 if self.half else 1)
+
+    @property
+    def submission_flops(self) -> int:
+        """Work that a device of this size finishes well within a display watchdog's two seconds."""
+        return max(self.capabilities.cores, 2) * 2 * 10**9
+
+
+class TooLargeError(Exception):
+    """A tensor cannot be brought within the device's limits."""

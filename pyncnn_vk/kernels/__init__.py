@@ -1,0 +1,33 @@
+"""For each fused group: which shader, which tile and what grid."""
+
+from collections.abc import Callable
+
+from .. import ir
+from ..compiler import Program, Target
+from ..compiler.ops import Contract, Depthwise, Variance
+from ..compiler.splitting import Piece
+from .accessors import Accessors
+from .contract import contract
+from .rows import rows
+from .simple import pointwise, window
+from .source import Launch, Source
+
+__all__ = ["Launch", "launch_for"]
+
+_HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
+    Contract: contract,
+    Depthwise: window,
+    ir.Pool: window,
+    ir.Reduce: rows,
+    ir.Normalize: rows,
+    ir.Softmax: rows,
+    Variance: rows,
+}
+
+
+def launch_for(piece: Piece, program: Program, target: Target, specialise: bool) -> Launch:
+    source = Source(piece, program.placements, target, specialise)
+    accessors = Accessors(source)
+    accessors.define_result()
+    head = piece.group.head
+    return (_HEADS[type(head.op)] if head else pointwise)(source, accessors)

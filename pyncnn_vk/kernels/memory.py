@@ -1,0 +1,102 @@
+"""GLSL that reads and writes stored tensors. It alone knows elempack, element type and placement."""
+
+from collections.abc import Callable
+
+from ..compiler.layout import Layout
+from ..ir import Tensor
+from .source import Kind, Source
+
+# For each element type: the type of a stored quad, and how one is unpacked and packed.
+_QUADS = {
+    "f32": ("vec4", "{}", "{}"),
+    "f16": ("uvec2", "unpack_halves({})", "pack_halves({})"),
+    "i32": ("ivec4", "{}", "{}"),
+    "i8": ("uint", "unpack_bytes(int({}))", "pack_bytes({})"),
+    "u8": ("uint", "unpack_bytes({})", "pack_bytes({})"),
+}
+_SINGLES = {"f32": "float", "f16": "float16_t", "i32": "int"}
+
+Position = list[str]  # a GLSL expression for each coordinate
+
+
+class Memory:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._arrays: dict[Tensor, Callable[[Position], str]] = {}
+
+    def layout(self, t: Tensor) -> Layout:
+        return self._source.placements[t].layout
+
+    def unit(self, t: Tensor, position: Position) -> str:
+        """The stored quad or single element that holds `position`."""
+        if t not in self._arrays:
+            self._arrays[t] = self._bind(t, self._unit_type(t), "readonly")
+        return self._arrays[t](position)
+
+    def quad(self, t: Tensor, position: Position) -> str:
+        return _QUADS[self.layout(t).element][1].format(self.unit(t, position))
+
+    def single(self, t: Tensor, position: Position) -> str:
+        layout, unit = self.layout(t), self.unit(t, position)
+        if layout.lanes == 1:
+            return f"float({unit})" if layout.element == "f16" else unit
+        lane = position[layout.axis]
+        if layout.element == "f16":
+            return f"half_of({unit}[({lane} >> 1) & 1], {lane} & 1)"
+        return f"{_QUADS[layout.element][1].format(unit)}[{lane} & 3]"
+
+    def words(self, t: Tensor, position: Position) -> str:
+        """The 16 bytes of packed weights at `position`, whatever their type."""
+        return self._bind(t, "uvec4", "readonly", 16 // self.layout(t).unit_bytes)(position)
+
+    def store(self, t: Tensor, position: Position, axis: int, extent: str) -> list[str]:
+        """Statements that write the quad `value`, which lies along `axis`."""
+        layout = self.layout(t)
+        unit = self._bind(t, self._unit_type(t), "writeonly")
+        lines = [f"value = fill_spare(value, {position[axis]}, {extent}, 0);"]
+        if layout.element == "f16":
+            self._source.guarded = True
+            lines.append("watch(value);")
+        if layout.lanes > 1:
+            return [*lines, f"{unit(position)} = {_QUADS[layout.element][2].format('value')};"]
+        for lane in range(4):
+            moved = [f"({i} + {lane})" if a == axis else i for a, i in enumerate(position)]
+            lines.append(
+                f"if ({moved[axis]} < {extent}) {unit(moved)} = {_SINGLES[layout.element]}(value[{lane}]);"
+            )
+        return lines
+
+    def _unit_type(self, t: Tensor) -> str:
+        layout = self.layout(t)
+        if layout.lanes > 1:
+            return _QUADS[layout.element][0]
+        if layout.element == "f16":
+            self._source.features.add("half_storage")
+        return _SINGLES[layout.element]
+
+    def _bind(self, t: Tensor, unit_type: str, access: str, merged: int = 1) -> Callable[[Position], str]:
+        """Returns what indexes the binding. `merged` of the layout's units make one `unit_type`."""
+        source, layout = self._source, self.layout(t)
+        array, start, length = source.bind(t, unit_type, access)
+        base = source.parameter(start // merged, kind=Kind.DATA) if start or source.piece.box else "0"
+        wide = [a for a in layout.order if t.shape[a] > 1]
+        kind = Kind.FIXED if t.is_constant and merged > 1 and t.rank == 3 else Kind.SHAPE
+        strides = {a: source.parameter(layout.strides[a] // merged, kind=kind) for a in wide[:-1]}
+        strides.update({a: str(max(layout.lanes // 4, 1)) for a in wide[-1:]})
+        # Spare lanes and padded windows may point outside a piece's range; their values are never used.
+        last = source.parameter(length // merged - 1) if source.piece.box and access == "readonly" else None
+        shift = (layout.lanes * merged).bit_length() - 1
+
+        def index(position: Position) -> str:
+            terms = [base]
+            for a, stride in strides.items():
+                i = position[a]
+                if a == layout.axis and shift:
+                    if layout.lanes > 4:
+                        terms.append(f"({i} >> 2 & {layout.lanes // 4 - 1})")
+                    i = f"({i} >> {shift})"
+                terms.append(f"{i} * {stride}")
+            address = " + ".join(terms)
+            return f"{array}[clamp({address}, 0, {last})]" if last else f"{array}[{address}]"
+
+        return index

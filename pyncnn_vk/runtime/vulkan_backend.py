@@ -1,0 +1,142 @@
+"""Runs graphs on a Vulkan device, and again in fp32 when fp16 cannot hold their values."""
+
+import threading
+import warnings
+import weakref
+from collections.abc import Sequence
+
+from .. import gpu, ir
+from ..capabilities import Capabilities
+from ..compiler import Target, TooLargeError
+from ..errors import DeviceError, InputError, RuntimeNotice
+from ..ir import Array, Shape, Tensor
+from ..kernels import Launch
+from .executable import Executable
+from .interface import Options
+from .matrix_probe import matrix_fragments
+from .replay import Replay
+from .workspace import FLAGS, Workspace
+
+_CALLER_OF_RUN = 5
+
+
+def _explicit_precision(precision: str, name: str, capabilities: Capabilities) -> str:
+    if precision == "auto":
+        return "fp16" if capabilities.fp16_storage and not capabilities.software else "fp32"
+    if precision in ("fp16", "fp16-arithmetic") and not capabilities.fp16_storage:
+        raise DeviceError(f"{name} has no 16-bit storage. Use precision='fp16-packed' or 'fp32'.")
+    if precision == "fp16-arithmetic" and not capabilities.fp16_arithmetic:
+        raise DeviceError(f"{name} has no fp16 arithmetic. Use precision='fp16'.")
+    return precision
+
+
+class VulkanBackend:
+    """One Net's use of a device. `lock` guards the workspace, from copying in to reading out."""
+
+    def __init__(self, info: gpu.DeviceInfo, options: Options) -> None:
+        self.options = options
+        self.precision = _explicit_precision(options.precision, info.name, info.capabilities)
+        self.lock = threading.Lock()
+        self.device = gpu.open_device(info)
+        self._workspace: Workspace | None = Workspace(self.device)
+        self._first_shapes: dict[tuple[str, ...], list[Shape]] = {}
+        self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
+
+    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> "VulkanPlan":
+        names = tuple(t.op.name if isinstance(t.op, ir.Input) else "" for t in inputs)
+        shapes = [t.shape for t in inputs]
+        plan = VulkanPlan(self, inputs, outputs, self._first_shapes.setdefault(names, shapes) == shapes)
+        self.check_not_forked()
+        with self.lock:
+            self._plans.add(plan)
+        return plan
+
+    def check_not_forked(self) -> None:
+        """Comes before taking `lock`, which a forked child may have inherited locked."""
+        if not self.device.lost:
+            self.device.check_usable()
+
+    def workspace(self) -> Workspace:
+        if self._workspace is None:
+            raise InputError("This Net is closed. Load the model again to run it.")
+        if self.device.lost:
+            self._forget_executables()
+            self.device = gpu.open_device(self.device.info)
+            self._workspace = Workspace(self.device)
+        return self._workspace
+
+    def target(self, precision: str) -> Target:
+        wants_matrix = precision in ("fp16", "fp16-arithmetic")
+        matrix = matrix_fragments(self.device) if wants_matrix else None
+        elempack = self.options.max_elempack or (16 if matrix else 4)
+        return Target(self.device.capabilities, precision, elempack, self.options.fuse, matrix)
+
+    def close(self) -> None:
+        if gpu.is_forked():
+            return
+        with self.lock:
+            self._forget_executables()
+            self._workspace = None
+        self.device.close()
+
+    def _forget_executables(self) -> None:
+        for plan in self._plans:
+            plan.executables.clear()
+
+
+class VulkanPlan:
+    def __init__(
+        self, backend: VulkanBackend, inputs: Sequence[Tensor], outputs: Sequence[Tensor], specialise: bool
+    ) -> None:
+        self.backend, self._inputs, self._outputs, self._specialise = backend, inputs, outputs, specialise
+        self.executables: dict[str, Executable] = {}  # by precision
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        backend = self.backend
+        backend.check_not_forked()
+        with backend.lock:
+            results, overflow = self._run(backend.precision, arrays)
+            if overflow and backend.options.precision == "auto":
+                del results
+                results, _ = self._run("fp32", arrays)
+        if overflow:
+            _warn_of_overflow(overflow, redone=backend.options.precision == "auto")
+        return results
+
+    def executable(self, precision: str) -> Executable:
+        """Call with the back end's lock held."""
+        workspace = self.backend.workspace()
+        if precision not in self.executables:
+            target = self.backend.target(precision)
+            try:
+                compiled = Executable(workspace, self._inputs, self._outputs, target, self._specialise)
+            except TooLargeError as error:
+                raise DeviceError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
+            self.executables[precision] = compiled
+        return self.executables[precision]
+
+    def _run(self, precision: str, arrays: Sequence[Array]) -> tuple[list[Array], Launch | None]:
+        executable, workspace = self.executable(precision), self.backend.workspace()
+        replay = workspace.recorded.get(executable)
+        if replay is None:
+            replay = Replay(executable, workspace)
+            workspace.recorded[executable] = replay
+        flag: int | None = 0  # an interrupted run may leave flags set
+        try:
+            results = replay.run(arrays)
+            flag = replay.first_flag()
+        finally:
+            if flag is not None and FLAGS in workspace.buffers and not workspace.device.lost:
+                workspace.clear_flags()
+        return results, executable.overflowing_weights or (None if flag is None else executable.guarded[flag])
+
+
+def _warn_of_overflow(launch: Launch, redone: bool) -> None:
+    names = launch.piece.group.layer_names()
+    where = f"layer {names[0]!r}" if len(names) == 1 else f"the fused layers {', '.join(map(repr, names))}"
+    if redone:
+        advice = "The run was repeated in fp32; precision='fp32' does that from the start."
+    else:
+        advice = "The result may be wrong; use precision='auto' or 'fp32'."
+    notice = f"A value overflows fp16 in {where}. {advice}"
+    warnings.warn(notice, RuntimeNotice, stacklevel=_CALLER_OF_RUN)

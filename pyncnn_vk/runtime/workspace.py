@@ -1,0 +1,49 @@
+"""What the plans of one Net share on one device."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from .. import gpu
+from .constants import ConstantStore
+from .result_pool import ResultPool
+
+# A buffer's name: ("device", n) is arena n; the others are in host memory.
+Name = tuple[str, int]
+INPUTS, RESULTS, FLAGS = ("upload", 0), ("readback", 0), ("readback", 1)
+
+_GROWTH = 1.25  # every growth makes all plans record again
+
+
+class Workspace:
+    def __init__(self, device: gpu.Device) -> None:
+        self.device = device
+        self.constants = ConstantStore(device)
+        self.results = ResultPool(device)
+        self.buffers: dict[Name, gpu.Buffer] = {}
+        # Whatever refers to the buffers, by its owner. It is dropped when they are replaced.
+        self.recorded: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+    def shortfall(self, sizes: Mapping[Name, int]) -> int:
+        """How much more device memory `reserve` needs."""
+        return sum(max(size - self._size(name), 0) for name, size in sizes.items() if name[0] == "device")
+
+    def reserve(self, sizes: Mapping[Name, int]) -> None:
+        for name, size in sizes.items():
+            if name in self.buffers and size <= self._size(name):
+                continue
+            roomy = min(int(self._size(name) * _GROWTH), self.device.capabilities.allocation_bytes)
+            self.recorded.clear()
+            self.buffers.pop(name, None)
+            if roomy > size and roomy * 2 < self.device.available_bytes():
+                size = roomy
+            self.buffers[name] = self.device.buffer(size, name[0])
+            if name == FLAGS:
+                self.clear_flags()
+
+    def clear_flags(self) -> None:
+        self.buffers[FLAGS].array[:] = 0
+        self.buffers[FLAGS].flush()
+
+    def _size(self, name: Name) -> int:
+        return self.buffers[name].size if name in self.buffers else 0

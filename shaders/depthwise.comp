@@ -1,0 +1,22 @@
+{% extends "window.glsl" %}
+{% block combine %}
+#define NOTHING T(0)
+
+T tap_factor(int p[RANK], int tap, int k) {
+    int w[RANK] = ORIGIN;
+    w[0] = p[0];
+    w[1] = p[1];
+{% for r in reaches | reverse %}
+    {% if r.axis == walk.stack_axis %}
+    w[{{ r.axis }}] = k;
+    {% else %}
+    w[{{ r.axis }}] = modulo(tap, {{ r.kernel }});
+    tap = divide(tap, {{ r.kernel }});
+    {% endif %}
+{% endfor %}
+    return weight(AT(w));
+}
+
+T add_tap(T total, T value, T factor) { return total + value * factor; }
+T complete(T total) { return total; }
+{% endblock %}

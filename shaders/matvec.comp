@@ -1,0 +1,29 @@
+{# A matrix times one vector. Its time is that of reading the weights, so a team streams each four rows. #}
+{% import "space.glsl" as space %}
+{{ space.positions(slices.rank) }}
+{{ space.locator("locate_slice", slices) }}
+{% include "operands.glsl" %}
+
+{% include "team.glsl" %}
+
+
+void kernel() {
+    if (workgroup() >= workgroups) return;
+    int row = min(row_number(), rows - 1);
+    int tile = first_tile + modulo(row, tiles);
+    int p[RANK] = ORIGIN;
+    locate_slice(divide(row, tiles), p);
+
+    T sum = T(0);
+    for (int first = member(); first < chunks; first += 4 * team) {
+        [[unroll]] for (int n = 0; n < 4; n++) {
+            int step = min(first + n * team, chunks - 1);
+            p[{{ axis }}] = step * 4;
+            T more = multiply_add(real_channels(load(AT(p)), step * 4), load_weights(p, tile, step, 0), sum);
+            sum = first + n * team < chunks ? more : sum;
+        }
+    }
+    COMBINE_TEAM(SUM, sum)
+    p[{{ axis }}] = tile * 4;
+    if (row_number() < rows && member() == 0) store(AT(p), finish(AT(p), sum));
+}

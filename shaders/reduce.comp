@@ -1,0 +1,21 @@
+{% extends "rows.glsl" %}
+{% block row %}
+{% if kind == "max" %}
+    FOLD_ROW(total, max, T(-uintBitsToFloat(INFINITY_BITS)), x)
+{% elif kind == "min" %}
+    FOLD_ROW(total, min, T(uintBitsToFloat(INFINITY_BITS)), x)
+{% elif kind == "prod" %}
+    FOLD_ROW(total, PRODUCT, T(1), x)
+{% elif kind == "variance" %}
+    FOLD_ROW(sum, SUM, T(0), x)
+    T mean = sum / row_elements;
+    FOLD_ROW(total, SUM, T(0), (x - mean) * (x - mean))
+{% else %}
+    FOLD_ROW(total, SUM, T(0), x)
+{% endif %}
+{% if kind in ("mean", "variance") %}
+    total /= row_elements;
+{% endif %}
+    locate_in_row(0, p);
+    if (real_row && member() == 0) store(AT(p), finish(AT(p), total));
+{% endblock %}

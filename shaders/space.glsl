@@ -1,0 +1,81 @@
+{# Positions are int arrays, and AT(p) passes one to an accessor. See pyncnn_vk/kernels/space.py. #}
+
+{% macro positions(rank) %}
+#define RANK {{ rank }}
+#define AT(p) {% for a in range(rank) %}p[{{ a }}]{{ ", " if not loop.last }}{% endfor %}
+
+#define ORIGIN int[RANK]({{ (["0"] * rank) | join(", ") }})
+{% endmacro %}
+
+{# Defines name(number, position), which sets the walk's coordinates and leaves the others. #}
+{% macro locator(name, walk) %}
+void {{ name }}(int number, inout int p[RANK]) {
+{% if walk.quad_axis is not none %}
+    int quad_in_run = modulo(number, run);
+    number = divide(number, run);
+{% endif %}
+{% for a in walk.axes | reverse %}
+    {% if loop.last %}
+    p[{{ a }}] = number;
+    {% else %}
+    p[{{ a }}] = modulo(number, count{{ a }});
+    number = divide(number, count{{ a }});
+    {% endif %}
+    {% if a == walk.quad_axis %}
+    p[{{ a }}] = (p[{{ a }}] * run + quad_in_run) * 4;
+    {% elif a == walk.stack_axis %}
+    p[{{ a }}] *= {{ walk.stack }};
+    {% endif %}
+    {% if walk.boxed %}
+    p[{{ a }}] += first{{ a }};
+    {% endif %}
+{% endfor %}
+}
+{% endmacro %}
+
+{# Windows. The taps along the stack's axis form a column; `tap` numbers the columns. #}
+{% macro windows(reaches, walk, rows) %}
+{% set column = reaches | selectattr("axis", "eq", walk.stack_axis) | first | default(none) %}
+{% set count = namespace(taps=1) %}
+// Turns a result's position into that of an input in its window. False if that is padding.
+bool reach(inout int p[RANK], int tap, int row) {
+    bool inside = true;
+{% for r in reaches | reverse %}
+    {% if r.axis == walk.stack_axis %}
+    p[{{ r.axis }}] = p[{{ r.axis }}] * {{ r.stride }} - before{{ r.axis }} + row;
+    {% else %}
+    p[{{ r.axis }}] = p[{{ r.axis }}] * {{ r.stride }} - before{{ r.axis }}
+        + modulo(divide(tap, {{ count.taps }}), {{ r.kernel }}) * {{ r.dilation }};
+    {% set count.taps = count.taps * r.kernel %}
+    {% endif %}
+    {% if r.padded %}
+    inside = inside && uint(p[{{ r.axis }}]) < uint(extent{{ r.axis }});
+    p[{{ r.axis }}] = clamp(p[{{ r.axis }}], 0, extent{{ r.axis }} - 1);
+    {% endif %}
+{% endfor %}
+    return inside;
+}
+#define TAPS {{ count.taps }}
+#define COLUMN {{ column.kernel if column else 1 }}
+#define STACK {{ walk.stack }}
+#define ROWS {{ rows | length }}
+const int ROW_OFFSETS[ROWS] = { {{ rows | join(", ") }} };
+// Which of those rows the stack's result s meets at tap k of the column: ROW_OF[s * COLUMN + k].
+const int ROW_OF[STACK * COLUMN] = {
+{% for s in range(walk.stack) %}
+    {% for k in range(column.kernel if column else 1) %}{{ rows.index(s * column.stride + k * column.dilation) if column else 0 }}, {% endfor %}
+
+{% endfor %}
+};
+
+// Moves a position down to the stack's result s. False if there is no such row.
+bool descend(inout int p[RANK], int s) {
+{% if walk.stack > 1 %}
+    bool inside = p[{{ walk.stack_axis }}] + s < stack_end;
+    p[{{ walk.stack_axis }}] = min(p[{{ walk.stack_axis }}] + s, stack_end - 1);
+    return inside;
+{% else %}
+    return true;
+{% endif %}
+}
+{% endmacro %}
