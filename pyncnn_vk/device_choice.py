@@ -13,8 +13,12 @@ _CALLER_OF_LOAD = 3
 
 
 def devices() -> list[gpu.DeviceInfo]:
-    """The Vulkan devices of this machine."""
-    return list(gpu.list_devices())
+    """The Vulkan devices of this machine. If there is none, a warning says why."""
+    try:
+        return gpu.list_devices()
+    except DeviceError as error:
+        warnings.warn(str(error), RuntimeNotice, stacklevel=2)
+        return []
 
 
 def check_device(device: object) -> None:

@@ -27,7 +27,7 @@ Inputs = Mapping[str, ArrayLike] | ArrayLike
 class Net:
     """An ncnn model on a device. Make one with `Net.load`; any number of threads may share it."""
 
-    def __init__(self, model: LoadedModel, backend: Backend, device: str):
+    def __init__(self, model: LoadedModel, backend: Backend, device: str) -> None:
         self._model = model
         self._backend = backend
         self._device = device

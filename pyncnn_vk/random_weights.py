@@ -20,7 +20,7 @@ _MOST_VALUES = 2**31  # in all; the sizes in a damaged file must not exhaust the
 class RandomWeights(WeightReader):
     """Invents each buffer that a layer asks for, and records the .bin that would hold it."""
 
-    def __init__(self, seed: int):
+    def __init__(self, seed: int) -> None:
         self._generator = np.random.default_rng(seed)
         self._buffers: list[bytes] = []
         self._total = 0

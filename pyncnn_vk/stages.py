@@ -67,7 +67,7 @@ class StagedPlan:
         wanted: Sequence[str],
         batched: bool,
         run_stage: RunStage,
-    ):
+    ) -> None:
         self._model = model
         self._fed = fed
         self._wanted = wanted

@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,7 +13,7 @@ BELOW_RUNTIME = {"model", "ir", "gpu", "layers", "compiler", "kernels"}
 ROOT = "__init__"
 FRONT_ENDS = {"cli", "compat", "__main__"}
 PARTS = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
-# What each part may import besides BASE. Any other top-level module may import all but the front ends.
+# What each part may import besides BASE. `net` and the modules beside it may import all but the front ends.
 MAY_IMPORT = {
     "errors": set(),
     "capabilities": set(),
@@ -23,7 +24,6 @@ MAY_IMPORT = {
     "compiler": {"ir"},
     "kernels": {"compiler", "ir"},
     "runtime": BELOW_RUNTIME,
-    "net": BELOW_RUNTIME | {"runtime"},
     "cli": PARTS - FRONT_ENDS,
     "compat": PARTS - FRONT_ENDS,
     "__main__": {"cli"},
@@ -55,6 +55,14 @@ def test_a_part_imports_only_what_is_below_it(part):
     allowed = MAY_IMPORT.get(part, PARTS - FRONT_ENDS - {ROOT}) | BASE | {part}
     own = [(file, name) for file, name in imports_of(part) if name[0] == PACKAGE.name]
     assert [(file, ".".join(name)) for file, name in own if part_of(name) not in allowed] == []
+
+
+def test_parts_form_no_cycle():
+    graph = {
+        part: {part_of(name) for _, name in imports_of(part) if name[0] == PACKAGE.name} - {part}
+        for part in PARTS
+    }
+    assert set(TopologicalSorter(graph).static_order()) == PARTS
 
 
 @pytest.mark.parametrize(("library", "allowed"), [("vulkan", {"gpu"}), ("ncnn", set())])

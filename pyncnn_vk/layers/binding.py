@@ -67,7 +67,7 @@ _CONVERTERS = {
 
 
 @functools.lru_cache(maxsize=512)
-def declarations(definition: type[Layer]) -> dict[str, tuple[Param, str]]:
+def declarations(definition: type) -> dict[str, tuple[Param, str]]:
     """Each parameter's declaration and type, by name; one that another defaults to comes before it."""
     annotations: dict[str, Any] = {}
     for base in reversed(definition.__mro__):
@@ -95,7 +95,8 @@ def _spell(annotation: Any) -> str:
 def bind(layer: Layer, params: Mapping[int, Value]) -> list[str]:
     """Sets every declared parameter on `layer`. Returns notices about values that had no effect."""
     notices = []
-    for name, (declared, kind) in declarations(type(layer)).items():
+    definition: type = type(layer)
+    for name, (declared, kind) in declarations(definition).items():
         value = getattr(layer, declared.same_as) if declared.same_as else declared.default
         given = params.get(declared.key)
         if isinstance(given, float) and kind in ("int", "bool"):

@@ -1,6 +1,6 @@
 """Reads and writes ncnn's files: .param, .param.bin and .bin."""
 
-from .files import Source, open_weights, read_graph
+from .files import Source, open_weights, read_graph, sibling_weights
 from .graph import Graph, LayerSpec, Value
 from .param_binary import TYPE_NAMES, Word, format_param_bin
 from .param_text import format_param
@@ -21,4 +21,5 @@ __all__ = [
     "format_tagged",
     "open_weights",
     "read_graph",
+    "sibling_weights",
 ]

@@ -29,13 +29,17 @@ def open_weights(weights: Source | None, param: Source) -> BinReader:
         return BinReader(*_read(weights, "the .bin"))
     if not isinstance(param, str | os.PathLike):
         return BinReader(None, "the .bin")
-    path = Path(param)
-    sibling = path.with_name(path.name.removesuffix(".bin").removesuffix(".param") + ".bin")
-    if sibling == path:
+    sibling = sibling_weights(Path(param))
+    if sibling == Path(param):
         return BinReader(None, "the .bin")
     if not os.path.exists(sibling):
         return BinReader(None, str(sibling))
     return BinReader(*_read(sibling, "the .bin"))
+
+
+def sibling_weights(param: Path) -> Path:
+    """Where the weights of a .param or a .param.bin are by default."""
+    return param.with_name(param.name.removesuffix(".bin").removesuffix(".param") + ".bin")
 
 
 def _read(source: Source, role: str) -> tuple[bytes, str]:

@@ -30,7 +30,7 @@ class LayerSpec:
 class Graph:
     """Layers, producers first, and how their blobs connect them."""
 
-    def __init__(self, source: str, layers: Sequence[LayerSpec], notices: Iterable[str] = ()):
+    def __init__(self, source: str, layers: Sequence[LayerSpec], notices: Iterable[str] = ()) -> None:
         self.source = source  # the file's name, for messages
         self.layers = layers
         self.notices = list(notices)  # oddities of the file that do not stop it from loading

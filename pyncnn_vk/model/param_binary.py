@@ -38,7 +38,7 @@ class Word(int):
 
 
 class _Cursor:
-    def __init__(self, data: bytes, source: str):
+    def __init__(self, data: bytes, source: str) -> None:
         self.data = data
         self.source = source
         self.offset = 0

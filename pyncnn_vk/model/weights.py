@@ -43,7 +43,7 @@ class WeightReader(ABC):
 class BinReader(WeightReader):
     """Reads the contents of a .bin, as views of them where the stored type allows. None: there is none."""
 
-    def __init__(self, data: bytes | None, source: str):
+    def __init__(self, data: bytes | None, source: str) -> None:
         self._data = data
         self._source = source
         self._offset = 0
@@ -57,7 +57,8 @@ class BinReader(WeightReader):
         if tag == _INT8_TAG:
             return self._take(count, "i1")
         if tag == _BFLOAT16_TAG:
-            return np.left_shift(self._take(count, "<u2"), 16, dtype=np.uint32).view(np.float32)
+            bits: NDArray[np.uint32] = np.left_shift(self._take(count, "<u2"), 16, dtype=np.uint32)
+            return bits.view(np.float32)
         table = self._take(_TABLE_SIZE, "<f4")
         return np.take(table, self._take(count, "u1"))
 

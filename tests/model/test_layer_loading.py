@@ -1,0 +1,98 @@
+"""From a parsed graph to layers that hold their parameters."""
+
+import pytest
+
+from pyncnn_vk import ModelError, Net, RuntimeNotice
+from pyncnn_vk.layers import Layer, param
+from pyncnn_vk.layers.loader import load_layers
+from pyncnn_vk.model import BinReader, LayerSpec, format_param_bin, read_graph
+
+
+class Probe(Layer):
+    bottom: int = param(12, same_as="top")
+    top: int = param(11, same_as="width")
+    width: int = param(1, 3)
+    scale: float = param(2, 1.0)
+    sizes: tuple[int, ...] = param(3, ())
+    factors: tuple[float, ...] = param(4, ())
+    flag: bool = param(5, False)
+    text: str = param(6, "")
+
+
+def model(*lines):
+    return "\n".join(["7767517", f"{len(lines)} 9", *lines]).encode()
+
+
+def load(*lines):
+    return Net.load(model(*lines), device="cpu", layers={"Probe": Probe})
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("20=1", {"width": 3, "top": 3, "bottom": 3}),
+        ("1=5", {"top": 5, "bottom": 5}),
+        ("1=5 11=0", {"width": 5, "top": 0, "bottom": 0}),
+        ("2=2 4=1,2 5=2", {"scale": 2.0, "factors": (1.0, 2.0), "flag": True}),
+        ("2=16777217.0", {"scale": 16777216.0}),
+        ("2=1e39", {"scale": float("inf")}),
+        ('3=4, 6="0w"', {"sizes": (4,), "text": "0w"}),
+    ],
+)
+def test_parameters_get_their_declared_type_or_default(fields, expected):
+    graph = read_graph(model(f"Probe p 1 1 x y {fields}"))
+    (layer,) = load_layers(graph, BinReader(b"", ""), {"Probe": Probe}).layers
+    assert repr({name: getattr(layer, name) for name in expected}) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("Probe p 1 1 x y 1=4294967296", "width.*32-bit integer"),
+        ("Probe p 1 1 x y 2=inf", "scale.*a number"),
+        ("Probe p 1 1 x y 3=4", "sizes.*needs a comma"),
+        ("Probe p 1 1 x y 3=0.5,1.5", "sizes.*integers"),
+        ("Probe p 1 1 x y 6=1", "text.*in quotes"),
+        ("Probe p 2 1 x z y", "2 inputs, but this type has 1"),
+        ("Split p 1 0 x", "0 outputs, but this type has at least 1"),
+        ("Noop p 1 2 x y z", "more outputs than inputs"),
+    ],
+)
+def test_a_senseless_layer_is_named(line, cause):
+    with pytest.raises(ModelError, match=rf"line 3, \w+ 'p': .*{cause}"):
+        load(line)
+
+
+def test_a_float_for_an_integer_is_announced():
+    with pytest.warns(RuntimeNotice, match=r"line 3.*width.*5\.0 is ignored"):
+        load("Probe p 1 1 x y 1=5.0")
+
+
+def test_all_unknown_types_are_reported_at_once():
+    with pytest.raises(ModelError) as caught:
+        load("Sigmoidd a 1 1 x y", "aten::roll b 1 1 y z", "aten::roll c 1 1 z w")
+    assert "'Sigmoidd' at line 3 (did you mean 'Sigmoid'?)" in str(caught.value)
+    assert "'aten::roll' at line 4 and 1 more" in str(caught.value)
+
+
+def test_a_custom_type_of_a_binary_param_goes_by_its_index():
+    data = format_param_bin([LayerSpec("256", "p", ["x"], ["y"])])
+    with pytest.raises(ModelError, match="'256' at layer 0"):
+        Net.load(data, device="cpu")
+    assert Net.load(data, device="cpu", layers={"256": Probe}).output_names == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "shape"),
+    [
+        ("", None),
+        ("0=4", (4,)),
+        ("0=4 1=3 2=2", (2, 3, 4)),
+        ("0=4 1=3 11=5 2=2", (2, 5, 3, 4)),
+        ("0=-1 1=-1 2=3", None),
+        ("-23330=4,3,4,3,2", (2, 3, 4)),
+        ("-23330=5,2,4,3,1,1", (3, 4)),
+    ],
+)
+def test_input_shape_hints(fields, shape):
+    assert load(f"Input in 0 1 x {fields}").input_shapes == {"x": shape}

@@ -1,0 +1,80 @@
+"""Public trained models agree with ncnn on real pictures."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+
+from pyncnn_vk import Net
+from pyncnn_vk.model import read_graph
+from pyncnn_vk.pictures import read_picture
+from support.oracle import oracle
+
+pytestmark = pytest.mark.corpus
+
+# Each model's picture, and its (width, height) where the manifest's is needlessly slow on a software driver.
+PICTURES = {
+    "erdnet_portrait_seg": ("astronaut.jpg", None),
+    "fastestdet": ("chelsea.png", None),
+    "mtcnn_rnet": ("astronaut.jpg", None),
+    "pplcnet_textline_orientation": ("text.png", None),
+    "ppocrv5_mobile_det": ("text.png", (256, 96)),
+    "slanet_plus_head": (None, None),
+    "ultraface_rfb320": ("astronaut.jpg", None),
+    "waifu2x_upconv7_x2": ("chelsea.png", (45, 30)),
+}
+
+
+def manifest(corpus):
+    return {entry["name"]: entry for entry in json.loads((corpus / "manifest.json").read_text())}
+
+
+def make_inputs(corpus, entry):
+    picture, size = PICTURES[entry["name"]]
+    if picture is None:
+        generator = np.random.default_rng(0)
+        ranges = entry.get("input_ranges", {})
+        return {
+            name: generator.uniform(*ranges.get(name, entry["input_range"]), shape)
+            for name, shape in entry["inputs"].items()
+        }
+    ((name, (channels, height, width)),) = entry["inputs"].items()
+    steps = entry["preprocessing"]
+    bgr = steps["channel_order"] == "BGR"
+    pixels = read_picture(corpus / "images" / picture, channels, size or (width, height), bgr)
+    return {name: (pixels - np.reshape(steps["mean"], (-1, 1, 1))) * np.reshape(steps["norm"], (-1, 1, 1))}
+
+
+@functools.cache
+def case(corpus, name):
+    """The model's files, its inputs and ncnn's results."""
+    entry = manifest(corpus)[name]
+    files = corpus / entry["param"], corpus / entry["bin"]
+    inputs = make_inputs(corpus, entry)
+    return files, inputs, oracle.run(*(file.read_bytes() for file in files), inputs, entry["outputs"])
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "tolerance"),
+    [
+        ("cpu", "fp32", 1e-3),
+        pytest.param("vulkan", "fp32", 1e-3, marks=pytest.mark.vulkan),
+        pytest.param("vulkan", "fp16", 2e-2, marks=pytest.mark.vulkan),
+    ],
+)
+@pytest.mark.parametrize("name", PICTURES)
+def test_a_trained_model_matches_ncnn(corpus, name, device, precision, tolerance):
+    files, inputs, expected = case(corpus, name)
+    with Net.load(*files, device=device, precision=precision) as net:
+        results = net.run(inputs, expected)
+    for blob, reference in expected.items():
+        assert results[blob].shape == reference.shape, blob
+        assert np.linalg.norm(results[blob] - reference) / np.linalg.norm(reference) <= tolerance, blob
+
+
+def test_every_graph_that_ncnn_loads_is_parsed(corpus):
+    for entry in manifest(corpus).values():
+        if entry["ncnn_loads"]:
+            graph = read_graph(corpus / entry["param"])
+            assert graph.blob_names >= {*entry["inputs"], *entry["outputs"]}, entry["name"]
