@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from pyncnn_vk.errors import InputError, RuntimeNotice
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
-_SAVE_OPTIONS = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
+_SAVE_OPTIONS: dict[str, dict[str, object]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 
 
 def read_picture(

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from contextlib import closing
 from typing import Annotated
 
 import numpy as np
@@ -12,6 +11,7 @@ from pyncnn_vk.cli import options
 from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.errors import InputError
+from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.random_weights import random_weights
 
@@ -32,11 +32,11 @@ def bench(
 ) -> None:
     """Time a model, host array to host array. Without a .bin it gets seeded random weights."""
     made_up = None
-    if weights is None and model.is_file() and not model.with_suffix(".bin").exists():
+    if weights is None and model.is_file() and not sibling_weights(model).exists():
         say("Weights: seeded random ones, as there is no .bin")
         made_up = random_weights(model)
     start = time.perf_counter()
-    with closing(options.load_net(model, weights or made_up, device, precision)) as net:
+    with options.load_net(model, weights or made_up, device, precision) as net:
         say(f"Device: {net.device}")
         rng = np.random.default_rng(0)
         inputs = {}

@@ -8,7 +8,7 @@ def devices() -> None:
     """List the Vulkan devices."""
     found = pyncnn_vk.devices()
     if not found:
-        say("There is no Vulkan device, so models run on NumPy. Install your GPU's Vulkan driver.")
+        say("There is no Vulkan device, so models run on NumPy.")
         return
     rows = []
     for device in found:

@@ -50,6 +50,8 @@ class PictureOptions:
         """A picture as a model's input, whose Input layer may hint at a shape."""
         if hint is not None and len(hint) != 3:
             hint = None
+        if hint and hint[0] not in MODES and hint[2] in MODES:
+            hint = hint[::-1]  # early converters wrote the Input layer's extents in the opposite order
         channels = hint[0] if hint and hint[0] in MODES else 3
         pixels = read_picture(path, 1 if self.gray else channels, self._size(hint), self.bgr)
         return self.scaling.to_values(pixels)
@@ -98,7 +100,7 @@ def _read_arrays(source: Source, input_names: Sequence[str]) -> list[tuple[str |
             for key, array in arrays.items()
         ]
     if len(arrays) == 1:
-        return [(source.name, *arrays.values())]
+        return [(source.name, array) for array in arrays.values()]
     if source.name not in arrays:
         raise InputError(f"{source.path} has no array '{source.name}'; it has {', '.join(arrays) or 'none'}")
     return [(source.name, arrays[source.name])]

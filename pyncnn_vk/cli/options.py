@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import Net
+from pyncnn_vk.runtime import interface
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL.param", help="The model's graph.")]
 Weights = Annotated[
@@ -25,7 +26,9 @@ Blobs = Annotated[
 
 
 def load_net(model: Path, weights: Path | bytes | None, device: str, precision: str) -> Net:
-    return Net.load(model, weights, device=int(device) if device.isdecimal() else device, precision=precision)
+    chosen = int(device) if device.isdecimal() else device
+    # Net.load checks the precision, so the list of them stays in one place.
+    return Net.load(model, weights, device=chosen, precision=cast(interface.Precision, precision))
 
 
 def parse_extents(text: str, option: str) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -64,7 +63,7 @@ def run(
     pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=bool(top))
     output_scaling = Scaling.from_range(output_range) if output_range else None
 
-    with closing(options.load_net(model, weights, device, precision)) as net:
+    with options.load_net(model, weights, device, precision) as net:
         names = list(dict.fromkeys(blobs or net.output_names))
         if output:
             files = [model, weights, labels, *(source.path for source in sources)]

@@ -28,6 +28,7 @@ def test_bench_does_not_replace_damaged_weights(cli, write_model):
     result = cli(BENCH)
     assert result.status == 1
     assert result.err.startswith("error: ")
+    assert "m.bin is too short" in result.err
 
 
 @pytest.mark.vulkan
@@ -38,5 +39,11 @@ def test_devices_lists_each_one(cli):
 
 
 def test_devices_says_when_there_is_none(cli, monkeypatch):
-    monkeypatch.setattr(pyncnn_vk, "devices", list)
-    assert "no Vulkan device" in cli("devices").out
+    def no_device():
+        raise pyncnn_vk.DeviceError("the reason")
+
+    monkeypatch.setattr(pyncnn_vk.gpu, "list_devices", no_device)
+    result = cli("devices")
+    assert result.status == 0
+    assert "no Vulkan device" in result.out
+    assert result.err == "warning: the reason\n"

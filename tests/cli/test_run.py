@@ -62,6 +62,12 @@ def test_size_and_channels(cli, write_model, options, shape):
     assert np.load("out.npy").shape == shape
 
 
+def test_an_input_layer_in_the_early_order_still_gives_the_size(cli, write_model):
+    write_model("Input x 0 1 x 0=3 1=5 2=7", IDENTITY)
+    cli(RUN + "in.png -o out.npy --size model")
+    assert np.load("out.npy").shape == (3, 5, 7)
+
+
 @pytest.mark.parametrize("inputs", ["a.npy b.npy", "b=b.npy a.npy", "named.npz", "unnamed.npz"])
 def test_several_inputs(cli, write_model, inputs):
     write_model("Input a 0 1 a", "Input b 0 1 b", "BinaryOp minus 2 1 a b y 0=1")

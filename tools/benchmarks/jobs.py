@@ -4,7 +4,6 @@ import os
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -56,7 +55,7 @@ def reference(case: Case) -> Steps:
 def ours(case: Case, precision: str, seconds: float) -> Steps:
     inputs = case.inputs()
     start = time.perf_counter()
-    with closing(Net.load(case.param, case.weights, device="vulkan", precision=precision)) as net:
+    with Net.load(case.param, case.weights, device="vulkan", precision=precision) as net:
         run = partial(net.run, inputs, case.outputs)
         blobs = run()
         first_result_s = time.perf_counter() - start

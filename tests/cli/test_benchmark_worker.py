@@ -1,0 +1,44 @@
+"""A benchmark worker that crashes or hangs is an error of its own, not the end of the run."""
+
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+JOBS = """
+import os, time
+
+def crash():
+    yield "loaded"
+    os.write(2, b"last words")
+    os._exit(7)
+
+def hang():
+    time.sleep(60)
+    yield
+"""
+
+
+@pytest.fixture
+def modules(tmp_path, monkeypatch):
+    (tmp_path / "unruly_jobs.py").write_text(JOBS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "tools")
+    return import_module("benchmarks.worker"), import_module("unruly_jobs")
+
+
+def test_a_crash_is_reported_with_its_last_words(modules, tmp_path):
+    workers, jobs = modules
+    worker = workers.Worker(jobs.crash, scratch=tmp_path, timeout=60)
+    assert worker.receive() == "loaded"
+    worker.resume()
+    with pytest.raises(workers.WorkerError, match="exit status 7: last words"):
+        worker.receive()
+
+
+def test_a_hang_is_cut_short(modules, tmp_path):
+    workers, jobs = modules
+    worker = workers.Worker(jobs.hang, scratch=tmp_path, timeout=0.2)
+    with pytest.raises(workers.WorkerError, match="no answer"):
+        worker.receive()
+    worker.reap(1)
