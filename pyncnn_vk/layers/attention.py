@@ -85,8 +85,8 @@ class MultiHeadAttention(Layer):
         self.source_count = self.input_count - extras
         if not 1 <= self.source_count <= 3 or self.output_count != 1 + caches:
             raise LayerError(
-                f"it has {self.input_count} inputs and {self.output_count} outputs, but attn_mask (key 5) and "
-                f"kv_cache (key 7) call for {1 + extras} to {3 + extras} inputs and {1 + caches} outputs"
+                f"it has {self.input_count} inputs and {self.output_count} outputs, but attn_mask (key 5) "
+                f"and kv_cache (key 7) call for {1 + extras} to {3 + extras} inputs and {1 + caches} outputs"
             )
 
     def lower(self, *inputs: Tensor) -> list[Tensor]:

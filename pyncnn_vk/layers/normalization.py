@@ -67,7 +67,7 @@ class LayerNorm(Layer):
         if self.affine:
             if self.affine_size < 1:
                 raise LayerError(
-                    f"affine_size (key 0) is {self.affine_size}; make it at least 1, or set affine (key 2) to 0"
+                    f"affine_size (key 0) is {self.affine_size}; with affine (key 2) it must be at least 1"
                 )
             self.gain, self.offset = _read_affine(weights, self.affine_size)
 

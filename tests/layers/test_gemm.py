@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
+from support.strategies import channels, eighths
+
+from pyncnn_vk import InputError, ModelError
+from pyncnn_vk.model import format_tagged
+
+flags = st.integers(0, 1)
+factors = st.just(1.0) | eighths(-2, 2)
+
+
+@covers("Gemm")
+@pytest.mark.parametrize(("constant_a", "constant_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+@given(data=st.data(), m=channels, n=channels, k=channels)
+def test_gemm(data, constant_a, constant_b, m, n, k):
+    params = {0: data.draw(factors), 1: data.draw(factors), 4: constant_a, 5: constant_b, 7: m, 8: n, 9: k}
+    params |= {key: data.draw(flags) for key in (2, 3, 11, 14)}
+    inputs = []
+    for is_constant, is_transposed, shape in (constant_a, params[2], (m, k)), (constant_b, params[3], (k, n)):
+        rows, columns = shape[::-1] if is_transposed else shape
+        if not is_constant:
+            inputs.append(data.draw(st.sampled_from([(rows, columns), (rows, 1, columns)])))
+    c = data.draw(st.sampled_from(("constant", "input", "none"))) if inputs else "input"
+    if c == "constant":
+        params |= {6: 1, 10: data.draw(st.sampled_from((4, 3, 2, 1, 0, -1)))}
+    elif c == "input":
+        inputs.append(data.draw(st.sampled_from([(n,), (m,), (1,), (m, 1), (1, n), (m, n), (1, 1)])))
+    check_layer(data, "Gemm", params, inputs)
+
+
+@covers("Gemm")
+@given(st.data(), channels, channels)
+def test_a_vector_is_one_row(data, n, k):
+    check_layer(data, "Gemm", {3: 1, 5: 1, 6: 1, 8: n, 9: k, 10: 4}, [(k,)])
+
+
+def test_c_of_a_square_product_is_a_row_and_alpha_scales_it_too():
+    (y,) = run_layer("Gemm", {0: 2.0, 1: 10.0}, np.eye(2), np.eye(2), np.array([1, 2]))
+    assert y.tolist() == [[22, 40], [20, 42]]
+
+
+def test_a_half_precision_c_is_scaled_in_float32():
+    param, _ = build_model([single_layer("Gemm", {1: 4.0, 6: 1}, 2)], ["in0", "in1"])
+    net = load(param, format_tagged(np.array([60000], np.float16)), device="cpu")
+    assert net.extract("out0", {"in0": np.ones((1, 1)), "in1": np.ones((1, 1))}).tolist() == [[240001]]
+
+
+def test_int8_weights_without_scales_are_refused():
+    param, _ = build_model([single_layer("Gemm", {5: 1, 8: 2, 9: 2})], ["in0"])
+    with pytest.raises(ModelError, match="stored as int8"):
+        load(param, format_tagged(np.ones(4, np.int8)), device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("params", "input_count", "message"),
+    [
+        ({}, 1, "leave 2 or 3"),
+        ({5: 1, 6: 1, 8: 2, 9: 2}, 2, "leave 1"),
+        ({5: 1, 8: 2}, 1, "constant B is K x N = 0 x 2"),
+        ({4: 1, 7: -2, 9: -2}, 1, "constant A"),
+        ({6: 1, 10: 4}, 2, "constant C"),
+        ({6: 1, 10: 5}, 2, "broadcast type"),
+        ({18: 2}, 2, "quantize_term"),
+    ],
+)
+def test_senseless_parameters(params, input_count, message):
+    with pytest.raises(ModelError, match=message):
+        run_layer("Gemm", params, *[np.ones((2, 2))] * input_count)
+
+
+@pytest.mark.parametrize(
+    ("params", "shapes", "message"),
+    [
+        ({}, [(2, 3), (2, 3)], "cannot multiply"),
+        ({}, [(2, 2, 3), (3, 4)], "A must have the shape"),
+        ({}, [(2, 3), (3, 4), (3,)], "does not broadcast"),
+        ({}, [(2, 3), (3, 4), (2, 1, 4)], "C must have 1 or 2 axes"),
+        ({6: 1, 7: 5, 10: 1}, [(1, 3), (3, 4)], "does not broadcast"),
+    ],
+)
+def test_inputs_that_do_not_fit(params, shapes, message):
+    with pytest.raises(InputError, match=message):
+        run_layer("Gemm", params, *map(np.ones, shapes))

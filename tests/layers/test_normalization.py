@@ -1,0 +1,102 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.harness import assert_close, build_model, check_layer, covers, load, run_layer, single_layer
+from support.strategies import eighths, shapes, spellings
+
+from pyncnn_vk import InputError, ModelError
+
+epsilons = st.sampled_from((1e-3, 1e-5, 0.25))
+
+
+@covers("BatchNorm")
+@given(st.data(), shapes(), eighths(0, 1))
+def test_batch_norm(data, shape, eps):
+    check_layer(data, "BatchNorm", {0: shape[0], 1: eps}, [shape])
+
+
+def test_batch_norm_survives_a_variance_of_zero():
+    param, _ = build_model([single_layer("BatchNorm", {0: 2})], ["in0"])
+    slope, mean, variance, bias = [2, 2], [1, 1], [0, 4], [3, 3]
+    net = load(param, np.array([slope, mean, variance, bias], "<f4").tobytes(), device="cpu")
+    assert_close(net.extract("out0", np.array([2, 2])), np.array([20003.0, 4.0]))
+
+
+@covers("LayerNorm")
+@given(st.data(), shapes(smallest=2), epsilons, st.booleans())
+def test_layer_norm(data, shape, eps, affine):
+    axes = data.draw(st.integers(1, max(1, len(shape) - 1)))
+    size = math.prod(shape[-axes:]) if affine or data.draw(st.booleans()) else 0
+    check_layer(data, "LayerNorm", {0: size, 1: eps, 2: int(affine)}, [shape])
+
+
+@covers("GroupNorm")
+@given(st.data(), shapes(smallest=2), epsilons, st.booleans())
+def test_group_norm(data, shape, eps, affine):
+    channels = shape[0]
+    groups = data.draw(st.sampled_from([n for n in range(channels, 0, -1) if channels % n == 0]))
+    check_layer(data, "GroupNorm", {0: groups, 1: channels, 2: eps, 3: int(affine)}, [shape])
+
+
+@covers("LRN")
+@given(st.data(), st.sampled_from((3, 3, 2, 1)), st.sampled_from((0, 1)), st.integers(1, 9))
+def test_lrn(data, rank, region, size):
+    alpha, beta, bias = [data.draw(eighths(0.5, 2)) for _ in range(3)]
+    check_layer(data, "LRN", {0: region, 1: size, 2: alpha, 3: beta, 4: bias}, [data.draw(shapes(rank))])
+
+
+@covers("LRN")
+@given(st.data())
+def test_lrn_of_values_whose_squares_overflow_fp16(data):
+    check_layer(data, "LRN", {2: 1e-4}, [(8, 3, 4)], values=(200.0, 900.0))
+
+
+def test_lrn_costs_no_more_for_a_window_far_beyond_the_blob():
+    size = 2**30 + 1
+    (y,) = run_layer("LRN", {1: size, 2: float(size), 3: 1.0}, np.ones((3, 1, 1)))
+    assert_close(y, np.full((3, 1, 1), 0.25))
+
+
+@covers("Softmax")
+@given(st.data(), shapes(), st.sampled_from((2.0, 200.0)))
+def test_softmax(data, shape, reach):
+    axis = data.draw(spellings(data.draw(st.integers(0, len(shape) - 1)), len(shape)))
+    params = {0: axis, 1: 1} if axis else {}
+    check_layer(data, "Softmax", params, [shape], values=(-reach, reach))
+
+
+@pytest.mark.parametrize(
+    ("layer", "params", "message"),
+    [
+        ("BatchNorm", {}, "channels"),
+        ("LayerNorm", {}, "affine_size"),
+        ("GroupNorm", {0: 0, 1: 4}, "at least 1"),
+        ("GroupNorm", {0: 3, 1: 4}, "must divide"),
+        ("LRN", {0: 2}, "region_type"),
+        ("LRN", {1: 0}, "local_size"),
+        ("Softmax", {0: 1}, "Convert the model again"),
+    ],
+)
+def test_senseless_parameters(layer, params, message):
+    with pytest.raises(ModelError, match=message):
+        run_layer(layer, params, np.ones((4, 2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "params", "shape", "message"),
+    [
+        ("BatchNorm", {0: 4}, (1, 2, 3), "expected 4 channels"),
+        ("BatchNorm", {0: 1}, (4, 3), "expected 1 channels"),
+        ("GroupNorm", {0: 2, 1: 4, 3: 0}, (6, 3), "expected 4 channels"),
+        ("LayerNorm", {0: 24}, (4, 2, 3), "hold 24 values"),
+        ("LayerNorm", {0: 6}, (2, 3), "hold 6 values"),
+        ("LRN", {}, (4, 2, 2, 3), "at most 3 axes"),
+        ("Softmax", {0: 2, 1: 1}, (2, 3), "axis 2 does not exist"),
+    ],
+)
+def test_inputs_that_do_not_fit(layer, params, shape, message):
+    with pytest.raises(InputError, match=message):
+        run_layer(layer, params, np.ones(shape))
