@@ -5,7 +5,7 @@ A unit (a subgroup, or one invocation) keeps a tile of sums in registers and loa
 from the tensors, through the cache. Shared memory and barriers appear only where units split one sum.
 #}
 {% import "space.glsl" as space %}
-{% macro lane_sum(terms) %}0{% for term in terms %}{% if term %} + (lane() >> {{ loop.index0 }} & 1) * {{ term }}{% endif %}{% endfor %}{% endmacro %}
+{% from "lanes.glsl" import lane_sum %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate_pixel", walk) }}
 {{ space.locator("locate_slice", slices) }}
@@ -23,7 +23,7 @@ const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ")
 
 struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
 {% block fragments %}
-{# Defines unit, lane, Sums, multiply_add(Inputs, Weights, Sums) and sum_quad. #}
+{# Defines unit, lane, Operand, operand(Inputs), Sums, multiply_add(Operand, Weights, Sums) and sum_quad. #}
 {% endblock %}
 
 int pixel_at[ACROSS * SLOTS][RANK];
@@ -71,13 +71,17 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
 {% endmacro %}
 
 {% macro multiply_chunk(slot) %}
-[[unroll]] for (int k = 0; k < COLUMN; k++)
-[[unroll]] for (int a = 0; a < ACROSS; a++)
-[[unroll]] for (int s = 0; s < STACK; s++)
-[[unroll]] for (int t = 0; t < TILES; t++) {
-    int n = (a * STACK + s) * TILES + t;
-    sums[n] = multiply_add(
-        inputs[{{ slot }}][a * ROWS + ROW_OF[s * COLUMN + k]], weights[{{ slot }}][k * TILES + t], sums[n]);
+{
+    Operand operands[ACROSS * ROWS];
+    [[unroll]] for (int n = 0; n < ACROSS * ROWS; n++) operands[n] = operand(inputs[{{ slot }}][n]);
+    [[unroll]] for (int k = 0; k < COLUMN; k++)
+    [[unroll]] for (int a = 0; a < ACROSS; a++)
+    [[unroll]] for (int s = 0; s < STACK; s++)
+    [[unroll]] for (int t = 0; t < TILES; t++) {
+        int n = (a * STACK + s) * TILES + t;
+        sums[n] = multiply_add(
+            operands[a * ROWS + ROW_OF[s * COLUMN + k]], weights[{{ slot }}][k * TILES + t], sums[n]);
+    }
 }
 {% endmacro %}
 

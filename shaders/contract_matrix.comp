@@ -9,17 +9,41 @@ int lane() { return int(gl_SubgroupInvocationID); }
 #define Right coopmat<float16_t, gl_ScopeSubgroup, {{ shape.k }}, {{ shape.n }}, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, {{ shape.m }}, {{ shape.n }}, gl_MatrixUseAccumulator>
 
-Sums multiply_add(Inputs x, Weights w, Sums sum) {
-    Left left;
-    Right right;
-{% set x_side, w_side = ("left", "right") if fragments.pixels_are_rows else ("right", "left") %}
+#define Operand {{ "Left" if fragments.pixels_are_rows else "Right" }}
+
+{% if fragments.staged %}
+{% from "lanes.glsl" import lane_sum %}
+#define FRAGMENT ({{ fragments.pixels }} * DEPTH)
+shared float16_t staged[THREADS / {{ fragments.lanes }} * FRAGMENT];
+
+Operand operand(Inputs x) {
+    int first = unit() * FRAGMENT + ({{ lane_sum(fragments.inputs.pixel_terms) }}) * DEPTH + {{ lane_sum(fragments.inputs.channel_terms) }};
+    subgroupBarrier();
+    [[unroll]] for (int n = 0; n < SLOTS * INPUT_QUADS; n++)
+    [[unroll]] for (int i = 0; i < 4; i++)
+        staged[first + SLOT_OFFSETS[n / INPUT_QUADS] * DEPTH + n % INPUT_QUADS * 4 + i] = unpackFloat2x16(x.quads[n][i / 2])[i % 2];
+    subgroupBarrier();
+    Operand matrix;
+    coopMatLoad(matrix, staged, unit() * FRAGMENT, DEPTH,
+        gl_CooperativeMatrixLayout{{ "Row" if fragments.pixels_are_rows else "Column" }}Major);
+    return matrix;
+}
+{% else %}
+Operand operand(Inputs x) {
+    Operand matrix;
 {% for slot, channel in fragments.inputs.elements %}
-    {{ x_side }}[{{ loop.index0 }}] = unpackFloat2x16(x.quads[{{ slot * fragments.inputs.quads + channel // 4 }}][{{ channel % 4 // 2 }}])[{{ channel % 2 }}];
+    matrix[{{ loop.index0 }}] = unpackFloat2x16(x.quads[{{ slot * fragments.inputs.quads + channel // 4 }}][{{ channel % 4 // 2 }}])[{{ channel % 2 }}];
 {% endfor %}
+    return matrix;
+}
+{% endif %}
+
+Sums multiply_add(Operand x, Weights w, Sums sum) {
+    {{ "Right" if fragments.pixels_are_rows else "Left" }} matrix;
 {% for e in range(words * 8) %}
-    {{ w_side }}[{{ e }}] = unpackFloat2x16(w.words[{{ e // 8 }}][{{ e % 8 // 2 }}])[{{ e % 2 }}];
+    matrix[{{ e }}] = unpackFloat2x16(w.words[{{ e // 8 }}][{{ e % 8 // 2 }}])[{{ e % 2 }}];
 {% endfor %}
-    return coopMatMulAdd(left, right, sum);
+    return coopMatMulAdd({{ "x, matrix" if fragments.pixels_are_rows else "matrix, x" }}, sum);
 }
 
 T sum_quad(Sums sum, int quad) {

@@ -5,6 +5,7 @@ int unit() { return int(gl_LocalInvocationID.x); }
 int lane() { return 0; }
 
 #define Sums T
-Sums multiply_add(Inputs x, Weights w, Sums sum) { return multiply_add(x.quads[0], w, sum); }
+#define Operand QUAD
+Operand operand(Inputs x) { return x.quads[0]; }
 T sum_quad(Sums sum, int quad) { return sum; }
 {% endblock %}

@@ -72,12 +72,24 @@ vec4 safe_pow(vec4 x, vec4 y) {
     return choose(equal(y, vec4(0)), vec4(1), value);
 }
 
+// Vulkan's arc tangent may be off by 4096 units in the last place. For t in [0, 1], halving the angle
+// twice makes Taylor's series short.
+vec4 arc_tangent(vec4 t) {
+    [[unroll]] for (int n = 0; n < 2; n++) t /= 1.0 + sqrt(1.0 + t * t);
+    vec4 q = t * t;
+    return 4.0 * t * (1.0 - q * (1.0 / 3.0 - q * (0.2 - q * (1.0 / 7.0 - q / 9.0))));
+}
+
 vec4 safe_atan2(vec4 y, vec4 x) {
     vec4 larger = max(abs(x), abs(y));
-    vec4 angle = choose(equal(larger, vec4(0)), vec4(0), atan(min(abs(x), abs(y)) / larger));
+    vec4 angle = choose(equal(larger, vec4(0)), vec4(0), arc_tangent(min(abs(x), abs(y)) / larger));
     angle = choose(greaterThan(abs(y), abs(x)), 0.5 * PI - angle, angle);
     return with_sign_of(choose(lessThan(floatBitsToInt(x), ivec4(0)), PI - angle, angle), y);
 }
+vec4 safe_atan(vec4 x) { return safe_atan2(x, vec4(1)); }
+vec4 within_one(vec4 x, vec4 value) { return choose(lessThanEqual(abs(x), vec4(1)), value, NOT_A_NUMBER); }
+vec4 safe_asin(vec4 x) { return within_one(x, safe_atan2(x, sqrt((1.0 - x) * (1.0 + x)))); }
+vec4 safe_acos(vec4 x) { return within_one(x, safe_atan2(sqrt((1.0 - x) * (1.0 + x)), x)); }
 
 // Division may be a little off, so the quotient is corrected by the remainder that it leaves.
 vec4 fmod(vec4 x, vec4 y) {

@@ -31,6 +31,9 @@ class Ownership:
     def quads(self) -> int:
         return len(self.elements) // len(self.pixel_offsets) // 4
 
+    def has_pixels_of(self, other: "Ownership") -> bool:
+        return (self.pixel_terms, self.pixel_offsets) == (other.pixel_terms, other.pixel_offsets)
+
 
 @dataclass(frozen=True, eq=False)
 class Fragments:
@@ -44,6 +47,7 @@ class Fragments:
     sums: Ownership = Ownership()
     matrix: MatrixShape | None = None  # None: one invocation does the step alone
     pixels_are_rows: bool = True
+    staged: bool = False  # no invocation owns quads of inputs, so they do pass through shared memory
 
     @property
     def lanes(self) -> int:
@@ -56,7 +60,7 @@ PLAIN_INT8 = Fragments(1, 4, 4, np.arange(16, dtype=np.int32))
 
 
 def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fragments | None:
-    """Reads (lane, element) tables of row-major positions. None if no lane owns whole quads."""
+    """Reads (lane, element) tables of row-major positions. None if no lane owns quads of sums."""
     a_m, a_k = np.divmod(a, shape.k)
     b_k, b_n = np.divmod(b, shape.n)
     c_m, c_n = np.divmod(c, shape.n)
@@ -64,15 +68,23 @@ def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fr
         (True, shape.m, shape.n, (a_m, a_k), (c_m, c_n), (b_n, b_k)),
         (False, shape.n, shape.m, (b_n, b_k), (c_n, c_m), (a_m, a_k)),
     )
+    found = []
     for pixels_are_rows, pixels, channels, x, y, (weight_channel, weight_k) in orientations:
-        found_inputs, found_sums = _ownership(*x, shape.k), _ownership(*y, channels)
-        if found_inputs is None or found_sums is None or weight_k.shape[1] % 8:
+        found_sums = _ownership(*y, channels)
+        if found_sums is None or weight_k.shape[1] % 8:
             continue
-        (inputs, k_number), (sums, channel_number) = found_inputs, found_sums
-        if (inputs.pixel_terms, inputs.pixel_offsets) == (sums.pixel_terms, sums.pixel_offsets):
-            order = (channel_number[weight_channel] * shape.k + k_number[weight_k]).astype(np.int32)
-            return Fragments(pixels, channels, shape.k, order.ravel(), inputs, sums, shape, pixels_are_rows)
-    return None
+        sums, channel_number = found_sums
+        inputs, k_number = _ownership(*x, shape.k) or (None, np.arange(shape.k))
+        staged = inputs is None or not inputs.has_pixels_of(sums)
+        if inputs is None or staged:
+            if channels != shape.k:
+                continue
+            inputs, k_number = sums, np.arange(shape.k)
+        order = (channel_number[weight_channel] * shape.k + k_number[weight_k]).astype(np.int32).ravel()
+        found.append(
+            Fragments(pixels, channels, shape.k, order, inputs, sums, shape, pixels_are_rows, staged)
+        )
+    return min(found, key=lambda fragments: fragments.staged, default=None)
 
 
 def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, Array] | None:

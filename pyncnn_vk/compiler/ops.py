@@ -13,6 +13,7 @@ class Convert(ir.Remap):
 
     axis: int
     always: bool = False  # it never vanishes, and is a dispatch of its own
+    lanes: int | None = None  # the elempack; by default, the widest that pays
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0]

@@ -78,6 +78,7 @@ def pack(
             layout = make_layout(t.shape, t.op.element, t.rank - 1, 4)
         else:
             lanes = lanes_for(t.shape[axis], min(target.elempack, 4) if t.is_constant else target.elempack)
+            lanes = (isinstance(t.op, Convert) and t.op.lanes) or lanes
             layout = make_layout(t.shape, element(t, lanes), axis, lanes, (axis,))
             if layout.nbytes * 4 > target.capabilities.binding_bytes and not t.is_constant:
                 layout = _by_rows(t, layout, target)

@@ -98,6 +98,8 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         unroll=tile.unroll,
         ahead=tile.ahead,
         tap_depth=op.tap_depth,
-        exchange=min(capabilities.shared_bytes, _EXCHANGE_BYTES) // (threads * 16) if tile.splits else 0,
+        exchange=min(capabilities.shared_bytes // (1 + fragments.staged), _EXCHANGE_BYTES) // (threads * 16)
+        if tile.splits
+        else 0,
         **settings,
     )

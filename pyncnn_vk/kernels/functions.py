@@ -2,8 +2,9 @@
 
 from ..ir import DType
 
-_BUILT_IN = ("abs", "sign", "floor", "ceil", "trunc", "sqrt", "exp", "log", "asin", "acos", "atan")
-_OUR_OWN = ("expm1", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+_BUILT_IN = ("abs", "sign", "floor", "ceil", "trunc", "sqrt", "exp", "log")
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+_OUR_OWN = ("expm1", "log1p", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))
 
 GLSL = {
     **{name: f"{name}({{0}})" for name in _BUILT_IN},

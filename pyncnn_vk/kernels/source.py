@@ -46,7 +46,9 @@ class Launch:
 
 
 class Source:
-    def __init__(self, piece: Piece, placements: dict[Tensor, Placement], target: Target, specialise: bool) -> None:
+    def __init__(
+        self, piece: Piece, placements: dict[Tensor, Placement], target: Target, specialise: bool
+    ) -> None:
         self.piece, self.placements, self.target, self.specialise = piece, placements, target, specialise
         self.code: list[str] = []
         self.guarded = False  # something is narrowed to fp16

@@ -41,9 +41,8 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
     period = ir.elementwise("abs", b)
     half = period * 0.5
     rest = ir.elementwise("fmod", ir.elementwise("abs", a), period * 2.0)
-    for comparison in ("less", "less_equal"):
-        rest = ir.elementwise("where", ir.elementwise(comparison, half, rest), rest - period, rest)
-    return rest * ir.elementwise("sign", a)
+    multiples = ir.elementwise("less", half, rest) + ir.elementwise("less_equal", half, rest - period)
+    return (rest - multiples * period) * ir.elementwise("sign", a)
 
 
 # Both tables are indexed by op_type.

@@ -22,7 +22,7 @@ TERMS = """
 @pytest.mark.parametrize("term", TERMS.split())
 def test_a_term_has_the_value_that_ncnn_gives(term):
     # The value shows, to two decimals, in the length of what is cropped.
-    params = {19: "0", 20: f"+(*({term},100),*(2h,250))"}
+    params = {19: "0", 20: f"+(*({term},100),*(2h,250))", 21: "0"}
     model = build_model([single_layer("Crop", params, len(INPUTS))], INPUTS)
     (cropped,) = run_layer("Crop", params, *INPUTS.values())
     assert cropped.shape == oracle.run(*model, INPUTS, ["out0"])["out0"].shape

@@ -1,0 +1,70 @@
+"""What the compiler's choices come to on a device."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyncnn_vk import gpu, ir
+from pyncnn_vk.compiler import Target
+from pyncnn_vk.compiler.ops import Convert
+from pyncnn_vk.kernels.functions import GLSL
+from pyncnn_vk.model import LayerSpec
+from pyncnn_vk.runtime.executable import Executable
+from pyncnn_vk.runtime.replay import Replay
+from pyncnn_vk.runtime.workspace import Workspace
+from support.graphs import graphs
+from support.harness import assert_close, build_model, load, precisions, random_array
+
+pytestmark = [pytest.mark.vulkan, pytest.mark.validation]
+
+
+def test_every_elementwise_function_has_a_shader_form():
+    assert GLSL.keys() == ir.FUNCTIONS.keys()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("source", "result"), list(itertools.product((1, 4, 8), repeat=2)))
+def test_each_packing_conversion_keeps_the_values(source, result, precision):
+    x = ir.placeholder("x", (1, 22, 5, 3))
+    first = ir.apply(Convert(1, always=True, lanes=source), x)
+    second = ir.apply(Convert(1, always=True, lanes=result), first)
+    workspace = Workspace(gpu.open_device(gpu.choose_device(None)))
+    executable = Executable(workspace, [x], [second], Target(workspace.device.capabilities, precision), True)
+    placements = executable.program.placements
+    assert [placements[t].layout.lanes for t in (first, second)] == [source, result]
+    values = random_array(np.random.default_rng(0), x.shape)
+    np.testing.assert_array_equal(Replay(executable, workspace).run([values])[0], values)
+
+
+def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):
+    model = build_model(specs, inputs)
+    expected = load(*model, device="cpu").run(inputs, outputs)
+    with pytest.MonkeyPatch.context() as patch:
+        limits = filter(None, [os.environ.get("PYNCNN_VK_LIMITS"), f"binding_bytes={binding_bytes}"])
+        patch.setenv("PYNCNN_VK_LIMITS", ",".join(limits))
+        results = load(*model, precision=precision).run(inputs, outputs)
+    for name, reference in expected.items():
+        assert_close(results[name], reference, precision, name)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_weights_and_blobs_beyond_one_binding_are_split(precision):
+    specs = [
+        LayerSpec("Convolution", "a", ("in0",), ("a",), {0: 16, 1: 3, 4: 1, 5: 1, 6: 432, 9: 1}),
+        LayerSpec("Convolution", "b", ("a",), ("b",), {0: 96, 1: 3, 3: 2, 4: 1, 5: 1, 6: 13824}),
+        LayerSpec("Pooling", "pool", ("b",), ("pool",), {1: 5, 2: 5}),
+        LayerSpec("InnerProduct", "dense", ("pool",), ("dense",), {0: 40, 1: 1, 2: 40 * 96 * 8}),
+    ]
+    inputs = {"in0": random_array(np.random.default_rng(0), (3, 40, 20))}
+    run_with_small_bindings(specs, inputs, ["b", "dense"], 20480, precision)
+
+
+@given(graphs(6), st.data())
+def test_random_graphs_survive_splitting(graph, data):
+    inputs = {"in0": random_array(np.random.default_rng(0), graph.shapes["in0"], (-1, 1))}
+    precision = data.draw(st.sampled_from(precisions()))
+    run_with_small_bindings(graph.with_splits(), inputs, graph.outputs, 16384, precision)
