@@ -31,12 +31,11 @@ def to_array(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def name_single_input(graph: Graph) -> str:
-    if len(graph.input_names) != 1:
-        raise InputError(
-            f"The model's inputs are {_listing(graph.input_names)}: pass a dict of arrays by blob name."
-        )
-    return graph.input_names[0]
+def name_single_input(model: LoadedModel) -> str:
+    names = [name for name in model.graph.input_names if name not in model.caches]
+    if len(names) != 1:
+        raise InputError(f"The model's inputs are {_listing(names)}: pass a dict of arrays by blob name.")
+    return names[0]
 
 
 def check_custom_layers(layers: object) -> None:

@@ -125,7 +125,7 @@ class Net:
         if type(inputs) is dict or (type(inputs) is not np.ndarray and isinstance(inputs, Mapping)):
             named: Iterable[tuple[str, ArrayLike]] = inputs.items()
         else:
-            named = ((arguments.name_single_input(self._model.graph), inputs),)
+            named = ((arguments.name_single_input(self._model), inputs),)
         arrays = []
         shapes = []
         for name, array in named:
@@ -158,7 +158,7 @@ class Net:
         self._check_call(shapes, wanted, batch)
         model = self._model
         needed, missing = model.graph.trace(shapes, wanted)
-        arguments.check_nothing_is_missing(missing, wanted)
+        arguments.check_nothing_is_missing([name for name in missing if name not in model.caches], wanted)
         fed = arguments.with_batch_axis(shapes, batch)
 
         if any(isinstance(model.layers[index], HostLayer) for index in needed):

@@ -29,7 +29,7 @@ class _Stage:
 def _split(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[_Stage]:
     """Puts each layer in the earliest stage that has its inputs."""
     stages = [_Stage()]
-    ready_in = dict.fromkeys(fed, 0)
+    ready_in = dict.fromkeys([*fed, *model.caches], 0)
     computed_by: dict[str, _Stage] = {}  # the blobs that stay inside a plan unless it outputs them
     for index in model.graph.trace(fed, wanted)[0]:
         spec, layer = model.graph.layers[index], model.layers[index]
@@ -40,7 +40,7 @@ def _split(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> l
             source = computed_by.get(blob)
             if source is not None and (is_host or source is not stage):
                 source.outputs[blob] = None
-            if not is_host and source is not stage:
+            if not is_host and source is not stage and (blob in fed or blob not in model.caches):
                 stage.inputs[blob] = None
         outputs = [blob for blob in spec.outputs if blob not in fed]
         if isinstance(layer, HostLayer):

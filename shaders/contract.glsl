@@ -19,6 +19,9 @@ from the tensors, through the cache. Shared memory and barriers appear only wher
 #define SLOTS {{ fragments.inputs.pixel_offsets | length }} // an invocation's pixels in one fragment
 #define INPUT_QUADS {{ fragments.inputs.quads }}
 #define SUM_QUADS {{ fragments.sums.quads }}
+// To lavapipe a subgroup's barrier is the workgroup's, so units that have any all take the same steps.
+#define IN_STEP {{ fragments.staged | lower }}
+#define WHOLE_ROUNDS (chunks % UNROLL == 0 && !IN_STEP)
 const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ") }} };
 
 struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
@@ -39,7 +42,7 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
 {
     const int slot = {{ slot }};
     int round = {{ round }}, chunk = round * UNROLL + slot;
-    bool ragged = chunks % UNROLL != 0 || input_channels % DEPTH != 0;
+    bool ragged = !WHOLE_ROUNDS || input_channels % DEPTH != 0;
     [[unroll]] for (int q = 0; q < INPUT_QUADS; q++) {
         int k = {{ lane_sum(fragments.inputs.channel_terms) }} + q * 4;
     {% if tap_depth < fragments.depth %}
@@ -62,7 +65,7 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
             inputs[slot][a * ROWS + r].quads[s * INPUT_QUADS + q] = inside ? x : QUAD(0);
         }
     }
-    int step = (chunks % UNROLL == 0 ? chunk : min(chunk, chunks - 1)) * COLUMN;
+    int step = (WHOLE_ROUNDS ? chunk : min(chunk, chunks - 1)) * COLUMN;
     [[unroll]] for (int k = 0; k < COLUMN; k++)
     [[unroll]] for (int t = 0; t < TILES; t++)
         weights[slot][k * TILES + t] = load_weights(
@@ -87,6 +90,7 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
 
 void accumulate(int part) {
     int rounds = (chunks + UNROLL - 1) / UNROLL;
+    if (IN_STEP) rounds = divide(rounds + parts - 1, parts) * parts;
     [[unroll]] for (int n = 0; n < ACROSS * STACK * TILES; n++) sums[n] = Sums(0);
 {% for slot in range(ahead) %}
     {{ load_chunk("min(part, rounds - 1)", slot) }}
@@ -152,7 +156,8 @@ void kernel() {
     int slice[RANK] = ORIGIN;
     locate_slice(divide(block, pixel_blocks), slice);
     int first_fragment = modulo(block, pixel_blocks) * ACROSS * pixel_units + pixel_unit;
-    if (parts == 1 && (tile_at > last_tile() || first_fragment * {{ fragments.pixels }} >= pixels)) return;
+    bool idle = tile_at > last_tile() || first_fragment * {{ fragments.pixels }} >= pixels;
+    if (idle && parts == 1 && !IN_STEP) return;
     [[unroll]] for (int n = 0; n < ACROSS * SLOTS; n++) {
         int pixel = (first_fragment + n / SLOTS * pixel_units) * {{ fragments.pixels }}
             + {{ lane_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];

@@ -3,7 +3,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # Every example compiles shaders, so the default is small; raise it to search harder.
 settings.register_profile(
@@ -13,6 +13,8 @@ settings.register_profile(
     database=None,
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow],
+    # Shrinking compiles hundreds of shaders more, so it is asked for.
+    phases=list(Phase) if os.environ.get("PYNCNN_VK_TEST_SHRINK") else [Phase.explicit, Phase.generate],
 )
 settings.load_profile("pyncnn_vk")
 

@@ -129,6 +129,8 @@ class _Fuser:
             inside.add(t)
             if all(c in inside for _, c in waiting):
                 best = len(run) - 1
+            if t in self.stored:
+                break
             for consumer in self.consumers[t]:
                 heapq.heappush(waiting, (self.position[consumer], consumer))
         members = [head, *views, *run[1 : best + 1]] if best else [head]

@@ -50,7 +50,9 @@ class Tensor:
 
     __slots__ = ("dtype", "inputs", "is_constant", "op", "origin", "shape", "size")
 
-    def __init__(self, op: Op, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType, is_constant: bool):
+    def __init__(
+        self, op: Op, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType, is_constant: bool
+    ) -> None:
         self.op = op
         self.inputs = inputs
         self.shape = shape

@@ -65,6 +65,10 @@ class MultiHeadAttention(Layer):
         self.to_values = _Projection.read(weights, "values", self.vdim, self.embed_dim)
         self.to_output = _Projection.read(weights, "joined heads", self.embed_dim, qdim)
 
+    @property
+    def cache_inputs(self) -> range:
+        return range(self.input_count - 2 * self.kv_cache, self.input_count)
+
     def _check_sizes(self) -> None:
         for key, name in enumerate(("embed_dim", "num_heads", "weight_data_size", "kdim", "vdim")):
             if getattr(self, name) < 1:

@@ -42,6 +42,11 @@ class Layer:
     input_count: int
     output_count: int
 
+    @property
+    def cache_inputs(self) -> range:
+        """The positions of the inputs that may stay unfed. They are then empty, of shape (1, 0)."""
+        return range(0)
+
     def load(self, weights: WeightReader) -> None:
         """Checks the parameters and reads the weights, in file order."""
 

@@ -102,7 +102,7 @@ _BINARY: dict[str, _Function] = {
 class Expression:
     """A checked expression. `length` is the count of its results, 0 for an empty text."""
 
-    def __init__(self, text: str, input_count: int):
+    def __init__(self, text: str, input_count: int) -> None:
         self.text = text
         # Operators have fixed arities, so brackets carry no meaning; read backwards, this is postfix.
         self._terms = re.findall(r"[^(),\s]+", text)[::-1]

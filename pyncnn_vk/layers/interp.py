@@ -103,7 +103,8 @@ class Interp(Layer):
     def _resize(self, x: Tensor, axis: int, size: int, scale: float | None) -> Tensor:
         extent = x.shape[axis]
         step = extent / size if scale is None else 1 / float(np.float32(scale))
-        if extent == 1 or (size == extent and step == 1):
+        # Only the bilinear method leaves an axis alone whose size stays, whatever its scale.
+        if extent == 1 or (size == extent and (step == 1 or self.resize_type == _BILINEAR)):
             shape = list(x.shape)
             shape[axis] = size
             return ir.broadcast(x, tuple(shape))

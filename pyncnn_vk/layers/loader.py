@@ -5,13 +5,14 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..errors import ModelError
 from ..ir.tensor import Origin, Shape
 from ..model import Graph, LayerSpec, WeightReader
 from .base import REGISTRY, Layer, LayerError
 from .binding import bind
-from .plumbing import Input
+from .plumbing import Input, Split
 
 _FEATMASK_KEY = 31
 _NO_FP16_BITS = 0b11  # no fp16 arithmetic, no fp16 storage
@@ -26,6 +27,17 @@ class LoadedModel:
     layers: list[Layer]
     origins: list[Origin]
     notices: list[str]
+
+    @cached_property
+    def caches(self) -> frozenset[str]:
+        """The inputs that only serve as key/value caches, and so may stay unfed."""
+        is_cache: dict[str, bool] = {}
+        for spec, layer in zip(reversed(self.graph.layers), reversed(self.layers), strict=True):
+            uses = {is_cache[blob] for blob in spec.outputs if blob in is_cache}
+            passes_on = isinstance(layer, Split) and uses == {True}
+            for position, blob in enumerate(spec.inputs):
+                is_cache[blob] = is_cache.get(blob, True) and (passes_on or position in layer.cache_inputs)
+        return frozenset(blob for blob in self.graph.input_names if is_cache.get(blob))
 
     def hinted_shape(self, blob: str) -> Shape | None:
         index = self.graph.producers.get(blob)

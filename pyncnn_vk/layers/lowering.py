@@ -19,10 +19,11 @@ def lower(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The placeholders for `fed` (shapes with the batch axis), and the float32 tensors of `wanted`.
 
-    `fed` must hold every input that `wanted` needs, and no host layer may lie between them.
+    `fed` must hold every input that `wanted` needs, caches aside, and no host layer may lie between them.
     """
     blobs = {name: _placeholder(model, name, shape) for name, shape in fed.items()}
     placeholders = list(blobs.values())
+    blobs = {name: ir.full((1, 0), 0) for name in model.caches} | blobs
     for index in model.graph.trace(fed, wanted)[0]:
         spec = model.graph.layers[index]
         inputs = [blobs[name] for name in spec.inputs]

@@ -137,9 +137,9 @@ class LRN(Layer):
         batch = x.shape[0]
         channels, height, width = (1, 1, *x.shape[1:])[-3:]
         size, half = self.local_size, self.local_size // 2
-        if self.region_type == 0:  # an even size reaches as far as the next odd one
+        if self.region_type == 0:
             shape, count = (batch, 1, channels, height * width), size
-            windows = [_window(channels, half, half), Window()]
+            windows = [_window(channels, half, size - 1 - half), Window()]
         else:
             shape, count = (batch, channels, height, width), size * size
             windows = [_window(extent, half, size - 1 - half) for extent in (height, width)]

@@ -2,6 +2,9 @@
 
 import itertools
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,3 +71,33 @@ def test_random_graphs_survive_splitting(graph, data):
     inputs = {"in0": random_array(np.random.default_rng(0), graph.shapes["in0"], (-1, 1))}
     precision = data.draw(st.sampled_from(precisions()))
     run_with_small_bindings(graph.with_splits(), inputs, graph.outputs, 16384, precision)
+
+
+@pytest.mark.skipif(os.environ.get("PYNCNN_VK_VALIDATE") != "1", reason="needs the validation layer")
+def test_the_validation_layer_notices_a_missing_barrier():
+    """In a process of its own, where the messages fail no other test."""
+    script = """
+import numpy as np, pyncnn_vk
+from pyncnn_vk import gpu
+from pyncnn_vk.runtime.executable import Executable
+
+def hazards():
+    pyncnn_vk.Net.load("models/upscale2x.param", device="vulkan").run(np.zeros((3, 8, 8)))
+    return sum("hazard" in str(message).lower() for message in gpu.validation_messages())
+
+def without_a_barrier(executable, workspace, commands=Executable.commands):
+    kept = commands(executable, workspace)
+    del kept[[n for n, command in enumerate(kept) if isinstance(command, gpu.Barrier)][2]]
+    return kept
+
+print(hazards())
+Executable.commands = without_a_barrier
+print(hazards())
+"""
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=root, capture_output=True, text=True, check=True
+    )
+    with_barrier, without = map(int, done.stdout.split())
+    assert with_barrier == 0
+    assert without > 0

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+from pyncnn_vk import InputError, ModelError
+from pyncnn_vk.model import format_tagged
 from support.filters import (
     KERNEL_KEYS,
     PAD_KEYS,
@@ -14,9 +17,6 @@ from support.filters import (
 )
 from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
 from support.strategies import channels, eighths
-
-from pyncnn_vk import InputError, ModelError
-from pyncnn_vk.model import format_tagged
 
 TYPES = ("Convolution", "ConvolutionDepthWise")
 

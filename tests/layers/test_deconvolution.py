@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.filters import KERNEL_KEYS, PAD_KEYS, STRIDE_KEYS, filters, per_axis, spans, spelled_out
-from support.harness import check_layer, covers, run_layer
 
 from pyncnn_vk import InputError, ModelError
+from support.filters import KERNEL_KEYS, PAD_KEYS, STRIDE_KEYS, filters, per_axis, spans, spelled_out
+from support.harness import check_layer, covers, run_layer
 
 TYPES = ("Deconvolution", "DeconvolutionDepthWise")
 OUTPUT_PAD_KEYS = (19, 18)

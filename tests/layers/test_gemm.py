@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
-from support.strategies import channels, eighths
 
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import format_tagged
+from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
+from support.strategies import channels, eighths
 
 flags = st.integers(0, 1)
 factors = st.just(1.0) | eighths(-2, 2)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+from pyncnn_vk import InputError, ModelError
 from support.filters import activations
 from support.harness import check_layer, covers, run_layer
 from support.strategies import channels, shapes
-
-from pyncnn_vk import InputError, ModelError
 
 
 def draw_params(data, width):

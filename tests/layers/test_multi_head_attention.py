@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+from pyncnn_vk import InputError, ModelError
+from pyncnn_vk.model import LayerSpec
 from support.harness import (
     assert_close,
     build_model,
@@ -15,9 +18,6 @@ from support.harness import (
 )
 from support.oracle import oracle
 from support.strategies import channels, eighths
-
-from pyncnn_vk import InputError, ModelError
-from pyncnn_vk.model import LayerSpec
 
 TYPE = "MultiHeadAttention"
 SMALL = {0: 8, 1: 2, 2: 64}

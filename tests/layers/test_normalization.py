@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.harness import assert_close, build_model, check_layer, covers, load, run_layer, single_layer
-from support.strategies import eighths, shapes, spellings
 
 from pyncnn_vk import InputError, ModelError
+from support.harness import assert_close, build_model, check_layer, covers, load, run_layer, single_layer
+from support.strategies import eighths, shapes, spellings
 
 epsilons = st.sampled_from((1e-3, 1e-5, 0.25))
 

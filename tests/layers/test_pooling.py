@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+from pyncnn_vk import InputError, ModelError
 from support.filters import per_axis, spelled_out
 from support.harness import assert_close, build_model, check_layer, covers, run_layer, single_layer
 from support.oracle import oracle
 from support.strategies import channels, shapes
-
-from pyncnn_vk import InputError, ModelError
 
 KERNEL_KEYS, STRIDE_KEYS, PAD_KEYS = (11, 1), (12, 2), (13, 15, 3, 14)
 MAX, AVERAGE = 0, 1

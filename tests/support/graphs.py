@@ -99,7 +99,7 @@ def shuffle(g, x, c, h, w):
 
 
 def excitation(g, x, c, h, w):
-    mean = g.add("Reduction", {0: 3, 1: 0, 3: [1, 2], 4: 1, 5: 1}, [x], (c, 1, 1))
+    mean = g.add("Pooling", {0: 1, 7: 1, 8: 1}, [x], (c, 1, 1))
     gate = g.add("Convolution", {0: c, 1: 1, 5: 1, 6: c * c, 9: 4}, [mean], (c, 1, 1))
     g.add("BinaryOp", {0: 2}, [x, gate], (c, h, w))
 
