@@ -67,7 +67,7 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         taps,
         column.kernel if column else 1,
         column.stride if column else 1,
-        column is not None and head.shape[head.rank - 2] >= 4,
+        bucket(head.shape[head.rank - 2]) if column else 1,
     )
     tile = choose_tile(problem, capabilities)
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
@@ -99,7 +99,7 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         ahead=tile.ahead,
         tap_depth=op.tap_depth,
         exchange=min(capabilities.shared_bytes // (1 + fragments.staged), _EXCHANGE_BYTES) // (threads * 16)
-        if tile.splits
+        if tile.parts > 1
         else 0,
         **settings,
     )

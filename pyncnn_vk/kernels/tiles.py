@@ -1,10 +1,18 @@
-"""Chooses how a product is shared out, from the device's size and the problem's."""
+"""Chooses how a product is shared out: the tile that a model of a GPU's core predicts to be fastest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
 
 from ..capabilities import Capabilities
 from ..compiler.fragments import Fragments
+from ..ir import Array
+
+_WARP = 32  # invocations that issue together, where the device's subgroup plays no part
+_REGISTERS_PER_CORE = 65536
 
 
 @dataclass(frozen=True)
@@ -17,7 +25,7 @@ class Problem:
     taps: int  # chunks in one block of input channels
     column: int  # taps in a column
     stride: int  # down the column
-    stackable: bool
+    height: int  # of the result, along the column
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,6 @@ class Tile:
     pixel_units: int
     channel_units: int
     parts: int  # units that share one sum
-    splits: bool
 
     @property
     def units(self) -> int:
@@ -43,34 +50,94 @@ class Tile:
         return f"{shape} by {self.pixel_units}x{self.channel_units}x{self.parts}"
 
 
+@dataclass(frozen=True)
+class Costs:
+    """In cycles of one core, for one warp."""
+
+    multiply: float  # one fragment by another
+    input_load: float
+    weight_load: float
+    input_fetch: float  # of a fragment that no other unit of the workgroup has brought into the cache
+    weight_fetch: float
+    latency: float  # of the loads that are in flight together
+    set_up: float  # of each fragment of pixels
+    store: float
+    exchange: float  # of each fragment of sums and each part
+    code: float  # fetching the instructions of one multiplication for the first time
+    launch: float  # of a workgroup
+    spare_registers: float  # those that hold no operand
+
+
+MATRIX_COSTS = Costs(3, 8, 5, 10, 10, 350, 20, 15, 20, 10, 50, 40)
+PLAIN_COSTS = Costs(5, 5, 3, 8, 1, 350, 20, 8, 10, 20, 50, 30)
+
+
 @lru_cache(maxsize=4096)
 def choose_tile(problem: Problem, capabilities: Capabilities) -> Tile:
-    f = problem.fragments
-    units = min(256, capabilities.workgroup_threads) // f.lanes
-    units = min(units, 8) if f.matrix else min(units, 128)
-    busy = capabilities.cores * (8 if f.matrix else 256)
-    for rows, channels in ((4, 4), (4, 2), (2, 2), (1, 2), (1, 1)) if f.matrix else ((8, 2), (4, 2), (2, 1)):
-        count = -(-problem.pixels // (rows * f.pixels)) * -(-problem.tiles // channels) * problem.slices
-        if count >= busy and channels <= problem.tiles:
-            break
-    parts = 1
-    while (
-        count * parts < busy * 2
-        and parts * 2 <= min(units // (1 if f.matrix else 8), problem.chunks // 2)
-        and rows <= 2
-    ):
-        parts *= 2
-    stack = min(rows, 4) if problem.stackable else 1
-    unroll = 3 if problem.taps == 3 else 2
-    channel_units = 2 if units // parts >= 4 and problem.tiles >= 2 * channels else 1
-    return Tile(
-        rows // stack,
-        stack,
-        channels,
-        unroll,
-        1,
-        units // parts // channel_units,
-        channel_units,
-        parts,
-        parts > 1,
+    tiles = candidates(problem, capabilities)
+    costs = MATRIX_COSTS if problem.fragments.matrix else PLAIN_COSTS
+    return Tile(*tiles[np.argmin(cycles(problem, tiles, capabilities.cores, costs))].tolist())
+
+
+def candidates(problem: Problem, capabilities: Capabilities) -> Array:
+    """One row for each tile, in the order of Tile's fields."""
+    threads = min(capabilities.workgroup_threads, 512)
+    return _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps)
+
+
+@lru_cache
+def _candidates(lanes: int, threads: int, stacks: bool, taps: int) -> Array:
+    rows = [(1, 1), (1, 2), (1, 4), (2, 4), (1, 8)] if stacks else [(1, 1), (2, 1), (4, 1), (8, 1)]
+    loops = [(3, 0), (3, 1), (3, 2)] if taps == 3 else [(2, 0), (2, 1), (4, 0), (4, 3)]
+    powers = [1 << n for n in range(9)]
+    teams = [
+        team
+        for team in product(powers, powers[:4], powers[:5])
+        if min(threads, 2 * _WARP) <= np.prod(team) * lanes <= threads and team[0] * lanes >= 8
+    ]
+    return np.array(
+        [
+            (*row, channels, *loop, *team)
+            for row, channels, loop, team in product(rows, (1, 2, 3, 4), [(1, 0), *loops], teams)
+            if row[0] * row[1] * channels <= 16
+        ]
     )
+
+
+def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
+    """The busiest core's time for each of the tiles."""
+    f = problem.fragments
+    t = SimpleNamespace(**{field.name: column for field, column in zip(fields(Tile), tiles.T, strict=True)})
+    units_per_warp = 1 if f.matrix else _WARP
+    warps = t.pixel_units * t.channel_units * t.parts / units_per_warp
+
+    stacks = np.ceil(problem.height / t.stack) * problem.pixels / problem.height
+    pixel_blocks = np.ceil(stacks / (t.pixel_units * t.across * f.pixels))
+    channel_blocks = np.ceil(problem.tiles / (t.channel_units * t.channels))
+    workgroups = np.ceil(pixel_blocks * channel_blocks * problem.slices / cores)
+    rounds = np.ceil(np.ceil(problem.chunks / t.unroll) / t.parts)
+    chunks = rounds * t.unroll + t.ahead
+
+    sums = t.across * t.stack * t.channels
+    inputs = t.across * (problem.column + (t.stack - 1) * min(problem.stride, problem.column))
+    weights = problem.column * t.channels
+    in_flight = np.where(t.ahead > 0, t.ahead + 1, t.unroll)
+    sum_registers = 4 * len(f.sums.pixel_offsets) * f.sums.quads
+    registers = sums * sum_registers + in_flight * (inputs + weights * (1 if f.matrix else 2)) * 4
+    registers = registers + costs.spare_registers
+    resident = np.clip(_REGISTERS_PER_CORE // (registers * warps * _WARP), 1, 64 // warps)
+
+    multiplying = sums * problem.column * costs.multiply
+    loading = inputs * costs.input_load + weights * costs.weight_load
+    ends = t.across * costs.set_up + sums * costs.store / t.parts + sums * costs.exchange * (t.parts > 1)
+    warp = chunks * np.hypot(multiplying, loading) + ends
+    fetching = inputs * t.pixel_units / problem.taps * costs.input_fetch / units_per_warp
+    fetching = (fetching + weights * t.channel_units * costs.weight_fetch) * t.parts * chunks
+    busy = workgroups * (np.hypot(warps * warp, fetching) + costs.launch)
+
+    # A warp alone has a quarter of the core, and nothing hides its waits.
+    alone = 4 * warp + (chunks / in_flight + 1) * costs.latency + (t.parts - 1) * sums * costs.exchange
+    waiting = np.ceil(workgroups / resident) * alone
+    spills = np.maximum(registers / np.minimum(255, _REGISTERS_PER_CORE / (warps * _WARP)), 1) ** 8
+    total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code
+    return total

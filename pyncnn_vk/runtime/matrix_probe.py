@@ -10,6 +10,7 @@ from ..compiler.fragments import Fragments, fragments_from_probe
 from ..ir import Array
 from ..kernels.templates import render
 
+_MOST_OWNERS = 4  # of one element: AMD repeats operands in every 16 lanes
 _known: weakref.WeakKeyDictionary[gpu.Device, Fragments | None] = weakref.WeakKeyDictionary()
 
 
@@ -22,9 +23,14 @@ def matrix_fragments(device: gpu.Device) -> Fragments | None:
 
 
 def _probe(device: gpu.Device, shape: MatrixShape) -> Fragments | None:
-    room = max(shape.m, shape.n, shape.k) ** 2
+    elements = max(shape.m, shape.n, shape.k) ** 2
+    room = max(_MOST_OWNERS * elements // shape.subgroup_size, 1)
     unowned = np.full((3, shape.subgroup_size, room), -1, np.int32)
-    arrays: list[Array] = [np.arange(room, dtype=np.float16), np.arange(room, dtype=np.float32), unowned]
+    arrays: list[Array] = [
+        np.arange(elements, dtype=np.float16),
+        np.arange(elements, dtype=np.float32),
+        unowned,
+    ]
     buffers = [device.buffer(array.nbytes, "readback") for array in arrays]
     device.upload([(buffer, 0, array) for buffer, array in zip(buffers, arrays, strict=True)])
     source = render("probe.comp", shape=shape, room=room)

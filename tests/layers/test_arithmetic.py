@@ -54,6 +54,14 @@ def test_broadcasting(data, op_type, pair):
 def test_binary_operation(op_type, data, pair, scalar, seed):
     rng = np.random.default_rng(seed)
     operands = [away_from_zero(rng, shape, signed=op_type not in (POW, RPOW)) for shape in pair]
+    if op_type >= FMOD and op_type != LOGADDEXP:
+        # The wheel's division is inexact, so quotients are kept from whole and half numbers by primes.
+        primes = ((7, 11, 13, 29, 43), (5, 17, 19, 31, 47))
+        operands = [
+            np.sign(x) * rng.choice(np.float32(p), x.shape) / 16
+            for x, p in zip(operands, primes, strict=True)
+        ]
+        scalar = scalar and 23 / 16
     if scalar is None:
         check_layer(data, "BinaryOp", {0: op_type}, pair, values=operands)
     else:

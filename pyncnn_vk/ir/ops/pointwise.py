@@ -42,7 +42,7 @@ def _erfc(x: Array) -> Array:
         fit *= t
         fit += coefficient
     tail = t * np.exp(fit - x * x)
-    return np.where(x < 0, 2 - tail, tail)
+    return np.asarray(np.where(x < 0, 2 - tail, tail))
 
 
 def _erf(x: Array) -> Array:
@@ -56,6 +56,10 @@ def _round_away(x: Array) -> Array:
     # Adding a half first would round the float just below 0.5 up.
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    return np.where(condition != 0, a, b)
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ FUNCTIONS: dict[str, Function] = {
     "less": Function(2, np.less, on_integers=True),
     "less_equal": Function(2, np.less_equal, on_integers=True),
     "equal": Function(2, np.equal, on_integers=True),
-    "where": Function(3, lambda condition, a, b: np.where(condition != 0, a, b), on_integers=True),
+    "where": Function(3, _where, on_integers=True),
     "clip": Function(3, lambda x, low, high: np.minimum(np.maximum(x, low), high), on_integers=True),
 }
 

@@ -124,7 +124,7 @@ class Gather(Remap):
     def shape(self, *shapes: Shape) -> Shape:
         x, indices = shapes
         shape = broadcast_shapes(with_extent(x, self.axis, 1), indices)
-        if x[self.axis] == 0 and math.prod(shape):
+        if x[self.axis] == 0 and 0 not in shape:
             raise ShapeError("cannot pick elements from an empty axis")
         return shape
 

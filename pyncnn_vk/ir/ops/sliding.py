@@ -56,7 +56,7 @@ def _patches(x: Array, windows: tuple[Window, ...], fill: float) -> Array:
     view = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
     strides = [slice(None, None, window.stride) for window in windows]
     dilations = [slice(None, None, window.dilation) for window in windows]
-    return view[(..., *strides, *dilations)]
+    return view[(slice(None), slice(None), *strides, *dilations)]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Conv(Product):
         for start in range(0, len(output), step):
             channels = slice(start, start + step)
             for number, tap in enumerate(taps):
-                output[channels] += patches[(channels, ..., *tap)] * weights[channels, number]
+                output[channels] += patches[channels][(..., *tap)] * weights[channels, number]
 
     def _as_matrices(self, patches: Array, weights: Array, output: Array) -> None:
         rank = len(self.windows)
