@@ -13,7 +13,7 @@ from . import arguments
 from .device_choice import check_device, open_backend
 from .errors import InputError, RuntimeNotice
 from .ir.tensor import Array, Shape
-from .layers import HostLayer, Layer
+from .layers import Layer
 from .layers.loader import LoadedModel, load_layers
 from .layers.lowering import lower
 from .model import Source, open_weights, read_graph
@@ -161,7 +161,7 @@ class Net:
         arguments.check_nothing_is_missing([name for name in missing if name not in model.caches], wanted)
         fed = arguments.with_batch_axis(shapes, batch)
 
-        if any(isinstance(model.layers[index], HostLayer) for index in needed):
+        if any(model.layers[index].runs_on_host for index in needed):
             net = weakref.proxy(self)  # a cycle would keep device memory after the last reference is gone
             return StagedPlan(model, list(fed), wanted, batch, lambda *stage: net._execute(*stage, True))
         try:

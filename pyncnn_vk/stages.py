@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import InputError
 from .ir.tensor import Array
-from .layers import HostLayer
+from .layers import Layer
 from .layers.loader import LoadedModel
 from .layers.lowering import blame, one_per_output
 
@@ -23,7 +23,7 @@ class _Stage:
 
     inputs: dict[str, None] = field(default_factory=dict)
     outputs: dict[str, None] = field(default_factory=dict)
-    hosts: list[tuple[int, HostLayer]] = field(default_factory=list)
+    hosts: list[tuple[int, Layer]] = field(default_factory=list)
 
 
 def _split(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[_Stage]:
@@ -35,7 +35,7 @@ def _split(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> l
         spec, layer = model.graph.layers[index], model.layers[index]
         number = max((ready_in[blob] for blob in spec.inputs), default=0)
         stage = stages[number]
-        is_host = isinstance(layer, HostLayer)
+        is_host = layer.runs_on_host
         for blob in spec.inputs:
             source = computed_by.get(blob)
             if source is not None and (is_host or source is not stage):
@@ -43,7 +43,7 @@ def _split(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> l
             if not is_host and source is not stage and (blob in fed or blob not in model.caches):
                 stage.inputs[blob] = None
         outputs = [blob for blob in spec.outputs if blob not in fed]
-        if isinstance(layer, HostLayer):
+        if is_host:
             stage.hosts.append((index, layer))
             number += 1
             if number == len(stages):
@@ -90,7 +90,7 @@ class StagedPlan:
         wanted = [blobs[name] for name in self._wanted]
         return [np.repeat(x.astype(np.float32, copy=False), batch if len(x) == 1 else 1, 0) for x in wanted]
 
-    def _run_host(self, index: int, layer: HostLayer, inputs: Sequence[Array]) -> list[Array]:
+    def _run_host(self, index: int, layer: Layer, inputs: Sequence[Array]) -> list[Array]:
         names = self._model.graph.layers[index].outputs
         items = []
         for item in range(max(map(len, inputs), default=1)):

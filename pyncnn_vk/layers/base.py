@@ -41,6 +41,12 @@ class Layer:
     # Set with the parameters, before `load`.
     input_count: int
     output_count: int
+    notices: list[str]  # `load` may add to these warnings
+
+    @property
+    def runs_on_host(self) -> bool:
+        """Whether `forward` computes the layer in NumPy, between two plans, in place of `lower`."""
+        return False
 
     @property
     def cache_inputs(self) -> range:
@@ -58,13 +64,17 @@ class Layer:
         """
         raise NotImplementedError
 
-
-class HostLayer(Layer):
-    """A layer that runs in NumPy between two plans, because its output's shape depends on values."""
-
     def forward(self, *inputs: Array) -> Array | Sequence[Array]:
         """Computes one batch item, from float32 arrays without a batch axis."""
         raise NotImplementedError
+
+
+class HostLayer(Layer):
+    """A layer that always runs in NumPy, as when its output's shape depends on values."""
+
+    @property
+    def runs_on_host(self) -> bool:
+        return True
 
 
 REGISTRY: dict[str, type[Layer]] = {}

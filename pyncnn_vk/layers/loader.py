@@ -58,13 +58,13 @@ def load_layers(
         try:
             _check_count("inputs", layer.input_count, *layer.takes)
             _check_count("outputs", layer.output_count, *layer.gives)
-            notices = bind(layer, spec.params)
+            layer.notices = bind(layer, spec.params)
             layer.load(weights)
         except (ValueError, ArithmeticError) as error:  # LayerError, WeightError, or NumPy on absurd sizes
             raise ModelError(f"{graph.locate(index)}: {error}") from error
         model.layers.append(layer)
         model.origins.append(Origin(index, spec.name, _forbids_fp16(spec)))
-        model.notices.extend(f"{graph.locate(index)}: {notice}" for notice in notices)
+        model.notices.extend(f"{graph.locate(index)}: {notice}" for notice in layer.notices)
     return model
 
 
