@@ -8,6 +8,7 @@ from .. import ir
 from ..ir import Tensor
 from .ops import Convert, Variance
 from .products import legalize_conv, legalize_matmul
+from .sequences import in_parts
 from .target import Target
 
 _LONGEST_ROW = 1 << 16  # a longer reduction is spread over workgroups, in stages
@@ -18,8 +19,12 @@ _IDENTITY = {"sum": 0.0, "mean": 0.0, "prod": 1.0}
 
 def legalize(outputs: Sequence[Tensor], target: Target) -> list[Tensor]:
     """Each result is a node of its own, even if it is an input, a constant or asked for twice."""
-    legal: dict[Tensor, Tensor] = {}
-    for old in ir.topological(outputs, lambda t: not t.is_constant):
+    return [_result(x, target) for x in _rewrite_all(outputs, {}, target)]
+
+
+def _rewrite_all(outputs: Sequence[Tensor], legal: dict[Tensor, Tensor], target: Target) -> list[Tensor]:
+    """Rewrites what lies between `outputs` and the tensors that are `legal` already."""
+    for old in ir.topological(outputs, lambda t: not t.is_constant and t not in legal):
         inputs = tuple([legal.get(x, x) for x in old.inputs])
         new = old
         if inputs != old.inputs:
@@ -28,7 +33,7 @@ def legalize(outputs: Sequence[Tensor], target: Target) -> list[Tensor]:
         legal[old] = _rewrite(new, target)
         if legal[old] is not new:
             ir.stamp([legal[old]], old.origin)
-    return [_result(legal.get(output, output), target) for output in outputs]
+    return [legal.get(output, output) for output in outputs]
 
 
 def _result(x: Tensor, target: Target) -> Tensor:
@@ -65,6 +70,11 @@ def _rewrite(t: Tensor, target: Target) -> Tensor:
         return powers / _staged_reduce(powers, ir.Reduce("sum", (op.axis,)), target)
     if isinstance(op, ir.Attention):
         return _attention_by_products(t, op, target)
+    if isinstance(op, ir.Recurrent):
+        if (parts := in_parts(t, op, target)) is None:
+            return ir.apply(op, ir.apply(Convert(3), t.inputs[0]), *t.inputs[1:])
+        ir.stamp([parts], t.origin)
+        return _rewrite_all([parts], {x: x for x in t.inputs}, target)[0]
     return t
 
 

@@ -17,11 +17,11 @@ _ELEMENTS = {"float32": "f32", "int32": "i32", "int8": "i8", "uint8": "u8"}
 
 
 def exact_tensors(order: list[Tensor]) -> set[Tensor]:
-    """The tensors that never pass through fp16: what becomes an index or a logit, and precise layers'."""
+    """What never passes through fp16: future indices, logits and states, and precise layers' tensors."""
     exact: set[Tensor] = set()
     for t in reversed(order):
         op = t.op
-        if t.origin and t.origin.precise:
+        if (t.origin and t.origin.precise) or isinstance(op, ir.Recurrent):
             exact.update((t, *t.inputs))
         elif isinstance(op, ir.Softmax) or (isinstance(op, ir.Cast) and t.dtype != "float32"):
             exact.update(t.inputs)

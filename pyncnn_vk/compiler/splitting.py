@@ -34,6 +34,8 @@ def flops(t: Tensor) -> int:
     if isinstance(t.op, ir.Attention):
         q, k, v = t.inputs[:3]
         return 2 * t.size // t.shape[3] * k.shape[2] * (q.shape[3] + v.shape[3])
+    if isinstance(t.op, ir.Recurrent):
+        return 2 * t.shape[0] * t.shape[1] * t.inputs[1].size
     return t.inputs[0].size if isinstance(t.op, _ROW_OPS) else t.size
 
 
@@ -59,6 +61,8 @@ def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> 
     whole_axes = row_axes(domain.op) if isinstance(domain.op, _ROW_OPS) else ()
     if isinstance(domain.op, ir.Attention):
         whole_axes = (3,)
+    elif isinstance(domain.op, ir.Recurrent):
+        whole_axes = (1, 2, 3)
     grain = max(4, domain.op.fragments.channels) if isinstance(domain.op, Contract) else 4
     pieces, pending = [], [piece(_whole(domain.shape))]
     while pending:
@@ -192,6 +196,8 @@ def _operand_boxes(t: Tensor, box: Box) -> list[Box | None]:
         heads = box[1][0] // share, box[1][1] // share
         by_query = [_with(box, 3, (0, y.shape[3] - 1)) for y in (q, *t.inputs[3:])]
         return [by_query[0], *((box[0], heads, *_whole(y.shape)[2:]) for y in (k, v)), *by_query[1:]]
+    if isinstance(op, ir.Recurrent):
+        return [(box[0], *_whole(y.shape)[1:]) for y in t.inputs]
     return [box] * len(t.inputs)
 
 

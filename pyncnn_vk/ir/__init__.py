@@ -49,6 +49,7 @@ from .ops import (
     Transpose,
     Window,
 )
+from .recurrent import GATES, Cell, Recurrent, recurrent_drive, rows_times
 from .tensor import (
     Array,
     DType,
@@ -67,9 +68,11 @@ from .transposed import conv_transposed
 
 __all__ = [
     "FUNCTIONS",
+    "GATES",
     "Array",
     "Attention",
     "Cast",
+    "Cell",
     "Concat",
     "Constant",
     "Conv",
@@ -84,6 +87,7 @@ __all__ = [
     "Origin",
     "Pad",
     "Pool",
+    "Recurrent",
     "Reduce",
     "Remap",
     "Resample",
@@ -115,9 +119,11 @@ __all__ = [
     "pad",
     "placeholder",
     "pool",
+    "recurrent_drive",
     "reduce",
     "resample",
     "reshape",
+    "rows_times",
     "softmax",
     "stamp",
     "strided_slice",

@@ -8,6 +8,7 @@ from ..compiler.ops import Contract, Depthwise, Variance
 from ..compiler.splitting import Piece
 from .accessors import Accessors
 from .contract import contract
+from .recurrent import recurrent
 from .rows import rows
 from .simple import pointwise, window
 from .source import Launch, Source
@@ -22,6 +23,7 @@ _HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
     ir.Normalize: rows,
     ir.Softmax: rows,
     Variance: rows,
+    ir.Recurrent: recurrent,
 }
 
 
