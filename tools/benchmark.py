@@ -5,7 +5,6 @@ The exit status is 1 if a model of ours fails, is wrong or could not be checked.
 """
 
 import argparse
-import os
 import sys
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(CHECKOUT))
 
 from benchmarks import report  # noqa: E402
-from benchmarks.cases import select_cases  # noqa: E402
+from benchmarks.cases import add_corpus_option, select_cases  # noqa: E402
 from benchmarks.measure import Settings, measure  # noqa: E402
 from benchmarks.worker import usable_cores  # noqa: E402
 
@@ -22,8 +21,7 @@ from benchmarks.worker import usable_cores  # noqa: E402
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    corpus = os.environ.get("NCNN_CORPUS", CHECKOUT.parent / "shared" / "corpus")
-    add("--corpus", type=Path, default=corpus, help="with speed-set.json beside it (default: $NCNN_CORPUS)")
+    add_corpus_option(parser)
     add("--models", nargs="+", default=[], metavar="NAME", help="these models of the corpus instead")
     add("--others", action="store_true", help="the benchncnn graphs outside the speed set instead")
     add("--precision", choices=["auto", "fp16", "fp32"], default="auto", help="ncnn has fp16 unless fp32")
@@ -33,8 +31,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--jobs", type=int, default=usable_cores(), help="models loaded at once (default: %(default)s)")
     add("--timeout", type=float, default=120, help="seconds to wait for a worker (default: %(default)s)")
     arguments = parser.parse_args()
-    if not (arguments.corpus / "manifest.json").is_file():
-        parser.error(f"there is no corpus at {arguments.corpus}; set NCNN_CORPUS")
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     return arguments
@@ -43,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     names = [name for item in arguments.models for name in item.split(",")]
-    cases = select_cases(arguments.corpus.resolve(), names, arguments.others)
+    cases = select_cases(arguments.corpus, names, arguments.others)
     settings = Settings(arguments.precision, arguments.seconds, arguments.timeout, not arguments.no_peer)
     start = time.perf_counter()
 

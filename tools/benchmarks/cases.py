@@ -1,6 +1,8 @@
 """What is measured: models of the corpus, their inputs, and the blobs that are checked."""
 
+import argparse
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Arrays = dict[str, NDArray[np.float32]]
+from pyncnn_vk.model import read_graph
+
+Arrays = dict[str, NDArray[Any]]
 
 _RESHAPING = {"Noop", "Split", "Reshape", "Flatten", "Permute"}
-_DETECTION_HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"}
+_DETECTION_HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput", "Proposal"}
 
 
 @dataclass(frozen=True)
@@ -20,68 +24,86 @@ class Case:
     param: Path
     weights: Path | None
     shapes: dict[str, list[int]]
-    input_range: tuple[float, float]
     outputs: list[str]
+    entry: dict[str, Any]  # of the corpus's manifest
 
     def inputs(self) -> Arrays:
         """The same seeded noise in every process."""
-        rng = np.random.default_rng(0)
-        return {
-            name: rng.uniform(*self.input_range, shape).astype(np.float32)
-            for name, shape in self.shapes.items()
-        }
+        rng, entry, arrays = np.random.default_rng(0), self.entry, {}
+        for name, shape in self.shapes.items():
+            noise = rng.uniform(*entry.get("input_ranges", {}).get(name, entry["input_range"]), shape)
+            values = entry.get("input_values", {}).get(name, noise)
+            arrays[name] = np.asarray(values).astype(entry.get("input_dtypes", {}).get(name, "float32"))
+        return arrays
+
+    def head_inputs(self) -> list[str]:
+        """What the detection heads read."""
+        graph = read_graph(self.param)
+        heads = [layer for layer in graph.layers if layer.type in _DETECTION_HEADS]
+        return [blob for head in heads for blob in head.inputs if blob not in graph.input_names]
 
     def checked_blobs(self) -> list[str]:
         """The outputs, and what goes into a final Softmax, which can hide any error.
 
-        A detection head is checked by its inputs alone, as rounding reorders the boxes of random weights.
+        Whatever lies behind a detection head is replaced by the head's inputs, as rounding reorders the
+        boxes of random weights.
         """
-        producers = _producers(self.param)
+        graph = read_graph(self.param)
         blobs = []
         for output in self.outputs:
-            kind, bottoms = producers[output]
-            while kind in _RESHAPING:
-                kind, bottoms = producers.get(bottoms[0], ("Input", []))
-            if kind not in _DETECTION_HEADS:
-                blobs.append(output)
-            if kind == "Softmax" or kind in _DETECTION_HEADS:
-                blobs += bottoms
+            if any(graph.layers[i].type in _DETECTION_HEADS for i in graph.trace((), [output])[0]):
+                blobs += self.head_inputs()
+                continue
+            layer = graph.layers[graph.producers[output]]
+            while layer.type in _RESHAPING and layer.inputs[0] in graph.producers:
+                layer = graph.layers[graph.producers[layer.inputs[0]]]
+            blobs += [output, *layer.inputs] if layer.type == "Softmax" else [output]
         return list(dict.fromkeys(blobs))
 
 
-def _producers(param: Path) -> dict[str, tuple[str, list[str]]]:
-    """Each blob's layer type and that layer's inputs, read without the parser that is under test."""
-    producers = {}
-    for line in filter(str.strip, param.read_text().splitlines()[2:]):
-        kind, _name, bottom_count, top_count, *rest = line.split()
-        for top in rest[int(bottom_count) :][: int(top_count)]:
-            producers[top] = kind, rest[: int(bottom_count)]
-    return producers
+def read_manifest(corpus: Path) -> dict[str, dict[str, Any]]:
+    return {entry["name"]: entry for entry in json.loads((corpus / "manifest.json").read_text())}
+
+
+def full_names(manifest: dict[str, Any], names: list[str]) -> list[str]:
+    """Names may leave out their folder."""
+    short_names = {name.rpartition("/")[2]: name for name in manifest}
+    chosen = [short_names.get(name, name) for name in names]
+    if unknown := [name for name in chosen if name not in manifest]:
+        raise SystemExit(f"error: not in the corpus: {', '.join(unknown)}")
+    return chosen
 
 
 def select_cases(corpus: Path, names: list[str], others: bool) -> list[Case]:
     """The named models, or else the speed set, or else the benchncnn graphs that are not in it."""
-    manifest = {entry["name"]: entry for entry in json.loads((corpus / "manifest.json").read_text())}
+    manifest = read_manifest(corpus)
     speed_set = json.loads((corpus.parent / "speed-set.json").read_text())
     shapes = {entry["model"]: entry["shape"] for entry in speed_set}
     if names:
-        short_names = {name.rpartition("/")[2]: name for name in manifest}
-        chosen = [short_names.get(name, name) for name in names]
-        if unknown := [name for name in chosen if name not in manifest]:
-            raise SystemExit(f"error: not in the corpus: {', '.join(unknown)}")
+        chosen = full_names(manifest, names)
     elif others:
         chosen = [name for name in manifest if name.startswith("benchncnn/") and name not in shapes]
     else:
         chosen = list(shapes)
-    return [_make_case(corpus, manifest[name], shapes.get(name)) for name in chosen]
+    return [make_case(corpus, manifest[name], shapes.get(name)) for name in chosen]
 
 
-def _make_case(corpus: Path, entry: dict[str, Any], shape: list[int] | None) -> Case:
+def make_case(corpus: Path, entry: dict[str, Any], shape: list[int] | None = None) -> Case:
     return Case(
         name=entry["name"],
         param=corpus / entry["param"],
         weights=corpus / entry["bin"] if entry["bin"] else None,
         shapes={name: shape or usual for name, usual in entry["inputs"].items()},
-        input_range=tuple(entry["input_range"]),
         outputs=entry["outputs"],
+        entry=entry,
     )
+
+
+def add_corpus_option(parser: argparse.ArgumentParser) -> None:
+    def corpus(path: str) -> Path:
+        if not (Path(path) / "manifest.json").is_file():
+            parser.error(f"there is no corpus at {path}; set NCNN_CORPUS")
+        return Path(path).resolve()
+
+    default = os.environ.get("NCNN_CORPUS", str(Path(__file__).resolve().parents[3] / "shared" / "corpus"))
+    parser.add_argument("--corpus", type=corpus, default=default, help="its folder (default: $NCNN_CORPUS)")

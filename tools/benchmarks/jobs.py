@@ -37,19 +37,25 @@ def write_weights(case: Case, path: Path) -> Steps:
 
 
 def reference(case: Case) -> Steps:
-    """ncnn on the CPU at fp32, which both contenders are held against."""
+    yield on_the_cpu(case, case.inputs(), case.checked_blobs(), max(1, usable_cores() // 2))
+
+
+def on_the_cpu(case: Case, inputs: Arrays, names: list[str], threads: int) -> Arrays:
+    """ncnn on the CPU at fp32, which everything else is held against."""
     os.environ["OMP_WAIT_POLICY"] = "passive"  # spinning threads would starve the workers that are loading
     import ncnn
 
     net = ncnn.Net()
     _set_fp16(net.opt, False)
-    net.opt.use_vulkan_compute = False
+    net.opt.use_vulkan_compute = net.opt.lightmode = False
     net.opt.use_winograd63_convolution = False  # the one fast path that costs digits
-    net.opt.use_packing_layout = "Requantize" not in case.param.read_text()  # it is wrong when packed
-    net.opt.num_threads = max(1, usable_cores() // 2)
+    net.opt.use_packing_layout = b"Requantize" not in case.param.read_bytes()  # it is wrong when packed
+    net.opt.num_threads = threads
     net.opt.openmp_blocktime = 0
     _load(net, case)
-    yield _copy(_extract(net, _to_mats(case.inputs()), _in_graph_order(net, case.checked_blobs())))
+    key = int if _is_binary(case) else str
+    results = _extract(net, {key(n): mat for n, mat in _to_mats(inputs).items()}, list(map(key, names)))
+    return {str(name): array for name, array in _copy(results).items()}
 
 
 def ours(case: Case, precision: str, seconds: float) -> Steps:
@@ -115,14 +121,14 @@ def _set_fp16(options: Any, enabled: bool) -> None:
     options.use_bf16_packed = options.use_bf16_storage = False
 
 
+def _is_binary(case: Case) -> bool:
+    return case.param.suffix == ".bin"
+
+
 def _load(net: Any, case: Case) -> None:
-    if net.load_param(str(case.param)) or net.load_model(str(case.weights)):
+    load_param = net.load_param_bin if _is_binary(case) else net.load_param
+    if load_param(str(case.param)) or net.load_model(str(case.weights)):
         raise RuntimeError("ncnn cannot load the model")
-
-
-def _in_graph_order(net: Any, names: list[str]) -> list[str]:
-    """ncnn frees a blob once a layer has read it, so earlier blobs must be taken first."""
-    return [blob.name for blob in net.blobs() if blob.name in names]
 
 
 def _to_mats(arrays: Arrays) -> dict[str, Any]:
@@ -132,7 +138,7 @@ def _to_mats(arrays: Arrays) -> dict[str, Any]:
     return {name: ncnn.Mat(array).clone() for name, array in arrays.items()}
 
 
-def _extract(net: Any, mats: dict[str, Any], names: list[str]) -> dict[str, Any]:
+def _extract(net: Any, mats: dict[Any, Any], names: list[Any]) -> dict[Any, Any]:
     results = {}
     with net.create_extractor() as extractor:
         for name, mat in mats.items():

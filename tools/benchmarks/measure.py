@@ -26,9 +26,10 @@ class Settings:
     timeout: float
     with_peer: bool
 
-    @property
-    def tolerance(self) -> float:
-        return 1e-3 if self.precision == "fp32" else 2e-2
+
+def tolerance(precision: str) -> float:
+    """Of the relative L2 error."""
+    return 1e-3 if precision == "fp32" else 2e-2
 
 
 @dataclass
@@ -64,6 +65,8 @@ def worst_error(results: Arrays, expected: Arrays) -> float:
     errors = [0.0]
     for name in results.keys() & expected.keys():
         result, wanted = results[name].astype(np.float64), expected[name].astype(np.float64)
+        if result.size == wanted.size == 0:
+            continue
         if result.shape != wanted.shape or not (np.isfinite(result).all() and np.isfinite(wanted).all()):
             return math.inf
         # Not np.linalg.norm: BLAS threads would go on spinning into the next timing.
@@ -129,10 +132,10 @@ class Trial:
     def _check(self, name: str, blobs: Arrays) -> None:
         if self._expected is None:
             return
-        score, tolerance = self.row.scores[name], self._settings.tolerance
+        score, most = self.row.scores[name], tolerance(self._settings.precision)
         score.error = max(score.error or 0.0, worst_error(blobs, self._expected))
-        if name == OURS and score.error > tolerance:
-            self.row.failures[name] = f"wrong result: the error is above {tolerance:g}"
+        if name == OURS and score.error > most:
+            self.row.failures[name] = f"wrong result: the error is above {most:g}"
 
 
 def measure(cases: list[Case], settings: Settings, progress: Callable[[str], None]) -> list[Row]:

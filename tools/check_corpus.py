@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Check every model of the corpus against ncnn on the CPU, with seeded random weights where it has none.
+
+A model that ncnn cannot load is checked against this package's NumPy reference, or must be refused with a
+list of its unknown layer types. The exit status is 1 if any model fails.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmarks.cases import Arrays, Case, add_corpus_option, full_names, make_case, read_manifest
+from benchmarks.decoding import decoding_errors
+from benchmarks.jobs import on_the_cpu
+from benchmarks.measure import tolerance, worst_error
+from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
+from pyncnn_vk import ModelError, Net
+from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.model import read_graph
+from pyncnn_vk.random_weights import random_weights
+
+
+def check_refusal(case: Case, unknown: set[str]) -> tuple[bool, str]:
+    try:
+        Net.load(case.param, b"", device="cpu")
+    except ModelError as error:
+        listed = all(name in str(error) for name in unknown) and not case.entry["ncnn_loads"]
+        return listed, f"refused: {len(unknown)} unknown layer types"
+    return False, "loaded despite unknown layer types"
+
+
+def check(case: Case, device: str, precisions: list[str], scratch: Path) -> Steps:
+    """Yields whether the model is right, and what was found."""
+    warnings.simplefilter("ignore")
+    if unknown := {layer.type for layer in read_graph(case.param).layers} - REGISTRY.keys():
+        yield check_refusal(case, unknown)
+        return
+    if case.weights is None:
+        case = replace(case, weights=scratch / "weights.bin")
+        case.weights.write_bytes(random_weights(case.param))
+    inputs, blobs, heads = case.inputs(), case.checked_blobs(), case.head_inputs()
+    names = list(dict.fromkeys(blobs + case.outputs))
+    if case.entry["ncnn_loads"]:
+        expected, findings = on_the_cpu(case, inputs, names, min(usable_cores(), 4)), []
+    else:
+        expected, findings = Net.load(case.param, case.weights, device="cpu").run(inputs, names), ["vs NumPy"]
+    right = True
+    for precision in precisions:
+        with Net.load(case.param, case.weights, device=device, precision=precision) as net:
+            errors = {"": worst_error(net.run(inputs, blobs), expected)}
+            if heads:
+                fed: Arrays = inputs | {name: expected[name] for name in heads}
+                errors["heads "] = worst_error(net.run(fed, case.outputs), expected)
+            if any(name.startswith("cache_") for name in net.input_names):
+                errors["decoding "] = decoding_errors(net, inputs, case.outputs[0])
+        right = right and max(errors.values()) <= tolerance(precision)
+        findings.append(f"{precision}: " + ", ".join(f"{what}{error:.1e}" for what, error in errors.items()))
+    yield right, "; ".join(findings)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add_corpus_option(parser)
+    add("models", nargs="*", help="only these")
+    add("--device", default="vulkan", help="as for Net.load (default: %(default)s)")
+    add("--precisions", nargs="+", default=["fp32", "auto"], help="(default: fp32 auto)")
+    add("--jobs", type=int, default=max(usable_cores() // 2, 1), help="models at once (default: %(default)s)")
+    add("--timeout", type=float, default=1800, help="seconds for one model (default: %(default)s)")
+    arguments = parser.parse_args()
+    manifest = read_manifest(arguments.corpus)
+
+    def run(name: str) -> bool:
+        start = time.perf_counter()
+        with tempfile.TemporaryDirectory() as folder:
+            job = make_case(arguments.corpus, manifest[name]), arguments.device, arguments.precisions
+            worker = Worker(check, *job, Path(folder), scratch=Path(folder), timeout=arguments.timeout)
+            try:
+                right, findings = worker.receive()
+            except WorkerError as error:
+                right, findings = False, str(error)
+            worker.dismiss()
+            worker.reap(5)
+        seconds = time.perf_counter() - start
+        print(f"{'ok  ' if right else 'FAIL'} {name:34} {seconds:4.0f} s  {findings}", flush=True)
+        return bool(right)
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        verdicts = list(pool.map(run, full_names(manifest, arguments.models or list(manifest))))
+    print(f"{sum(verdicts)} of {len(verdicts)} models are right. Errors are relative L2.")
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
