@@ -10,7 +10,8 @@ from .. import ir
 from ..ir import ShapeError, Tensor, Window
 from .base import LayerError, param, register
 from .convolution import SAME_LOWER, SAME_UPPER, Filter, Filter2D
-from .windows import pads_of, split_pad, without_pads
+from .convolution_1d_3d import Filter3D
+from .windows import check_element_count, pads_of, split_pad, without_pads
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 class TransposedFilter(Filter):
     """Its pads are cut from the output, after the output pads have been added to the end of it."""
+
+    output_pad_right: int = param(18, 0)
 
     def output_pads(self) -> tuple[int, ...]:
         raise NotImplementedError
@@ -42,7 +45,9 @@ class TransposedFilter(Filter):
     def convolve(self, x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
         cuts = self._resolve_cuts(windows, x.shape[2:])
         extended = [replace(w, after=w.after - pad) for w, pad in zip(cuts, self.output_pads(), strict=True)]
-        return ir.conv_transposed(x, weights, extended, self.group)
+        sums = ir.conv_transposed(x, weights, extended, self.group)
+        check_element_count(sums.size)
+        return sums
 
     def _resolve_cuts(self, windows: Sequence[Window], extents: Sequence[int]) -> Sequence[Window]:
         pads, wanted = pads_of(windows), self.output_sizes()
@@ -66,8 +71,24 @@ class TransposedFilter(Filter):
 
 
 @register()
+class Deconvolution1D(TransposedFilter):
+    output_w: int = param(20, 0)
+    dynamic_weight: bool = param(28, False)
+
+    def output_pads(self) -> tuple[int, ...]:
+        return (self.output_pad_right,)
+
+    def output_sizes(self) -> tuple[int, ...]:
+        return (self.output_w,)
+
+
+@register()
+class DeconvolutionDepthWise1D(Deconvolution1D):
+    group: int = param(7, 1)
+
+
+@register()
 class Deconvolution(TransposedFilter, Filter2D):
-    output_pad_right: int = param(18, 0)
     output_pad_bottom: int = param(19, same_as="output_pad_right")
     output_w: int = param(20, 0)
     output_h: int = param(21, same_as="output_w")
@@ -82,4 +103,24 @@ class Deconvolution(TransposedFilter, Filter2D):
 
 @register()
 class DeconvolutionDepthWise(Deconvolution):
+    group: int = param(7, 1)
+
+
+@register()
+class Deconvolution3D(TransposedFilter, Filter3D):
+    output_pad_bottom: int = param(19, same_as="output_pad_right")
+    output_pad_behind: int = param(20, same_as="output_pad_right")
+    output_w: int = param(25, 0)
+    output_h: int = param(26, same_as="output_w")
+    output_d: int = param(27, same_as="output_w")
+
+    def output_pads(self) -> tuple[int, ...]:
+        return self.output_pad_behind, self.output_pad_bottom, self.output_pad_right
+
+    def output_sizes(self) -> tuple[int, ...]:
+        return self.output_d, self.output_h, self.output_w
+
+
+@register()
+class DeconvolutionDepthWise3D(Deconvolution3D):
     group: int = param(7, 1)

@@ -9,6 +9,7 @@ from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .blob_axes import MAX_BLOB_RANK
+from .windows import as_maps, check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -58,6 +59,11 @@ class ShuffleChannel(Layer):
         return ir.reshape(ir.transpose(grouped, (0, 2, 1, *range(3, grouped.rank))), x.shape)
 
 
+def _check_mode(mode: int) -> None:
+    if mode not in (0, 1):
+        raise LayerError(f"mode (key 1) is {mode}; it must be 0 (channel first) or 1 (channel last)")
+
+
 @register()
 class PixelShuffle(Layer):
     upscale_factor: int = param(0, 1)
@@ -66,8 +72,7 @@ class PixelShuffle(Layer):
     def load(self, weights: WeightReader) -> None:
         if self.upscale_factor < 1:
             raise LayerError(f"upscale_factor (key 0) is {self.upscale_factor}; it must be at least 1")
-        if self.mode not in (0, 1):
-            raise LayerError(f"mode (key 1) is {self.mode}; it must be 0 (channel first) or 1 (channel last)")
+        _check_mode(self.mode)
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
@@ -84,3 +89,38 @@ class PixelShuffle(Layer):
             split, order = (factor, factor, channels), (0, 3, 4, 1, 5, 2)
         blocks = ir.transpose(ir.reshape(x, (batch, *split, height, width)), order)
         return ir.reshape(blocks, (batch, channels, height * factor, width * factor))
+
+
+def _space_to_depth(blob: Tensor, size: int, order: tuple[int, int, int]) -> Tensor:
+    """Turns square blocks into channels, and drops what does not fill a block.
+
+    `order` ranks the old channel (1), the row in the block (3) and the column in the block (5).
+    """
+    x = as_maps(blob, 2)
+    batch, channels, rows, columns = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
+    if rows == 0 or columns == 0:
+        raise ShapeError(f"expected maps of at least {size} x {size}, but got {blob.shape[1:]}")
+    x = ir.narrow(ir.narrow(x, 2, 0, rows * size), 3, 0, columns * size)
+    blocks = ir.transpose(ir.reshape(x, (batch, channels, rows, size, columns, size)), (0, *order, 2, 4))
+    return ir.reshape(blocks, (batch, channels * size * size, rows, columns))
+
+
+@register()
+class Reorg(Layer):
+    stride: int = param(0, 1)
+    mode: int = param(1, 0)
+
+    def load(self, weights: WeightReader) -> None:
+        check_positive("stride (key 0)", [self.stride])
+        _check_mode(self.mode)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return _space_to_depth(inputs[0], self.stride, (3, 5, 1) if self.mode else (1, 3, 5))
+
+
+@register()
+class YoloV5Focus(Layer):
+    """The custom layer of ncnn's YOLOv5 and YOLOX examples. Unlike Reorg, it goes down a block first."""
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return _space_to_depth(inputs[0], 2, (5, 3, 1))

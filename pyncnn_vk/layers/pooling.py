@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,19 +14,48 @@ from .. import ir
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
 from .blob_axes import UNSET
-from .windows import as_maps, check_positive, pad_to_same, pads_of
+from .windows import (
+    as_maps,
+    check_element_count,
+    check_lengths,
+    check_windows,
+    odd_ones_first,
+    pad_to_same,
+    pads_of,
+    pick,
+)
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
 _MAX, _AVERAGE = range(2)
 _FULL, _VALID, _SAME_UPPER, _SAME_LOWER = _PAD_MODES = range(4)
+_TALLEST_PYRAMID = 15  # one more level has over 2**30 bins
 
 
-class PoolingBase(Layer):
+def _filled_maps(blob: Tensor, spatial_axes: int) -> Tensor:
+    if blob.size == 0:
+        raise ShapeError("an empty blob cannot be pooled")
+    return as_maps(blob, spatial_axes)
+
+
+class _MaxOrAverage(Layer):
+    pooling_type: int = param(0, _MAX)
+
+    def load(self, weights: WeightReader) -> None:
+        if self.pooling_type not in (_MAX, _AVERAGE):
+            raise LayerError(
+                f"pooling_type (key 0) is {self.pooling_type}; it must be 0 (max) or 1 (average)"
+            )
+
+    def reduce(self, x: Tensor, axes: Iterable[int]) -> Tensor:
+        return ir.reduce(x, "max" if self.pooling_type == _MAX else "mean", axes)
+
+
+@register()
+class Pooling1D(_MaxOrAverage):
     """It has one spatial axis; subclasses put more in front."""
 
-    pooling_type: int = param(0, _MAX)
     kernel_w: int = param(1, 0)
     stride_w: int = param(2, 1)
     pad_left: int = param(3, 0)
@@ -44,10 +73,7 @@ class PoolingBase(Layer):
         return [self.out_w]
 
     def load(self, weights: WeightReader) -> None:
-        if self.pooling_type not in (_MAX, _AVERAGE):
-            raise LayerError(
-                f"pooling_type (key 0) is {self.pooling_type}; it must be 0 (max) or 1 (average)"
-            )
+        super().load(weights)
         if self.global_pooling:
             return
         if self.adaptive_pooling:
@@ -56,6 +82,7 @@ class PoolingBase(Layer):
                 raise LayerError(
                     f"the output size is {sizes}; each must be at least 1, or {UNSET} to keep it"
                 )
+            check_lengths("the output size", sizes)
             return
         if self.pad_mode not in _PAD_MODES:
             raise LayerError(
@@ -63,8 +90,7 @@ class PoolingBase(Layer):
                 "it must be 0 (full), 1 (valid), 2 (same, upper) or 3 (same, lower)"
             )
         windows = self.declared_windows()
-        check_positive("the kernel size", [window.kernel for window in windows])
-        check_positive("the stride", [window.stride for window in windows])
+        check_windows(windows)
         if self.pad_mode in (_FULL, _VALID) and min(pads_of(windows)) < 0:
             raise LayerError(
                 f"the pads are {pads_of(windows)}; they cannot be negative. "
@@ -72,32 +98,34 @@ class PoolingBase(Layer):
             )
 
     def lower(self, *inputs: Tensor) -> Tensor:
-        x = as_maps(inputs[0], len(self.declared_windows()))
-        if x.size == 0:
-            raise ShapeError("an empty blob cannot be pooled")
+        declared = self.declared_windows()
+        x = _filled_maps(inputs[0], len(declared))
         if self.global_pooling:
             return ir.reshape(self._pool_whole(x), x.shape[:2])
         if self.adaptive_pooling:
             pooled = self._pool_adaptively(x)
-            return inputs[0] if pooled.shape == x.shape else pooled
-        windows = [self._pad(w, size) for w, size in zip(self.declared_windows(), x.shape[2:], strict=True)]
+            # With nothing to pool, all but ncnn's 1-D layer hand the blob on without adding axes.
+            return inputs[0] if pooled.shape == x.shape and len(declared) > 1 else pooled
+        leads = odd_ones_first(self.pad_mode == _SAME_LOWER, len(declared))
+        windows = list(map(self._pad, declared, x.shape[2:], leads))
+        check_element_count(math.prod([*x.shape[:2], *map(Window.output_size, windows, x.shape[2:])]))
         if self.pooling_type == _AVERAGE and not self.avgpool_count_include_pad:
             return self._average_within_pads(x, windows)
         return self._pool(x, windows)
 
     def _pool_whole(self, x: Tensor) -> Tensor:
-        return ir.reduce(x, "max" if self.pooling_type == _MAX else "mean", range(2, x.rank))
+        return self.reduce(x, range(2, x.rank))
 
     def _pool(self, x: Tensor, windows: Sequence[Window]) -> Tensor:
         if self.pooling_type == _MAX:
             return ir.pool(x, "max", windows)
         return ir.pool(x, "sum", windows, 1 / math.prod(window.kernel for window in windows))
 
-    def _pad(self, window: Window, extent: int) -> Window:
+    def _pad(self, window: Window, extent: int, odd_one_first: bool) -> Window:
         if self.pad_mode == _VALID:
             return window
         if self.pad_mode != _FULL:
-            return pad_to_same(window, extent, self.pad_mode == _SAME_LOWER)
+            return pad_to_same(window, extent, odd_one_first)
         # The remainder takes the dividend's sign, as in ncnn: a map smaller than the kernel grows by more.
         rest = int(math.fmod(window.before + extent + window.after - window.kernel, window.stride))
         return replace(window, after=window.after + window.stride - rest) if rest else window
@@ -131,6 +159,7 @@ class PoolingBase(Layer):
     def _pool_adaptively(self, x: Tensor) -> Tensor:
         pairs = zip(self.adaptive_sizes(), x.shape[2:], strict=True)
         sizes = [extent if size == UNSET else size for size, extent in pairs]
+        check_element_count(math.prod([*x.shape[:2], *sizes]))
         if max(sizes) == 1:
             return self._pool_whole(x)
         windows = []
@@ -146,15 +175,16 @@ class PoolingBase(Layer):
         edges = np.arange(count + 1)[:, None] * x.shape[axis]
         starts, stops = edges[:-1] // count, -(-edges[1:] // count)
         reach = starts + np.arange((stops - starts).max())
-        positions = np.minimum(reach, stops - 1)
-        if self.pooling_type == _AVERAGE:
-            return ir.resample(x, axis, positions, (reach < stops) / (stops - starts))
-        # A short bin repeats its last element, which does not change its maximum.
-        return ir.resample(x, axis, positions.reshape(-1, 1), np.ones((positions.size, 1)))
+        # A short bin repeats its last element. That keeps its maximum, and its average ignores the repeat.
+        x = pick(x, axis, np.minimum(reach, stops - 1))
+        if self.pooling_type == _MAX:
+            return x
+        shares = (reach < stops) * reach.shape[1] / (stops - starts)
+        return x * ir.constant(shares.reshape(ir.with_extent((1,) * x.rank, axis, -1)))
 
 
 @register()
-class Pooling(PoolingBase):
+class Pooling(Pooling1D):
     kernel_h: int = param(11, same_as="kernel_w")
     stride_h: int = param(12, same_as="stride_w")
     pad_top: int = param(13, same_as="pad_left")
@@ -167,3 +197,59 @@ class Pooling(PoolingBase):
 
     def adaptive_sizes(self) -> list[int]:
         return [self.out_h, *super().adaptive_sizes()]
+
+
+@register()
+class Pooling3D(Pooling):
+    kernel_d: int = param(21, same_as="kernel_w")
+    stride_d: int = param(22, same_as="stride_w")
+    pad_front: int = param(23, same_as="pad_left")
+    pad_behind: int = param(16, same_as="pad_front")
+    out_d: int = param(28, same_as="out_w")
+
+    def declared_windows(self) -> list[Window]:
+        depth = Window(self.kernel_d, self.stride_d, 1, self.pad_front, self.pad_behind)
+        return [depth, *super().declared_windows()]
+
+    def adaptive_sizes(self) -> list[int]:
+        return [self.out_d, *super().adaptive_sizes()]
+
+
+@register()
+class SPP(_MaxOrAverage):
+    """Level p pools each map, padded with zeros, to 2**p by 2**p bins. The levels are joined in a vector."""
+
+    pyramid_height: int = param(1, 1)
+
+    def load(self, weights: WeightReader) -> None:
+        super().load(weights)
+        if not 1 <= self.pyramid_height <= _TALLEST_PYRAMID:
+            raise LayerError(
+                f"pyramid_height (key 1) is {self.pyramid_height}; it must be 1 to {_TALLEST_PYRAMID}"
+            )
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = _filled_maps(inputs[0], 2)
+        pyramid = ir.concat([self._level(x, 2**level) for level in range(self.pyramid_height)], 1)
+        check_element_count(pyramid.size)
+        return pyramid
+
+    def _level(self, x: Tensor, bins: int) -> Tensor:
+        spare = [-extent % bins for extent in x.shape[2:]]
+        x = ir.pad(x, (0, 0, *[n - n // 2 for n in spare]), (0, 0, *[n // 2 for n in spare]))
+        batch, channels, height, width = x.shape
+        cells = ir.reshape(x, (batch, channels, bins, height // bins, bins, width // bins))
+        return ir.reshape(self.reduce(cells, (3, 5)), (batch, -1))
+
+
+@register()
+class StatisticsPooling(Layer):
+    include_stddev: bool = param(0, False)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x, axes = _filled_maps(inputs[0], 3), (2, 3, 4)
+        statistics = [ir.reduce(x, "mean", axes)]
+        if self.include_stddev:
+            deviation = x - statistics[0]
+            statistics.append(ir.elementwise("sqrt", ir.reduce(deviation * deviation, "mean", axes)))
+        return ir.reshape(ir.concat(statistics, 1), (x.shape[0], -1))

@@ -4,10 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from .. import ir
-from ..ir import ShapeError, Tensor, Window
+from ..ir import Array, ShapeError, Tensor, Window
 from .base import LayerError
 from .blob_axes import axis_names, named_extents
+
+_LONGEST = 1 << 24  # no real size or pad comes near it
+_MOST_ELEMENTS = 2**31 - 1
 
 
 def as_maps(x: Tensor, spatial_axes: int) -> Tensor:
@@ -19,9 +24,36 @@ def as_maps(x: Tensor, spatial_axes: int) -> Tensor:
     return ir.reshape(x, shape)
 
 
+def pick(x: Tensor, axis: int, positions: Array) -> Tensor:
+    """The elements at `positions`, row after row, along one axis."""
+    return ir.resample(x, axis, positions.reshape(-1, 1), np.ones((positions.size, 1), np.float32))
+
+
 def check_positive(name: str, values: Sequence[int]) -> None:
     if min(values) < 1:
         raise LayerError(f"{name} is {' x '.join(map(str, values))}; it must be at least 1")
+
+
+def check_lengths(name: str, values: Sequence[int]) -> None:
+    """For parameters that tables of positions grow with."""
+    if max(values) > _LONGEST:
+        raise LayerError(f"{name} is {' x '.join(map(str, values))}; it must be at most {_LONGEST}")
+
+
+def check_windows(windows: Sequence[Window]) -> None:
+    for name, values in (
+        ("the kernel size", [window.kernel for window in windows]),
+        ("the stride", [window.stride for window in windows]),
+        ("the dilation", [window.dilation for window in windows]),
+    ):
+        check_positive(name, values)
+        check_lengths(name, values)
+    check_lengths("the padding", pads_of(windows))
+
+
+def check_element_count(count: int) -> None:
+    if count > _MOST_ELEMENTS:
+        raise ShapeError(f"its sizes call for {count} values at once, and the limit is {_MOST_ELEMENTS}")
 
 
 def pads_of(windows: Sequence[Window]) -> list[int]:
@@ -32,6 +64,11 @@ def split_pad(window: Window, total: int, odd_one_first: bool) -> Window:
     """`window` with `total` shared between its two pads."""
     before = (total + odd_one_first) // 2
     return replace(window, before=before, after=total - before)
+
+
+def odd_ones_first(same_lower: bool, spatial_axes: int) -> list[bool]:
+    """For each axis, whether an automatic pad's odd element leads. Along the depth, ncnn's never does."""
+    return [same_lower and spatial_axes - axis <= 2 for axis in range(spatial_axes)]
 
 
 def pad_to_same(window: Window, extent: int, odd_one_first: bool) -> Window:

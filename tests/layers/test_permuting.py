@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
+from support.budget import some_examples
 from support.harness import check_layer, covers, run_layer
 from support.strategies import channels, shapes, with_extent
 
@@ -34,6 +35,25 @@ def test_pixel_shuffle(data, count, plane, factor, mode):
     check_layer(data, "PixelShuffle", {0: factor, 1: mode}, [(count * factor**2, *plane)])
 
 
+@covers("Reorg")
+@given(
+    st.data(), shapes(3, smallest=3) | shapes(2, smallest=3), st.sampled_from((2, 3, 1)), st.integers(0, 1)
+)
+def test_reorg(data, shape, stride, mode):
+    check_layer(data, "Reorg", {0: stride, 1: mode}, [shape])
+
+
+@covers("YoloV5Focus")
+@some_examples
+@given(st.data(), shapes(3, smallest=2))
+def test_yolov5_focus(data, shape):
+    # The wheel lacks this layer.
+    def focus(x):
+        return np.concatenate([x[:, :-1:2, :-1:2], x[:, 1::2, :-1:2], x[:, :-1:2, 1::2], x[:, 1::2, 1::2]])
+
+    check_layer(data, "YoloV5Focus", {}, [shape], expected=focus)
+
+
 @pytest.mark.parametrize(
     ("layer_type", "params", "error", "message"),
     [
@@ -44,6 +64,9 @@ def test_pixel_shuffle(data, count, plane, factor, mode):
         ("PixelShuffle", {0: 0}, ModelError, "at least 1"),
         ("PixelShuffle", {1: 2}, ModelError, "mode"),
         ("PixelShuffle", {0: 2}, InputError, "multiple of 4"),
+        ("Reorg", {0: 0}, ModelError, "at least 1"),
+        ("Reorg", {1: 2}, ModelError, "mode"),
+        ("Reorg", {0: 3}, InputError, "at least 3 x 3"),
     ],
 )
 def test_refusal(layer_type, params, error, message):

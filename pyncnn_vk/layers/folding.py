@@ -1,0 +1,121 @@
+"""Unfold lays the patches of a picture out as columns, and Fold adds them up into a picture again."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import ir
+from ..ir import Array, ShapeError, Tensor, Window
+from .base import Layer, LayerError, param, register
+from .convolution import _resolve_pads
+from .windows import as_maps, check_element_count, check_lengths, check_positive, check_windows, pads_of, pick
+
+if TYPE_CHECKING:
+    from ..model import WeightReader
+
+
+class _Patches(Layer):
+    kernel_w: int = param(1, 0)
+    kernel_h: int = param(11, same_as="kernel_w")
+    dilation_w: int = param(2, 1)
+    dilation_h: int = param(12, same_as="dilation_w")
+    stride_w: int = param(3, 1)
+    stride_h: int = param(13, same_as="stride_w")
+    pad_left: int = param(4, 0)
+    pad_right: int = param(15, same_as="pad_left")
+    pad_top: int = param(14, same_as="pad_left")
+    pad_bottom: int = param(16, same_as="pad_top")
+
+    def load(self, weights: WeightReader) -> None:
+        self.windows = (
+            Window(self.kernel_h, self.stride_h, self.dilation_h, self.pad_top, self.pad_bottom),
+            Window(self.kernel_w, self.stride_w, self.dilation_w, self.pad_left, self.pad_right),
+        )
+        check_windows(self.windows)
+
+
+def _tap_positions(window: Window, patches: int) -> Array:
+    """Where on the padded axis each tap of each patch lies, patch after patch."""
+    return np.add.outer(
+        np.arange(patches) * window.stride, np.arange(window.kernel) * window.dilation
+    ).ravel()
+
+
+@register()
+class Unfold(_Patches):
+    pad_value: float = param(18, 0.0)
+
+    def load(self, weights: WeightReader) -> None:
+        super().load(weights)
+        pads = pads_of(self.windows)
+        if min(pads) < 0 < max(pads):
+            raise LayerError(f"the pads are {pads}; negative or automatic ones cannot go with positive ones")
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = as_maps(inputs[0], 2)
+        batch, channels, *extents = x.shape
+        down, across = _resolve_pads(self.windows, extents)
+        rows, columns = ir.Pool("max", (down, across)).shape(x.shape)[2:]
+        taps = down.kernel * across.kernel
+        x = ir.pad(
+            x, (0, 0, down.before, across.before), (0, 0, down.after, across.after), value=self.pad_value
+        )
+        check_element_count(max(x.size, batch * channels * taps * rows * columns))
+        x = pick(pick(x, 2, _tap_positions(down, rows)), 3, _tap_positions(across, columns))
+        patches = ir.reshape(x, (batch, channels, rows, down.kernel, columns, across.kernel))
+        return ir.reshape(ir.transpose(patches, (0, 1, 3, 5, 2, 4)), (batch, channels * taps, rows * columns))
+
+
+@register()
+class Fold(_Patches):
+    output_w: int = param(20, 0)
+    output_h: int = param(21, same_as="output_w")
+
+    def load(self, weights: WeightReader) -> None:
+        super().load(weights)
+        self.sizes = self.output_h, self.output_w
+        check_positive("the output size (keys 21 and 20)", self.sizes)
+        check_lengths("the output size (keys 21 and 20)", self.sizes)
+        if min(pads_of(self.windows)) < 0:
+            raise LayerError(f"the pads are {pads_of(self.windows)}; they cannot be negative")
+        self.patches = list(map(Window.output_size, self.windows, self.sizes))
+        if 0 in self.patches:
+            raise LayerError(f"no patch fits into an output of {self.sizes}. Correct keys 21 and 20.")
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = as_maps(inputs[0], 1)
+        kernel, (rows, columns) = (self.kernel_h, self.kernel_w), self.patches
+        taps = math.prod(kernel)
+        if x.size == 0 or x.shape[1] % taps or x.shape[2] != rows * columns:
+            raise ShapeError(
+                f"expected a multiple of {taps} rows, and a column for each of the {rows} x {columns} patches"
+            )
+        batch, channels = x.shape[0], x.shape[1] // taps
+        check_element_count(batch * channels * math.prod(self.sizes))
+        x = ir.transpose(ir.reshape(x, (batch, channels, *kernel, rows, columns)), (0, 1, 4, 2, 5, 3))
+        x = ir.reshape(x, (batch, channels, rows * self.kernel_h, columns * self.kernel_w))
+        # Lining up the terms of each sum turns the scatter into a pooling.
+        sums = []
+        for axis, (window, size) in enumerate(zip(self.windows, self.sizes, strict=True), 2):
+            terms = _terms_by_position(window, size)
+            if (terms == x.shape[axis]).any():
+                x = ir.pad(x, (0,) * x.rank, ir.with_extent((0,) * x.rank, axis, 1))
+            x = pick(x, axis, terms)
+            sums.append(Window(terms.shape[1], terms.shape[1]))
+        return ir.pool(x, "sum", sums)
+
+
+def _terms_by_position(window: Window, size: int) -> Array:
+    """A row for each position, of the taps that land on it. The number of taps fills up short rows."""
+    positions = _tap_positions(window, window.output_size(size)) - window.before
+    taps = np.flatnonzero((positions >= 0) & (positions < size))
+    taps = taps[np.argsort(positions[taps], kind="stable")]
+    counts = np.bincount(positions[taps], minlength=size)
+    width = max(1, int(counts.max()))
+    check_element_count(size * width)
+    terms = np.full((size, width), positions.size)
+    terms[np.arange(width) < counts[:, None]] = taps
+    return terms
