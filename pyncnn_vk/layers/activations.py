@@ -11,11 +11,12 @@ import numpy as np
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
+from .blob_axes import tensor_axis_or_width
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-_FLOAT_MAX = float(np.finfo(np.float32).max)
+FLOAT_MAX = float(np.finfo(np.float32).max)
 # Beyond this magnitude the gate of GELU is 0 or 1, so clamping there keeps its cubic within fp16.
 _SATURATED = 20.0
 
@@ -107,8 +108,8 @@ class PReLU(Layer):
 
 @register()
 class Clip(Layer):
-    low: float = param(0, -_FLOAT_MAX)
-    high: float = param(1, _FLOAT_MAX)
+    low: float = param(0, -FLOAT_MAX)
+    high: float = param(1, FLOAT_MAX)
 
     def lower(self, *inputs: Tensor) -> Tensor:
         return clip(inputs[0], self.low, self.high)
@@ -168,3 +169,81 @@ class GELU(Layer):
         bounded = clip(x, -_SATURATED, _SATURATED)
         gain = 2 * math.sqrt(2 / math.pi)
         return x * sigmoid(bounded * (bounded * bounded * (0.044715 * gain) + gain))
+
+
+@register()
+class ELU(Layer):
+    alpha: float = param(0, 0.1)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return _exponential_unit(x, x, self.alpha)
+
+
+@register()
+class SELU(Layer):
+    alpha: float = param(0, 1.67326324)
+    scale: float = param(1, 1.050700987)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return _exponential_unit(x, x, self.alpha) * self.scale
+
+
+@register()
+class CELU(Layer):
+    alpha: float = param(0, 1.0)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return _exponential_unit(x, x / self.alpha, self.alpha) if self.alpha else relu(x)
+
+
+def _exponential_unit(x: Tensor, exponent: Tensor, alpha: float) -> Tensor:
+    return ir.elementwise(
+        "where", ir.elementwise("less", x, 0.0), ir.elementwise("expm1", exponent) * alpha, x
+    )
+
+
+@register()
+class Softplus(Layer):
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return relu(x) + ir.elementwise("log1p", ir.elementwise("exp", -ir.elementwise("abs", x)))
+
+
+@register()
+class BNLL(Softplus):
+    """Caffe's name for the same function."""
+
+
+@register()
+class Threshold(Layer):
+    threshold: float = param(0, 0.0)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return ir.elementwise("less", self.threshold, inputs[0])
+
+
+@register()
+class Shrink(Layer):
+    bias: float = param(0, 0.0)
+    lambd: float = param(1, 0.5)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        above = ir.elementwise("where", ir.elementwise("less", self.lambd, x), x - self.bias, 0.0)
+        return ir.elementwise("where", ir.elementwise("less", x, -self.lambd), x + self.bias, above)
+
+
+@register()
+class GLU(Layer):
+    axis: int = param(0, 0)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        axis = tensor_axis_or_width(self.axis, x)
+        half = x.shape[axis] // 2  # the last of an odd number is dropped
+        if x.shape[axis] == 1:
+            raise ShapeError(f"axis {self.axis} of {x.shape[1:]} is too short for a value and a gate")
+        return ir.narrow(x, axis, 0, half) * sigmoid(ir.narrow(x, axis, half, half))

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from ..model import WeightReader
 
 _Binary = Callable[[Tensor, Tensor], Tensor]
+_NATURAL_BASE = -1.0  # how Exp and Log spell e
+
+
+def scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
 
 
 def _primitive(function: str) -> Callable[..., Tensor]:
@@ -141,5 +146,70 @@ class Eltwise(Layer):
         if len({x.shape[1:] for x in inputs}) > 1:
             shapes = ", ".join(str(x.shape[1:]) for x in inputs)
             raise ShapeError(f"expected blobs of one shape, but got {shapes}")
-        terms = [x if factor == 1 else x * factor for x, factor in zip(inputs, self.factors, strict=False)]
+        terms = [scaled(x, factor) for x, factor in zip(inputs, self.factors, strict=False)]
         return reduce(_primitive(self.function), terms)
+
+
+@register()
+class AbsVal(Layer):
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return ir.elementwise("abs", inputs[0])
+
+
+@register()
+class Erf(Layer):
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return ir.elementwise("erf", inputs[0])
+
+
+@register()
+class Dropout(Layer):
+    scale: float = param(0, 1.0)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return scaled(inputs[0], self.scale)
+
+
+class _OfScaledInput(Layer):
+    """A function of x * scale + shift."""
+
+    scale: float = param(1, 1.0)
+    shift: float = param(2, 0.0)
+
+    def argument(self, x: Tensor) -> Tensor:
+        x = scaled(x, self.scale)
+        return x + self.shift if self.shift else x
+
+
+@register()
+class Exp(_OfScaledInput):
+    base: float = param(0, _NATURAL_BASE)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = self.argument(inputs[0])
+        return ir.elementwise("exp", x) if self.base == _NATURAL_BASE else ir.elementwise("pow", self.base, x)
+
+
+@register()
+class Log(_OfScaledInput):
+    base: float = param(0, _NATURAL_BASE)
+
+    def load(self, weights: WeightReader) -> None:
+        if self.base != _NATURAL_BASE and (self.base <= 0 or self.base == 1):
+            raise LayerError(f"base (key 0) is {self.base}; it must be -1 (for e), or positive and not 1")
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        natural = ir.elementwise("log", self.argument(inputs[0]))
+        return natural if self.base == _NATURAL_BASE else natural * (1 / math.log(self.base))
+
+
+@register()
+class Power(_OfScaledInput):
+    power: float = param(0, 1.0)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = self.argument(inputs[0])
+        # Caffe models mostly scale or square with this layer, and a GPU's pow is slow and inexact.
+        if self.power == 1:
+            return x
+        return x * x if self.power == 2 else ir.elementwise("pow", x, self.power)

@@ -1,10 +1,15 @@
 """How ncnn names and numbers the axes of a blob."""
 
+import math
+from collections.abc import Sequence
+
+from .. import ir
 from ..ir import ShapeError, Tensor
 
 MAX_BLOB_RANK = 4
 UNSET = -233  # ncnn's "not given", "the rest" or "automatic"
 
+_MOST_VALUES = 2**31 - 1  # ncnn and the shaders count them in 32 bits
 _NAMES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 
 
@@ -28,3 +33,22 @@ def axis_index(axis: int, rank: int) -> int:
 def tensor_axis(axis: int, x: Tensor) -> int:
     """The axis of `x` that a layer's axis parameter means: those do not count the batch."""
     return axis_index(axis, x.rank - 1) + 1
+
+
+def tensor_axis_or_width(axis: int, x: Tensor) -> int:
+    """`tensor_axis` for the layers that ignore their axis parameter when the blob is a vector."""
+    return 1 if x.rank == 2 else tensor_axis(axis, x)
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """A blob of at least `rank` axes. Each axis keeps its name, so (c, h, w) becomes (c, 1, h, w)."""
+    if x.rank > rank:
+        return x
+    extents = named_extents(x)
+    return ir.reshape(x, (x.shape[0], *[extents[name] for name in axis_names(rank)]))
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """For the layers whose parameters can ask for a blob of any size."""
+    if math.prod(shape) > _MOST_VALUES:
+        raise ShapeError(f"it would need {tuple(shape)} values, and a blob holds at most {_MOST_VALUES}")

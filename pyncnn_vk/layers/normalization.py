@@ -1,81 +1,42 @@
-"""The layers that rescale values by statistics: stored ones, or those of the blob itself."""
+"""The layers that rescale values by statistics of the blob itself."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from .. import ir
-from ..ir import Array, Shape, ShapeError, Tensor, Window
+from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
-from .blob_axes import tensor_axis
+from .blob_axes import with_rank
+from .per_channel import NEAR_ONE, check_channels, check_count, per_channel, per_plane, read_affine
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-_NEAR_ONE = (0.5, 1.5)  # invented gains and variances, which must keep a deep model's values in range
-_SMALLEST_DEVIATION = 1e-4  # BatchNorm divides by this in place of 0
+
+def _plane_axes(x: Tensor) -> range:
+    """The axes within one channel. A 1-D or 2-D blob is a single channel."""
+    return range(2 if x.rank > 3 else 1, x.rank)
 
 
-def _read_affine(weights: WeightReader, count: int) -> tuple[Array, Array]:
-    return weights.raw(count, fill=_NEAR_ONE), weights.raw(count)
-
-
-def _multiply_add(x: Tensor, gain: Array, offset: Array, shape: Shape) -> Tensor:
-    return x * ir.constant(gain.reshape(shape)) + ir.constant(offset.reshape(shape))
-
-
-def _channel_shape(x: Tensor, channels: int) -> Shape:
-    """The shape of a constant with one value for each channel of `x`, which must have that many."""
-    if x.shape[1] != channels:
-        raise ShapeError(f"expected {channels} channels on the first axis, got shape {x.shape[1:]}")
-    return ir.with_extent((1,) * x.rank, 1, channels)
-
-
-@register()
-class BatchNorm(Layer):
-    channels: int = param(0, 0)
-    eps: float = param(1, 0.0)
-
-    def load(self, weights: WeightReader) -> None:
-        if self.channels < 1:
-            raise LayerError(f"channels (key 0) is {self.channels}; it must be at least 1")
-        slope = weights.raw(self.channels, fill=_NEAR_ONE)
-        mean = weights.raw(self.channels)
-        variance = weights.raw(self.channels, fill=_NEAR_ONE)
-        bias = weights.raw(self.channels)
-        with np.errstate(all="ignore"):
-            deviation = np.sqrt(variance + np.float32(self.eps))
-            deviation[deviation == 0] = _SMALLEST_DEVIATION
-            self.gain = slope / deviation
-            self.offset = bias - slope * mean / deviation
-
-    def lower(self, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        return _multiply_add(x, self.gain, self.offset, _channel_shape(x, self.channels))
-
-
-@register()
-class LayerNorm(Layer):
+class _OverLastAxes(Layer):
     affine_size: int = param(0, 0)
     eps: float = param(1, 0.001)
     affine: bool = param(2, True)
 
     def load(self, weights: WeightReader) -> None:
         if self.affine:
-            if self.affine_size < 1:
-                raise LayerError(
-                    f"affine_size (key 0) is {self.affine_size}; with affine (key 2) it must be at least 1"
-                )
-            self.gain, self.offset = _read_affine(weights, self.affine_size)
+            check_count("affine (key 2) is set and affine_size (key 0)", self.affine_size)
+            self.gain = weights.raw(self.affine_size, fill=NEAR_ONE)
 
-    def lower(self, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
+    def normalized(self, x: Tensor, centre: bool) -> Tensor:
+        y = ir.normalize(x, range(self._first_axis(x), x.rank), self.eps, centre)
+        return y * self.along_last_axes(self.gain, x) if self.affine else y
+
+    def along_last_axes(self, values: Array, x: Tensor) -> Tensor:
         first = self._first_axis(x)
-        y = ir.normalize(x, range(first, x.rank), self.eps)
-        return _multiply_add(y, self.gain, self.offset, (1,) * first + x.shape[first:]) if self.affine else y
+        return ir.constant(values.reshape((1,) * first + x.shape[first:]))
 
     def _first_axis(self, x: Tensor) -> int:
         """Of the fewest last axes that hold affine_size values. Channels are never normalised together."""
@@ -88,6 +49,25 @@ class LayerNorm(Layer):
                 f"expected last axes that hold {self.affine_size} values, got shape {x.shape[1:]}"
             )
         return outermost
+
+
+@register()
+class LayerNorm(_OverLastAxes):
+    def load(self, weights: WeightReader) -> None:
+        super().load(weights)
+        if self.affine:
+            self.offset = weights.raw(self.affine_size)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        y = self.normalized(x, centre=True)
+        return y + self.along_last_axes(self.offset, x) if self.affine else y
+
+
+@register()
+class RMSNorm(_OverLastAxes):
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return self.normalized(inputs[0], centre=False)
 
 
 @register()
@@ -104,14 +84,82 @@ class GroupNorm(Layer):
                 "both must be at least 1, and group must divide channels"
             )
         if self.affine:
-            self.gain, self.offset = _read_affine(weights, self.channels)
+            self.gain, self.offset = read_affine(weights, self.channels)
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        per_channel = _channel_shape(x, self.channels)
+        check_channels(x, self.channels)
         groups = ir.reshape(x, (x.shape[0], self.group, -1))
         y = ir.reshape(ir.normalize(groups, [2], self.eps), x.shape)
-        return _multiply_add(y, self.gain, self.offset, per_channel) if self.affine else y
+        return y * per_channel(self.gain, x) + per_channel(self.offset, x) if self.affine else y
+
+
+@register()
+class InstanceNorm(Layer):
+    channels: int = param(0, 0)
+    eps: float = param(1, 0.001)
+    affine: bool = param(2, True)
+
+    def load(self, weights: WeightReader) -> None:
+        if self.affine:
+            check_count("affine (key 2) is set and channels (key 0)", self.channels)
+            self.gain, self.offset = read_affine(weights, self.channels)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        y = ir.normalize(x, _plane_axes(x), self.eps)
+        return y * per_plane(self.gain, x) + per_plane(self.offset, x) if self.affine else y
+
+
+@register()
+class MVN(Layer):
+    normalize_variance: bool = param(0, False)
+    across_channels: bool = param(1, False)
+    eps: float = param(2, 0.0001)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        x = with_rank(inputs[0], 3)
+        axes = range(1 if self.across_channels else 2, x.rank)
+        centred = x - ir.reduce(x, "mean", axes)
+        if not self.normalize_variance:
+            return centred
+        # Unlike in the other layers, eps lies outside the root.
+        return centred / (ir.elementwise("sqrt", ir.reduce(centred * centred, "mean", axes)) + self.eps)
+
+
+@register()
+class Normalize(Layer):
+    """Divides by the Euclidean length."""
+
+    across_spatial: bool = param(0, False)
+    channel_shared: bool = param(1, False)
+    eps: float = param(2, 0.0001)
+    scale_data_size: int = param(3, 0)
+    across_channel: bool = param(4, True)
+    eps_mode: int = param(9, 0)
+
+    def load(self, weights: WeightReader) -> None:
+        if self.eps_mode not in (0, 1, 2):
+            raise LayerError(
+                f"eps_mode (key 9) is {self.eps_mode}; it must be 0 (Caffe), 1 (PyTorch) or 2 (TensorFlow)"
+            )
+        check_count("scale_data_size (key 3)", self.scale_data_size)
+        self.gain = weights.raw(self.scale_data_size, fill=NEAR_ONE)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        if not (self.across_spatial or self.across_channel):
+            return x  # ncnn leaves out the gains too
+        spatial = _plane_axes(x)
+        axes = [a for a in range(1, x.rank) if (self.across_spatial if a in spatial else self.across_channel)]
+        gain = float(self.gain[0]) if self.channel_shared else per_plane(self.gain, x)
+        return x / self._length(ir.reduce(x * x, "sum", axes)) * gain
+
+    def _length(self, squares: Tensor) -> Tensor:
+        if self.eps_mode == 1:
+            return ir.elementwise("max", ir.elementwise("sqrt", squares), self.eps)
+        guarded = squares + self.eps if self.eps_mode == 0 else ir.elementwise("max", squares, self.eps)
+        return ir.elementwise("sqrt", guarded)
 
 
 @register()
@@ -153,20 +201,3 @@ def _window(extent: int, before: int, after: int) -> Window:
     """A window on each element and its neighbours, without the taps that only ever meet padding."""
     before, after = min(before, extent - 1), min(after, extent - 1)
     return Window(before + 1 + after, before=before, after=after)
-
-
-@register()
-class Softmax(Layer):
-    axis: int = param(0, 0)
-    has_fixed_axes: bool = param(1, False)
-
-    def load(self, weights: WeightReader) -> None:
-        if self.axis != 0 and not self.has_fixed_axes:
-            raise LayerError(
-                f"axis (key 0) is {self.axis} without 1=1, so the file is from an ncnn that numbered "
-                "these axes differently. Convert the model again"
-            )
-
-    def lower(self, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        return ir.softmax(x, tensor_axis(self.axis, x))

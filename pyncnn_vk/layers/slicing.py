@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from .. import ir
-from ..ir import ShapeError, Tensor
+from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import UNSET, axis_names, named_extents, tensor_axis
+from .blob_axes import UNSET, axis_names, named_extents, tensor_axis, tensor_axis_or_width
 from .expressions import Expression
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
 _Region = dict[int, tuple[int, int]]  # by tensor axis: start and size
+_SMALLEST_NORMAL_BITS = 1 << 23
 
 
 def _cut(x: Tensor, axis: int, start: int, size: int) -> Tensor:
@@ -24,6 +27,13 @@ def _cut(x: Tensor, axis: int, start: int, size: int) -> Tensor:
             f"cannot take {size} values from position {start} on axis {axis - 1} of {x.shape[1:]}"
         )
     return ir.narrow(x, axis, start, size)
+
+
+def _region_numbers(values: Array) -> list[float]:
+    """ncnn reads the bits of this blob as int32, so one from a .bin holds what look like subnormal floats."""
+    bits = values.view(np.int32)
+    is_subnormal = (bits > 0) & (bits < _SMALLEST_NORMAL_BITS)
+    return [float(value) for value in np.where(is_subnormal, bits, values)]
 
 
 @register()
@@ -58,7 +68,7 @@ class Slice(Layer):
 
     def lower(self, *inputs: Tensor) -> list[Tensor]:
         (x,) = inputs
-        axis = 1 if x.rank == 2 else tensor_axis(self.axis, x)  # ncnn ignores the axis of a vector
+        axis = tensor_axis_or_width(self.axis, x)
         parts = []
         start = 0
         for part in range(self.output_count):
@@ -107,8 +117,29 @@ class Crop(Layer):
         self.by_reference = not (self.by_expressions or self.by_ranges or sized)
         if self.by_reference and self.input_count < 2:
             raise LayerError("no region is given; set sizes, starts and ends, or add a reference input")
-        if self.by_reference and self.woffset == UNSET:
-            raise LayerError("a region given by the values of a blob (0=-233) is not supported")
+
+    @property
+    def runs_on_host(self) -> bool:
+        """With a woffset of -233, the values of the second input are the region."""
+        return self.by_reference and self.woffset == UNSET
+
+    def forward(self, *inputs: Array) -> Array:
+        x, numbers = ir.constant(inputs[0][None]), _region_numbers(inputs[1].ravel())
+        order = "whdc" if x.rank == 5 else "whc"
+        names = axis_names(x.rank - 1)
+        needed = len(order) + len(names)
+        if len(numbers) < needed:
+            raise ShapeError(
+                f"expected a region of {needed} values or more: the offsets along {', '.join(order)}, "
+                f"then the sizes; got {len(numbers)}"
+            )
+        for axis, name in enumerate(names, 1):
+            start, size = numbers[order.index(name) :: len(order)][:2]
+            if not (start.is_integer() and size.is_integer()):
+                raise ShapeError(f"expected a region of whole numbers, got {start} and {size} for {name}")
+            x = _cut(x, axis, int(start), int(size))
+        cropped: Array = ir.evaluate([x], {})[0][0]
+        return cropped
 
     def lower(self, *inputs: Tensor) -> Tensor:
         x = inputs[0]

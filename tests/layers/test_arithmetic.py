@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
+from support.budget import few_examples, some_examples
 from support.harness import check_layer, covers, random_array, run_layer
 from support.strategies import eighths, shapes
 
@@ -18,9 +19,6 @@ UNARY_DOMAINS = {
     **dict.fromkeys((11, 12, 13, 26, 27), WITHIN_ONE),
     25: (1.05, 5.0),
 }
-
-# For tests that already run once for each operation.
-few_examples = settings(max_examples=max(settings().max_examples // 4, 1))
 
 
 @st.composite
@@ -102,6 +100,36 @@ def test_halves_round_to_even():
     assert rounded.tolist() == [-2, 0, 0, 2, 2]
 
 
+@covers("AbsVal", "Erf", "Dropout")
+@pytest.mark.parametrize(
+    ("layer_type", "params"), [("AbsVal", {}), ("Erf", {}), ("Dropout", {}), ("Dropout", {0: 0.75})]
+)
+@few_examples
+@given(st.data(), shapes())
+def test_plain_function(layer_type, params, data, shape):
+    check_layer(data, layer_type, params, [shape])
+
+
+FIRST_PARAMETERS = {"Exp": (2.0, -1.0, 0.5), "Log": (10.0, -1.0, 0.5), "Power": (2.0, -0.75, 1.0, 0.0, 3.0)}
+
+
+@covers(*FIRST_PARAMETERS)
+@pytest.mark.parametrize("layer_type", FIRST_PARAMETERS)
+@some_examples
+@given(st.data(), shapes())
+def test_function_of_a_scaled_input(layer_type, data, shape):
+    keys = {0: st.sampled_from(FIRST_PARAMETERS[layer_type]), 1: eighths(0.25, 1.5), 2: eighths(0, 1)}
+    params = data.draw(st.just({}) | st.fixed_dictionaries(keys))
+    check_layer(data, layer_type, params, [shape], values=POSITIVE)
+
+
+@covers("Power")
+@few_examples
+@given(st.data(), shapes())
+def test_an_odd_power_keeps_the_sign(data, shape):
+    check_layer(data, "Power", {0: 3.0, 1: -0.5}, [shape])
+
+
 @covers("Eltwise")
 @pytest.mark.parametrize("op_type", [PRODUCT, SUM, MAXIMUM])
 @given(st.data(), shapes(), st.sampled_from((2, 3, 5, 9, 40)), st.booleans())
@@ -123,6 +151,7 @@ def test_eltwise_of_one_input():
         ("BinaryOp", {}, [3], ModelError, "with_scalar"),
         ("BinaryOp", {}, [(2, 3), (2, 4)], InputError, "broadcast"),
         ("UnaryOp", {0: -1}, [3], ModelError, "0 to 27"),
+        ("Log", {0: 1.0}, [3], ModelError, "base"),
         ("Eltwise", {0: 3}, [3, 3], ModelError, "0 to 2"),
         ("Eltwise", {0: SUM, 1: (1.0,)}, [3, 3], ModelError, "coeffs"),
         ("Eltwise", {}, [(2, 3), (1, 3)], InputError, "one shape"),

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
+from support.budget import few_examples, some_examples
 from support.harness import assert_close, build_model, check_layer, covers, load, run_layer, single_layer
 from support.strategies import eighths, shapes, spellings
 
@@ -25,12 +26,13 @@ def test_batch_norm_survives_a_variance_of_zero():
     assert_close(net.extract("out0", np.array([2, 2])), np.array([20003.0, 4.0]))
 
 
-@covers("LayerNorm")
+@covers("LayerNorm", "RMSNorm")
+@pytest.mark.parametrize("layer_type", ["LayerNorm", "RMSNorm"])
 @given(st.data(), shapes(smallest=2), epsilons, st.booleans())
-def test_layer_norm(data, shape, eps, affine):
+def test_norm_over_the_last_axes(layer_type, data, shape, eps, affine):
     axes = data.draw(st.integers(1, max(1, len(shape) - 1)))
     size = math.prod(shape[-axes:]) if affine or data.draw(st.booleans()) else 0
-    check_layer(data, "LayerNorm", {0: size, 1: eps, 2: int(affine)}, [shape])
+    check_layer(data, layer_type, {0: size, 1: eps, 2: int(affine)}, [shape])
 
 
 @covers("GroupNorm")
@@ -39,6 +41,38 @@ def test_group_norm(data, shape, eps, affine):
     channels = shape[0]
     groups = data.draw(st.sampled_from([n for n in range(channels, 0, -1) if channels % n == 0]))
     check_layer(data, "GroupNorm", {0: groups, 1: channels, 2: eps, 3: int(affine)}, [shape])
+
+
+@covers("InstanceNorm")
+@some_examples
+@given(st.data(), shapes(smallest=2), epsilons, st.booleans())
+def test_instance_norm(data, shape, eps, affine):
+    check_layer(data, "InstanceNorm", {0: shape[0], 1: eps, 2: int(affine)}, [shape])
+
+
+@covers("MVN")
+@some_examples
+@given(st.data(), shapes(smallest=2), epsilons, st.sampled_from((1, 0)), st.integers(0, 1))
+def test_mvn(data, shape, eps, normalize_variance, across_channels):
+    check_layer(data, "MVN", {0: normalize_variance, 1: across_channels, 2: eps}, [shape])
+
+
+@covers("Normalize")
+@pytest.mark.parametrize("eps_mode", [0, 1, 2])
+@few_examples
+@given(st.data(), shapes(), st.sampled_from((1e-4, 4.0)), st.integers(0, 1))
+def test_normalize(eps_mode, data, shape, eps, shared):
+    spatial, channel = data.draw(st.sampled_from([(0, 1), (1, 1), (1, 0), (0, 0)]))
+    params = {0: spatial, 4: channel, 1: shared, 2: eps, 3: 1 if shared else shape[0], 9: eps_mode}
+    check_layer(data, "Normalize", params, [shape])
+
+
+@covers("Normalize", "MVN")
+@pytest.mark.parametrize(("layer_type", "params"), [("Normalize", {3: 8}), ("MVN", {0: 1})])
+@few_examples
+@given(st.data())
+def test_lengths_whose_squares_overflow_fp16(layer_type, params, data):
+    check_layer(data, layer_type, params, [(8, 3, 4)], values=(-900.0, 900.0))
 
 
 @covers("LRN")
@@ -77,7 +111,10 @@ def test_softmax(data, shape, reach):
         ("GroupNorm", {0: 3, 1: 4}, "must divide"),
         ("LRN", {0: 2}, "region_type"),
         ("LRN", {1: 0}, "local_size"),
-        ("Softmax", {0: 1}, "Convert the model again"),
+        ("RMSNorm", {}, "affine_size"),
+        ("InstanceNorm", {}, "channels"),
+        ("Normalize", {}, "scale_data_size"),
+        ("Normalize", {3: 4, 9: 3}, "eps_mode"),
     ],
 )
 def test_senseless_parameters(layer, params, message):
@@ -93,6 +130,9 @@ def test_senseless_parameters(layer, params, message):
         ("GroupNorm", {0: 2, 1: 4, 3: 0}, (6, 3), "expected 4 channels"),
         ("LayerNorm", {0: 24}, (4, 2, 3), "hold 24 values"),
         ("LayerNorm", {0: 6}, (2, 3), "hold 6 values"),
+        ("RMSNorm", {0: 4}, (2, 3), "hold 4 values"),
+        ("InstanceNorm", {0: 4}, (3, 2, 2), "expected 4 channels"),
+        ("Normalize", {3: 1}, (3, 2, 2), "expected 1 channels"),
         ("LRN", {}, (4, 2, 2, 3), "at most 3 axes"),
         ("Softmax", {0: 2, 1: 1}, (2, 3), "axis 2 does not exist"),
     ],

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
-from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
+from pyncnn_vk.model import LayerSpec
+from support.harness import build_model, check_layer, check_model, covers, load, run_layer, single_layer
 from support.oracle import NO_BATCH_AXIS, oracle
 from support.strategies import AXIS_NAMES, axes, factorings, ranks, shape_params, shapes, spellings
 
@@ -52,6 +53,27 @@ def test_reshape_moves_the_batch_axis(data, shape, batch, rank):
     np.testing.assert_array_equal(actual, wanted)
 
 
+@covers("Reshape")
+@given(st.data(), st.integers(2, 4).flatmap(shapes), st.booleans())
+def test_layers_between_reshapes_see_a_batch(data, shape, keeps_extents):
+    rank = len(shape)
+    split = [0] * rank if keeps_extents else data.draw(factorings(math.prod(shape), rank))
+    specs = [
+        LayerSpec(
+            "Reshape", "split", ("in0",), ("items",), shape_params(split) | {13: data.draw(axes(rank))}
+        ),
+        LayerSpec("Softmax", "each", ("items",), ("shares",), {}),
+        LayerSpec("Reshape", "join", ("shares",), ("out0",), {6: "0n,-1", 12: data.draw(axes(rank))}),
+    ]
+    check_model(data, specs, {"in0": np.random.default_rng(0).random(shape, "f")}, ["out0"], vary=False)
+
+
+def test_a_batch_needs_a_place_in_the_input():
+    net = load(*build_model([single_layer("Reshape", {0: -1, 1: 2, 13: 0})], ["in0"]), device="cpu")
+    with pytest.raises(InputError, match="input_batch_axis"):
+        net.run(np.ones((2, 4)), batch=True)
+
+
 def test_reshape_folds_the_batch_into_a_blob():
     params = {6: "0w,0n", 12: 0, 13: NO_BATCH_AXIS}
     assert run_layer("Reshape", params, np.arange(3))[0].tolist() == [[0, 1, 2]]
@@ -91,6 +113,10 @@ def test_expand_dims(data, shape):
         ("Reshape", {0: 4, 1: -1}, InputError, "cannot reshape"),
         ("Reshape", {0: -1, 1: -1}, InputError, "cannot reshape"),
         ("Reshape", {0: -2, 1: -3}, InputError, "cannot reshape"),
+        ("Reshape", {0: 6, 13: 0}, ModelError, "0 axes"),
+        ("Reshape", {0: 6, 12: 3}, InputError, "axis 3 does not exist"),
+        ("Reshape", {0: 3, 1: 2, 13: 2}, InputError, "axis 2 does not exist"),
+        ("Reshape", {0: 3, 1: 2, 13: 0}, InputError, "batch of 2"),
         ("ExpandDims", {3: (0, 1, 2)}, InputError, "up to 4"),
         ("ExpandDims", {3: (0, -4)}, InputError, "distinct"),
         ("ExpandDims", {3: (3,)}, InputError, "does not exist"),

@@ -4,7 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
-from support.harness import check_layer, covers, run_layer
+from pyncnn_vk.model import LayerSpec
+from support.budget import some_examples
+from support.harness import build_model, check_layer, covers, load, precisions, run_layer, single_layer
+from support.oracle import oracle
 from support.strategies import AXIS_NAMES, UNSET, axes, channels, shapes, spellings, with_extent
 
 # By the name of an axis, Crop's keys for the offset, the size and the far margin.
@@ -33,7 +36,12 @@ def test_concat(rank, data, count):
 def test_slice_by_sizes(data, shape, count):
     axis = data.draw(axes(len(shape)))
     sizes = tuple(data.draw(st.just(UNSET) | st.integers(1, shape[axis] // count)) for _ in range(count))
-    check_layer(data, "Slice", {0: sizes, 1: axis}, [shape], count)
+    ends = [0]
+    for part, size in enumerate(sizes):
+        ends.append(ends[-1] + ((shape[axis] - ends[-1]) // (count - part) if size == UNSET else size))
+    # Along inner axes, the wheel loses its place in the rows unless the parts use them up.
+    expected = None if ends[-1] == shape[axis] else lambda x: np.split(x, ends[1:], axis)[:count]
+    check_layer(data, "Slice", {0: sizes, 1: axis}, [shape], count, expected=expected)
 
 
 @covers("Slice")
@@ -94,6 +102,47 @@ def test_crop_like_a_reference(data, shape, flat_reference):
         del region["c"]
     params = {CROP_KEYS[name][0]: start for name, (start, _) in region.items()}
     check_layer(data, "Crop", params, [shape, tuple(end - start for start, end in region.values())])
+
+
+@covers("Crop")
+@some_examples
+@given(st.data(), shapes())
+def test_crop_to_a_region_given_by_values(data, shape):
+    region = {name: data.draw(spans(n)) for name, n in zip(AXIS_NAMES[len(shape)], shape, strict=True)}
+    ordered = [region.get(name, (0, 0)) for name in ("whdc" if len(shape) == 4 else "whc")]
+    numbers = np.int32([start for start, _ in ordered] + [end - start for start, end in ordered])
+    x = np.random.default_rng(0).random(shape, np.float32)
+    check_layer(data, "Crop", {0: UNSET}, None, values=[x, numbers], vary=False)
+
+
+@covers("Crop")
+def test_crop_to_a_region_stored_as_integers():
+    specs = [LayerSpec("MemoryData", "region", (), ("in1",), {0: 6}), single_layer("Crop", {0: UNSET}, 2)]
+    param, _ = build_model(specs, ["in0"])
+    weights, inputs = np.int32([1, 0, 2, 3, 2, 1]).tobytes(), {"in0": np.arange(60.0).reshape(3, 4, 5)}
+    wanted = oracle.run(param, weights, inputs, ["out0"])["out0"]
+    for options in ({"device": "cpu"}, {"precision": precisions()[-1]}):
+        np.testing.assert_array_equal(load(param, weights, **options).extract("out0", inputs), wanted)
+
+
+def test_each_item_of_a_batch_has_its_own_region():
+    net = load(*build_model([single_layer("Crop", {0: UNSET}, 2)], ["in0", "in1"]), device="cpu")
+    inputs = {"in0": np.arange(10).reshape(2, 5), "in1": [[0, 0, 0, 2], [3, 0, 0, 2]]}
+    assert net.extract("out0", inputs, batch=True).tolist() == [[0, 1], [8, 9]]
+
+
+@pytest.mark.parametrize(
+    ("region", "message"),
+    [
+        ([0, 0, 0], "4 values"),
+        ([0.5, 0, 0, 1], "whole"),
+        ([np.nan, 0, 0, 1], "whole"),
+        ([2, 0, 0, 2], "cannot"),
+    ],
+)
+def test_a_region_that_makes_no_sense(region, message):
+    with pytest.raises(InputError, match=message):
+        run_layer("Crop", {0: UNSET}, np.ones(3), np.array(region))
 
 
 @pytest.mark.parametrize(
