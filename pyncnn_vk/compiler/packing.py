@@ -132,4 +132,8 @@ def _choose_axes(
                 axes.setdefault(t, axis)
             elif (inner := operand_axis(t, axis)) is not None:
                 pending += [(x, inner) for x in (t.inputs[:1] if isinstance(t.op, ir.Resample) else t.inputs)]
+        for t in group.members:
+            # Any row of a table may be looked up, so one beyond a binding can only be split by columns.
+            if isinstance(t.op, ir.Gather) and t.inputs[0].is_constant and t.op.axis != t.rank - 1:
+                axes[t.inputs[0]] = t.rank - 1
     return axes
