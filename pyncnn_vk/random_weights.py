@@ -14,6 +14,7 @@ from .model import Source, WeightError, WeightReader, format_tagged, read_graph
 from .model.weights import Fill
 
 _SMALL = (-0.1, 0.1)
+_INT8_SPREAD = 32  # the root mean square of int8 values: four times as much saturates
 _MOST_VALUES = 2**31  # in all; the sizes in a damaged file must not exhaust the memory
 
 
@@ -33,13 +34,30 @@ class RandomWeights(WeightReader):
         self._buffers.append(self._draw(count, None, fill).astype("<f4").tobytes())
         return np.frombuffer(self._buffers[-1], "<f4")
 
+    def quantized(self, count: int) -> Array:
+        values: Array = np.rint(self._draw(count, 1, None) * _INT8_SPREAD).clip(-127, 127).astype(np.int8)
+        self._buffers.append(format_tagged(values))
+        return values
+
+    def scales(self, count: int, *, spread: float = 1.0) -> Array:
+        typical = _INT8_SPREAD / spread
+        return self.raw(count, fill=(0.8 * typical, 1.2 * typical))
+
+    def packed(self, count: int) -> Array:
+        self._count(count)
+        self._buffers.append(self._generator.bytes(count + -count % 4))
+        return np.frombuffer(self._buffers[-1], np.uint8, count)
+
     def contents(self) -> bytes:
         return b"".join(self._buffers)
 
-    def _draw(self, count: int, fan_in: int | None, fill: Fill | None) -> Array:
+    def _count(self, count: int) -> None:
         self._total += count
         if count < 0 or self._total > _MOST_VALUES:
             raise WeightError(f"its parameters ask for {count} random weights. Correct its sizes.")
+
+    def _draw(self, count: int, fan_in: int | None, fill: Fill | None) -> Array:
+        self._count(count)
         if fan_in and not fill:
             values = self._generator.standard_normal(count, np.float32)
             values /= math.sqrt(fan_in)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .. import ir
-from ..ir import Array, ShapeError, Tensor
+from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .matrices import as_matrix, read_matrix, refuse_quantization, transposed
+from .matrices import as_matrix
+from .quantization import Quantized
+from .sdpa import attend, check_cache, mask_per_head
+from .stored_matrices import block_format, read_stored_matrix
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -16,22 +18,26 @@ if TYPE_CHECKING:
 _SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
 
 
-@dataclass(frozen=True)
 class _Projection:
-    role: str
-    matrix: Array  # (1, outputs, inputs)
-    bias: Array  # (1, 1, outputs)
+    """In int8, either the matrix has a scale per output or the input has one per token, never both."""
 
-    @classmethod
-    def read(cls, weights: WeightReader, role: str, inputs: int, outputs: int) -> _Projection:
-        matrix = read_matrix(weights, outputs, inputs, fan_in=inputs)
-        return cls(role, matrix, weights.raw(outputs).reshape(1, 1, outputs))
+    def __init__(
+        self, weights: WeightReader, term: int, role: str, inputs: int, outputs: int, per_token: bool = False
+    ) -> None:
+        self.role, self.per_token = role, per_token
+        self.matrix = read_stored_matrix(weights, term, outputs, inputs)
+        self.bias = weights.raw(outputs).reshape(1, 1, outputs)
 
     def __call__(self, x: Tensor) -> Tensor:
-        tokens, features = as_matrix(x, f"the {self.role}"), self.matrix.shape[2]
+        tokens, features = as_matrix(x, f"the {self.role}"), self.matrix.depth
         if tokens.shape[2] != features:
             raise ShapeError(f"expected {self.role} of shape (tokens, {features}), got {x.shape[1:]}")
-        return ir.matmul(tokens, transposed(ir.constant(self.matrix))) + ir.constant(self.bias)
+        matrix = self.matrix.operand(1)
+        if isinstance(matrix, Quantized):
+            y = Quantized.by_peak(tokens, [2] if self.per_token else [1, 2]) @ matrix
+        else:
+            y = ir.matmul(self.matrix.prepare_input(tokens), matrix)
+        return y + ir.constant(self.bias)
 
 
 @register()
@@ -55,15 +61,21 @@ class MultiHeadAttention(Layer):
     quantize_term: int = param(18, 0)
 
     def load(self, weights: WeightReader) -> None:
-        refuse_quantization(self.quantize_term)
+        term = self.quantize_term
+        self.in_int8 = self.needs_fp32 = bool(term) and not block_format(term)
         self._check_sizes()
         self._check_blob_counts()
         self.head_dim = self.embed_dim // self.num_heads
         qdim = self.weight_data_size // self.embed_dim
-        self.to_queries = _Projection.read(weights, "queries", qdim, self.embed_dim)
-        self.to_keys = _Projection.read(weights, "keys", self.kdim, self.embed_dim)
-        self.to_values = _Projection.read(weights, "values", self.vdim, self.embed_dim)
-        self.to_output = _Projection.read(weights, "joined heads", self.embed_dim, qdim)
+        self.to_queries = _Projection(weights, term, "queries", qdim, self.embed_dim)
+        self.to_keys = _Projection(weights, term, "keys", self.kdim, self.embed_dim)
+        self.to_values = _Projection(weights, term, "values", self.vdim, self.embed_dim)
+        self.to_output = _Projection(weights, term, "joined heads", self.embed_dim, qdim, per_token=True)
+        projections = self.to_queries, self.to_keys, self.to_values, self.to_output
+        for projection in projections:
+            projection.matrix.read_scales(weights, one_per_output=not projection.per_token)
+        for projection in projections:
+            projection.matrix.read_input_scales(weights)
 
     @property
     def cache_inputs(self) -> range:
@@ -99,11 +111,9 @@ class MultiHeadAttention(Layer):
         q = self._split_heads(self.to_queries(sources[0]))
         k = self._remembered(self.to_keys, sources[:2][-1], key_cache)
         v = self._remembered(self.to_values, sources[-1], value_cache)
-        if k.shape[2] != v.shape[2]:
-            raise ShapeError(f"there are {k.shape[2]} keys but {v.shape[2]} values, counting cached ones")
-        mask = _per_head(inputs[self.source_count]) if self.attn_mask else None
+        mask = mask_per_head(inputs[self.source_count]) if self.attn_mask else None
         scale = self.head_dim**-0.5 if self.scale is None else self.scale
-        heads = ir.transpose(ir.attention(q, k, v, scale, mask), _SWAP_HEADS_AND_TOKENS)
+        heads = ir.transpose(attend(q, k, v, scale, mask, self.in_int8), _SWAP_HEADS_AND_TOKENS)
         y = self.to_output(ir.reshape(heads, (*heads.shape[:2], self.embed_dim)))
         return [y, k, v] if self.kv_cache else [y]
 
@@ -115,16 +125,5 @@ class MultiHeadAttention(Layer):
         """All keys, or all values. Self-attention extends a cache; cross-attention fills it only once."""
         if cache is None or cache.size == 0:
             return self._split_heads(project(source))
-        if cache.rank != 4 or cache.shape[1::2] != (self.num_heads, self.head_dim):
-            raise ShapeError(
-                f"expected cached {project.role} of shape ({self.num_heads}, tokens, {self.head_dim}), "
-                f"got {cache.shape[1:]}. Feed what this layer returned"
-            )
+        check_cache(cache, project.role, self.num_heads, self.head_dim)
         return ir.concat([cache, self._split_heads(project(source))], 2) if self.source_count == 1 else cache
-
-
-def _per_head(mask: Tensor) -> Tensor:
-    """A mask as (batch, heads or 1, queries, keys)."""
-    if mask.rank > 4:
-        raise ShapeError(f"expected a mask of at most 3 axes, got shape {mask.shape[1:]}")
-    return ir.reshape(mask, (mask.shape[0], *(1, 1, *mask.shape[1:])[-3:]))

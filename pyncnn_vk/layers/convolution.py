@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 SAME_UPPER = -233
 SAME_LOWER = -234
 
+_REQUANTIZING = 100  # an int8_scale_term above it makes the output int8
+
 
 class Filter(Linear):
     """A convolution in either direction. It has one spatial axis; subclasses put more in front."""
@@ -87,7 +89,8 @@ class Filter(Linear):
             windows = [replace(w, kernel=size) for w, size in zip(windows, weights.shape[3:], strict=True)]
         else:
             weights, bias = ir.constant(self.weight), self.stored_bias()
-        return self.finish(self.convolve(as_maps(inputs[0], len(windows)), weights, windows), bias)
+        x = as_maps(self.as_operand(inputs[0]), len(windows))
+        return self.finish(self.convolve(x, weights, windows), bias)
 
 
 class Filter2D(Filter):
@@ -128,6 +131,16 @@ class _Convolution2D(ForwardFilter, Filter2D):
     int8_scale_term: int = param(8, 0)
     dynamic_weight: bool = param(19, False)
 
+    def load(self, weights: WeightReader) -> None:
+        # Weights that come as a blob have no scales, so the layer then works in floats.
+        if self.int8_scale_term and not self.dynamic_weight:
+            self.gives_int8 = self.int8_scale_term > _REQUANTIZING
+            # The padding goes round the quantised input, and its value is not scaled.
+            if not -129 < self.pad_value < 128:
+                raise LayerError(f"pad_value (key 18) is {self.pad_value}; in int8 it must be -128 to 127")
+            self.pad_value = float(int(self.pad_value))
+        super().load(weights)
+
 
 @register()
 class Convolution(_Convolution2D):
@@ -142,3 +155,11 @@ class Convolution(_Convolution2D):
 @register()
 class ConvolutionDepthWise(_Convolution2D):
     group: int = param(7, 1)
+
+    def weight_scale_count(self) -> int:
+        counts = {1: self.group, 2: 1, 101: self.group, 102: 1}
+        if self.int8_scale_term not in counts:
+            raise LayerError(
+                f"int8_scale_term (key 8) is {self.int8_scale_term}; it must be 0, 1, 2, 101 or 102"
+            )
+        return counts[self.int8_scale_term]

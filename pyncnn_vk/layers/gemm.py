@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir
-from ..ir import Array, ShapeError, Tensor
+from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .matrices import as_matrix, read_matrix, refuse_quantization, transposed
+from .matrices import as_matrix, read_matrix, transposed
+from .quantization import Quantized
+from .stored_matrices import StoredMatrix, block_format, read_stored_matrix
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -41,7 +43,13 @@ class Gemm(Layer):
     quantize_term: int = param(18, 0)
 
     def load(self, weights: WeightReader) -> None:
-        refuse_quantization(self.quantize_term)
+        blocks = block_format(self.quantize_term)
+        self.in_int8 = self.needs_fp32 = bool(self.quantize_term) and not blocks
+        if blocks and (self.constant_a or not self.constant_b or not self.transpose_b):
+            raise LayerError(
+                f"quantize_term (key 18) is {self.quantize_term}, but only a constant, transposed B "
+                "can be quantised in blocks: it needs 3=1 4=0 5=1"
+            )
         fewest = 2 - self.constant_a - self.constant_b
         most = fewest + (not self.constant_c)
         if not fewest <= self.input_count <= most:
@@ -51,32 +59,41 @@ class Gemm(Layer):
             )
         self.a = self.b = self.scaled_c = None
         if self.constant_a:
-            self.a = self._read(weights, "A", "KM" if self.transpose_a else "MK", self.k)
+            self.a = self._read(weights, "A", "KM" if self.transpose_a else "MK")
         if self.constant_b:
-            self.b = self._read(weights, "B", "NK" if self.transpose_b else "KN", self.k)
+            self.b = self._read(weights, "B", "NK" if self.transpose_b else "KN")
         if self.constant_c and self.c_broadcast_type != _NO_C:
             if self.c_broadcast_type not in _C_EXTENTS:
                 raise LayerError(
                     f"C's broadcast type (key 10) is {self.c_broadcast_type}; it must be -1 to 4"
                 )
-            c = self._read(weights, "C", _C_EXTENTS[self.c_broadcast_type])
+            c = read_matrix(weights, *self._extents("C", _C_EXTENTS[self.c_broadcast_type]))
             with np.errstate(all="ignore"):
                 self.scaled_c = c.astype(np.float32) * np.float32(self.beta)
+        if self.a is not None:
+            self.a.read_scales(weights, one_per_output=True)
+        if self.b is not None:
+            self.b.read_scales(weights, one_per_output=False)
+            self.b.read_input_scales(weights)
 
-    def _read(self, weights: WeightReader, role: str, extents: str, fan_in: int | None = None) -> Array:
+    def _read(self, weights: WeightReader, role: str, extents: str) -> StoredMatrix:
+        rows, columns = self._extents(role, extents)
+        return read_stored_matrix(weights, self.quantize_term, rows, columns, 1 + extents.index("K"))
+
+    def _extents(self, role: str, extents: str) -> tuple[int, int]:
         rows, columns = [{"M": self.m, "N": self.n, "K": self.k, "1": 1}[name] for name in extents]
         if min(rows, columns) < 1:
             raise LayerError(
                 f"the constant {role} is {' x '.join(extents)} = {rows} x {columns}; "
                 "give its extents in keys 7 (M), 8 (N) and 9 (K)"
             )
-        return read_matrix(weights, rows, columns, fan_in)
+        return rows, columns
 
     def lower(self, *inputs: Tensor) -> Tensor:
         blobs = list(inputs)
-        a = as_matrix(blobs.pop(0), "A") if self.a is None else ir.constant(self.a)
-        b = as_matrix(blobs.pop(0), "B") if self.b is None else ir.constant(self.b)
-        y = _product(transposed(a) if self.transpose_a else a, transposed(b) if self.transpose_b else b)
+        a = _operand(blobs.pop(0), "A", self.transpose_a) if self.a is None else self.a.operand(2)
+        b = _operand(blobs.pop(0), "B", self.transpose_b) if self.b is None else self.b.operand(1)
+        y = self._product(a, b)
         if self.scaled_c is not None:
             y = _add_c(y, ir.constant(self.scaled_c))
         elif blobs and blobs[0].size:
@@ -86,11 +103,21 @@ class Gemm(Layer):
             y = transposed(y)
         return ir.reshape(y, (*y.shape[:2], 1, y.shape[2])) if self.output_n1m else y
 
+    def _product(self, a: Tensor | Quantized, b: Tensor | Quantized) -> Tensor:
+        if a.shape[2] != b.shape[1]:
+            raise ShapeError(
+                f"cannot multiply A {a.shape[1:]} by B {b.shape[1:]}, as they are after transposing"
+            )
+        if isinstance(a, Tensor) and isinstance(b, Tensor) and not self.in_int8:
+            return ir.matmul(a if self.b is None else self.b.prepare_input(a), b)
+        # Each row of A has a scale of its own, and B has one in all.
+        left = a if isinstance(a, Quantized) else Quantized.by_peak(a, [2])
+        return left @ (b if isinstance(b, Quantized) else Quantized.by_peak(b, [1, 2]))
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    if a.shape[2] != b.shape[1]:
-        raise ShapeError(f"cannot multiply A {a.shape[1:]} by B {b.shape[1:]}, as they are after transposing")
-    return ir.matmul(a, b)
+
+def _operand(blob: Tensor, role: str, is_transposed: bool) -> Tensor:
+    matrix = as_matrix(blob, role)
+    return transposed(matrix) if is_transposed else matrix
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .activations import check_fused_activation, fused_activation
-from .base import Layer, LayerError, param, register
+from .base import LayerError, param, register
+from .quantization import Quantizable, check_not_int8, quantize, quantize_weights, steps_of
 from .windows import check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
 
-class Linear(Layer):
+class Linear(Quantizable):
     num_output: int = param(0, 0)
     activation_type: int = param(9, 0)
     activation_params: tuple[float, ...] = param(10, ())
@@ -30,11 +33,6 @@ class Linear(Layer):
 
     def check_common_parameters(self) -> None:
         check_fused_activation(self.activation_type, self.activation_params)
-        if self.int8_scale_term:
-            raise LayerError(
-                f"int8_scale_term (key 8) is {self.int8_scale_term}, but int8 is not supported. "
-                "Use the model from before quantisation."
-            )
 
     def read_weights(self, weights: WeightReader, kernel: tuple[int, ...] = ()) -> None:
         check_positive("num_output (key 0)", [self.num_output])
@@ -44,32 +42,56 @@ class Linear(Layer):
                 f"weight_data_size is {self.weight_data_size}; it must be a positive multiple of "
                 f"{per_input}, the number of weights per input channel"
             )
-        flat = weights.tagged(self.weight_data_size, fan_in=self.weight_data_size // self.num_output)
-        if flat.dtype.kind != "f":
-            raise LayerError(
-                "its weights are stored as int8, but it has no scales for them. "
-                "Use the .bin that was converted together with this .param."
-            )
+        size, fan_in = self.weight_data_size, self.weight_data_size // self.num_output
+        flat = weights.quantized(size) if self.int8_scale_term else weights.tagged(size, fan_in=fan_in)
         self.weight = flat.reshape(1, self.num_output, -1, *kernel)
         self.bias = weights.raw(self.num_output) if self.bias_term else None
+        if self.int8_scale_term:
+            self._read_scales(weights, fan_in)
+        else:
+            check_not_int8(flat)
+
+    def weight_scale_count(self) -> int:
+        """In int8, so many equal runs of outputs have a scale each."""
+        return self.num_output
+
+    def _read_scales(self, weights: WeightReader, fan_in: int) -> None:
+        self.reads_int8 = self.needs_fp32 = True
+        # Fixed scales need random blobs to keep their size: an activation shrinks them, a shortcut adds.
+        gain = math.sqrt(2) if self.activation_type else 0.5
+        scales = weights.scales(self.weight_scale_count(), spread=gain / math.sqrt(fan_in))
+        scales = np.repeat(scales, self.num_output // len(scales))
+        input_scale = weights.scales(1)
+        self.weight = quantize_weights(self.weight, scales.reshape(1, -1, *[1] * (self.weight.ndim - 2)))
+        self.input_scale, self.sum_steps = float(input_scale[0]), steps_of(input_scale, scales)
+        if self.gives_int8:
+            self.output_scale = float(weights.scales(1)[0])
+
+    def as_operand(self, x: Tensor) -> Tensor:
+        """The input in the type of the weights."""
+        return quantize(x, self.input_scale) if self.reads_int8 and x.dtype != "int8" else x
 
     def stored_bias(self) -> Tensor | None:
         return None if self.bias is None else ir.constant(self.bias[None])
 
     def finish(self, sums: Tensor, bias: Tensor | None, axis: int = 1) -> Tensor:
-        """Adds the bias along `axis`, and activates."""
+        """Adds the bias along `axis`, and activates. In int8 it scales before that, and may after."""
+        outputs = sums.shape[axis]
+        shape = ir.with_extent((1,) * sums.rank, axis, outputs)
+        if self.reads_int8:
+            sums = ir.cast(sums, "float32") * ir.constant(self.sum_steps.reshape(shape))
         if bias is not None:
-            outputs = sums.shape[axis]
             if math.prod(bias.shape[1:]) != outputs:
                 raise ShapeError(f"expected {outputs} biases, one per output, got shape {bias.shape[1:]}")
-            shape = ir.with_extent(bias.shape[:1] + (1,) * (sums.rank - 1), axis, outputs)
-            sums = sums + ir.reshape(bias, shape)
-        return fused_activation(sums, self.activation_type, self.activation_params)
+            sums = sums + ir.reshape(bias, bias.shape[:1] + shape[1:])
+        y = fused_activation(sums, self.activation_type, self.activation_params)
+        return quantize(y, self.output_scale) if self.gives_int8 else y
 
     def apply_to_rows(self, rows: Tensor) -> Tensor:
         """(batch, rows, inputs) to (batch, rows, outputs)."""
         matrix = ir.constant(self.weight.reshape(1, self.num_output, -1))
-        return self.finish(ir.matmul(rows, ir.transpose(matrix, (0, 2, 1))), self.stored_bias(), axis=2)
+        sums = ir.matmul(self.as_operand(rows), ir.transpose(matrix, (0, 2, 1)))
+        return self.finish(sums, self.stored_bias(), axis=2)
 
     def apply_to_flattened(self, x: Tensor) -> Tensor:
         """A blob of any shape to (batch, outputs)."""

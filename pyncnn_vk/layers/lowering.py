@@ -9,6 +9,7 @@ from .. import ir
 from ..errors import Error, InputError, ModelError
 from ..ir.tensor import Origin, Shape, Tensor
 from .base import LayerError
+from .int8_blobs import as_input_of, as_int8_blob, find_int8_blobs
 from .loader import LoadedModel
 
 _Blob = TypeVar("_Blob")
@@ -23,15 +24,23 @@ def lower(
     """
     blobs = {name: _placeholder(model, name, shape) for name, shape in fed.items()}
     placeholders = list(blobs.values())
+    int8_blobs = find_int8_blobs(model)
+    for name in int8_blobs.intersection(fed):
+        origin, blobs[name] = blobs[name].origin, as_int8_blob(blobs[name])
+        ir.stamp([blobs[name]], origin)
     blobs = {name: ir.full((1, 0), 0) for name in model.caches} | blobs
     for index in model.graph.trace(fed, wanted)[0]:
-        spec = model.graph.layers[index]
-        inputs = [blobs[name] for name in spec.inputs]
+        spec, layer = model.graph.layers[index], model.layers[index]
+        inputs = [as_input_of(layer, blobs[name]) for name in spec.inputs]
         try:
-            result = model.layers[index].lower(*inputs)
+            result = layer.lower(*inputs)
             outputs = one_per_output([result] if isinstance(result, Tensor) else result, spec.outputs)
         except (ValueError, ArithmeticError) as error:
             raise blame(model, index, [x.shape for x in inputs], error) from error
+        outputs = [
+            as_int8_blob(tensor, spec.type) if name in int8_blobs else tensor
+            for name, tensor in zip(spec.outputs, outputs, strict=True)
+        ]
         ir.stamp(outputs, model.origins[index])
         for name, tensor in zip(spec.outputs, outputs, strict=True):
             blobs.setdefault(name, tensor)  # a fed blob stays fed when its layer runs for another output

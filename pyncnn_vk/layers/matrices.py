@@ -4,32 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from .. import ir
 from ..ir import Array, ShapeError, Tensor
-from .base import LayerError
+from .quantization import check_not_int8
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
 
-def refuse_quantization(quantize_term: int) -> None:
-    if quantize_term:
-        raise LayerError(
-            f"quantize_term (key 18) is {quantize_term}, and quantised weights are not supported in this "
-            "layer. Use the float model"
-        )
-
-
 def read_matrix(weights: WeightReader, rows: int, columns: int, fan_in: int | None = None) -> Array:
     """A tagged buffer of floats, in the shape (1, rows, columns)."""
     values = weights.tagged(rows * columns, fan_in=fan_in)
-    if values.dtype == np.int8:
-        raise LayerError(
-            "its weights are stored as int8, but quantize_term (key 18) is 0. "
-            "Use the .bin that was converted together with this .param"
-        )
+    check_not_int8(values)
     return values.reshape(1, rows, columns)
 
 

@@ -28,7 +28,8 @@ class WeightReader(ABC):
     """Hands a layer its buffers, in file order, as flat arrays that it must not write.
 
     The keywords only guide readers that invent values: `fan_in` is the number of terms in the sum that a
-    weight enters, and `fill` is a (low, high) range for values such as variances.
+    weight enters, `fill` is a (low, high) range for values such as variances, and `spread` is the root mean
+    square of the values that scales apply to.
     """
 
     @abstractmethod
@@ -38,6 +39,18 @@ class WeightReader(ABC):
     @abstractmethod
     def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
         """A buffer of plain float32."""
+
+    def quantized(self, count: int) -> NDArray[Any]:
+        """A tagged buffer that is expected to hold int8."""
+        return self.tagged(count)
+
+    def scales(self, count: int, *, spread: float = 1.0) -> NDArray[Any]:
+        """A raw buffer of factors that take values into the range of int8."""
+        return self.raw(count)
+
+    def packed(self, count: int) -> NDArray[Any]:
+        """A buffer of `count` plain bytes, as uint8."""
+        return self.raw(-(-count // 4)).view(np.uint8)[:count]
 
 
 class BinReader(WeightReader):
@@ -64,6 +77,14 @@ class BinReader(WeightReader):
 
     def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
         return self._take(count, "<f4")
+
+    def packed(self, count: int) -> NDArray[Any]:
+        # Older converters put the int8 tag first. Should weights begin with these bytes, the length tells.
+        if self._data is not None and self._data[self._offset : self._offset + 4] == _INT8_TAG.to_bytes(
+            4, "little"
+        ):
+            self._offset += 4
+        return self._take(count, "u1")
 
     def finish(self) -> None:
         """Refuses bytes that no layer read: they are the only sign of another model's weights."""

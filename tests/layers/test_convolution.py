@@ -5,16 +5,7 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import format_tagged
-from support.filters import (
-    KERNEL_KEYS,
-    PAD_KEYS,
-    STRIDE_KEYS,
-    activations,
-    filters,
-    per_axis,
-    spans,
-    spelled_out,
-)
+from support.filters import DILATION_KEYS, KERNEL_KEYS, STRIDE_KEYS, activations, filters, padded, spelled_out
 from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
 from support.strategies import channels, eighths
 
@@ -23,18 +14,11 @@ TYPES = ("Convolution", "ConvolutionDepthWise")
 
 def draw_case(data, layer_type):
     params, inputs = data.draw(filters(grouped=layer_type != "Convolution"))
-    smallest = spans(params)
-    if automatic := data.draw(st.sampled_from((0, 0, -233, -234))):
-        # With a stride beyond the kernel, ncnn can pad by a negative amount and write out of bounds.
-        for key, stride, span in zip(STRIDE_KEYS, spelled_out(params, STRIDE_KEYS), smallest, strict=True):
-            params[key] = min(stride, span)
-        params[4], smallest = automatic, (1, 1)
-    else:
-        params |= data.draw(per_axis(PAD_KEYS, st.integers(0, 3)))
-        top, bottom, left, right = spelled_out(params, PAD_KEYS)
-        smallest = max(1, smallest[0] - top - bottom), max(1, smallest[1] - left - right)
+    params, extents = data.draw(padded(params))
+    if min(spelled_out(params, DILATION_KEYS)) > 1 and spelled_out(params, STRIDE_KEYS) == [1, 1]:
+        extents = [extent + 2 for extent in extents]  # ncnn crashes on an output smaller than the dilation
     params[18] = data.draw(st.just(0.0) | eighths(-2, 2))
-    return params, (inputs, *[data.draw(st.integers(size, size + 9)) for size in smallest])
+    return params, (inputs, *extents)
 
 
 @covers(*TYPES)
@@ -91,7 +75,7 @@ def test_automatic_pads_never_crop(pad, expected):
         ({6: 0}, "weight_data_size"),
         ({7: 0}, "group"),
         ({7: 3}, "must divide the 4 outputs"),
-        ({8: 1}, "int8"),
+        ({8: 3}, "int8_scale_term"),
         ({9: 7}, "activation type"),
         ({9: 3, 10: [0.0]}, "needs 2"),
         ({19: 1, 5: 1}, "call for 3"),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
@@ -12,12 +12,18 @@ flags = st.integers(0, 1)
 factors = st.just(1.0) | eighths(-2, 2)
 
 
+def without_ties(data, shapes):
+    """Coarse values are often half of their row's peak, and the last bit of a scale decides about 63.5."""
+    rng = np.random.default_rng(data.draw(st.integers(0, 999), label="input seed"))
+    return [rng.uniform(-2, 2, shape).astype(np.float32) for shape in shapes]
+
+
 @covers("Gemm")
 @pytest.mark.parametrize(("constant_a", "constant_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 @given(data=st.data(), m=channels, n=channels, k=channels)
 def test_gemm(data, constant_a, constant_b, m, n, k):
     params = {0: data.draw(factors), 1: data.draw(factors), 4: constant_a, 5: constant_b, 7: m, 8: n, 9: k}
-    params |= {key: data.draw(flags) for key in (2, 3, 11, 14)}
+    params |= {key: data.draw(flags) for key in (2, 3, 11, 14)} | {18: data.draw(st.sampled_from((0, 2)))}
     inputs = []
     for is_constant, is_transposed, shape in (constant_a, params[2], (m, k)), (constant_b, params[3], (k, n)):
         rows, columns = shape[::-1] if is_transposed else shape
@@ -28,13 +34,43 @@ def test_gemm(data, constant_a, constant_b, m, n, k):
         params |= {6: 1, 10: data.draw(st.sampled_from((4, 3, 2, 1, 0, -1)))}
     elif c == "input":
         inputs.append(data.draw(st.sampled_from([(n,), (m,), (1,), (m, 1), (1, n), (m, n), (1, 1)])))
-    check_layer(data, "Gemm", params, inputs)
+    check_layer(data, "Gemm", params, None, values=without_ties(data, inputs))
 
 
 @covers("Gemm")
 @given(st.data(), channels, channels)
 def test_a_vector_is_one_row(data, n, k):
     check_layer(data, "Gemm", {3: 1, 5: 1, 6: 1, 8: n, 9: k, 10: 4}, [(k,)])
+
+
+@covers("Gemm")
+@pytest.mark.parametrize("bits", [4, 6, 8])
+@settings(max_examples=max(1, settings().max_examples // 3))
+@given(data=st.data(), m=channels, n=channels, k=st.sampled_from((70, 3, 32, 128, 131)))
+def test_block_quantised_weights(bits, data, m, n, k):
+    term = bits * 100 + data.draw(flags) * 10 + data.draw(st.integers(0, 2))
+    params = {0: data.draw(factors), 1: data.draw(factors), 3: 1, 5: 1, 6: 1, 7: m, 8: n, 9: k, 18: term}
+    params[10] = data.draw(st.sampled_from((4, 3, -1)))
+    if bits == 8:  # ncnn refuses these with fewer bits
+        params |= {key: data.draw(flags) for key in (2, 11, 14)}
+    check_layer(data, "Gemm", params, None, values=without_ties(data, [(k, m) if params.get(2) else (m, k)]))
+
+
+def test_block_quantised_weights_behind_the_tag_of_older_converters():
+    param, weights = build_model([single_layer("Gemm", {3: 1, 5: 1, 8: 2, 9: 5, 18: 600})], ["in0"])
+    tagged = format_tagged(np.zeros(0, np.int8)) + weights
+    new, old = [load(param, each, device="cpu").extract("out0", np.eye(5)) for each in (weights, tagged)]
+    np.testing.assert_array_equal(old, new)
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize("size", [0.0, 1e-6, 1e6])
+def test_scales_found_at_run_time_survive_fp16(size):
+    model = build_model([single_layer("Gemm", {5: 1, 8: 8, 9: 8, 18: 2})], ["in0"])
+    x = np.random.default_rng(0).uniform(-size, size, (5, 8))
+    expected = load(*model, device="cpu").extract("out0", x)
+    y = load(*model, precision="fp16-packed").extract("out0", x)
+    np.testing.assert_allclose(y, expected, rtol=1e-4, equal_nan=False)
 
 
 def test_c_of_a_square_product_is_a_row_and_alpha_scales_it_too():
@@ -63,7 +99,9 @@ def test_int8_weights_without_scales_are_refused():
         ({4: 1, 7: -2, 9: -2}, 1, "constant A"),
         ({6: 1, 10: 4}, 2, "constant C"),
         ({6: 1, 10: 5}, 2, "broadcast type"),
-        ({18: 2}, 2, "quantize_term"),
+        ({18: 5}, 2, "quantize_term"),
+        ({18: 420}, 2, "three digits"),
+        ({18: 400}, 2, "constant, transposed B"),
     ],
 )
 def test_senseless_parameters(params, input_count, message):

@@ -33,7 +33,6 @@ def test_row_by_row(data, rows, width):
     [
         ({2: 12}, ModelError, "num_output"),
         ({0: 5, 2: 12}, ModelError, "multiple of 5"),
-        ({0: 2, 2: 12, 8: 2}, ModelError, "int8"),
         ({0: 2, 2: 10}, InputError, "expected 5 values"),
     ],
 )

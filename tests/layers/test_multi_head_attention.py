@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
@@ -51,6 +51,17 @@ def test_attention(data, layer):
     params, sources = layer
     mask = data.draw(mask_shapes(params[1], sources[0][0], sources[-1][0]))
     check_layer(data, TYPE, params | {5: int(bool(mask))}, sources + [mask] * bool(mask))
+
+
+@covers(TYPE)
+@pytest.mark.parametrize("terms", [(2,), (410, 601, 412), (810, 800, 801)], ids=["int8", "narrow", "8-bit"])
+@settings(max_examples=max(1, settings().max_examples // 3))
+@given(st.data(), layers())
+def test_quantised_weights(terms, data, layer):
+    params, sources = layer
+    mask = data.draw(mask_shapes(params[1], sources[0][0], sources[-1][0]))
+    params |= {5: int(bool(mask)), 18: data.draw(st.sampled_from(terms))}
+    check_layer(data, TYPE, params, sources + [mask] * bool(mask), vary=False)
 
 
 @covers(TYPE)
@@ -106,7 +117,7 @@ def test_decoding_token_by_token_equals_causal_attention():
         ({4: -1}, r"vdim \(key 4\)"),
         ({5: 1}, "2 to 4 inputs"),
         ({7: 1}, "3 outputs"),
-        ({18: 400}, "quantize_term"),
+        ({18: 403}, "quantize_term"),
     ],
 )
 def test_senseless_parameters(params, message):

@@ -1,0 +1,97 @@
+"""Embed, which looks tokens up, and RotaryEmbed, which marks their positions."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import ir
+from ..ir import ShapeError, Tensor
+from .base import Layer, LayerError, param, register
+from .quantization import Quantized, as_integers, check_not_int8, quantize_weights, steps_of
+from .windows import check_positive
+
+if TYPE_CHECKING:
+    from ..model import WeightReader
+
+_SIGNS = np.array([-1, 1], np.float32)
+
+
+@register()
+class Embed(Layer):
+    """One row of its table for each id. An id out of range takes the first or the last row."""
+
+    num_output: int = param(0, 0)
+    input_dim: int = param(1, 0)
+    bias_term: bool = param(2, False)
+    weight_data_size: int = param(3, 0)
+    int8_scale_term: int = param(18, 0)
+
+    def load(self, weights: WeightReader) -> None:
+        check_positive("num_output (key 0)", [self.num_output])
+        check_positive("input_dim (key 1)", [self.input_dim])
+        size, used = self.weight_data_size, self.input_dim * self.num_output
+        if size < used:
+            raise LayerError(f"weight_data_size (key 3) is {size}; it must be num_output * input_dim, {used}")
+        flat = weights.quantized(size) if self.int8_scale_term else weights.tagged(size, fan_in=1)
+        self.table = flat[:used].reshape(1, self.input_dim, self.num_output)
+        self.bias = weights.raw(self.num_output).reshape(1, 1, -1) if self.bias_term else None
+        if self.int8_scale_term:
+            scale = weights.scales(1).reshape(1, 1, 1)
+            self.table, self.step = quantize_weights(self.table, scale), steps_of(scale)
+        else:
+            check_not_int8(self.table)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (ids,) = inputs
+        if math.prod(ids.shape[1:-1]) != 1:
+            raise ShapeError(f"expected one row of ids, got shape {ids.shape[1:]}")
+        column = ir.reshape(as_integers(ids), (ids.shape[0], ids.shape[-1], 1))
+        rows = ir.gather(ir.constant(self.table), column, 1)
+        if self.int8_scale_term:
+            rows = Quantized(rows, ir.constant(self.step)).restored()
+        return rows if self.bias is None else rows + ir.constant(self.bias)
+
+
+@register()
+class RotaryEmbed(Layer):
+    """Inputs: (heads, tokens, features), then cosines and sines of shape (tokens, features / 2).
+
+    It turns pairs of features: neighbours if `interleaved`, and else one from each half. The tables may be
+    larger than needed. If they are exactly as wide as the features, each half has angles of its own.
+    """
+
+    takes = (3, 3)
+
+    interleaved: bool = param(0, False)
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        blob, *tables = inputs
+        tokens, features = (1, *blob.shape[1:])[-2:]
+        x = ir.reshape(blob, (blob.shape[0], math.prod(blob.shape[1:-2]), tokens, features))
+        half = features // 2
+        by_half = not self.interleaved and tables[0].shape[-1] == features == 2 * half
+        cos, sin = [self._angles(table, tokens, half, 1 + by_half) for table in tables]
+
+        # With the two members of a pair on an axis of their own, a flip gives each its partner.
+        axis, pair_shape = (4, (half, 2)) if self.interleaved else (3, (2, half))
+        pairs = ir.reshape(ir.narrow(x, 3, 0, 2 * half), (*x.shape[:3], *pair_shape))
+        signs = ir.constant(_SIGNS.reshape(ir.with_extent((1,) * 5, axis, 2)))
+        turned = pairs * cos + ir.flip(pairs, [axis]) * (sin * signs)
+        y = ir.reshape(turned, (*turned.shape[:3], 2 * half))
+        y = ir.concat([y, ir.narrow(x, 3, 2 * half, features % 2)], 3)
+        return ir.reshape(y, (y.shape[0], *blob.shape[1:]))
+
+    def _angles(self, table: Tensor, tokens: int, half: int, halves: int) -> Tensor:
+        """Cosines or sines, shaped to broadcast over the pairs."""
+        batch, width = table.shape[0], half * halves
+        rows, columns = (1, *table.shape[1:])[-2:]
+        if math.prod(table.shape[1:-2]) != 1 or rows < tokens or columns < width:
+            raise ShapeError(
+                f"expected cosines and sines of shape ({tokens}, {width}), got {table.shape[1:]}"
+            )
+        matrix = ir.reshape(table, (batch, rows, columns))
+        used = ir.strided_slice(matrix, (0, 0, 0), (1, 1, 1), (batch, tokens, width))
+        return ir.reshape(used, (batch, 1, tokens, *((half, 1) if self.interleaved else (halves, half))))

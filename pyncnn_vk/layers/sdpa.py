@@ -1,0 +1,96 @@
+"""SDPA, and the attention that MultiHeadAttention shares with it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from .. import ir
+from ..ir import ShapeError, Tensor
+from .base import Layer, LayerError, param, register
+from .quantization import Quantized
+from .windows import as_maps
+
+if TYPE_CHECKING:
+    from ..model import WeightReader
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, in_int8: bool) -> Tensor:
+    """Attention on (batch, heads, tokens, features). Several query heads may share a key head."""
+    if k.shape[2] != v.shape[2]:
+        raise ShapeError(f"there are {k.shape[2]} keys but {v.shape[2]} values, counting cached ones")
+    in_floats = ir.attention(q, k, v, scale, mask)  # checks the shapes for both forms
+    if not in_int8 or in_floats.is_constant:
+        return in_floats
+
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        """Each row of `a` has a scale of its own, and each head of `b`."""
+        rows = ir.reshape(a, (a.shape[0], b.shape[1], -1, a.shape[3]))
+        y = Quantized.by_peak(rows, [3]) @ Quantized.by_peak(b, [2, 3])
+        return ir.reshape(y, (y.shape[0], *a.shape[1:3], b.shape[3]))
+
+    scores = product(q, ir.transpose(k, (0, 1, 3, 2))) * scale
+    return product(ir.softmax(scores if mask is None else scores + mask, 3), v)
+
+
+def mask_per_head(mask: Tensor) -> Tensor:
+    """A mask as (batch, heads or 1, queries, keys)."""
+    if math.prod(mask.shape[1:-3]) != 1:
+        raise ShapeError(f"expected a mask of at most 3 axes, got shape {mask.shape[1:]}")
+    return ir.reshape(mask, (mask.shape[0], *(1, 1, *mask.shape[1:])[-3:]))
+
+
+def check_cache(cache: Tensor, role: str, heads: int, features: int) -> None:
+    if cache.rank != 4 or cache.shape[1::2] != (heads, features):
+        raise ShapeError(
+            f"expected cached {role} of shape ({heads}, tokens, {features}), got {cache.shape[1:]}. "
+            "Feed what this layer returned"
+        )
+
+
+@register()
+class SDPA(Layer):
+    """Inputs: queries, keys, values, [mask], [key cache, value cache].
+
+    All but the mask have the shape (heads, tokens, features). A cache is empty at first.
+    """
+
+    takes = (3, 6)
+    gives = (1, 3)
+
+    attn_mask: bool = param(5, False)
+    scale: float = param(6, 0.0)
+    kv_cache: bool = param(7, False)
+    int8_scale_term: int = param(18, 0)
+
+    def load(self, weights: WeightReader) -> None:
+        self.in_int8 = self.needs_fp32 = bool(self.int8_scale_term)
+        inputs, outputs = 3 + self.attn_mask + 2 * self.kv_cache, 1 + 2 * self.kv_cache
+        if (self.input_count, self.output_count) != (inputs, outputs):
+            raise LayerError(
+                f"it has {self.input_count} inputs and {self.output_count} outputs, but attn_mask (key 5) "
+                f"and kv_cache (key 7) call for {inputs} inputs and {outputs} outputs"
+            )
+
+    @property
+    def cache_inputs(self) -> range:
+        return range(self.input_count - 2 * self.kv_cache, self.input_count)
+
+    def lower(self, *inputs: Tensor) -> list[Tensor]:
+        q, k, v = [as_maps(x, 2) for x in inputs[:3]]
+        if self.kv_cache:
+            k, v = _extended(inputs[-2], k, "keys"), _extended(inputs[-1], v, "values")
+        mask = mask_per_head(inputs[3]) if self.attn_mask else None
+        y = attend(q, k, v, self.scale or max(q.shape[3], 1) ** -0.5, mask, self.in_int8)
+        if mask is not None:
+            # A query that may see no key, such as padding, gives zeros where a softmax gives NaN.
+            is_blind = ir.elementwise("equal", ir.reduce(mask, "max", [3]), -math.inf)
+            y = ir.elementwise("where", is_blind, 0.0, y)
+        return [y, k, v] if self.kv_cache else [y]
+
+
+def _extended(cache: Tensor, new: Tensor, role: str) -> Tensor:
+    if cache.size == 0:
+        return new
+    check_cache(cache, role, *new.shape[1::2])
+    return ir.concat([cache, new], 2)
