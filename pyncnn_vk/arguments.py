@@ -40,11 +40,12 @@ def name_single_input(model: LoadedModel) -> str:
 
 def check_custom_layers(layers: object) -> None:
     if not isinstance(layers, Mapping):
-        raise InputError(f"layers must be a dict of Layer subclasses by type name, not {layers!r}.")
+        raise InputError(f"layers must be a dict of functions or classes by type name, not {layers!r}.")
     for name, definition in layers.items():
-        if not (isinstance(name, str) and isinstance(definition, type) and issubclass(definition, Layer)):
+        fits = issubclass(definition, Layer) if isinstance(definition, type) else callable(definition)
+        if not (isinstance(name, str) and fits):
             raise InputError(
-                "layers must map type names to subclasses of pyncnn_vk.layers.Layer, "
+                "layers must map type names to functions or to subclasses of pyncnn_vk.custom.Layer, "
                 f"not {name!r} to {definition!r}."
             )
 
@@ -68,6 +69,11 @@ def check_blob_names(graph: Graph, names: Iterable[object], role: str, usual: Se
 def check_nothing_is_missing(missing: Sequence[str], wanted: Sequence[str]) -> None:
     if missing:
         raise InputError(f"To compute {_listing(wanted)}, also feed {_listing(missing)}.")
+
+
+def check_is_one_item(name: str, shape: Shape) -> None:
+    if shape[0] != 1:
+        raise InputError(f"Blob {name!r} is a batch of {shape[0]} items. Pass batch=True.")
 
 
 def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Shape]:

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from . import arguments
 from .device_choice import check_device, open_backend
 from .errors import InputError, RuntimeNotice
-from .ir.tensor import Array, Shape
-from .layers import Layer
+from .ir.tensor import Array, Shape, Tensor
 from .layers.loader import LoadedModel, load_layers
 from .layers.lowering import lower
+from .layers.user_defined import CustomLayers
 from .model import Source, open_weights, read_graph
 from .runtime.interface import Backend, Options, Plan, Precision, Storage
 from .runtime.plan_cache import PlanCache
-from .stages import StagedPlan
+from .stages import LendingPlan, StagedPlan
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 
@@ -46,12 +46,12 @@ class Net:
         max_elempack: int | None = None,
         storage: Storage = "buffer",
         fuse: bool = True,
-        layers: Mapping[str, type[Layer]] | None = None,
+        layers: CustomLayers | None = None,
     ) -> Net:
         """Loads a .param or .param.bin and its .bin, each given as a path or as bytes.
 
         `weights` defaults to the .bin beside `param`. `device` is "auto", "vulkan", "cpu", an index or part
-        of a name from `devices()`. `layers` defines custom layer types, by name.
+        of a name from `devices()`. `layers` defines custom layer types, by name: see `pyncnn_vk.custom`.
         """
         options = Options(precision=precision, max_elempack=max_elempack, storage=storage, fuse=fuse)
         check_device(device)
@@ -143,9 +143,12 @@ class Net:
             plan = self._plans.find_or_build(key, lambda: self._prepare(dict(shapes), wanted, batch))
         return plan.run(arrays)
 
-    def _check_call(self, fed: Iterable[str], wanted: tuple[str, ...], batch: bool) -> None:
+    def _check_is_open(self) -> None:
         if self._closed:
             raise InputError("This Net is closed. Load the model again to run it.")
+
+    def _check_call(self, fed: Iterable[str], wanted: tuple[str, ...], batch: bool) -> None:
+        self._check_is_open()
         if not isinstance(batch, bool | np.bool_):
             raise InputError(f"batch must be True or False, not {batch!r}.")
         if not wanted:
@@ -163,12 +166,23 @@ class Net:
 
         if any(model.layers[index].runs_on_host for index in needed):
             net = weakref.proxy(self)  # a cycle would keep device memory after the last reference is gone
-            return StagedPlan(model, list(fed), wanted, batch, lambda *stage: net._execute(*stage, True))
-        try:
-            inputs, outputs = lower(model, fed, wanted)
-        except InputError as error:
-            raise InputError(f"{error}{arguments.shape_advice(model, fed)}") from error.__cause__
-        for name, tensor in zip(wanted, outputs, strict=True):
-            if not batch and tensor.shape[0] != 1:
-                raise InputError(f"Blob {name!r} is a batch of {tensor.shape[0]} items. Pass batch=True.")
+            return StagedPlan(model, list(fed), wanted, batch, lambda *stage: net._find_stage(*stage))
+        inputs, outputs = self._lower(fed, wanted)
+        if not batch:
+            for name, tensor in zip(wanted, outputs, strict=True):
+                arguments.check_is_one_item(name, tensor.shape)
         return self._backend.prepare(inputs, outputs)
+
+    def _find_stage(self, fed: tuple[tuple[str, Shape], ...], wanted: tuple[str, ...]) -> Plan:
+        def prepare() -> Plan:
+            self._check_is_open()
+            return LendingPlan(self._backend, *self._lower(dict(fed), wanted))
+
+        key = (LendingPlan, wanted, fed)
+        return self._plans.find(key) or self._plans.find_or_build(key, prepare)
+
+    def _lower(self, fed: dict[str, Shape], wanted: tuple[str, ...]) -> tuple[list[Tensor], list[Tensor]]:
+        try:
+            return lower(self._model, fed, wanted)
+        except InputError as error:
+            raise InputError(f"{error}{arguments.shape_advice(self._model, fed)}") from error.__cause__

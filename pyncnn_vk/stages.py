@@ -1,4 +1,8 @@
-"""Splits a run at its host layers, whose output shapes are known only once they have run."""
+"""Splits a run at its host layers, whose output shapes are known only once they have run.
+
+Arrays pass between stages without copies. Those that are borrowed, from the caller or from a plan, are marked
+read-only, and are copied only if they are results of the run.
+"""
 
 from __future__ import annotations
 
@@ -7,54 +11,85 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from . import ir
+from .arguments import check_is_one_item
 from .errors import InputError
-from .ir.tensor import Array
-from .layers import Layer
+from .ir.tensor import Array, Shape, Tensor
 from .layers.loader import LoadedModel
 from .layers.lowering import blame, one_per_output
+from .runtime.interface import Backend, Plan
 
-# Computes the named blobs from the given ones, all with a batch axis, where no host layer lies between.
-RunStage = Callable[[dict[str, Array], tuple[str, ...]], list[Array]]
+# The plan from fed blobs, by name and shape with the batch axis, to others, where no host layer lies between.
+FindPlan = Callable[[tuple[tuple[str, Shape], ...], tuple[str, ...]], Plan]
 
 
 @dataclass
-class _Stage:
+class Stage:
     """One plan, then the host layers that can run after it. The dicts are ordered sets of blobs."""
 
     inputs: dict[str, None] = field(default_factory=dict)
     outputs: dict[str, None] = field(default_factory=dict)
-    hosts: list[tuple[int, Layer]] = field(default_factory=list)
+    hosts: list[int] = field(default_factory=list)
 
 
-def _split(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[_Stage]:
+def split_into_stages(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[Stage]:
     """Puts each layer in the earliest stage that has its inputs."""
-    stages = [_Stage()]
-    ready_in = dict.fromkeys([*fed, *model.caches], 0)
-    computed_by: dict[str, _Stage] = {}  # the blobs that stay inside a plan unless it outputs them
+    stages = [Stage()]
+    stored = {blob for blob in model.caches if blob not in fed}  # any plan can fold these by itself
+    ready_in = dict.fromkeys([*fed, *stored], 0)
+    computed_by = dict.fromkeys(stored, stages[0])  # the blobs that stay inside a plan unless it outputs them
     for index in model.graph.trace(fed, wanted)[0]:
-        spec, layer = model.graph.layers[index], model.layers[index]
+        spec, is_host = model.graph.layers[index], model.layers[index].runs_on_host
         number = max((ready_in[blob] for blob in spec.inputs), default=0)
         stage = stages[number]
-        is_host = layer.runs_on_host
         for blob in spec.inputs:
             source = computed_by.get(blob)
-            if source is not None and (is_host or source is not stage):
-                source.outputs[blob] = None
-            if not is_host and source is not stage and (blob in fed or blob not in model.caches):
-                stage.inputs[blob] = None
+            if is_host or (source is not stage and blob not in stored):
+                if source is not None:
+                    source.outputs[blob] = None
+                if not is_host:
+                    stage.inputs[blob] = None
         outputs = [blob for blob in spec.outputs if blob not in fed]
         if is_host:
-            stage.hosts.append((index, layer))
+            stage.hosts.append(index)
             number += 1
             if number == len(stages):
-                stages.append(_Stage())
+                stages.append(Stage())
         else:
             computed_by.update(dict.fromkeys(outputs, stage))
+            if stored.issuperset(spec.inputs):
+                stored.update(outputs)
         ready_in.update(dict.fromkeys(outputs, number))
     for blob in wanted:
         if blob in computed_by:
             computed_by[blob].outputs[blob] = None
     return stages
+
+
+def needs_computing(tensor: Tensor) -> bool:
+    return not tensor.is_constant and not isinstance(tensor.op, ir.Input)
+
+
+class LendingPlan:
+    """One stage's plan. It lends the outputs that are constants or mere inputs, and computes the rest."""
+
+    def __init__(self, backend: Backend, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        constants = [tensor for tensor in outputs if tensor.is_constant]
+        self._constants = dict(zip(constants, map(_borrowed, ir.evaluate(constants, {})), strict=True))
+        computed = list(filter(needs_computing, outputs))
+        self._plan = backend.prepare(inputs, computed) if computed else None
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        lent = self._constants | dict(zip(self._inputs, map(_borrowed, arrays), strict=True))
+        computed = iter(self._plan.run(arrays) if self._plan else ())
+        return [lent[tensor] if tensor in lent else next(computed) for tensor in self._outputs]
+
+
+def _borrowed(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 class StagedPlan:
@@ -66,44 +101,62 @@ class StagedPlan:
         fed: Sequence[str],
         wanted: Sequence[str],
         batched: bool,
-        run_stage: RunStage,
+        find_plan: FindPlan,
     ) -> None:
         self._model = model
         self._fed = fed
         self._wanted = wanted
         self._batched = batched
-        self._run_stage = run_stage
-        self._stages = _split(model, set(fed), wanted)
+        self._find_plan = find_plan
+        self._stages = split_into_stages(model, set(fed), wanted)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        blobs = {name: x if self._batched else x[None] for name, x in zip(self._fed, arrays, strict=True)}
+        blobs = {
+            name: _borrowed(x if self._batched else x[None])
+            for name, x in zip(self._fed, arrays, strict=True)
+        }
         batch = max(map(len, blobs.values()), default=1)
         for stage in self._stages:
             if stage.outputs:
-                results = self._run_stage({name: blobs[name] for name in stage.inputs}, tuple(stage.outputs))
-                blobs.update(zip(stage.outputs, results, strict=True))
-            for index, layer in stage.hosts:
+                shapes = tuple([(name, blobs[name].shape) for name in stage.inputs])
+                plan = self._find_plan(shapes, tuple(stage.outputs))
+                blobs.update(
+                    zip(stage.outputs, plan.run([blobs[name] for name in stage.inputs]), strict=True)
+                )
+            for index in stage.hosts:
                 spec = self._model.graph.layers[index]
-                results = self._run_host(index, layer, [blobs[name] for name in spec.inputs])
+                results = self._run_host(index, [blobs[name] for name in spec.inputs])
                 for name, result in zip(spec.outputs, results, strict=True):
                     blobs.setdefault(name, result)
-        wanted = [blobs[name] for name in self._wanted]
-        return [np.repeat(x.astype(np.float32, copy=False), batch if len(x) == 1 else 1, 0) for x in wanted]
+        return [self._as_result(name, blobs[name], batch) for name in self._wanted]
 
-    def _run_host(self, index: int, layer: Layer, inputs: Sequence[Array]) -> list[Array]:
-        names = self._model.graph.layers[index].outputs
+    def _as_result(self, name: str, x: Array, batch: int) -> Array:
+        if not self._batched:
+            check_is_one_item(name, x.shape)
+        if len(x) == 1 < batch:
+            x = np.broadcast_to(x, (batch, *x.shape[1:]))
+        return x if x.flags.writeable else np.array(x, np.float32, order="C")
+
+    def _run_host(self, index: int, inputs: Sequence[Array]) -> list[Array]:
+        layer, names = self._model.layers[index], self._model.graph.layers[index].outputs
         items = []
-        for item in range(max(map(len, inputs), default=1)):
-            # Copies, so that a layer that writes its inputs harms neither the caller nor other layers.
-            operands = [np.array(x[item if len(x) > 1 else 0], np.float32, order="C") for x in inputs]
-            try:
-                result = layer.forward(*operands)
-                items.append(one_per_output([result] if isinstance(result, np.ndarray) else result, names))
-            except (ValueError, ArithmeticError) as error:
-                raise blame(self._model, index, [x.shape for x in inputs], error) from error
+        try:
+            (count,) = ir.broadcast_shapes((1,), *[x.shape[:1] for x in inputs])
+            with np.errstate(all="ignore"):
+                for item in range(count):
+                    result = layer.forward(
+                        *[np.ascontiguousarray(x[item % len(x)], np.float32) for x in inputs]
+                    )
+                    items.append(
+                        one_per_output([result] if isinstance(result, np.ndarray) else result, names)
+                    )
+        except (ValueError, ArithmeticError) as error:
+            raise blame(self._model, index, [x.shape for x in inputs], error) from error
+        if count == 1:
+            return [(x if x.flags.owndata else x.copy())[None] for x in items[0]]
         if len({tuple(x.shape for x in results) for results in items}) > 1:
             raise InputError(
                 f"{self._model.graph.locate(index)}: the items of the batch give results of different "
                 "shapes, which one array cannot hold. Run them one at a time."
             )
-        return [np.stack([np.atleast_1d(x) for x in column]) for column in zip(*items, strict=True)]
+        return [np.stack(column) for column in zip(*items, strict=True)]

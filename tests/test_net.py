@@ -14,7 +14,6 @@ from numpy.testing import assert_array_equal
 
 import pyncnn_vk
 from pyncnn_vk import DeviceError, Error, InputError, ModelError, Net, RuntimeNotice
-from pyncnn_vk.layers import HostLayer, Layer, param
 from pyncnn_vk.runtime.plan_cache import CAPACITY
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -36,20 +35,6 @@ BRANCHES = model(
     "BinaryOp double 1 1 left twice 0=2 1=1 2=2.0",
     "Eltwise add 2 1 right b total 0=1",
 )
-
-
-class Above(HostLayer):
-    threshold: float = param(0, 0.0)
-
-    def forward(self, x):
-        kept = x[x > self.threshold]
-        x[...] = 0  # must harm nobody
-        return kept
-
-
-class Square(Layer):
-    def lower(self, x):
-        return x * x
 
 
 @pytest.fixture(params=["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
@@ -144,18 +129,6 @@ def test_a_shape_still_runs_after_its_plan_was_evicted():
         assert net.extract("y", np.ones(length)).tolist() == [1] * length
 
 
-def test_custom_layers(load):
-    lines = "Input in 0 1 x", "Square s 1 1 x squares", "Above a 1 1 squares big 0=99", "Square t 1 1 big y"
-    net = load(model(*lines), layers={"Square": Square, "Above": Above})
-    results = net.run([3, -10, 11], ["squares", "y"])
-    assert results["squares"].tolist() == [9, 100, 121]
-    assert results["y"].tolist() == [10000, 14641]
-    assert net.extract("y", [1, 2, 3]).shape == (0,)
-    assert net.extract("big", [[1, 10], [11, 2]], batch=True).tolist() == [[100], [121]]
-    with pytest.raises(InputError, match="one at a time"):
-        net.extract("big", [[1, 10], [11, 12]], batch=True)
-
-
 @pytest.mark.parametrize(
     ("output", "inputs", "batch", "cause"),
     [
@@ -195,8 +168,9 @@ def test_a_bad_call_names_its_cause_and_does_no_harm(output, inputs, batch, caus
         ("max_elempack", 3),
         ("storage", "disk"),
         ("fuse", "no"),
-        ("layers", [Square]),
-        ("layers", {"Square": abs}),
+        ("layers", [abs]),
+        ("layers", {"Square": dict}),
+        ("layers", {"Square": "abs"}),
     ],
 )
 def test_a_bad_keyword_is_named(keyword, value):

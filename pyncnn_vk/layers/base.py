@@ -37,6 +37,8 @@ class Layer:
     # The fewest and the most input blobs (None: no limit), and likewise for outputs.
     takes: ClassVar[tuple[int, int | None]] = (1, 1)
     gives: ClassVar[tuple[int, int | None]] = (1, 1)
+    # Its inputs and results never pass through fp16, as suits coordinates. A featmask can ask the same.
+    needs_fp32: bool = False
 
     # Set with the parameters, before `load`.
     input_count: int
@@ -62,11 +64,14 @@ class Layer:
         Runs again for every new input shape. Device copies of weights are recognised by the memory of
         the array given to `constant`, so a big array is made in `load`, not here.
         """
-        raise NotImplementedError
+        raise LayerError("its class must define `lower`, or derive from HostLayer and define `forward`.")
 
     def forward(self, *inputs: Array) -> Array | Sequence[Array]:
-        """Computes one batch item, from float32 arrays without a batch axis."""
-        raise NotImplementedError
+        """Computes one batch item, from float32 arrays without a batch axis.
+
+        A built-in layer must not write its inputs; a user's gets copies.
+        """
+        raise LayerError("its class runs on the host, so it must define `forward`.")
 
 
 class HostLayer(Layer):

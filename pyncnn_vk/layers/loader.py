@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,11 +12,14 @@ from ..errors import ModelError
 from ..ir.tensor import Origin, Shape
 from ..model import Graph, LayerSpec, WeightReader
 from .base import REGISTRY, Layer, LayerError
-from .binding import bind
+from .binding import bind, declarations
 from .plumbing import Input, Split
+from .user_defined import CustomLayers, FunctionLayer, UsersLayer, running_users_code
 
+_SHAPE_HINTS_KEY = 30
 _FEATMASK_KEY = 31
 _NO_FP16_BITS = 0b11  # no fp16 arithmetic, no fp16 storage
+_MOST_PLACES = 8  # listed for one fault
 _MOST_SUGGESTIONS = 20  # finding a near name is slow, and a damaged file can have any number of types
 
 
@@ -46,26 +50,46 @@ class LoadedModel:
         return layer.hinted_shape(self.graph.layers[index].outputs.index(blob))
 
 
-def load_layers(
-    graph: Graph, weights: WeightReader, custom: Mapping[str, type[Layer]] | None = None
-) -> LoadedModel:
-    definitions = {**REGISTRY, **(custom or {})}
+def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None = None) -> LoadedModel:
+    custom = custom or {}
+    definitions = {**REGISTRY, **custom}
     _check_types_are_known(graph, definitions)
     model = LoadedModel(graph, [], [], list(graph.notices))
+    noticed: dict[tuple[str, str], list[int]] = {}  # the layers, by type and notice
     for index, spec in enumerate(graph.layers):
-        layer = definitions[spec.type]()
-        layer.input_count, layer.output_count = len(spec.inputs), len(spec.outputs)
+        definition, place, is_custom = definitions[spec.type], graph.locate(index), spec.type in custom
         try:
-            _check_count("inputs", layer.input_count, *layer.takes)
-            _check_count("outputs", layer.output_count, *layer.gives)
-            layer.notices = bind(layer, spec.params)
-            layer.load(weights)
+            with running_users_code(place) if is_custom else nullcontext():
+                layer = definition() if isinstance(definition, type) else FunctionLayer(definition)
+                _load_layer(layer, spec, weights)
         except (ValueError, ArithmeticError) as error:  # LayerError, WeightError, or NumPy on absurd sizes
-            raise ModelError(f"{graph.locate(index)}: {error}") from error
-        model.layers.append(layer)
-        model.origins.append(Origin(index, spec.name, _forbids_fp16(spec)))
-        model.notices.extend(f"{graph.locate(index)}: {notice}" for notice in layer.notices)
+            raise ModelError(f"{place}: {error}") from error
+        model.layers.append(UsersLayer(layer, place) if is_custom else layer)
+        model.origins.append(Origin(index, spec.name, layer.needs_fp32 or _forbids_fp16(spec)))
+        for notice in layer.notices:
+            noticed.setdefault((spec.type, notice), []).append(index)
+    for (_, notice), (first, *others) in noticed.items():
+        likewise = f" The same goes for {_list_places(graph, others)}." if others else ""
+        model.notices.append(f"{graph.locate(first)}: {notice}{likewise}")
     return model
+
+
+def _load_layer(layer: Layer, spec: LayerSpec, weights: WeightReader) -> None:
+    layer.input_count, layer.output_count = len(spec.inputs), len(spec.outputs)
+    _check_count("inputs", layer.input_count, *layer.takes)
+    _check_count("outputs", layer.output_count, *layer.gives)
+    layer.notices = bind(layer, spec.params)
+    if not isinstance(layer, FunctionLayer):
+        definition: type = type(layer)
+        known = {declared.key for declared, _ in declarations(definition).values()}
+        unknown = spec.params.keys() - known - {_SHAPE_HINTS_KEY, _FEATMASK_KEY}
+        layer.notices += [f"key {key} is unknown for this type, and is ignored." for key in sorted(unknown)]
+    layer.load(weights)
+
+
+def _list_places(graph: Graph, indices: Sequence[int]) -> str:
+    listing = ", ".join(map(graph.position, indices[:_MOST_PLACES]))
+    return f"{listing} and {len(indices) - _MOST_PLACES} more" if len(indices) > _MOST_PLACES else listing
 
 
 def _forbids_fp16(spec: LayerSpec) -> bool:
@@ -82,7 +106,7 @@ def _check_count(what: str, count: int, fewest: int, most: int | None) -> None:
         raise LayerError(f"it has {count} {what}, but this type has {allowed}. Correct its blob list.")
 
 
-def _check_types_are_known(graph: Graph, definitions: Mapping[str, type[Layer]]) -> None:
+def _check_types_are_known(graph: Graph, definitions: Collection[str]) -> None:
     unknown: dict[str, list[int]] = {}
     for index, spec in enumerate(graph.layers):
         if spec.type not in definitions:
@@ -91,12 +115,12 @@ def _check_types_are_known(graph: Graph, definitions: Mapping[str, type[Layer]])
         return
     lines = [f"{graph.source} uses layer types that are not supported:"]
     for type_name, indices in unknown.items():
-        line = f"  {type_name[:80]!r} at {graph.position(indices[0])}"
-        if len(indices) > 1:
-            line += f" and {len(indices) - 1} more"
+        line = f"  {type_name[:80]!r} at {_list_places(graph, indices)}"
         if len(lines) <= _MOST_SUGGESTIONS:
             for near in difflib.get_close_matches(type_name[:80], definitions, 1, 0.85):
                 line += f" (did you mean {near!r}?)"
         lines.append(line)
-    lines.append("Define them with Net.load(..., layers={name: class}), or convert the model without them.")
+    lines.append(
+        "Define them with Net.load(..., layers={name: function or class}), or convert the model without them."
+    )
     raise ModelError("\n".join(lines))

@@ -41,8 +41,8 @@ def load(*lines):
 )
 def test_parameters_get_their_declared_type_or_default(fields, expected):
     graph = read_graph(model(f"Probe p 1 1 x y {fields}"))
-    (layer,) = load_layers(graph, BinReader(b"", ""), {"Probe": Probe}).layers
-    assert repr({name: getattr(layer, name) for name in expected}) == repr(expected)
+    (loaded,) = load_layers(graph, BinReader(b"", ""), {"Probe": Probe}).layers
+    assert repr({name: getattr(loaded.layer, name) for name in expected}) == repr(expected)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,21 @@ def test_all_unknown_types_are_reported_at_once():
     with pytest.raises(ModelError) as caught:
         load("Sigmoidd a 1 1 x y", "aten::roll b 1 1 y z", "aten::roll c 1 1 z w")
     assert "'Sigmoidd' at line 3 (did you mean 'Sigmoid'?)" in str(caught.value)
-    assert "'aten::roll' at line 4 and 1 more" in str(caught.value)
+    assert "'aten::roll' at line 4, line 5\n" in str(caught.value)
+    with pytest.raises(ModelError, match=r"'Odd' at line 3, line 4, .* line 10 and 92 more"):
+        load(*[f"Odd p 1 1 {n} {n + 1}" for n in range(100)])
+
+
+def test_an_unknown_key_is_announced_once_for_each_type():
+    lines = [f"Sigmoid s{n} 1 1 {n} {n + 1} 7=1 -23330=4,1,2,1,1 31=1" for n in range(3)]
+    with pytest.warns(RuntimeNotice) as caught:
+        load(*lines, "Probe p 1 1 3 4 1=2 7=1 8=1")
+    assert [str(warning.message).removeprefix("the .param, ") for warning in caught] == [
+        "line 3, Sigmoid 's0': key 7 is unknown for this type, and is ignored. "
+        "The same goes for line 4, line 5.",
+        "line 6, Probe 'p': key 7 is unknown for this type, and is ignored.",
+        "line 6, Probe 'p': key 8 is unknown for this type, and is ignored.",
+    ]
 
 
 def test_a_custom_type_of_a_binary_param_goes_by_its_index():
