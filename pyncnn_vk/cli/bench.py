@@ -10,20 +10,13 @@ import typer
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.cli.timing import time_calls
-from pyncnn_vk.errors import InputError
 from pyncnn_vk.model import sibling_weights
-from pyncnn_vk.net import Net
 from pyncnn_vk.random_weights import random_weights
 
 
 def bench(
     model: options.Model,
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[NAME=]C,H,W", help="An input's shape; repeatable. Default: what its Input layer says."
-        ),
-    ] = None,
+    shape: options.Shapes = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 2.0,
     blobs: options.Blobs = None,
     weights: options.Weights = None,
@@ -39,11 +32,11 @@ def bench(
     with options.load_net(model, weights or made_up, device, precision) as net:
         say(f"Device: {net.device}")
         rng = np.random.default_rng(0)
+        names = blobs or net.output_names
         inputs = {}
-        for name, extents in _input_shapes(net, shape or []).items():
+        for name, extents in options.input_shapes(net._model, shape or [], names).items():
             say(f"Input: {name} {format_shape(extents)}")
             inputs[name] = rng.random(extents, dtype=np.float32)
-        names = blobs or net.output_names
         net.run(inputs, names)
         say(f"Load to first result: {format_time(time.perf_counter() - start)}")
         durations = time_calls(lambda: net.run(inputs, names), seconds)
@@ -51,19 +44,3 @@ def bench(
         f"Time: median {format_time(statistics.median(durations))}, fastest {format_time(min(durations))}, "
         f"slowest {format_time(max(durations))} ({len(durations)} runs)"
     )
-
-
-def _input_shapes(net: Net, arguments: list[str]) -> dict[str, tuple[int, ...]]:
-    given = []
-    for argument in arguments:
-        name, _, extents = argument.rpartition("=")
-        given.append((name or None, options.parse_extents(extents, "--shape")))
-    names = options.assign_to_inputs(given, net.input_names)
-    shapes = {name: extents for name, (_, extents) in zip(names, given, strict=True)}
-    for name in net.input_names:
-        if name not in shapes:
-            hint = net.input_shapes[name]
-            if hint is None:
-                raise InputError(f"the model gives no shape for '{name}': add, say, --shape {name}=3,224,224")
-            shapes[name] = hint
-    return shapes

@@ -7,7 +7,9 @@ from typing import Annotated, cast
 
 import typer
 
+from pyncnn_vk.arguments import check_blob_names
 from pyncnn_vk.errors import InputError
+from pyncnn_vk.layers.loader import LoadedModel
 from pyncnn_vk.net import Net
 from pyncnn_vk.runtime import interface
 
@@ -23,12 +25,23 @@ Blobs = Annotated[
     list[str] | None,
     typer.Option("--blob", metavar="NAME", help="A blob to extract; repeatable. Default: all outputs."),
 ]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="[NAME=]C,H,W",
+        help="An input's shape; repeatable. Default: what its Input layer says.",
+    ),
+]
+
+
+def runtime_options(precision: str) -> interface.Options:
+    return interface.Options(cast(interface.Precision, precision))  # which checks it
 
 
 def load_net(model: Path, weights: Path | bytes | None, device: str, precision: str) -> Net:
     chosen = int(device) if device.isdecimal() else device
-    # Net.load checks the precision, so the list of them stays in one place.
-    return Net.load(model, weights, device=chosen, precision=cast(interface.Precision, precision))
+    return Net.load(model, weights, device=chosen, precision=runtime_options(precision).precision)
 
 
 def parse_extents(text: str, option: str) -> tuple[int, ...]:
@@ -36,6 +49,28 @@ def parse_extents(text: str, option: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[1-9][0-9]{0,8}([x,][1-9][0-9]{0,8})*", text):
         raise InputError(f"{option} takes positive whole numbers joined by 'x' or ',', not '{text}'")
     return tuple(map(int, re.split("[x,]", text)))
+
+
+def input_shapes(
+    model: LoadedModel, arguments: Sequence[str], wanted: Sequence[str]
+) -> dict[str, tuple[int, ...]]:
+    """The values of --shape, and the file's own for other inputs that `wanted` needs. Caches stay unfed."""
+    graph = model.graph
+    given = []
+    for argument in arguments:
+        name, _, extents = argument.rpartition("=")
+        given.append((name or None, parse_extents(extents, "--shape")))
+    names = assign_to_inputs(given, graph.input_names)
+    shapes = {name: extents for name, (_, extents) in zip(names, given, strict=True)}
+    check_blob_names(graph, shapes, "inputs", graph.input_names)
+    check_blob_names(graph, wanted, "outputs", graph.output_names)
+    for name in graph.trace(shapes, wanted)[1]:
+        if name not in model.caches:
+            hint = model.hinted_shape(name)
+            if hint is None:
+                raise InputError(f"the model gives no shape for '{name}': add, say, --shape {name}=3,224,224")
+            shapes[name] = hint
+    return shapes
 
 
 def assign_to_inputs(items: Sequence[tuple[str | None, object]], input_names: Sequence[str]) -> list[str]:

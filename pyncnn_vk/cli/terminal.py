@@ -42,5 +42,10 @@ def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
+def format_bytes(count: int) -> str:
+    power = min(max((count.bit_length() - 1) // 10, 1), 3)
+    return f"{count / 1024**power:.1f} {'KMG'[power - 1]}iB"
+
+
 def format_time(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.2f} ms"
