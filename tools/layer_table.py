@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Writes docs/layers.md from the registry of layer types."""
+
+import sys
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(CHECKOUT))
+
+from pyncnn_vk.layers import REGISTRY, HostLayer, Layer  # noqa: E402
+from pyncnn_vk.layers.base import Param  # noqa: E402
+from pyncnn_vk.layers.binding import declarations  # noqa: E402
+
+PAGE = CHECKOUT / "docs" / "layers.md"
+INTRODUCTION = """\
+# Layers
+
+`tools/layer_table.py` generates this page from the layers' definitions. For other types, see
+[custom layers](custom-layers.md).
+
+- **Runs on**: `host` is NumPy, between two plans, because the output's shape depends on values.
+  `device or host` depends on the parameters; `pyncnn-vk info` tells which for a given model.
+- **Inputs** and **outputs** count blobs.
+- **Parameters** are `key name=default`. A default that is a name is that parameter's value, `[]` is an empty
+  array, and -233 is ncnn's "unset". Every type also takes key 30 (shape hints) and key 31 (featmask). Any
+  other key is ignored with a warning.
+
+| Type | Runs on | Inputs | Outputs | Parameters |
+| --- | --- | --- | --- | --- |
+"""
+
+
+def where(definition: type[Layer]) -> str:
+    if issubclass(definition, HostLayer):
+        return "host"
+    return "device" if definition.runs_on_host is Layer.runs_on_host else "device or host"
+
+
+def blob_count(fewest: int, most: int | None) -> str:
+    if most is None:
+        return f"{fewest} or more"
+    return str(most) if fewest == most else f"{fewest} to {most}"
+
+
+def default(declared: Param) -> str:
+    match declared.same_as or declared.default:
+        case None:
+            return "unset"
+        case "":
+            return '""'
+        case bool(flag):
+            return str(int(flag))
+        case float(number):
+            return repr(float(f"{number:.7g}"))
+        case tuple(items):
+            return str(list(items))
+        case other:
+            return str(other)
+
+
+def row(name: str, definition: type[Layer]) -> str:
+    declared = sorted(declarations(definition).items(), key=lambda item: item[1][0].key)
+    parameters = ", ".join(f"`{param.key} {title}={default(param)}`" for title, (param, _) in declared)
+    cells = name, where(definition), blob_count(*definition.takes), blob_count(*definition.gives), parameters
+    return f"| {' | '.join(cells)} |\n"
+
+
+def page() -> str:
+    return INTRODUCTION + "".join(row(name, REGISTRY[name]) for name in sorted(REGISTRY, key=str.lower))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")
