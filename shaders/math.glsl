@@ -11,6 +11,18 @@ vec4 with_sign_of(vec4 magnitude, vec4 x) {
 
 vec4 round_away(vec4 x) { return trunc(x + with_sign_of(vec4(0.49999997), x)); }
 
+// Vulkan's fma may round twice. Halves of 12 bits multiply exactly, which gives the product's rounding
+// error (Dekker); that of the sum follows from differences (Knuth).
+vec4 upper_half(vec4 x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
+vec4 fused_multiply_add(vec4 a, vec4 b, vec4 c) {
+    precise vec4 a1 = upper_half(a), a2 = a - a1, b1 = upper_half(b), b2 = b - b1;
+    precise vec4 product = a * b, sum = product + c, added = sum - product;
+    precise vec4 product_error = a1 * b1 - product + a1 * b2 + a2 * b1 + a2 * b2;
+    precise vec4 sum_error = (product - (sum - added)) + (c - added);
+    precise vec4 corrected = sum + (product_error + sum_error);
+    return choose(isinf(sum), sum, corrected);
+}
+
 vec4 safe_expm1(vec4 x) {
     vec4 series = x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x / 120.0))));
     return choose(below(abs(x), 0.125), series, exp(x) - 1.0);

@@ -59,8 +59,10 @@ class _FromSums(Quantizable):
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        y = ir.cast(as_integers(x), "float32") * _per_channel(self.steps, x)
-        return y if self.biases is None else y + _per_channel(self.biases, x)
+        sums, steps = ir.cast(as_integers(x), "float32"), _per_channel(self.steps, x)
+        if self.biases is None:
+            return sums * steps
+        return ir.elementwise("fma", sums, steps, _per_channel(self.biases, x))
 
 
 @register()

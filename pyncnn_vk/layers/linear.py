@@ -78,12 +78,16 @@ class Linear(Quantizable):
         """Adds the bias along `axis`, and activates. In int8 it scales before that, and may after."""
         outputs = sums.shape[axis]
         shape = ir.with_extent((1,) * sums.rank, axis, outputs)
-        if self.reads_int8:
-            sums = ir.cast(sums, "float32") * ir.constant(self.sum_steps.reshape(shape))
         if bias is not None:
             if math.prod(bias.shape[1:]) != outputs:
                 raise ShapeError(f"expected {outputs} biases, one per output, got shape {bias.shape[1:]}")
-            sums = sums + ir.reshape(bias, bias.shape[:1] + shape[1:])
+            bias = ir.reshape(bias, bias.shape[:1] + shape[1:])
+        if self.reads_int8:
+            sums, steps = ir.cast(sums, "float32"), ir.constant(self.sum_steps.reshape(shape))
+            # Rounded once, as in ncnn: a last bit can tip an int8 value, and later layers amplify that.
+            sums = sums * steps if bias is None else ir.elementwise("fma", sums, steps, bias)
+        elif bias is not None:
+            sums = sums + bias
         y = fused_activation(sums, self.activation_type, self.activation_params)
         return quantize(y, self.output_scale) if self.gives_int8 else y
 

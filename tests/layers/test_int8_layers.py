@@ -78,6 +78,15 @@ def test_halves_round_away_from_zero_and_the_range_is_symmetric(device):
     assert y.tolist() == [1, -1, 2, 3, -3, 0, 127, -127, 127, -127]
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+def test_scaling_and_adding_the_bias_round_once(device):
+    step, bias = np.float32(0.0123), np.float32(0.0456)
+    sums = np.arange(-4000, 4000) * 37
+    param, _ = build_model([single_layer("Dequantize", {1: 1})], ["in0"])
+    y = load(param, floats(step, bias), device=device).extract("out0", sums)
+    np.testing.assert_array_equal(y, (sums * float(step) + float(bias)).astype(np.float32))
+
+
 @covers("Convolution", "ConvolutionDepthWise")
 @pytest.mark.parametrize("layer_type", ["Convolution", "ConvolutionDepthWise"])
 @given(st.data())

@@ -112,6 +112,7 @@ FUNCTIONS: dict[str, Function] = {
     "less": Function(2, np.less, on_integers=True),
     "less_equal": Function(2, np.less_equal, on_integers=True),
     "equal": Function(2, np.equal, on_integers=True),
+    "fma": Function(3, lambda a, b, c: a.astype(np.float64) * b + c),
     "where": Function(3, _where, on_integers=True),
     "clip": Function(3, lambda x, low, high: np.minimum(np.maximum(x, low), high), on_integers=True),
 }
@@ -121,7 +122,8 @@ FUNCTIONS: dict[str, Function] = {
 class Elementwise(Op):
     """A function of FUNCTIONS on operands of one dtype, which broadcast where an extent is 1.
 
-    The comparisons give 0 or 1; where(condition != 0, a, b); clip(x, low, high).
+    The comparisons give 0 or 1; where(condition != 0, a, b); clip(x, low, high); fma(a, b, c) is
+    a * b + c, rounded once.
     """
 
     function: str
