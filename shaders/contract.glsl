@@ -19,9 +19,6 @@ from the tensors, through the cache. Shared memory and barriers appear only wher
 #define SLOTS {{ fragments.inputs.pixel_offsets | length }} // an invocation's pixels in one fragment
 #define INPUT_QUADS {{ fragments.inputs.quads }}
 #define SUM_QUADS {{ fragments.sums.quads }}
-// To lavapipe a subgroup's barrier is the workgroup's, so units that have any all take the same steps.
-#define IN_STEP {{ fragments.staged | lower }}
-#define WHOLE_ROUNDS (chunks % UNROLL == 0 && !IN_STEP)
 const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ") }} };
 
 struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
@@ -41,19 +38,19 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
 {% macro load_chunk(round, slot) %}
 {
     const int slot = {{ slot }};
-    int round = {{ round }}, chunk = round * UNROLL + slot;
-    bool ragged = !WHOLE_ROUNDS || input_channels % DEPTH != 0;
+    int round = {{ round }}, chunk = part * share + round * UNROLL + slot;
+    bool due = whole_rounds || round * UNROLL + slot < share && chunk < chunks;
     [[unroll]] for (int q = 0; q < INPUT_QUADS; q++) {
         int k = {{ lane_sum(fragments.inputs.channel_terms) }} + q * 4;
     {% if tap_depth < fragments.depth %}
         int tap = divide(chunk * DEPTH + k, {{ tap_depth }}), channel = modulo(k, {{ tap_depth }});
-        bool real = tap < TAPS && channel < input_channels;
+        bool real = due && tap < TAPS && channel < input_channels;
     {% else %}
         // Spelt out for whole blocks, so that each slot's tap is a constant.
         int tap = UNROLL % TAPS == 0 ? slot % TAPS : modulo(chunk, TAPS);
-        int block = UNROLL % TAPS == 0 ? round * (UNROLL / TAPS) + slot / TAPS : divide(chunk, TAPS);
+        int block = UNROLL % TAPS == 0 ? part * (share / TAPS) + round * (UNROLL / TAPS) + slot / TAPS : divide(chunk, TAPS);
         int channel = block * DEPTH + k;
-        bool real = !ragged || channel < input_channels;
+        bool real = due && (input_channels % DEPTH == 0 || channel < input_channels);
     {% endif %}
         [[unroll]] for (int a = 0; a < ACROSS; a++)
         [[unroll]] for (int r = 0; r < ROWS; r++)
@@ -65,7 +62,7 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
             inputs[slot][a * ROWS + r].quads[s * INPUT_QUADS + q] = inside ? x : QUAD(0);
         }
     }
-    int step = (WHOLE_ROUNDS ? chunk : min(chunk, chunks - 1)) * COLUMN;
+    int step = (whole_rounds ? chunk : min(chunk, chunks - 1)) * COLUMN;
     [[unroll]] for (int k = 0; k < COLUMN; k++)
     [[unroll]] for (int t = 0; t < TILES; t++)
         weights[slot][k * TILES + t] = load_weights(
@@ -88,19 +85,20 @@ int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
 }
 {% endmacro %}
 
+// Each part takes a run of `share` chunks, so the order of a sum depends on nothing else in the tile.
 void accumulate(int part) {
-    int rounds = (chunks + UNROLL - 1) / UNROLL;
-    if (IN_STEP) rounds = divide(rounds + parts - 1, parts) * parts;
+    int rounds = divide(share + UNROLL - 1, UNROLL);
+    bool whole_rounds = rounds * UNROLL * parts == chunks;
     [[unroll]] for (int n = 0; n < ACROSS * STACK * TILES; n++) sums[n] = Sums(0);
 {% for slot in range(ahead) %}
-    {{ load_chunk("min(part, rounds - 1)", slot) }}
+    {{ load_chunk(0, slot) }}
 {% endfor %}
-    [[dont_unroll]] for (int current = part; current < rounds; current += parts) {
+    [[dont_unroll]] for (int current = 0; current < rounds; current++) {
 {% for slot in range(unroll) %}
     {% if slot + ahead < unroll %}
         {{ load_chunk("current", slot + ahead) }}
     {% else %}
-        {{ load_chunk("min(current + parts, rounds - 1)", slot + ahead - unroll) }}
+        {{ load_chunk("min(current + 1, rounds - 1)", slot + ahead - unroll) }}
     {% endif %}
     {% if ahead %}
         {{ multiply_chunk(slot) }}
@@ -157,7 +155,8 @@ void kernel() {
     locate_slice(divide(block, pixel_blocks), slice);
     int first_fragment = modulo(block, pixel_blocks) * ACROSS * pixel_units + pixel_unit;
     bool idle = tile_at > last_tile() || first_fragment * {{ fragments.pixels }} >= pixels;
-    if (idle && parts == 1 && !IN_STEP) return;
+    // To lavapipe a subgroup's barrier is the workgroup's, so a unit that stages its operands stays.
+    if (idle && parts == 1 && !{{ fragments.staged | lower }}) return;
     [[unroll]] for (int n = 0; n < ACROSS * SLOTS; n++) {
         int pixel = (first_fragment + n / SLOTS * pixel_units) * {{ fragments.pixels }}
             + {{ lane_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];

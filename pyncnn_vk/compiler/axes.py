@@ -83,7 +83,7 @@ def natural_axes(order: list[Tensor]) -> dict[Tensor, int]:
             axis = op.axis
         elif isinstance(op, (Depthwise, ir.Pool)):
             axis = 1
-        elif isinstance(op, (PackedWeights, ir.Attention, ir.Recurrent)):
+        elif isinstance(op, (PackedWeights, ir.Recurrent)):
             axis = t.rank - 1
         elif is_head(t):
             axis = natural.get(t.inputs[0], default_axis(t.inputs[0].shape))

@@ -177,7 +177,7 @@ class _Fuser:
             return 1
         if isinstance(op, ir.Reduce):
             return 1
-        return _OFTEN if isinstance(op, (ir.Attention, ir.Recurrent)) else 3
+        return _OFTEN if isinstance(op, ir.Recurrent) else 3
 
     def _use(self, x: Tensor, group: Group, path: tuple[Tensor, ...], repeats: int) -> None:
         if not is_scalar(x):

@@ -25,8 +25,6 @@ def exact_tensors(order: list[Tensor]) -> set[Tensor]:
             exact.update((t, *t.inputs))
         elif isinstance(op, ir.Softmax) or (isinstance(op, ir.Cast) and t.dtype != "float32"):
             exact.update(t.inputs)
-        elif isinstance(op, ir.Attention):
-            exact.update(t.inputs[3:])
         elif t in exact and isinstance(op, POINTWISE):
             exact.update(t.inputs)
     return exact

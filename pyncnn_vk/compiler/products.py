@@ -85,6 +85,9 @@ def _contract(
         column, before = kernel[column_axis], math.prod(kernel[:column_axis])
 
     tiles, blocks = -(-channels // fragments.channels), -(-depth // tap_depth)
+    if isinstance(product.op, ir.MatMul) and not weights.is_constant:
+        # With some padding always, and no extent of 1, every length of a sequence packs by one shader.
+        tiles, blocks = max(channels // fragments.channels, 1) + 1, max(depth // tap_depth, 1) + 1
     weights = ir.reshape(weights, (-1, channels, depth, taps))
     weights = _grow(weights, (weights.shape[0], tiles * fragments.channels, blocks * tap_depth, taps))
     weights = ir.reshape(

@@ -59,9 +59,7 @@ def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> 
         return sum(max(count * layouts[t].unit_bytes - room, 0) for t, (_, count) in part.spans.items())
 
     whole_axes = row_axes(domain.op) if isinstance(domain.op, _ROW_OPS) else ()
-    if isinstance(domain.op, ir.Attention):
-        whole_axes = (3,)
-    elif isinstance(domain.op, ir.Recurrent):
+    if isinstance(domain.op, ir.Recurrent):
         whole_axes = (1, 2, 3)
     grain = max(4, domain.op.fragments.channels) if isinstance(domain.op, Contract) else 4
     pieces, pending = [], [piece(_whole(domain.shape))]
@@ -190,12 +188,6 @@ def _operand_boxes(t: Tensor, box: Box) -> list[Box | None]:
         return _window_boxes(t, box)
     if isinstance(op, _ROW_OPS):
         return [tuple((0, n - 1) if a in row_axes(op) else box[a] for a, n in enumerate(x.shape))]
-    if isinstance(op, ir.Attention):
-        q, k, v = t.inputs[:3]
-        share = t.shape[1] // k.shape[1]
-        heads = box[1][0] // share, box[1][1] // share
-        by_query = [_with(box, 3, (0, y.shape[3] - 1)) for y in (q, *t.inputs[3:])]
-        return [by_query[0], *((box[0], heads, *_whole(y.shape)[2:]) for y in (k, v)), *by_query[1:]]
     if isinstance(op, ir.Recurrent):
         return [(box[0], *_whole(y.shape)[1:]) for y in t.inputs]
     return [box] * len(t.inputs)

@@ -29,6 +29,7 @@ _CORE_SINCE = {
 }
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
 _AMD, _INTEL, _QUALCOMM = 0x1002, 0x8086, 0x5143
+_MOST_BINDINGS = 32
 _MOST_BYTES = 2**32 - 2**16  # shaders address with 32 bits; a round figure survives alignment
 
 
@@ -164,8 +165,8 @@ class Adapter:
             shared_bytes=limits.maxComputeSharedMemorySize,
             workgroup_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
             workgroup_count=min(limits.maxComputeWorkGroupCount),
-            storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, 32),
-            storage_images=min(limits.maxPerStageDescriptorStorageImages, 32),
+            storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, _MOST_BINDINGS),
+            storage_images=min(limits.maxPerStageDescriptorStorageImages, _MOST_BINDINGS),
             push_constant_bytes=min(limits.maxPushConstantsSize, 256),
             binding_bytes=min(limits.maxStorageBufferRange, allocation),
             allocation_bytes=allocation,
@@ -181,7 +182,19 @@ class Adapter:
             int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
             matrix=self._matrix() if storage16 and float16 else None,
             cores=self._cores(),
+            texel_reads=self._reads_texels_faster(),
             software=software,
+        )
+
+    def _reads_texels_faster(self) -> bool:
+        """Until about when it gained cooperative matrices, lavapipe read storage buffers lane by lane."""
+        limits = self.properties.limits
+        return bool(
+            self.kind == "software"
+            and _MATRIX not in self._extensions
+            and limits.maxTexelBufferElements * 4 >= limits.maxStorageBufferRange
+            and limits.maxPerStageDescriptorSampledImages >= _MOST_BINDINGS
+            and limits.minTexelBufferOffsetAlignment <= 16
         )
 
     def _cores(self) -> int:

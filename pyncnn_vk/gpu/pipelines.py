@@ -18,13 +18,18 @@ from .glsl import compile_glsl
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
 _MOST_THREADS = 16
 _MOST_CACHE_BYTES = 64 << 20  # of one device, so that loading it stays cheaper than what it saves
-_DESCRIPTORS = {"storage": "STORAGE_BUFFER", "uniform": "UNIFORM_BUFFER", "image": "STORAGE_IMAGE"}
+_DESCRIPTORS = {
+    "storage": "STORAGE_BUFFER",
+    "uniform": "UNIFORM_BUFFER",
+    "image": "STORAGE_IMAGE",
+}
 
 
 @dataclass(frozen=True)
 class PipelineSpec:
     source: str
-    bindings: tuple[str, ...]  # "storage", "uniform" or "image", by binding number in set 0
+    # By binding number in set 0: "storage", "uniform", "image", or the VkFormat of a range read as texels.
+    bindings: tuple[str, ...]
     constants: tuple[int, ...] = ()  # int32 specialisation constants, by id
     push_bytes: int = 0
     subgroup_size: int | None = None  # required, with every subgroup full
@@ -116,7 +121,8 @@ class PipelineStore:
         key = (spec.bindings, spec.push_bytes)
         if key not in self._layouts:
             compute = vk.VK_SHADER_STAGE_COMPUTE_BIT
-            types = tuple(getattr(vk, f"VK_DESCRIPTOR_TYPE_{_DESCRIPTORS[kind]}") for kind in spec.bindings)
+            names = [_DESCRIPTORS.get(kind, "UNIFORM_TEXEL_BUFFER") for kind in spec.bindings]
+            types = tuple(getattr(vk, f"VK_DESCRIPTOR_TYPE_{name}") for name in names)
             bindings = [(number, kind, 1, compute) for number, kind in enumerate(types)]
             descriptor_set = self._context.create(
                 "DescriptorSetLayout",

@@ -131,6 +131,7 @@ class _Recorder:
     def _write_descriptors(self, dispatches: list[Dispatch], sets: Any, most: int) -> None:
         limits = self._context.info.capabilities
         buffers, images = ffi.new("VkDescriptorBufferInfo[]", most), ffi.new("VkDescriptorImageInfo[]", most)
+        views = ffi.new("VkBufferView[]", most)
         null, write = ffi.NULL, vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET
         image_type = vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
         writes: list[tuple[Any, ...]] = []
@@ -149,9 +150,20 @@ class _Recorder:
                 if offset % limits.offset_alignment or not 0 < size <= limits.binding_bytes:
                     raise ValueError(f"This device cannot bind {size} bytes at offset {offset}.")
                 buffers[slot] = (self._buffer(resource), offset, size)
-                writes.append((write, null, target, binding, 0, 1, kind, null, buffers + slot))
+                if kind == vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER:
+                    views[slot] = self._texel_view(resource, dispatch.pipeline.spec.bindings[binding])
+                writes.append((write, null, target, binding, 0, 1, kind, null, buffers + slot, views + slot))
         array = ffi.new("VkWriteDescriptorSet[]", writes)
         vk.vkUpdateDescriptorSets(self._context.raw, len(writes), array, 0, null)
+
+    def _texel_view(self, part: Range, format: str) -> Any:
+        handle = part.buffer.handle
+        code = getattr(vk, f"VK_FORMAT_{format}")
+        return self.keep(
+            self._context.create(
+                "BufferView", handle, buffer=handle.raw, format=code, offset=part.offset, range=part.size
+            )
+        )
 
     def dispatch(self, command: Dispatch, descriptors: Any) -> None:
         pipeline, push, groups, current = command.pipeline, command.push, command.groups, self.current

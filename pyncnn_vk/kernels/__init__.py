@@ -11,9 +11,9 @@ from .contract import contract
 from .recurrent import recurrent
 from .rows import rows
 from .simple import pointwise, window
-from .source import Launch, Source
+from .source import History, Launch, Source
 
-__all__ = ["Launch", "launch_for"]
+__all__ = ["History", "Launch", "launch_for"]
 
 _HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
     Contract: contract,
@@ -27,8 +27,9 @@ _HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
 }
 
 
-def launch_for(piece: Piece, program: Program, target: Target, specialise: bool) -> Launch:
-    source = Source(piece, program.placements, target, specialise)
+def launch_for(piece: Piece, program: Program, target: Target, history: History | None) -> Launch:
+    """Without a history, the kernel is specialised for its shapes."""
+    source = Source(piece, program.placements, target, history)
     accessors = Accessors(source)
     accessors.define_result()
     head = piece.group.head

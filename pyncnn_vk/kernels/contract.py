@@ -8,8 +8,8 @@ from ..compiler.ops import Contract
 from .accessors import Accessors
 from .rows import team_size
 from .source import Kind, Launch, Source
-from .space import Space, bucket, column_rows, reaches
-from .tiles import Problem, choose_tile
+from .space import Space, column_rows, reaches
+from .tiles import Problem, choose_tile, share
 
 _MATVEC_THREADS = 128
 _EXCHANGE_BYTES = 32768  # of shared memory, for adding up the parts of a split sum
@@ -34,8 +34,8 @@ def contract(source: Source, accessors: Accessors) -> Launch:
     slices, slice_count = space.walk(op.weight_axes)
     pixel_axes = [a for a in range(head.rank) if a != op.axis and a not in op.weight_axes]
     column = None if op.column_axis is None else op.windows[op.column_axis]
-    chunks = weights.shape[-2] // (column.kernel if column else 1)
     taps = math.prod(w.kernel for a, w in enumerate(op.windows) if a != op.column_axis)
+    chunks = math.ceil(math.ceil(x.shape[op.axis] / op.tap_depth) * op.tap_depth * taps / fragments.depth)
     kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
     source.parameter(x.shape[op.axis], "input_channels", kind)
     source.parameter(chunks, "chunks", kind)
@@ -57,19 +57,18 @@ def contract(source: Source, accessors: Accessors) -> Launch:
             source.parameter(value, name)
         return source.launch("matvec.comp", _MATVEC_THREADS, -(-rows * team // _MATVEC_THREADS), **settings)
 
-    rounded = (lambda count: count) if weights.is_constant else bucket
     problem = Problem(
         fragments,
-        bucket(pixel_count),
-        rounded(weights.shape[-3]),
-        rounded(math.prod(weights.shape[:-3])),
-        rounded(chunks),
+        _rounded(pixel_count),
+        -(-op.channels // fragments.channels),
+        math.prod(weights.shape[:-3]),
+        chunks,
         taps,
         column.kernel if column else 1,
         column.stride if column else 1,
-        bucket(head.shape[head.rank - 2]) if column else 1,
+        _rounded(head.shape[head.rank - 2]) if column else 1,
     )
-    tile = choose_tile(problem, capabilities)
+    tile = choose_tile(problem, capabilities, source.habits())
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
     pixel_blocks = -(-count // (tile.pixel_units * tile.across * fragments.pixels))
     channel_blocks = -(-tiles // (tile.channel_units * tile.channels))
@@ -78,6 +77,7 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         ("pixel_units", tile.pixel_units),
         ("channel_units", tile.channel_units),
         ("parts", tile.parts),
+        ("share", share(problem, tile.parts)),
         ("pixel_blocks", pixel_blocks),
         ("channel_blocks", channel_blocks),
     ):
@@ -99,7 +99,13 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         ahead=tile.ahead,
         tap_depth=op.tap_depth,
         exchange=min(capabilities.shared_bytes // (1 + fragments.staged), _EXCHANGE_BYTES) // (threads * 16)
-        if tile.parts > 1
+        if tile.parts > 1 or not source.specialise
         else 0,
         **settings,
     )
+
+
+def _rounded(count: int) -> int:
+    """Up to four significant bits, so that near shapes share the search for a tile."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return -(-count // step) * step

@@ -77,26 +77,31 @@ class Memory:
     def _bind(self, t: Tensor, unit_type: str, access: str, merged: int = 1) -> Callable[[Position], str]:
         """Returns what indexes the binding. `merged` of the layout's units make one `unit_type`."""
         source, layout = self._source, self.layout(t)
-        array, start, length = source.bind(t, unit_type, access)
+        element, start, length = source.bind(t, unit_type, access)
         base = source.parameter(start // merged, kind=Kind.DATA) if start or source.piece.box else "0"
         wide = [a for a in layout.order if t.shape[a] > 1]
         kind = Kind.FIXED if t.is_constant and merged > 1 and t.rank == 3 else Kind.SHAPE
         strides = {a: source.parameter(layout.strides[a] // merged, kind=kind) for a in wide[:-1]}
-        strides.update({a: str(max(layout.lanes // 4, 1)) for a in wide[-1:]})
         # Spare lanes and padded windows may point outside a piece's range; their values are never used.
         last = source.parameter(length // merged - 1) if source.piece.box and access == "readonly" else None
-        shift = (layout.lanes * merged).bit_length() - 1
+        # The width of a pack follows its axis's extent, so it is a parameter like that.
+        depth = max(layout.lanes // 4, 1).bit_length() - 1
+        quads_log = (
+            source.parameter(depth) if layout.lanes > 1 and merged == 1 and not t.is_constant else depth
+        )
+        strides.update({a: f"(1 << {quads_log})" for a in wide[-1:]})
+        shift = (min(layout.lanes, 4) * merged).bit_length() - 1
 
         def index(position: Position) -> str:
             terms = [base]
             for a, stride in strides.items():
                 i = position[a]
                 if a == layout.axis and shift:
-                    if layout.lanes > 4:
-                        terms.append(f"({i} >> 2 & {layout.lanes // 4 - 1})")
-                    i = f"({i} >> {shift})"
+                    if quads_log:
+                        terms.append(f"({i} >> 2 & (1 << {quads_log}) - 1)")
+                    i = f"({i} >> {shift} + {quads_log})"
                 terms.append(f"{i} * {stride}")
             address = " + ".join(terms)
-            return f"{array}[clamp({address}, 0, {last})]" if last else f"{array}[{address}]"
+            return element.format(f"clamp({address}, 0, {last})" if last else address)
 
         return index

@@ -1,6 +1,7 @@
 """Collects one dispatch's parameters, bindings and generated functions, and joins them to a template."""
 
 import enum
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ..compiler import Target
@@ -10,6 +11,20 @@ from ..ir import Tensor
 from .templates import render
 
 UNSET = -(2**31)  # a specialisation constant of this value defers to the push constant
+
+# For the type of a unit: its VkFormat as a texel, the GLSL type that reads that, and the components used.
+_TEXELS = {
+    "vec4": ("R32G32B32A32_SFLOAT", "samplerBuffer", "xyzw"),
+    "ivec4": ("R32G32B32A32_SINT", "isamplerBuffer", "xyzw"),
+    "uvec4": ("R32G32B32A32_UINT", "usamplerBuffer", "xyzw"),
+    "uvec2": ("R32G32_UINT", "usamplerBuffer", "xy"),
+    "float": ("R32_SFLOAT", "samplerBuffer", "x"),
+    "int": ("R32_SINT", "isamplerBuffer", "x"),
+    "uint": ("R32_UINT", "usamplerBuffer", "x"),
+}
+
+# A Net's record of its unspecialised kernels. It decides which pipeline serves a new shape, never the bits.
+History = dict[Hashable, set[tuple[int, ...]]]
 
 
 class Kind(enum.Enum):
@@ -27,6 +42,7 @@ class Binding:
     tensor: Tensor
     offset: int
     size: int
+    kind: str  # as in gpu.PipelineSpec
 
 
 @dataclass(frozen=True)
@@ -47,14 +63,24 @@ class Launch:
 
 class Source:
     def __init__(
-        self, piece: Piece, placements: dict[Tensor, Placement], target: Target, specialise: bool
+        self, piece: Piece, placements: dict[Tensor, Placement], target: Target, history: History | None
     ) -> None:
-        self.piece, self.placements, self.target, self.specialise = piece, placements, target, specialise
+        self.piece, self.placements, self.target, self._history = piece, placements, target, history
+        self.specialise = history is None
         self.code: list[str] = []
         self.guarded = False  # something is narrowed to fp16
         self.features: set[str] = set()
         self._parameters: list[tuple[str, int, Kind]] = []
         self._bindings: list[Binding] = []
+
+    def habits(self) -> set[tuple[int, ...]] | None:
+        """The choices that this kernel's earlier pipelines were made for. None if it is specialised."""
+        if self._history is None:
+            return None
+        head = self.piece.group.domain
+        weights = head.inputs[-1]
+        key = head.origin, type(head.op), weights.shape if weights.is_constant else None
+        return self._history.setdefault(key, set())
 
     def parameter(self, value: int, name: str = "", kind: Kind = Kind.SHAPE) -> str:
         name = name or f"p{len(self._parameters)}"
@@ -64,7 +90,7 @@ class Source:
     def bind(self, t: Tensor, unit_type: str, access: str) -> tuple[str, int, int]:
         """Binds just what the piece touches of `t`.
 
-        Returns the array's name, the index that the tensor's first unit has in it, and its length.
+        Returns a format for a unit at an index, the index of the tensor's first unit, and their count.
         """
         placement, (first, count) = self.placements[t], self.piece.spans[t]
         unit = placement.layout.unit_bytes
@@ -72,12 +98,16 @@ class Source:
         offset = begin - begin % max(self.target.capabilities.offset_alignment, 16)
         size = begin + count * unit - offset
         name = f"buffer{len(self._bindings)}"
-        self.code.append(
-            f"layout(binding = {len(self._bindings)}) restrict {access} buffer Block{len(self._bindings)} "
-            f"{{ {unit_type} {name}[]; }};"
-        )
-        self._bindings.append(Binding(t, offset, size))
-        return name, placement.start - offset // unit, size // unit
+        layout = f"layout(binding = {len(self._bindings)})"
+        if self.target.capabilities.texel_reads and access == "readonly" and unit_type in _TEXELS:
+            kind, sampler, components = _TEXELS[unit_type]
+            self.code.append(f"{layout} uniform {sampler} {name};")
+            element = f"texelFetch({name}, {{}}).{components}"
+        else:
+            self.code.append(f"{layout} restrict {access} buffer Block_{name} {{ {unit_type} {name}[]; }};")
+            kind, element = "storage", f"{name}[{{}}]"
+        self._bindings.append(Binding(t, offset, size, kind))
+        return element, placement.start - offset // unit, size // unit
 
     def launch(
         self,

@@ -1,9 +1,11 @@
 """Chooses how a product is shared out: the tile that a model of a GPU's core predicts to be fastest."""
 
+import math
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from itertools import product
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,11 @@ from ..ir import Array
 
 _WARP = 32  # invocations that issue together, where the device's subgroup plays no part
 _REGISTERS_PER_CORE = 65536
+_DISPATCH_CYCLES = 4000
+_LONGEST_ROUND = 4
+_TOLERATED_SLOWDOWN = 2.5  # of a pipeline that exists, before another is made
+
+Habit = tuple[int, ...]  # the fields of a Tile that are written into the shader's source
 
 
 @dataclass(frozen=True)
@@ -70,38 +77,79 @@ class Costs:
 
 MATRIX_COSTS = Costs(3, 8, 5, 10, 10, 350, 20, 15, 20, 10, 50, 40)
 PLAIN_COSTS = Costs(5, 5, 3, 8, 1, 350, 20, 8, 10, 20, 50, 30)
+# A CPU hides nothing, and there `code` stands for the time to compile.
+SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0)
+
+
+def choose_tile(problem: Problem, capabilities: Capabilities, habits: set[Habit] | None) -> Tile:
+    """The best tile; or, for a pipeline that serves many shapes, one of `habits` unless all are slow.
+
+    Such a tile has the best one's `parts`, so its sums have the same bits.
+    """
+    best, flexible = _ranking(problem, capabilities)
+    if habits is None:
+        return best
+    most = _TOLERATED_SLOWDOWN * next(iter(flexible.values()))[0]
+    known = [flexible[habit] for habit in habits if habit in flexible and flexible[habit][0] <= most]
+    tile = Tile(*(min(known) if known else next(iter(flexible.values())))[1])
+    habits.add((tile.across, tile.stack, tile.channels, tile.unroll, tile.ahead))
+    return tile
 
 
 @lru_cache(maxsize=4096)
-def choose_tile(problem: Problem, capabilities: Capabilities) -> Tile:
+def _ranking(
+    problem: Problem, capabilities: Capabilities
+) -> tuple[Tile, dict[Habit, tuple[float, list[int]]]]:
+    """The best tile, and for each habit, fastest first, its time and tile in the largest workgroup."""
     tiles = candidates(problem, capabilities)
-    costs = MATRIX_COSTS if problem.fragments.matrix else PLAIN_COSTS
-    return Tile(*tiles[np.argmin(cycles(problem, tiles, capabilities.cores, costs))].tolist())
+    times = cycles(problem, tiles, capabilities.cores, costs_of(problem, capabilities)) + _DISPATCH_CYCLES
+    best = Tile(*tiles[np.argmin(times)].tolist())
+    units = tiles[:, 5:].prod(1)
+    (rows,) = np.nonzero((tiles[:, 7] == best.parts) & (units == units.max()))
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    flexible: dict[Habit, tuple[float, list[int]]] = {}
+    for time, tile in zip(times[rows].tolist(), tiles[rows].tolist(), strict=True):
+        flexible.setdefault(tuple(tile[:5]), (time, tile))
+    return best, flexible
+
+
+def costs_of(problem: Problem, capabilities: Capabilities) -> Costs:
+    if capabilities.software:
+        return SOFTWARE_COSTS
+    return MATRIX_COSTS if problem.fragments.matrix else PLAIN_COSTS
 
 
 def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     """One row for each tile, in the order of Tile's fields."""
-    threads = min(capabilities.workgroup_threads, 512)
-    return _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps)
+    threads = min(capabilities.workgroup_threads, 128 if capabilities.software else 256)
+    return _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps == 3)
 
 
 @lru_cache
-def _candidates(lanes: int, threads: int, stacks: bool, taps: int) -> Array:
-    rows = [(1, 1), (1, 2), (1, 4), (2, 4), (1, 8)] if stacks else [(1, 1), (2, 1), (4, 1), (8, 1)]
-    loops = [(3, 0), (3, 1), (3, 2)] if taps == 3 else [(2, 0), (2, 1), (4, 0), (4, 3)]
+def _candidates(lanes: int, threads: int, stacks: bool, three_taps: bool) -> Array:
+    rows = [(1, 1), (1, 2), (1, 4), (2, 4)] if stacks else [(1, 1), (2, 1), (4, 1), (8, 1)]
+    loops = [(1, 0), (3, 0), (3, 1)] if three_taps else [(1, 0), (2, 0), (2, 1), (4, 0)]
     powers = [1 << n for n in range(9)]
     teams = [
         team
-        for team in product(powers, powers[:4], powers[:5])
-        if min(threads, 2 * _WARP) <= np.prod(team) * lanes <= threads and team[0] * lanes >= 8
+        for team in product(powers, powers[:4], powers[:6])
+        if min(threads, 2 * _WARP) <= math.prod(team) * lanes <= threads and team[0] * lanes >= 8
     ]
     return np.array(
         [
             (*row, channels, *loop, *team)
-            for row, channels, loop, team in product(rows, (1, 2, 3, 4), [(1, 0), *loops], teams)
+            for row, channels, loop, team in product(
+                rows[: 4 if lanes == 1 else 3], (1, 2, 3, 4), loops, teams
+            )
             if row[0] * row[1] * channels <= 16
         ]
     )
+
+
+def share(problem: Problem, parts: Any) -> Any:
+    """The chunks of one part. It starts with a block if a round may hold whole blocks."""
+    grain = problem.taps if problem.taps <= _LONGEST_ROUND else 1
+    return -(-problem.chunks // (parts * grain)) * grain
 
 
 def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
@@ -115,7 +163,7 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
     pixel_blocks = np.ceil(stacks / (t.pixel_units * t.across * f.pixels))
     channel_blocks = np.ceil(problem.tiles / (t.channel_units * t.channels))
     workgroups = np.ceil(pixel_blocks * channel_blocks * problem.slices / cores)
-    rounds = np.ceil(np.ceil(problem.chunks / t.unroll) / t.parts)
+    rounds = np.ceil(share(problem, t.parts) / t.unroll)
     chunks = rounds * t.unroll + t.ahead
 
     sums = t.across * t.stack * t.channels

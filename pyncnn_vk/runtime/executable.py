@@ -9,7 +9,7 @@ import numpy as np
 from .. import gpu, ir
 from ..compiler import ALIGNMENT, Target, aligned, compile_graph
 from ..ir import Tensor
-from ..kernels import Launch, launch_for
+from ..kernels import History, Launch, launch_for
 from .workspace import FLAGS, INPUTS, RESULTS, Name, Workspace
 
 _POOLED_RESULT_BYTES = 256 << 10  # a smaller result is quicker to copy once more on the host
@@ -22,12 +22,12 @@ class Executable:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         target: Target,
-        specialise: bool,
+        history: History | None,
     ) -> None:
         device = workspace.device
         self.inputs, self.target = inputs, target
         self.program = program = compile_graph(outputs, target)
-        self.waves = [[launch_for(p, program, target, specialise) for p in wave] for wave in program.waves]
+        self.waves = [[launch_for(p, program, target, history) for p in wave] for wave in program.waves]
         self.launches = [launch for wave in self.waves for launch in wave]
         self.guarded = [launch for launch in self.launches if launch.guarded]
         self.flag_stride = max(target.capabilities.offset_alignment, 16)
@@ -121,7 +121,8 @@ class Executable:
 
 
 def _pipeline_spec(launch: Launch) -> gpu.PipelineSpec:
-    bindings = ("storage",) * (len(launch.bindings) + launch.guarded) + ("uniform",) * bool(launch.uniform)
+    bindings = tuple([binding.kind for binding in launch.bindings])
+    bindings += ("storage",) * launch.guarded + ("uniform",) * bool(launch.uniform)
     return gpu.PipelineSpec(
         launch.source, bindings, launch.constants, 4 * len(launch.push), launch.subgroup_size
     )

@@ -3,6 +3,7 @@
 import threading
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 
 from .. import gpu, ir
@@ -10,7 +11,7 @@ from ..capabilities import Capabilities
 from ..compiler import Target, TooLargeError
 from ..errors import DeviceError, InputError, RuntimeNotice
 from ..ir import Array, Shape, Tensor
-from ..kernels import Launch
+from ..kernels import History, Launch
 from .executable import Executable
 from .interface import Options
 from .matrix_probe import matrix_fragments
@@ -40,6 +41,7 @@ class VulkanBackend:
         self.device = gpu.open_device(info)
         self._workspace: Workspace | None = Workspace(self.device)
         self._first_shapes: dict[tuple[str, ...], list[Shape]] = {}
+        self.histories: defaultdict[str, History] = defaultdict(dict)  # by precision
         self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
 
     def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> "VulkanPlan":
@@ -108,8 +110,9 @@ class VulkanPlan:
         workspace = self.backend.workspace()
         if precision not in self.executables:
             target = self.backend.target(precision)
+            history = None if self._specialise else self.backend.histories[precision]
             try:
-                compiled = Executable(workspace, self._inputs, self._outputs, target, self._specialise)
+                compiled = Executable(workspace, self._inputs, self._outputs, target, history)
             except TooLargeError as error:
                 raise DeviceError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
             self.executables[precision] = compiled

@@ -36,7 +36,7 @@ def test_each_packing_conversion_keeps_the_values(source, result, precision):
     first = ir.apply(Convert(1, always=True, lanes=source), x)
     second = ir.apply(Convert(1, always=True, lanes=result), first)
     workspace = Workspace(gpu.open_device(gpu.choose_device(None)))
-    executable = Executable(workspace, [x], [second], Target(workspace.device.capabilities, precision), True)
+    executable = Executable(workspace, [x], [second], Target(workspace.device.capabilities, precision), None)
     placements = executable.program.placements
     assert [placements[t].layout.lanes for t in (first, second)] == [source, result]
     values = random_array(np.random.default_rng(0), x.shape)
