@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from .. import ir
 from ..ir import Tensor
-from .ops import Convert, Variance
+from .ops import Convert
 from .products import legalize_conv, legalize_matmul
 from .sequences import in_parts
 from .target import Target
 
 _LONGEST_ROW = 1 << 16  # a longer reduction is spread over workgroups, in stages
+_SHARED_ROW = 1 << 13  # and so is one of this length, if it would leave cores idle
 _STAGE_LENGTH = 1024
 _WIDEST_CONCAT = 16
 _IDENTITY = {"sum": 0.0, "mean": 0.0, "prod": 1.0}
@@ -89,6 +90,9 @@ def _narrow_concat(concat: Tensor, axis: int, width: int) -> Tensor:
 
 def _is_long(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
     length = math.prod(x.shape[a] for a in axes)
+    few_rows = length >= _SHARED_ROW and x.size // length < 4 * target.capabilities.cores
+    if few_rows and _first_stage_axes(x, axes):
+        return True
     return length > _LONGEST_ROW or (length > _STAGE_LENGTH // 16 and _exceeds_binding(x, target))
 
 
@@ -101,6 +105,8 @@ def _first_stage_axes(x: Tensor, axes: tuple[int, ...]) -> tuple[int, ...]:
 def _staged_reduce(x: Tensor, op: ir.Reduce, target: Target) -> Tensor:
     if not _is_long(x, op.axes, target):
         return ir.apply(op, x)
+    if op.kind == "variance":
+        return _moments(x, op.axes, target)[1]
     if first := _first_stage_axes(x, op.axes):
         return _staged_reduce(_staged_reduce(x, replace(op, axes=first), target), op, target)
     axis = max(op.axes, key=lambda a: x.shape[a])
@@ -118,18 +124,25 @@ def _staged_reduce(x: Tensor, op: ir.Reduce, target: Target) -> Tensor:
     return _staged_reduce(ir.reshape(partial, (*x.shape[:axis], parts, *x.shape[axis + 1 :])), op, target)
 
 
-def _staged_normalize(x: Tensor, op: ir.Normalize, target: Target) -> Tensor:
-    def mean(values: Tensor, axes: tuple[int, ...] = op.axes) -> Tensor:
-        return _staged_reduce(values, ir.Reduce("mean", axes), target)
+def _moments(x: Tensor, axes: tuple[int, ...], target: Target) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of long rows."""
 
-    first = _first_stage_axes(x, op.axes)
-    if op.centre and first and math.prod(x.shape[a] for a in first) <= _LONGEST_ROW:
+    def staged(values: Tensor, kind: ir.Reduction, along: tuple[int, ...] = axes) -> Tensor:
+        return _staged_reduce(values, ir.Reduce(kind, along), target)
+
+    if first := _first_stage_axes(x, axes):
         # The whole's variance is the mean of the rows' variances plus the variance of their means.
-        row_means = mean(x, first)
-        variance = mean(ir.apply(Variance(first), x)) + ir.apply(Variance(op.axes), row_means)
-        return (x - mean(row_means)) * ir.elementwise("rsqrt", variance + op.eps)
-    deviation = x - mean(x) if op.centre else x
-    return deviation * ir.elementwise("rsqrt", mean(deviation * deviation) + op.eps)
+        means, variances = staged(x, "mean", first), staged(x, "variance", first)
+        return staged(means, "mean"), staged(variances, "mean") + staged(means, "variance")
+    mean = staged(x, "mean")
+    return mean, staged((x - mean) * (x - mean), "mean")
+
+
+def _staged_normalize(x: Tensor, op: ir.Normalize, target: Target) -> Tensor:
+    if op.centre:
+        mean, variance = _moments(x, op.axes, target)
+        return (x - mean) * ir.elementwise("rsqrt", variance + op.eps)
+    return x * ir.elementwise("rsqrt", _staged_reduce(x * x, ir.Reduce("mean", op.axes), target) + op.eps)
 
 
 def _attention_by_products(attention: Tensor, op: ir.Attention, target: Target) -> Tensor:

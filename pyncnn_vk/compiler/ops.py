@@ -77,14 +77,6 @@ class Depthwise(Op):
         return "int32" if dtypes[0] == "int8" else "float32"
 
 
-@dataclass(frozen=True)
-class Variance(Op):
-    axes: tuple[int, ...]
-
-    def shape(self, *shapes: Shape) -> Shape:
-        return ir.Reduce("mean", self.axes).shape(*shapes)
-
-
 # These only renumber elements, so they cost a reader nothing but arithmetic on coordinates.
 VIEWS = (ir.Reshape, ir.Transpose, ir.Slice)
 # These compute any one element on demand, so they can be written into a neighbour's loads.
@@ -119,5 +111,5 @@ def row_axes(op: Op) -> tuple[int, ...]:
     """The axes that a reduction, normalisation or softmax runs along."""
     if isinstance(op, ir.Softmax):
         return (op.axis,)
-    assert isinstance(op, (ir.Reduce, ir.Normalize, Variance))
+    assert isinstance(op, (ir.Reduce, ir.Normalize))
     return op.axes

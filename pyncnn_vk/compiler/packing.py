@@ -10,7 +10,7 @@ from .axes import default_axis, operand_axis
 from .concat import Spot
 from .fusion import Group
 from .layout import Layout, Placement, Storage, lanes_for, make_layout
-from .ops import POINTWISE, Convert, PackedWeights, Variance
+from .ops import POINTWISE, Convert, PackedWeights
 from .target import Target
 
 _ELEMENTS = {"float32": "f32", "int32": "i32", "int8": "i8", "uint8": "u8"}
@@ -43,7 +43,7 @@ def pack(
     wide = exact_tensors(order)
     for group in groups:
         # Sums can outgrow fp16, and are small; a kernel with no binding left cannot report an overflow.
-        is_sum = group.head is not None and isinstance(group.head.op, (ir.Reduce, Variance))
+        is_sum = group.head is not None and isinstance(group.head.op, ir.Reduce)
         if is_sum or len(group.reads) > target.read_budget:
             wide.add(group.root)
     wide.update([spot.whole for t, spot in spots.items() if t in wide])

@@ -9,11 +9,11 @@ from ..ir import Shape, Tensor
 from .axes import reshape_groups
 from .fusion import Group
 from .layout import Placement
-from .ops import Contract, Depthwise, Variance, row_axes, windows_of
+from .ops import Contract, Depthwise, row_axes, windows_of
 from .target import Target, TooLargeError
 
 Box = tuple[tuple[int, int], ...]  # the first and the last position along each axis
-_ROW_OPS = (ir.Reduce, ir.Normalize, ir.Softmax, Variance)
+_ROW_OPS = (ir.Reduce, ir.Normalize, ir.Softmax)
 
 
 @dataclass(frozen=True)

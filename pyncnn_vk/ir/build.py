@@ -194,9 +194,9 @@ def pool(x: Tensor, kind: Literal["max", "sum"], windows: Sequence[ops.Window], 
     return x if scale == 1 and all(window == ops.Window() for window in windows) else result
 
 
-def reduce(x: Tensor, kind: Literal["sum", "mean", "prod", "max", "min"], axes: Iterable[int]) -> Tensor:
+def reduce(x: Tensor, kind: ops.Reduction, axes: Iterable[int]) -> Tensor:
     result = _build(ops.Reduce(kind, _axes(x, axes)), x)
-    return x if result.shape == x.shape else result
+    return x if result.shape == x.shape and kind != "variance" else result
 
 
 def normalize(x: Tensor, axes: Iterable[int], eps: float, centre: bool = True) -> Tensor:

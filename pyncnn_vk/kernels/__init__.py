@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .. import ir
 from ..compiler import Program, Target
-from ..compiler.ops import Contract, Depthwise, Variance
+from ..compiler.ops import Contract, Depthwise
 from ..compiler.splitting import Piece
 from .accessors import Accessors
 from .contract import contract
@@ -22,7 +22,6 @@ _HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
     ir.Reduce: rows,
     ir.Normalize: rows,
     ir.Softmax: rows,
-    Variance: rows,
     ir.Recurrent: recurrent,
 }
 

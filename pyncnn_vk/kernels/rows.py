@@ -3,7 +3,7 @@
 import math
 
 from .. import ir
-from ..compiler.ops import Variance, row_axes
+from ..compiler.ops import row_axes
 from .accessors import Accessors
 from .functions import quad_type
 from .source import Launch, Source
@@ -48,8 +48,8 @@ def rows(source: Source, accessors: Accessors) -> Launch:
     elif isinstance(op, ir.Softmax):
         template, kind = "softmax.comp", ""
     else:
-        assert isinstance(op, (ir.Reduce, Variance))
-        template, kind = "reduce.comp", op.kind if isinstance(op, ir.Reduce) else "variance"
+        assert isinstance(op, ir.Reduce)
+        template, kind = "reduce.comp", op.kind
     return source.launch(
         template,
         threads,

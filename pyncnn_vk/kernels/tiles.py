@@ -122,7 +122,10 @@ def costs_of(problem: Problem, capabilities: Capabilities) -> Costs:
 def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     """One row for each tile, in the order of Tile's fields."""
     threads = min(capabilities.workgroup_threads, 128 if capabilities.software else 256)
-    return _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps == 3)
+    tiles = _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps == 3)
+    _, _, channels, _, _, _, channel_units, parts = tiles.T
+    useful: Array = tiles[(channels * channel_units < 2 * problem.tiles) & (parts <= problem.chunks)]
+    return useful
 
 
 @lru_cache

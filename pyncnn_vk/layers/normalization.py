@@ -89,8 +89,18 @@ class GroupNorm(Layer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         check_channels(x, self.channels)
-        groups = ir.reshape(x, (x.shape[0], self.group, -1))
-        y = ir.reshape(ir.normalize(groups, [2], self.eps), x.shape)
+        n = x.shape[0]
+
+        def of_groups(rows: Tensor, kind: ir.Reduction) -> Tensor:
+            groups = ir.reduce(ir.reshape(rows, (n, self.group, -1)), kind, [2])
+            channels = ir.broadcast(groups, (n, self.group, self.channels // self.group))
+            return ir.reshape(channels, (n, self.channels) + (1,) * (x.rank - 2))
+
+        # Starting from each row's statistics leaves the blob packed by channels, and fills a GPU.
+        along_rows = [-1] if x.rank > 2 else []
+        means, variances = ir.reduce(x, "mean", along_rows), ir.reduce(x, "variance", along_rows)
+        variance = of_groups(variances, "mean") + of_groups(means, "variance")
+        y = (x - of_groups(means, "mean")) * ir.elementwise("rsqrt", variance + self.eps)
         return y * per_channel(self.gain, x) + per_channel(self.offset, x) if self.affine else y
 
 

@@ -2,7 +2,7 @@
 
 from .pointwise import FUNCTIONS, Cast, Constant, Elementwise, Function, Input
 from .products import Attention, MatMul
-from .reductions import Normalize, Reduce, Softmax
+from .reductions import Normalize, Reduce, Reduction, Softmax
 from .remap import Concat, Gather, Pad, Remap, Resample, Reshape, Slice, Transpose
 from .sliding import Conv, Pool, Window
 
@@ -22,6 +22,7 @@ __all__ = [
     "Pad",
     "Pool",
     "Reduce",
+    "Reduction",
     "Remap",
     "Resample",
     "Reshape",

@@ -7,12 +7,14 @@ import numpy as np
 
 from ..tensor import Array, Op, Shape
 
+Reduction = Literal["sum", "mean", "variance", "prod", "max", "min"]
+
 
 @dataclass(frozen=True)
 class Reduce(Op):
     """The reduced axes stay, with extent 1."""
 
-    kind: Literal["sum", "mean", "prod", "max", "min"]
+    kind: Reduction
     axes: tuple[int, ...]
 
     def shape(self, *shapes: Shape) -> Shape:
@@ -22,11 +24,11 @@ class Reduce(Op):
         (x,) = arrays
         if x.size == 0:
             largest = np.finfo(np.float32).max if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-            neutral = {"sum": 0, "mean": 0, "prod": 1, "max": -largest, "min": largest}
+            neutral = {"sum": 0, "mean": 0, "variance": 0, "prod": 1, "max": -largest, "min": largest}
             return np.full(self.shape(x.shape), neutral[self.kind], x.dtype)
         # Along an outer axis NumPy adds one by one, which float32 does not survive on large maps.
-        options = {"dtype": np.float64} if self.kind in ("sum", "mean") else {}
-        result: Array = getattr(x, self.kind)(self.axes, keepdims=True, **options)
+        options = {"dtype": np.float64} if self.kind in ("sum", "mean", "variance") else {}
+        result: Array = getattr(x, self.kind.replace("variance", "var"))(self.axes, keepdims=True, **options)
         return result.astype(x.dtype, copy=False)
 
 
