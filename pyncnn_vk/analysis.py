@@ -22,7 +22,7 @@ from .layers.lowering import lower
 from .model import Source, WeightError, WeightReader, read_graph
 from .model.weights import Fill
 from .runtime.interface import Options
-from .runtime.vulkan_backend import _explicit_precision
+from .runtime.targets import explicit_precision, target_for
 from .stages import needs_computing, split_into_stages
 
 _MOST_IN_A_BUFFER = 2**32
@@ -88,13 +88,12 @@ def load_outline(param: Source) -> tuple[LoadedModel, int]:
 
 def target_of(device: DeviceInfo, options: Options) -> Target:
     """What a Net would compile for, but for the order within a matrix fragment, which only a run can tell."""
-    capabilities = device.capabilities
-    precision = _explicit_precision(options.precision, device.name, capabilities)
-    matrix = None
-    if (shape := capabilities.matrix) and precision in ("fp16", "fp16-arithmetic"):
-        matrix = Fragments(shape.m, shape.n, shape.k, np.arange(shape.n * shape.k), matrix=shape)
-    return Target(
-        capabilities, precision, options.max_elempack or (16 if matrix else 4), options.fuse, matrix
+    shape = device.capabilities.matrix
+    matrix = (
+        Fragments(shape.m, shape.n, shape.k, np.arange(shape.n * shape.k), matrix=shape) if shape else None
+    )
+    return target_for(
+        device.capabilities, options, explicit_precision(options.precision, device), lambda: matrix
     )
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from .ir.tensor import Array
-from .layers import Layer
 from .layers.loader import load_layers
+from .layers.user_defined import CustomLayers
 from .model import Source, WeightError, WeightReader, format_tagged, read_graph
 from .model.weights import Fill
 
@@ -66,7 +65,7 @@ class RandomWeights(WeightReader):
         return self._generator.random(count, np.float32) * np.float32(high - low) + np.float32(low)
 
 
-def random_weights(param: Source, seed: int = 0, *, layers: Mapping[str, type[Layer]] | None = None) -> bytes:
+def random_weights(param: Source, seed: int = 0, *, layers: CustomLayers | None = None) -> bytes:
     """The contents of a .bin that fits `param`."""
     weights = RandomWeights(seed)
     load_layers(read_graph(param), weights, layers)

@@ -23,11 +23,13 @@ def exact_tensors(order: list[Tensor]) -> set[Tensor]:
         op = t.op
         if (t.origin and t.origin.precise) or isinstance(op, ir.Recurrent):
             exact.update((t, *t.inputs))
-        elif isinstance(op, ir.Softmax) or (isinstance(op, ir.Cast) and t.dtype != "float32"):
-            exact.update(t.inputs)
-        elif t in exact and isinstance(op, POINTWISE):
+        elif _needs_exact_operands(t) or (t in exact and isinstance(op, POINTWISE)):
             exact.update(t.inputs)
     return exact
+
+
+def _needs_exact_operands(t: Tensor) -> bool:
+    return isinstance(t.op, ir.Softmax) or (isinstance(t.op, ir.Cast) and t.dtype != "float32")
 
 
 def pack(

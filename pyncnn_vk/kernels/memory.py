@@ -89,7 +89,7 @@ class Memory:
         quads_log = (
             source.parameter(depth) if layout.lanes > 1 and merged == 1 and not t.is_constant else depth
         )
-        strides.update({a: f"(1 << {quads_log})" for a in wide[-1:]})
+        strides.update(dict.fromkeys(wide[-1:], f"(1 << {quads_log})"))
         shift = (min(layout.lanes, 4) * merged).bit_length() - 1
 
         def index(position: Position) -> str:

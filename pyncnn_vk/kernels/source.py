@@ -1,7 +1,6 @@
 """Collects one dispatch's parameters, bindings and generated functions, and joins them to a template."""
 
 import enum
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ..compiler import Target
@@ -24,7 +23,7 @@ _TEXELS = {
 }
 
 # A Net's record of its unspecialised kernels. It decides which pipeline serves a new shape, never the bits.
-History = dict[Hashable, set[tuple[int, ...]]]
+History = dict[object, set[tuple[int, ...]]]
 
 
 class Kind(enum.Enum):

@@ -12,6 +12,7 @@ from .. import ir
 from ..ir import Tensor
 from .base import Layer, LayerError, param, register
 from .blob_axes import check_size
+from .quantization import Quantizable
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -46,7 +47,7 @@ _SHORT_FLOATS = {
 
 
 @register()
-class Cast(Layer):
+class Cast(Quantizable):
     type_from: int = param(0, 0)
     type_to: int = param(1, 0)
 
@@ -54,6 +55,7 @@ class Cast(Layer):
         if not all(0 <= number < len(_TYPE_NAMES) for number in (self.type_from, self.type_to)):
             known = ", ".join(f"{number} ({name})" for number, name in enumerate(_TYPE_NAMES))
             raise LayerError(f"the types (keys 0, 1) are {self.type_from} and {self.type_to}; use {known}")
+        self.gives_int8 = _TYPE_NAMES[self.type_to] == "int8"
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import ir
+from ..errors import RuntimeNotice
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .matrices import as_matrix, read_matrix, transposed
@@ -23,8 +25,6 @@ _C_EXTENTS = {0: "11", 1: "M1", 2: "M1", 3: "MN", 4: "1N"}
 
 @register()
 class Gemm(Layer):
-    """Keys 12, 13 and 20 to 22 choose ncnn's packing, storage type and tiles, and change no value."""
-
     takes = (0, 3)
 
     alpha: float = param(0, 1.0)
@@ -41,6 +41,12 @@ class Gemm(Layer):
     output_n1m: bool = param(11, False)
     output_transpose: bool = param(14, False)
     quantize_term: int = param(18, 0)
+    # These only choose ncnn's packing, storage type and tiles.
+    output_elempack: int = param(12, 0)
+    output_elemtype: int = param(13, 0)
+    tile_m: int = param(20, 0)
+    tile_n: int = param(21, 0)
+    tile_k: int = param(22, 0)
 
     def load(self, weights: WeightReader) -> None:
         blocks = block_format(self.quantize_term)
@@ -93,6 +99,14 @@ class Gemm(Layer):
         blobs = list(inputs)
         a = _operand(blobs.pop(0), "A", self.transpose_a) if self.a is None else self.a.operand(2)
         b = _operand(blobs.pop(0), "B", self.transpose_b) if self.b is None else self.b.operand(1)
+        if stacks := [x.shape[1:] for x in inputs[: len(inputs) - len(blobs)] if _is_stack(x)]:
+            # Published models do this, and their users expect ncnn's pictures.
+            notice = (
+                f"A Gemm has an operand of shape {stacks[0]}. As in ncnn, it reads one row of each channel, "
+                "and no more of B than A is wide. The model was probably converted wrongly."
+            )
+            warnings.warn(notice, RuntimeNotice, stacklevel=1)
+            b = ir.narrow(b, 1, 0, min(a.shape[2], b.shape[1])) if isinstance(b, Tensor) else b
         y = self._product(a, b)
         if self.scaled_c is not None:
             y = _add_c(y, ir.constant(self.scaled_c))
@@ -115,7 +129,12 @@ class Gemm(Layer):
         return left @ (b if isinstance(b, Quantized) else Quantized.by_peak(b, [1, 2]))
 
 
+def _is_stack(blob: Tensor) -> bool:
+    return blob.rank == 4 and blob.shape[2] > 1
+
+
 def _operand(blob: Tensor, role: str, is_transposed: bool) -> Tensor:
+    blob = ir.narrow(blob, 2, 0, 1) if _is_stack(blob) else blob
     matrix = as_matrix(blob, role)
     return transposed(matrix) if is_transposed else matrix
 

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .. import gpu, ir
-from ..capabilities import Capabilities
 from ..compiler import Target, TooLargeError
 from ..errors import DeviceError, InputError, RuntimeNotice
 from ..ir import Array, Shape, Tensor
@@ -16,19 +15,10 @@ from .executable import Executable
 from .interface import Options
 from .matrix_probe import matrix_fragments
 from .replay import Replay
+from .targets import explicit_precision, target_for
 from .workspace import FLAGS, Workspace
 
 _CALLER_OF_RUN = 5
-
-
-def _explicit_precision(precision: str, name: str, capabilities: Capabilities) -> str:
-    if precision == "auto":
-        return "fp16" if capabilities.fp16_storage and not capabilities.software else "fp32"
-    if precision in ("fp16", "fp16-arithmetic") and not capabilities.fp16_storage:
-        raise DeviceError(f"{name} has no 16-bit storage. Use precision='fp16-packed' or 'fp32'.")
-    if precision == "fp16-arithmetic" and not capabilities.fp16_arithmetic:
-        raise DeviceError(f"{name} has no fp16 arithmetic. Use precision='fp16'.")
-    return precision
 
 
 class VulkanBackend:
@@ -36,7 +26,7 @@ class VulkanBackend:
 
     def __init__(self, info: gpu.DeviceInfo, options: Options) -> None:
         self.options = options
-        self.precision = _explicit_precision(options.precision, info.name, info.capabilities)
+        self.precision = explicit_precision(options.precision, info)
         self.lock = threading.Lock()
         self.device = gpu.open_device(info)
         self._workspace: Workspace | None = Workspace(self.device)
@@ -68,10 +58,9 @@ class VulkanBackend:
         return self._workspace
 
     def target(self, precision: str) -> Target:
-        wants_matrix = precision in ("fp16", "fp16-arithmetic")
-        matrix = matrix_fragments(self.device) if wants_matrix else None
-        elempack = self.options.max_elempack or (16 if matrix else 4)
-        return Target(self.device.capabilities, precision, elempack, self.options.fuse, matrix)
+        return target_for(
+            self.device.capabilities, self.options, precision, lambda: matrix_fragments(self.device)
+        )
 
     def close(self) -> None:
         if gpu.is_forked():

@@ -16,7 +16,7 @@ def draw_case(data, layer_type):
     params, inputs = data.draw(filters(grouped=layer_type != "Convolution"))
     params, extents = data.draw(padded(params))
     if min(spelled_out(params, DILATION_KEYS)) > 1 and spelled_out(params, STRIDE_KEYS) == [1, 1]:
-        extents = [extent + 2 for extent in extents]  # ncnn crashes on an output smaller than the dilation
+        extents = [extent + 6 for extent in extents]  # ncnn crashes on an output smaller than the dilation
     params[18] = data.draw(st.just(0.0) | eighths(-2, 2))
     return params, (inputs, *extents)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyncnn_vk import InputError, ModelError
+from pyncnn_vk import InputError, ModelError, RuntimeNotice
 from pyncnn_vk.model import format_tagged
 from support.harness import build_model, check_layer, covers, load, run_layer, single_layer
 from support.strategies import channels, eighths
@@ -122,3 +122,10 @@ def test_senseless_parameters(params, input_count, message):
 def test_inputs_that_do_not_fit(params, shapes, message):
     with pytest.raises(InputError, match=message):
         run_layer("Gemm", params, *map(np.ones, shapes))
+
+
+@covers("Gemm")
+@given(st.data())
+def test_a_stack_of_matrices_is_read_as_ncnn_reads_it(data):
+    with pytest.warns(RuntimeNotice, match="one row of each channel"):
+        check_layer(data, "Gemm", {}, [(9, 1, 5), (9, 4, 2)])

@@ -36,6 +36,11 @@ class Case:
             arrays[name] = np.asarray(values).astype(entry.get("input_dtypes", {}).get(name, "float32"))
         return arrays
 
+    @property
+    def has_int8(self) -> bool:
+        layers = read_graph(self.param).layers
+        return any(layer.type.startswith("Convolution") and layer.params.get(8) for layer in layers)
+
     def head_inputs(self) -> list[str]:
         """What the detection heads read."""
         graph = read_graph(self.param)

@@ -49,7 +49,7 @@ def on_the_cpu(case: Case, inputs: Arrays, names: list[str], threads: int) -> Ar
     _set_fp16(net.opt, False)
     net.opt.use_vulkan_compute = net.opt.lightmode = False
     net.opt.use_winograd63_convolution = False  # the one fast path that costs digits
-    net.opt.use_packing_layout = b"Requantize" not in case.param.read_bytes()  # it is wrong when packed
+    net.opt.use_packing_layout = not case.has_int8  # packed, int8 values round differently, or wrongly
     net.opt.num_threads = threads
     net.opt.openmp_blocktime = 0
     _load(net, case)
