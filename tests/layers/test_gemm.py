@@ -113,7 +113,7 @@ def test_senseless_parameters(params, input_count, message):
     ("params", "shapes", "message"),
     [
         ({}, [(2, 3), (2, 3)], "cannot multiply"),
-        ({}, [(2, 2, 3), (3, 4)], "A must have the shape"),
+        ({}, [(2, 2, 2, 3), (3, 4)], "A must have the shape"),
         ({}, [(2, 3), (3, 4), (3,)], "does not broadcast"),
         ({}, [(2, 3), (3, 4), (2, 1, 4)], "C must have 1 or 2 axes"),
         ({6: 1, 7: 5, 10: 1}, [(1, 3), (3, 4)], "does not broadcast"),

@@ -34,6 +34,9 @@ class Case:
             noise = rng.uniform(*entry.get("input_ranges", {}).get(name, entry["input_range"]), shape)
             values = entry.get("input_values", {}).get(name, noise)
             arrays[name] = np.asarray(values).astype(entry.get("input_dtypes", {}).get(name, "float32"))
+            # Random weights do not tame pixels of 0 to 255 as trained ones do, and exponentials overflow.
+            if not entry["bin"] and len(shape) == 3 and noise.max() > 100:
+                arrays[name] /= 255
         return arrays
 
     @property
