@@ -14,16 +14,27 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmarks.cases import Arrays, Case, add_corpus_option, full_names, make_case, read_manifest
+from benchmarks.cases import (
+    DETECTION_HEADS,
+    Arrays,
+    Case,
+    add_corpus_option,
+    full_names,
+    make_case,
+    read_manifest,
+)
 from benchmarks.decoding import decoding_errors
 from benchmarks.jobs import on_the_cpu
 from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
 from pyncnn_vk.layers import REGISTRY
-from pyncnn_vk.model import read_graph
+from pyncnn_vk.model import LayerSpec, read_graph
+from pyncnn_vk.pictures import read_picture
 from pyncnn_vk.random_weights import random_weights
 
 
@@ -36,7 +47,26 @@ def check_refusal(case: Case, unknown: set[str]) -> tuple[bool, str]:
     return False, "loaded despite unknown layer types"
 
 
-def check(case: Case, device: str, precisions: list[str], scratch: Path) -> Steps:
+def fragile_layers(case: Case) -> list[LayerSpec]:
+    """Around these, a last bit reorders boxes, or tips an int8 value that later layers amplify.
+
+    So they are checked on ncnn's inputs, and the rest of the model on ncnn's results of them.
+    """
+    types = {*DETECTION_HEADS, "ROIPooling", *(("Interp", "LRN") if case.has_int8 else ())}
+    return [layer for layer in read_graph(case.param).layers if layer.type in types]
+
+
+def picture_inputs(case: Case, corpus: Path) -> Arrays:
+    """A photo, within the range of the noise, for each input that is a picture."""
+    inputs = case.inputs()
+    for number, (name, noise) in enumerate(inputs.items()):
+        if noise.ndim == 3 and len(noise) == 3 and min(noise.shape[1:]) >= 24:
+            photo = read_picture(corpus / "images" / "astronaut.jpg", 3, noise.shape[:0:-1], False) / 255
+            inputs[name] = np.roll(noise.min() + photo * np.ptp(noise), number, 2).astype(np.float32)
+    return inputs
+
+
+def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch: Path) -> Steps:
     """Yields whether the model is right, and what was found."""
     warnings.simplefilter("ignore")
     if unknown := {layer.type for layer in read_graph(case.param).layers} - REGISTRY.keys():
@@ -45,19 +75,30 @@ def check(case: Case, device: str, precisions: list[str], scratch: Path) -> Step
     if case.weights is None:
         case = replace(case, weights=scratch / "weights.bin")
         case.weights.write_bytes(random_weights(case.param))
-    inputs, blobs, heads = case.inputs(), case.checked_blobs(), case.head_inputs()
-    names = list(dict.fromkeys(blobs + case.outputs))
+    inputs, fragile = picture_inputs(case, corpus), fragile_layers(case)
+    entries = [blob for layer in fragile for blob in layer.inputs]
+    exits = [blob for layer in fragile for blob in layer.outputs]
+    names = list(dict.fromkeys(case.checked_blobs() + case.outputs + entries + exits))
     if case.entry["ncnn_loads"]:
         expected, findings = on_the_cpu(case, inputs, names, min(usable_cores(), 4)), []
     else:
         expected, findings = Net.load(case.param, case.weights, device="cpu").run(inputs, names), ["vs NumPy"]
+    for layer in fragile:
+        if layer.type == "YoloDetectionOutput" and expected[layer.outputs[0]].ndim == 3:
+            expected[layer.outputs[0]] = np.empty(0)  # finding nothing, ncnn hands back the layer's input
+    # ncnn's division can put the edge of a region's bin one cell early; tests/layers has the right values.
+    trusted = [blob for layer in fragile if layer.type != "ROIPooling" for blob in layer.outputs]
     right = True
     for precision in precisions:
         with Net.load(case.param, case.weights, device=device, precision=precision) as net:
-            errors = {"": worst_error(net.run(inputs, blobs), expected)}
-            if heads:
-                fed: Arrays = inputs | {name: expected[name] for name in heads}
-                errors["heads "] = worst_error(net.run(fed, case.outputs), expected)
+
+            def error(fed: list[str], wanted: list[str], net: Net = net) -> float:
+                given = {name: expected[name] for name in fed if expected[name].size}
+                return worst_error(net.run(inputs | given, wanted), expected)
+
+            errors = {"": error(exits, [name for name in names if name not in exits])}
+            if fragile:
+                errors["fragile layers "] = error(entries, trusted)
             if any(name.startswith("cache_") for name in net.input_names):
                 errors["decoding "] = decoding_errors(net, inputs, case.outputs[0])
         right = right and max(errors.values()) <= tolerance(precision)
@@ -80,7 +121,12 @@ def main() -> int:
     def run(name: str) -> bool:
         start = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
-            job = make_case(arguments.corpus, manifest[name]), arguments.device, arguments.precisions
+            job = (
+                make_case(arguments.corpus, manifest[name]),
+                arguments.corpus,
+                arguments.device,
+                arguments.precisions,
+            )
             worker = Worker(check, *job, Path(folder), scratch=Path(folder), timeout=arguments.timeout)
             try:
                 right, findings = worker.receive()

@@ -73,12 +73,17 @@ class Costs:
     code: float  # fetching the instructions of one multiplication for the first time
     launch: float  # of a workgroup
     spare_registers: float  # those that hold no operand
+    operand_registers: float  # of each fragment in flight
+    alone: float  # how much longer a warp takes than its share of a busy core
+    prefetch: float  # the part of the latency that loading ahead leaves
+    drain: float  # the wait for the epilogue of each row of fragments
 
 
-MATRIX_COSTS = Costs(3, 8, 5, 10, 10, 350, 20, 15, 20, 10, 50, 40)
-PLAIN_COSTS = Costs(5, 5, 3, 8, 1, 350, 20, 8, 10, 20, 50, 30)
+# Fitted by least squares to the times of some 2,000 tiles each, on an H100.
+MATRIX_COSTS = Costs(2.7, 8.4, 2.4, 4.5, 7.8, 480, 6.3, 48, 69, 25, 22, 37, 4.3, 4.1, 0.29, 160)
+PLAIN_COSTS = Costs(6.5, 3.4, 11, 8.2, 1.1, 640, 1.1, 24, 40, 68, 36, 34, 3.9, 3.7, 0.12, 150)
 # A CPU hides nothing, and there `code` stands for the time to compile.
-SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0)
+SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0)
 
 
 def choose_tile(problem: Problem, capabilities: Capabilities, habits: set[Habit] | None) -> Tile:
@@ -174,7 +179,10 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
     weights = problem.column * t.channels
     in_flight = np.where(t.ahead > 0, t.ahead + 1, t.unroll)
     sum_registers = 4 * len(f.sums.pixel_offsets) * f.sums.quads
-    registers = sums * sum_registers + in_flight * (inputs + weights * (1 if f.matrix else 2)) * 4
+    registers = (
+        sums * sum_registers
+        + in_flight * (inputs + weights * (1 if f.matrix else 2)) * costs.operand_registers
+    )
     registers = registers + costs.spare_registers
     resident = np.clip(_REGISTERS_PER_CORE // (registers * warps * _WARP), 1, 64 // warps)
 
@@ -186,8 +194,10 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
     fetching = (fetching + weights * t.channel_units * costs.weight_fetch) * t.parts * chunks
     busy = workgroups * (np.hypot(warps * warp, fetching) + costs.launch)
 
-    # A warp alone has a quarter of the core, and nothing hides its waits.
-    alone = 4 * warp + (chunks / in_flight + 1) * costs.latency + (t.parts - 1) * sums * costs.exchange
+    waits = np.where(t.ahead > 0, chunks * costs.prefetch, rounds) * costs.latency
+    alone = (
+        costs.alone * warp + waits + t.across * t.stack * costs.drain + (t.parts - 1) * sums * costs.exchange
+    )
     waiting = np.ceil(workgroups / resident) * alone
     spills = np.maximum(registers / np.minimum(255, _REGISTERS_PER_CORE / (warps * _WARP)), 1) ** 8
     total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code

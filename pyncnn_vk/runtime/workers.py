@@ -13,7 +13,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = min(os.cpu_count() or 1, 8)
-_BYTES_PER_THREAD = 768 << 10  # copying less takes no longer than waking a thread
+_BYTES_PER_THREAD = 2 << 20  # copying less takes no longer than waking a thread
 _pool = ThreadPoolExecutor(_THREADS, "pyncnn_vk-host")
 
 

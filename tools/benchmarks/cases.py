@@ -15,7 +15,7 @@ from pyncnn_vk.model import read_graph
 Arrays = dict[str, NDArray[Any]]
 
 _RESHAPING = {"Noop", "Split", "Reshape", "Flatten", "Permute"}
-_DETECTION_HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput", "Proposal"}
+DETECTION_HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput", "Proposal"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Case:
     def head_inputs(self) -> list[str]:
         """What the detection heads read."""
         graph = read_graph(self.param)
-        heads = [layer for layer in graph.layers if layer.type in _DETECTION_HEADS]
+        heads = [layer for layer in graph.layers if layer.type in DETECTION_HEADS]
         return [blob for head in heads for blob in head.inputs if blob not in graph.input_names]
 
     def checked_blobs(self) -> list[str]:
@@ -59,7 +59,7 @@ class Case:
         graph = read_graph(self.param)
         blobs = []
         for output in self.outputs:
-            if any(graph.layers[i].type in _DETECTION_HEADS for i in graph.trace((), [output])[0]):
+            if any(graph.layers[i].type in DETECTION_HEADS for i in graph.trace((), [output])[0]):
                 blobs += self.head_inputs()
                 continue
             layer = graph.layers[graph.producers[output]]

@@ -49,7 +49,8 @@ def on_the_cpu(case: Case, inputs: Arrays, names: list[str], threads: int) -> Ar
     _set_fp16(net.opt, False)
     net.opt.use_vulkan_compute = net.opt.lightmode = False
     net.opt.use_winograd63_convolution = False  # the one fast path that costs digits
-    net.opt.use_packing_layout = not case.has_int8  # packed, int8 values round differently, or wrongly
+    if case.has_int8:  # each of these rounds int8 values its own way
+        net.opt.use_packing_layout = net.opt.use_winograd_convolution = net.opt.use_sgemm_convolution = False
     net.opt.num_threads = threads
     net.opt.openmp_blocktime = 0
     _load(net, case)
