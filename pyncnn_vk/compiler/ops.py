@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .. import ir
 from ..ir import Array, DType, Op, Shape, Window
 from .fragments import Fragments
+from .weights import Arrangement
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,20 @@ class PackedWeights(ir.Remap):
 
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0]
+
+
+@dataclass(frozen=True)
+class StoredWeights(PackedWeights):
+    """Constant weights, which the host arranges as it uploads them."""
+
+    arrangement: Arrangement
+    arranged_shape: Shape
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return self.arranged_shape
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return self.arrangement.apply_to_array(arrays[0], arrays[0].dtype).reshape(self.arranged_shape)
 
 
 def windowed(shape: Shape, windows: tuple[Window, ...]) -> Shape:

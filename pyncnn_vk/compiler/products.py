@@ -5,8 +5,9 @@ import math
 from .. import ir
 from ..ir import Tensor, Window
 from .fragments import PLAIN_FLOAT, PLAIN_INT8, Fragments
-from .ops import Contract, Convert, Depthwise, PackedWeights
+from .ops import Contract, Convert, Depthwise, PackedWeights, StoredWeights
 from .target import Target
+from .weights import Arrangement
 
 _LONGEST_COLUMN = 5  # a column of taps is unrolled, and its inputs are all in registers at once
 
@@ -84,34 +85,18 @@ def _contract(
     else:
         column, before = kernel[column_axis], math.prod(kernel[:column_axis])
 
-    tiles, blocks = -(-channels // fragments.channels), -(-depth // tap_depth)
-    if isinstance(product.op, ir.MatMul) and not weights.is_constant:
-        # With some padding always, and no extent of 1, every length of a sequence packs by one shader.
-        tiles, blocks = max(channels // fragments.channels, 1) + 1, max(depth // tap_depth, 1) + 1
+    arrangement = Arrangement(fragments, tap_depth, (before, column, taps // before // column))
     weights = ir.reshape(weights, (-1, channels, depth, taps))
-    weights = _grow(weights, (weights.shape[0], tiles * fragments.channels, blocks * tap_depth, taps))
-    weights = ir.reshape(
-        weights, (-1, fragments.channels, blocks, tap_depth, before, column, taps // before // column)
-    )
-    weights = ir.transpose(weights, (0, 1, 2, 4, 6, 5, 3))
-    steps = -(-blocks * taps * tap_depth // fragments.depth)
-    weights = ir.reshape(weights, (-1, fragments.channels, blocks * taps * tap_depth))
-    weights = _grow(weights, (*weights.shape[:2], steps * fragments.depth))
-    weights = ir.transpose(
-        ir.reshape(weights, (-1, fragments.channels, steps, fragments.depth)), (0, 2, 1, 3)
-    )
-    weights = ir.reshape(weights, (*copies, tiles, steps, fragments.channels * fragments.depth))
-    order = ir.constant(fragments.weight_order.reshape(*[1] * (weights.rank - 1), -1))
     element = "i8" if fragments is PLAIN_INT8 else "f16" if _is_half(product, target) else "f32"
-    packed = ir.apply(PackedWeights(element), ir.gather(weights, order, weights.rank - 1))
+    if weights.is_constant:
+        shape = (*copies, *arrangement.shape(weights.shape)[1:])
+        packed = ir.apply(StoredWeights(element, arrangement, shape), weights)
+    else:
+        # With spare room, every length of a sequence is arranged by one shader.
+        weights = arrangement.apply(weights, spare=isinstance(product.op, ir.MatMul))
+        packed = ir.apply(PackedWeights(element), ir.reshape(weights, (*copies, *weights.shape[1:])))
 
     op = Contract(
         axis, channels, windows, weight_axes, column_axis if column > 1 else None, tap_depth, fragments
     )
     return ir.apply(op, ir.apply(Convert(axis), x), packed)
-
-
-def _grow(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if shape == x.shape:
-        return x
-    return ir.pad(x, (0,) * x.rank, tuple(new - old for new, old in zip(shape, x.shape, strict=True)))

@@ -2,18 +2,22 @@
 
 import hashlib
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
 from .. import gpu, ir
 from ..compiler import aligned
-from ..compiler.layout import Layout
+from ..compiler.layout import ELEMENT_TYPES, Layout
+from ..compiler.ops import StoredWeights
 from ..ir import Array, Tensor
 from .workers import in_parallel
 
 _MOST_HASHED_BYTES = 4096  # a larger array is recognised by its memory
+_JOB_ELEMENTS = 1 << 20  # of one thread's part of a large weight
 _BUFFER_BYTES = 256 << 20  # so much is packed on the host before it goes up
 
 
@@ -58,24 +62,39 @@ class ConstantStore:
 
     def _upload(self, batch: list[tuple[Tensor, Layout]]) -> list[Resident]:
         buffer = self._device.buffer(sum(aligned(layout.nbytes) for _, layout in batch), "device")
-        residents, writes, offset = [], [], 0
-        for (t, layout), (array, overflows) in zip(batch, in_parallel(_packed, batch), strict=True):
-            residents.append(Resident(buffer, offset, overflows, t))
-            writes.append((buffer, offset, array))
-            offset += aligned(layout.nbytes)
+        offsets = list(accumulate((aligned(layout.nbytes) for _, layout in batch), initial=0))
+        jobs = [(n, job) for n, (t, layout) in enumerate(batch) for job in _packing_jobs(t, layout)]
+        writes, ends, overflowing = [], offsets.copy(), set()
+        results = in_parallel(_watched, [job for _, job in jobs])
+        for (n, _), (array, overflows) in zip(jobs, results, strict=True):
+            writes.append((buffer, ends[n], array))
+            ends[n] += array.nbytes
+            if overflows:
+                overflowing.add(n)
         self._device.upload(writes)
-        return residents
+        return [Resident(buffer, offsets[n], n in overflowing, t) for n, (t, _) in enumerate(batch)]
 
 
-def _packed(constant: tuple[Tensor, Layout]) -> tuple[Array, bool]:
-    t, layout = constant
-    (array,) = ir.evaluate([t], {}, keep_half=True)
+def _packing_jobs(t: Tensor, layout: Layout) -> list[Callable[[], Array]]:
+    """Calls that give the constant's bytes, part after part."""
+    if not isinstance(t.op, StoredWeights):
+        return [partial(layout.pack, ir.evaluate([t], {}, keep_half=True)[0])]
+    (weights,) = ir.evaluate(t.inputs, {}, keep_half=True)
+    arrangement, channels = t.op.arrangement, weights.shape[1]
+    height = arrangement.fragments.channels
+    step = -(-_JOB_ELEMENTS // (height * weights[0, 0].size)) * height if len(weights) == 1 else channels
+    parts = [weights[:, first : first + step] for first in range(0, channels, step)]
+    return [partial(arrangement.apply_to_array, part, ELEMENT_TYPES[layout.element]) for part in parts]
+
+
+def _watched(pack: Callable[[], Array]) -> tuple[Array, bool]:
+    """The result, and whether a finite value became infinite."""
     try:
         with np.errstate(all="ignore", over="raise"):
-            return layout.pack(array), False
+            return pack(), False
     except FloatingPointError:
         with np.errstate(all="ignore"):
-            return layout.pack(array), True
+            return pack(), True
 
 
 def _digests(constants: Iterable[Tensor]) -> dict[Tensor, bytes]:
