@@ -1,20 +1,23 @@
 #!/usr/bin/env python3
 """Time the speed set beside ncnn's Vulkan back end, host array to host array, with outputs checked.
 
-The exit status is 1 if a model of ours fails, is wrong or could not be checked.
+The exit status is 1 if a model of ours fails, is wrong or could not be checked, or a target is missed.
 """
 
 import argparse
+import json
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(CHECKOUT))
 
-from benchmarks import report  # noqa: E402
+from benchmarks import chart, report  # noqa: E402
 from benchmarks.cases import add_corpus_option, select_cases  # noqa: E402
-from benchmarks.measure import Settings, measure  # noqa: E402
+from benchmarks.measure import OURS, PEER, Bench, Settings  # noqa: E402
+from benchmarks.targets import SECTIONS, Targets  # noqa: E402
 from benchmarks.worker import usable_cores  # noqa: E402
 
 
@@ -26,6 +29,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--others", action="store_true", help="the benchncnn graphs outside the speed set instead")
     add("--precision", choices=["auto", "fp16", "fp32"], default="auto", help="ncnn has fp16 unless fp32")
     add("--no-peer", action="store_true", help="do not run ncnn's Vulkan back end")
+    add("--targets", nargs="*", choices=SECTIONS, help="measure these speed targets; with no names, all")
+    add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--seconds", type=float, default=0.3, help="of each timing loop (default: %(default)s)")
     add("--jobs", type=int, default=usable_cores(), help="models loaded at once (default: %(default)s)")
@@ -40,20 +45,28 @@ def main() -> int:
     arguments = parse_arguments()
     names = [name for item in arguments.models for name in item.split(",")]
     cases = select_cases(arguments.corpus, names, arguments.others)
-    settings = Settings(arguments.precision, arguments.seconds, arguments.timeout, not arguments.no_peer)
+    contenders = (OURS,) if arguments.no_peer else (OURS, PEER)
+    settings = Settings(arguments.precision, arguments.seconds, arguments.timeout, contenders)
     start = time.perf_counter()
 
     def progress(message: str) -> None:
         print(f"{time.perf_counter() - start:5.1f} s: {message}", file=sys.stderr)
 
-    rows = []
-    for first in range(0, len(cases), arguments.jobs):
-        rows += measure(cases[first : first + arguments.jobs], settings, progress)
-    progress("done")
-    report.show(rows, settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), arguments.jobs, progress)
+        if arguments.targets is None:
+            rows = bench.measure(cases, settings)
+            report.show(rows, settings)
+            document, right = report.as_json(rows), all(row.is_right for row in rows)
+        else:
+            targets = Targets(bench, arguments.corpus, cases, settings)
+            right = targets.check(arguments.targets or SECTIONS)
+            document = targets.document
     if arguments.json:
-        report.write_json(arguments.json, rows, settings)
-    return 0 if all(row.is_right for row in rows) else 1
+        arguments.json.write_text(json.dumps(document, indent=1) + "\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(document.get("speed", document)))
+    return 0 if right else 1
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import typer
 from pyncnn_vk.cli.bench import bench
 from pyncnn_vk.cli.devices import devices
 from pyncnn_vk.cli.info import info
+from pyncnn_vk.cli.profile import profile
 from pyncnn_vk.cli.run import run
 from pyncnn_vk.cli.terminal import complain, show_warning
 from pyncnn_vk.errors import Error
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, info, devices):
+for command in (run, bench, profile, info, devices):
     app.command()(command)
 
 

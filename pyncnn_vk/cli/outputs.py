@@ -24,11 +24,15 @@ def check_output(path: Path, blobs: Sequence[str], inputs: Iterable[Path]) -> No
         raise InputError(
             f"there are {len(blobs)} outputs ({', '.join(blobs)}): choose one with --blob, or write a .npz"
         )
+    check_writable(path, inputs)
+
+
+def check_writable(path: Path, inputs: Iterable[Path]) -> None:
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file")
-    if path.exists() and any(path.samefile(source) for source in inputs):
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{path} is an input; choose another output")
 
 

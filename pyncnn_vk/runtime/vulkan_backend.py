@@ -62,6 +62,10 @@ class VulkanBackend:
             self.device.capabilities, self.options, precision, lambda: matrix_fragments(self.device)
         )
 
+    def executables(self) -> list[Executable]:
+        """Those that have run since the workspace last grew, oldest first. Call with `lock` held."""
+        return list(self.workspace().recorded)
+
     def close(self) -> None:
         if gpu.is_forked():
             return

@@ -1,4 +1,4 @@
-"""What the worker processes do. A contender yields `Loaded`, and, once resumed, `Timed`."""
+"""The jobs of worker processes. A contender yields `Loaded`, is sent its warm-up time, and yields `Timed`."""
 
 import os
 import statistics
@@ -66,10 +66,10 @@ def ours(case: Case, precision: str, seconds: float) -> Steps:
         run = partial(net.run, inputs, case.outputs)
         blobs = run()
         first_result_s = time.perf_counter() - start
-        if inner := [name for name in case.checked_blobs() if name not in blobs]:
+        if seconds and (inner := [name for name in case.checked_blobs() if name not in blobs]):
             blobs |= net.run(inputs, inner)
-        yield Loaded(net.device, first_result_s, blobs)
-        yield Timed({"default": _median_ms(run, seconds)}, run())
+        time_calls(run, (yield Loaded(net.device, first_result_s, blobs)))
+        yield Timed({"default": median_ms(run, seconds)}, run())
 
 
 def peer(case: Case, precision: str, seconds: float) -> Steps:
@@ -102,18 +102,20 @@ def peer(case: Case, precision: str, seconds: float) -> Steps:
     nets = {"winograd": load(True)}
     blobs = _copy(_extract(nets["winograd"], mats, case.outputs))
     first_result_s = time.perf_counter() - start
+    if not seconds:
+        yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
     nets["direct"] = load(False)
     runs = {variant: partial(_extract, net, mats, case.outputs) for variant, net in nets.items()}
     runs["direct"]()
     for name in case.checked_blobs():
         if name not in blobs:
             blobs |= _copy(_extract(nets["winograd"], mats, [name]))
-    yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
-    medians = {variant: _median_ms(run, seconds) for variant, run in runs.items()}
+    time_calls(runs["direct"], (yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)))
+    medians = {variant: median_ms(run, seconds) for variant, run in runs.items()}
     yield Timed(medians, _copy(runs[min(medians, key=medians.__getitem__)]()))
 
 
-def _median_ms(run: Callable[[], object], seconds: float) -> float:
+def median_ms(run: Callable[[], object], seconds: float) -> float:
     return statistics.median(time_calls(run, seconds)) * 1000
 
 

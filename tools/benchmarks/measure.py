@@ -17,14 +17,15 @@ from benchmarks.worker import Steps, Worker, WorkerError
 
 OURS, PEER = "pyncnn_vk", "ncnn"
 _CLEAN_UP_S = 5
+_WAKE_S = 1  # an idle GPU runs several times slower at first
 
 
 @dataclass(frozen=True)
 class Settings:
     precision: str
-    seconds: float
+    seconds: float  # of each timing loop; 0 stops at the first result
     timeout: float
-    with_peer: bool
+    contenders: tuple[str, ...] = (OURS, PEER)
 
 
 def tolerance(precision: str) -> float:
@@ -74,30 +75,68 @@ def worst_error(results: Arrays, expected: Arrays) -> float:
     return max(errors)
 
 
+class Bench:
+    """What measurements share: a scratch folder, and each model's weights and right results."""
+
+    def __init__(self, scratch: Path, jobs: int, progress: Callable[[str], None]) -> None:
+        self.scratch, self.jobs, self.progress = scratch, jobs, progress
+        self.weights: dict[str, Path] = {}
+        self.expected: dict[str, Arrays] = {}
+
+    def measure(self, cases: list[Case], settings: Settings, jobs: int | None = None) -> list[Row]:
+        rows, jobs = [], jobs or self.jobs
+        for first in range(0, len(cases), jobs):
+            trials = [Trial(case, settings, self) for case in cases[first : first + jobs]]
+            try:
+                self.progress(f"loading {', '.join(trial.row.model for trial in trials)[:80]}")
+                with ThreadPoolExecutor(len(trials)) as pool:
+                    list(pool.map(Trial.load, trials))
+                for trial in trials if settings.seconds else ():
+                    trial.time(wake=trial is trials[0])
+            finally:
+                _stop([worker for trial in trials for worker in trial.workers])
+            rows += [trial.row for trial in trials]
+        return rows
+
+    def run(self, job: Callable[..., Steps], *arguments: object, timeout: float = 600) -> Any:
+        """What a job yields first."""
+        worker = Worker(job, *arguments, scratch=self.scratch, timeout=timeout)
+        try:
+            return worker.receive()
+        finally:
+            _stop([worker])
+
+    def with_weights(self, case: Case) -> Case:
+        if case.weights is None and case.name not in self.weights:
+            path = Path(tempfile.mkdtemp(dir=self.scratch)) / "weights.bin"
+            self.weights[case.name] = self.run(jobs.write_weights, case, path)
+        return replace(case, weights=case.weights or self.weights[case.name])
+
+
 class Trial:
     """One model's workers and results."""
 
-    def __init__(self, case: Case, settings: Settings, scratch: Path) -> None:
+    def __init__(self, case: Case, settings: Settings, bench: Bench) -> None:
         self.row = Row(case.name)
         self.workers: list[Worker] = []
-        self._case, self._settings, self._scratch = case, settings, scratch
+        self._case, self._settings, self._bench = case, settings, bench
         self._contenders: dict[str, Worker] = {}
-        self._expected: Arrays | None = None
 
     def load(self) -> None:
-        case, settings = self._case, self._settings
-        if case.weights is None:
-            path = Path(tempfile.mkdtemp(dir=self._scratch)) / "weights.bin"
-            try:
-                case = replace(case, weights=self._finish(self._start(jobs.write_weights, case, path)))
-            except WorkerError as error:
-                self.row.failures["weights"] = str(error)
-                return
-        contenders = {OURS: jobs.ours, PEER: jobs.peer} if settings.with_peer else {OURS: jobs.ours}
-        for name, job in contenders.items():
-            self._contenders[name] = self._start(job, case, settings.precision, settings.seconds)
+        settings, bench = self._settings, self._bench
         try:
-            self._expected = self._finish(self._start(jobs.reference, case))
+            case = bench.with_weights(self._case)
+        except WorkerError as error:
+            self.row.failures["weights"] = str(error)
+            return
+        for name in settings.contenders:
+            job = {OURS: jobs.ours, PEER: jobs.peer}[name]
+            arguments = case, settings.precision, settings.seconds
+            worker = Worker(job, *arguments, scratch=bench.scratch, timeout=settings.timeout)
+            self.workers.append(self._contenders.setdefault(name, worker))
+        try:
+            if case.name not in bench.expected:
+                bench.expected[case.name] = bench.run(jobs.reference, case, timeout=settings.timeout)
         except WorkerError as error:
             self.row.failures["reference"] = str(error)
         for name, worker in self._contenders.items():
@@ -108,9 +147,9 @@ class Trial:
             except WorkerError as error:
                 self.row.failures[name] = str(error)
 
-    def time(self) -> None:
+    def time(self, wake: bool) -> None:
         for name, score in self.row.scores.items():
-            self._contenders[name].resume()
+            self._contenders[name].resume(_WAKE_S if wake else 0)
             try:
                 timed = self._contenders[name].receive()
                 score.variants, score.milliseconds = timed.milliseconds, min(timed.milliseconds.values())
@@ -118,39 +157,13 @@ class Trial:
             except WorkerError as error:
                 self.row.failures[name] = str(error)
 
-    def _start(self, job: Callable[..., Steps], *arguments: object) -> Worker:
-        self.workers.append(Worker(job, *arguments, scratch=self._scratch, timeout=self._settings.timeout))
-        return self.workers[-1]
-
-    @staticmethod
-    def _finish(worker: Worker) -> Any:
-        reply = worker.receive()
-        worker.dismiss()
-        worker.reap(_CLEAN_UP_S)
-        return reply
-
     def _check(self, name: str, blobs: Arrays) -> None:
-        if self._expected is None:
+        if (expected := self._bench.expected.get(self._case.name)) is None:
             return
         score, most = self.row.scores[name], tolerance(self._settings.precision)
-        score.error = max(score.error or 0.0, worst_error(blobs, self._expected))
+        score.error = max(score.error or 0.0, worst_error(blobs, expected))
         if name == OURS and score.error > most:
             self.row.failures[name] = f"wrong result: the error is above {most:g}"
-
-
-def measure(cases: list[Case], settings: Settings, progress: Callable[[str], None]) -> list[Row]:
-    with tempfile.TemporaryDirectory() as scratch:
-        trials = [Trial(case, settings, Path(scratch)) for case in cases]
-        try:
-            progress(f"loading {len(trials)} model(s)")
-            with ThreadPoolExecutor(len(trials)) as pool:
-                list(pool.map(Trial.load, trials))
-            progress("timing")
-            for trial in trials:
-                trial.time()
-        finally:
-            _stop([worker for trial in trials for worker in trial.workers])
-    return [trial.row for trial in trials]
 
 
 def _stop(workers: list[Worker]) -> None:

@@ -1,11 +1,9 @@
 """The benchmark's results as a table and as JSON."""
 
-import json
 import statistics
 from dataclasses import asdict
-from pathlib import Path
 
-from benchmarks.measure import OURS, PEER, Row, Settings
+from benchmarks.measure import Row, Settings
 from pyncnn_vk.cli.terminal import say, show_table
 
 _COLUMNS = (("milliseconds", "ms", ".2f"), ("error", "error", ".1e"), ("first_result_s", "first, s", ".1f"))
@@ -17,7 +15,7 @@ def geometric_mean(rows: list[Row]) -> float | None:
 
 
 def show(rows: list[Row], settings: Settings) -> None:
-    contenders = [OURS, PEER] if settings.with_peer else [OURS]
+    contenders = list(settings.contenders)
     headings = [f"{name}\n{heading}" for _, heading, _ in _COLUMNS for name in contenders]
     show_table(["model", "speed-up", *headings, "failures"], [_cells(row, contenders) for row in rows])
     for name in contenders:
@@ -38,7 +36,6 @@ def _cells(row: Row, contenders: list[str]) -> list[str]:
     return [*cells, "; ".join(f"{job}: {failure[:160]}" for job, failure in row.failures.items())]
 
 
-def write_json(path: Path, rows: list[Row], settings: Settings) -> None:
+def as_json(rows: list[Row]) -> dict[str, object]:
     models = [asdict(row) | {"speed_up": row.speed_up} for row in rows]
-    document = {"settings": asdict(settings), "geometric_mean": geometric_mean(rows), "models": models}
-    path.write_text(json.dumps(document, indent=1) + "\n")
+    return {"geometric_mean": geometric_mean(rows), "models": models}

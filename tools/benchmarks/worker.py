@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-Steps = Generator[Any, None, None]
+Steps = Generator[Any, Any, None]
 
 
 def usable_cores() -> int:
@@ -50,9 +50,9 @@ class Worker:
             raise reply
         return reply
 
-    def resume(self) -> None:
+    def resume(self, message: object = None) -> None:
         with contextlib.suppress(OSError):  # if it has died, `receive` says how
-            self._pipe.send(None)
+            self._pipe.send(message)
 
     def dismiss(self) -> None:
         """Let the job clean up and exit."""
@@ -70,11 +70,11 @@ def _serve(pipe: Connection, log: Path, job: Callable[..., Steps], arguments: tu
         os.dup2(file.fileno(), 2)
     try:
         with contextlib.closing(job(*arguments)) as steps:
-            for reply in steps:
-                pipe.send(reply)
-                try:
-                    pipe.recv()
-                except EOFError:
-                    break
+            message = None
+            while True:
+                pipe.send(steps.send(message))
+                message = pipe.recv()
+    except (StopIteration, EOFError):
+        pass
     except Exception as error:
         pipe.send(WorkerError(f"{type(error).__name__}: {error}"))

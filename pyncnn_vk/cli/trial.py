@@ -1,0 +1,27 @@
+"""A model with made-up inputs, and made-up weights if it has none, for the commands that measure."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pyncnn_vk.cli import options
+from pyncnn_vk.cli.terminal import format_shape, say
+from pyncnn_vk.ir import Array
+from pyncnn_vk.model import sibling_weights
+from pyncnn_vk.net import Net
+from pyncnn_vk.random_weights import random_weights
+
+
+def weights_or_noise(model: Path, weights: Path | None) -> Path | bytes | None:
+    if weights is None and model.is_file() and not sibling_weights(model).exists():
+        say("Weights: seeded random ones, as there is no .bin")
+        return random_weights(model)
+    return weights
+
+
+def noise_inputs(net: Net, shapes: list[str] | None, wanted: list[str]) -> dict[str, Array]:
+    rng, inputs = np.random.default_rng(0), {}
+    for name, extents in options.input_shapes(net._model, shapes or [], wanted).items():
+        say(f"Input: {name} {format_shape(extents)}")
+        inputs[name] = rng.random(extents, dtype=np.float32)
+    return inputs

@@ -1,0 +1,155 @@
+"""The project's speed and memory targets, and the measurements that they are held against."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+from unittest import mock
+
+from benchmarks import probes, pytorch, report
+from benchmarks.cases import Case, select_cases
+from benchmarks.measure import OURS, PEER, Bench, Row, Settings
+from benchmarks.worker import WorkerError
+from pyncnn_vk.cli.terminal import say, show_table
+
+SECTIONS = ("speed", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
+
+Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
+
+
+def _environment(**variables: str) -> AbstractContextManager[object]:
+    """Workers inherit it."""
+    return mock.patch.dict(os.environ, variables)
+
+
+def _short(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+class Targets:
+    """Each section is a method that yields its figures."""
+
+    def __init__(self, bench: Bench, corpus: Path, cases: list[Case], settings: Settings) -> None:
+        self._bench, self._corpus, self._cases, self._settings = bench, corpus, cases, settings
+        self.document: dict[str, Any] = {"targets": []}
+
+    def check(self, sections: Sequence[str]) -> bool:
+        table = self.document["targets"]
+        for section in sections:
+            self._bench.progress(section)
+            try:
+                for what, value, relation, target in getattr(self, section)():
+                    met = value >= target if relation == ">=" else value <= target
+                    table.append([what, f"{value:.3g}", f"{relation} {target:g}", "met" if met else "MISSED"])
+            except WorkerError as error:
+                table.append([section, "-", str(error)[:200], "FAILED"])
+        show_table(["what", "measured", "target", ""], table)
+        return all(row[-1] == "met" for row in table)
+
+    def _rows(self, title: str, cases: list[Case], jobs: int | None = None, **changes: Any) -> list[Row]:
+        settings = replace(self._settings, **changes)
+        rows = self._bench.measure(cases, settings, jobs)
+        self.document[title] = report.as_json(rows)
+        if settings.seconds:
+            say(f"== {title}")
+            report.show(rows, settings)
+        if wrong := [row.model for row in rows if not row.is_right]:
+            raise WorkerError(f"failed or wrong: {', '.join(wrong)}")
+        return rows
+
+    def _case(self, name: str) -> Case:
+        return self._bench.with_weights(select_cases(self._corpus, [name], False)[0])
+
+    @cached_property
+    def _speed_rows(self) -> list[Row]:
+        return self._rows("speed", self._cases)
+
+    def speed(self) -> Iterator[Figure]:
+        speed_ups = [row.speed_up or 0 for row in self._speed_rows]
+        yield "Speed set over ncnn, least", min(speed_ups), ">=", 2.5
+        yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 5
+
+    def others(self) -> Iterator[Figure]:
+        rows = self._rows("others", select_cases(self._corpus, [], True))
+        timed = [row.speed_up for row in rows if row.speed_up]
+        yield f"Other graphs over ncnn, least of {len(timed)} that ncnn runs", min(timed, default=0), ">=", 1
+
+    def pytorch(self) -> Iterator[Figure]:
+        ours = {_short(row.model): row.scores[OURS].milliseconds for row in self._speed_rows}
+        shapes = {_short(case.name): next(iter(case.shapes.values())) for case in self._cases}
+        shapes = {name: shape for name, shape in shapes.items() if name in pytorch.ARCHITECTURES}
+        times = self.document["pytorch"] = self._bench.run(pytorch.time_all, shapes, self._settings.seconds)
+        yield "Over PyTorch, geometric mean", geometric_mean(times[n] / ours[n] for n in times), ">=", 1
+
+    def kernels(self) -> Iterator[Figure]:
+        convolution, product = self._bench.run(probes.kernels)
+        yield "3x3 convolution, TFLOP/s", convolution, ">=", 200
+        yield "4096^3 matmul, TFLOP/s", product, ">=", 280
+
+    def plain(self) -> Iterator[Figure]:
+        exact = self._rows("fp32", self._cases, precision="fp32")
+        with _environment(PYNCNN_VK_LIMITS="matrix=0"):
+            halves = self._rows("no matrices", self._cases, contenders=(OURS,))
+        for what, rows in (("At fp32", exact), ("Without matrix units", halves)):
+            ratios = [
+                peer.speed_up * peer.scores[OURS].milliseconds / row.scores[OURS].milliseconds
+                for peer, row in zip(exact, rows, strict=True)
+                if peer.speed_up
+            ]
+            yield (
+                f"{what}, over ncnn at fp32, geometric mean of {len(ratios)}",
+                geometric_mean(ratios),
+                ">=",
+                2,
+            )
+
+    def batch(self) -> Iterator[Figure]:
+        rates = self._bench.run(probes.batch, self._case("resnet50"), 32, self._settings.seconds)
+        self.document["pictures per second"] = rates
+        yield "resnet50, a batch of 32 over one picture", rates[1] / rates[0], ">=", 3
+
+    def widths(self) -> Iterator[Figure]:
+        figures = self._bench.run(probes.widths, self._case("ppocrv5_mobile_rec"), 50, self._settings.seconds)
+        late, new, repeated, specialised = self.document["widths"] = figures
+        yield "50 widths: pipelines made after the fifth", late, "<=", 0
+        yield "50 widths: a new one, ms", new, "<=", 60
+        yield "50 widths: a repeated one over a specialised one", repeated / specialised, "<=", 1.25
+
+    def memory(self) -> Iterator[Figure]:
+        for name in ("ppocrv5_mobile_det", "waifu2x_upconv7_x2"):
+            figures = self._bench.run(probes.memory, self._case(name), [256, 832], self._settings.seconds)
+            small, large = self.document[f"memory of {name}"] = figures
+            pixels = (832 / 256) ** 2
+            yield f"{name}: arenas over live blobs", max(f[1] / f[2] for f in figures), "<=", 1.5
+            # An unpadded model's border takes a larger share of a small picture; hence the margin.
+            yield f"{name}: growth of time over that of pixels", large[0] / small[0] / pixels, "<=", 1.1
+            yield f"{name}: growth of memory over that of pixels", large[1] / small[1] / pixels, "<=", 1.1
+
+    def load(self) -> Iterator[Figure]:
+        """One model and one contender at a time, each with caches of its own."""
+        times = self.document["load"] = {}
+        for case in self._cases:
+            seconds = []
+            for contender, cold in ((PEER, True), (OURS, True), (OURS, False)):
+                if cold:
+                    folder = tempfile.mkdtemp(dir=self._bench.scratch)
+                places = ("PYNCNN_VK_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
+                with _environment(**dict.fromkeys(places, folder)):
+                    (row,) = self._rows("last load", [case], seconds=0, contenders=(contender,))
+                if contender not in row.scores:
+                    raise WorkerError(row.failures[contender])
+                seconds.append(row.scores[contender].first_result_s)
+            times[case.name] = seconds
+        del self.document["last load"]
+        yield "Load, cold, over ncnn's: most", max(cold / peer for peer, cold, _ in times.values()), "<=", 1
+        yield (
+            "Load, warm, over ncnn's: most",
+            max(warm / peer for peer, _, warm in times.values()),
+            "<=",
+            1 / 3,
+        )
