@@ -52,6 +52,10 @@ def main() -> int:
     def progress(message: str) -> None:
         print(f"{time.perf_counter() - start:5.1f} s: {message}", file=sys.stderr)
 
+    def save(document: dict[str, object]) -> None:
+        if arguments.json:
+            arguments.json.write_text(json.dumps(document, indent=1) + "\n")
+
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), arguments.jobs, progress)
         if arguments.targets is None:
@@ -60,10 +64,9 @@ def main() -> int:
             document, right = report.as_json(rows), all(row.is_right for row in rows)
         else:
             targets = Targets(bench, arguments.corpus, cases, settings)
-            right = targets.check(arguments.targets or SECTIONS)
+            right = targets.check(arguments.targets or SECTIONS, save)
             document = targets.document
-    if arguments.json:
-        arguments.json.write_text(json.dumps(document, indent=1) + "\n")
+    save(document)
     if arguments.chart:
         arguments.chart.write_text(chart.draw(document.get("speed", document)))
     return 0 if right else 1

@@ -143,5 +143,9 @@ def topological(roots: Iterable[Tensor], enter: Callable[[Tensor], bool] = lambd
 
 def stamp(roots: Iterable[Tensor], origin: Origin | None) -> None:
     """Gives `origin` to the newly built tensors behind `roots`."""
-    for tensor in topological(roots, lambda x: x.origin is None):
-        tensor.origin = origin
+    pending = list(roots) if origin else []
+    while pending:
+        tensor = pending.pop()
+        if tensor.origin is None:
+            tensor.origin = origin
+            pending += tensor.inputs

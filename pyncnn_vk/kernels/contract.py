@@ -106,6 +106,6 @@ def contract(source: Source, accessors: Accessors) -> Launch:
 
 
 def _rounded(count: int) -> int:
-    """Up to four significant bits, so that near shapes share the search for a tile."""
-    step = 1 << max(count.bit_length() - 4, 0)
+    """Up to three significant bits, so that near shapes share the search for a tile."""
+    step = 1 << max(count.bit_length() - 3, 0)
     return -(-count // step) * step

@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..compiler import Target
 from ..compiler.layout import Placement
@@ -151,11 +152,11 @@ class Source:
             pushed=len(push),
             spilled=len(uniform) // 4,
         )
-        parts = [prelude, *declarations, "void read_parameters() {", *assignments, "}", *self.code]
+        parts = [*declarations, "void read_parameters() {", *assignments, "}", *self.code]
         return Launch(
             self.piece,
             f"{template.removesuffix('.comp')} {note}".strip(),
-            "\n".join([*parts, render(template, **settings)]),
+            _joined(prelude, "\n".join(parts), render(template, **settings)),
             tuple(constants),
             tuple(push),
             tuple(uniform),
@@ -164,3 +165,9 @@ class Source:
             (-(-workgroups // rows), rows, 1),
             subgroup_size,
         )
+
+
+@lru_cache(maxsize=2048)
+def _joined(*parts: str) -> str:
+    """One string for all the plans that have this kernel."""
+    return "\n".join(parts)

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 from .interface import Plan
 
 CAPACITY = 64
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and no cycles. Searching them for cycles would take half as long again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class PlanCache:
@@ -30,7 +44,8 @@ class PlanCache:
         with self._build_lock:
             plan = self.find(key)
             if plan is None:
-                plan = build()
+                with collector_paused():
+                    plan = build()
                 with self._table_lock:
                     self._plans[key] = plan
                     evicted = self._plans.popitem(last=False) if len(self._plans) > CAPACITY else None

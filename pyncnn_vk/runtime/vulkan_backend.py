@@ -14,6 +14,7 @@ from ..kernels import History, Launch
 from .executable import Executable
 from .interface import Options
 from .matrix_probe import matrix_fragments
+from .plan_cache import collector_paused
 from .replay import Replay
 from .targets import explicit_precision, target_for
 from .workspace import FLAGS, Workspace
@@ -105,7 +106,8 @@ class VulkanPlan:
             target = self.backend.target(precision)
             history = None if self._specialise else self.backend.histories[precision]
             try:
-                compiled = Executable(workspace, self._inputs, self._outputs, target, history)
+                with collector_paused():
+                    compiled = Executable(workspace, self._inputs, self._outputs, target, history)
             except TooLargeError as error:
                 raise DeviceError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
             self.executables[precision] = compiled

@@ -17,6 +17,8 @@ from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.random_weights import random_weights
 
+_LOADING_THREADS = 2  # while other workers load too; ncnn's idle threads spin
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -37,7 +39,7 @@ def write_weights(case: Case, path: Path) -> Steps:
 
 
 def reference(case: Case) -> Steps:
-    yield on_the_cpu(case, case.inputs(), case.checked_blobs(), max(1, usable_cores() // 2))
+    yield on_the_cpu(case, case.inputs(), case.checked_blobs(), _LOADING_THREADS)
 
 
 def on_the_cpu(case: Case, inputs: Arrays, names: list[str], threads: int) -> Arrays:
@@ -83,14 +85,14 @@ def peer(case: Case, precision: str, seconds: float) -> Steps:
     index = ncnn.get_default_gpu_index()
     device = ncnn.get_gpu_device(index)
     blob_pool, staging_pool = device.acquire_blob_allocator(), device.acquire_staging_allocator()
-    host_pool = ncnn.PoolAllocator()
+    host_pool, threads = ncnn.PoolAllocator(), min(ncnn.Option().num_threads, usable_cores())
 
     def load(winograd: bool) -> Any:
         net = ncnn.Net()
         _set_fp16(net.opt, precision != "fp32")
         net.opt.use_vulkan_compute = True
         net.opt.use_winograd_convolution = winograd
-        net.opt.num_threads = min(net.opt.num_threads, usable_cores())
+        net.opt.num_threads = min(threads, _LOADING_THREADS) if seconds else threads
         net.opt.blob_vkallocator = net.opt.workspace_vkallocator = blob_pool
         net.opt.staging_vkallocator = staging_pool
         net.opt.blob_allocator = net.opt.workspace_allocator = host_pool
@@ -110,7 +112,10 @@ def peer(case: Case, precision: str, seconds: float) -> Steps:
     for name in case.checked_blobs():
         if name not in blobs:
             blobs |= _copy(_extract(nets["winograd"], mats, [name]))
-    time_calls(runs["direct"], (yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)))
+    warm_up = yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
+    for net in nets.values():
+        net.opt.num_threads = threads
+    time_calls(runs["direct"], warm_up)
     medians = {variant: median_ms(run, seconds) for variant, run in runs.items()}
     yield Timed(medians, _copy(runs[min(medians, key=medians.__getitem__)]()))
 

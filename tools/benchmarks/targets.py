@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -38,7 +38,8 @@ class Targets:
         self._bench, self._corpus, self._cases, self._settings = bench, corpus, cases, settings
         self.document: dict[str, Any] = {"targets": []}
 
-    def check(self, sections: Sequence[str]) -> bool:
+    def check(self, sections: Sequence[str], save: Callable[[dict[str, Any]], None]) -> bool:
+        """Saves after each section, as all of them take minutes."""
         table = self.document["targets"]
         for section in sections:
             self._bench.progress(section)
@@ -48,6 +49,7 @@ class Targets:
                     table.append([what, f"{value:.3g}", f"{relation} {target:g}", "met" if met else "MISSED"])
             except WorkerError as error:
                 table.append([section, "-", str(error)[:200], "FAILED"])
+            save(self.document)
         show_table(["what", "measured", "target", ""], table)
         return all(row[-1] == "met" for row in table)
 
