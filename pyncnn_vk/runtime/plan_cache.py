@@ -15,7 +15,7 @@ CAPACITY = 64
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Compiling makes many objects and no cycles. Searching them for cycles would take half as long again."""
+    """Compiling makes many objects and few cycles. Searching for those would take half as long again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
