@@ -16,6 +16,8 @@ from .model import Graph
 
 REAL_KINDS = "fiub"
 _MOST_NAMES_LISTED = 12
+_MOST_CHANNELS = 4  # of a picture
+_REARRANGING = {"Split", "Permute", "ExpandDims", "Squeeze", "Reshape"}
 
 
 def to_array(name: str, value: ArrayLike) -> Array:
@@ -96,19 +98,59 @@ def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Sha
 
 
 def shape_advice(model: LoadedModel, shapes: Mapping[str, Shape]) -> str:
-    """Guesses why fed blobs (shapes with the batch axis) did not fit. Hints alone never refuse a call."""
+    """Guesses why fed blobs (shapes with the batch axis) did not fit."""
     advice = ""
     for name, (_, *extents) in shapes.items():
         shape, hint = tuple(extents), model.hinted_shape(name)
-        if shape == hint or name not in model.graph.input_names:
+        if name not in model.graph.input_names or name in model.caches:
             continue
-        if hint:
+        if hint and shape != hint:
             advice += f" Input {name!r} has shape {shape}, and the model declares {hint}."
-        if len(shape) == (len(hint) + 1 if hint else 4):
+        if 0 in shape:
+            advice += f" Input {name!r} is empty."
+        elif len(shape) == (len(hint) + 1 if hint else 4):
             advice += f" If the first axis of {name!r} is a batch, pass batch=True."
-        elif len(shape) == 3 and shape[2] <= 4 < shape[0]:
+            if _is_picture(shape[:0:-1]):
+                advice += " If it is (n, h, w, c), also pass it as (n, c, h, w): array.transpose(0, 3, 1, 2)."
+        elif len(shape) == 3 and shape[2] <= _MOST_CHANNELS < shape[0]:
             advice += f" If {name!r} is (h, w, c), pass it as (c, h, w): array.transpose(2, 0, 1)."
     return advice
+
+
+def as_declared(model: LoadedModel, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """The shapes (with the batch axis) that were meant, where a declared picture came in another layout."""
+    meant = dict(shapes)
+    for name, (batch, *shape) in shapes.items():
+        hint = model.hinted_shape(name)
+        if hint and _is_picture(hint):
+            if len(shape) == 4 and batch == 1:
+                batch, *shape = shape
+            if _is_picture(shape[::-1]):
+                shape = [shape[2], *shape[:2]]
+            if len(shape) == 3 and shape[0] == hint[0]:
+                meant[name] = (batch, *shape)
+    return meant
+
+
+def check_nothing_is_empty(model: LoadedModel, shapes: Mapping[str, Shape], needed: Sequence[int]) -> None:
+    """Only a cache may be empty: one that an attention layer takes, or that a Concat appends to."""
+    empty = {name: name for name, shape in shapes.items() if 0 in shape}  # blob -> the fed one behind it
+    for index in needed if empty else ():
+        spec = model.graph.layers[index]
+        for position, blob in enumerate(spec.inputs):
+            if blob not in empty or spec.type == "Concat" or position in model.layers[index].cache_inputs:
+                continue
+            if spec.type not in _REARRANGING:
+                raise InputError(
+                    f"Input {empty[blob]!r} is empty: its shape is {shapes[empty[blob]][1:]}, and "
+                    f"{model.graph.locate(index)} needs values. Check the crop or the slice that made it."
+                )
+            empty |= dict.fromkeys(spec.outputs, empty[blob])
+
+
+def _is_picture(shape: Sequence[int]) -> bool:
+    """Whether it can only be read as (c, h, w)."""
+    return len(shape) == 3 and shape[0] <= _MOST_CHANNELS < min(shape[1:])
 
 
 def _listing(names: Sequence[str]) -> str:

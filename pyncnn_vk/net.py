@@ -19,7 +19,7 @@ from .layers.user_defined import CustomLayers
 from .model import Source, open_weights, read_graph
 from .runtime.interface import Backend, Options, Plan, Precision, Storage
 from .runtime.plan_cache import PlanCache
-from .stages import LendingPlan, StagedPlan
+from .stages import LendingPlan, StagedPlan, split_into_stages
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 
@@ -165,13 +165,34 @@ class Net:
         fed = arguments.with_batch_axis(shapes, batch)
 
         if any(model.layers[index].runs_on_host for index in needed):
+            self._refuse_silent_mistakes(fed, wanted, needed)
             net = weakref.proxy(self)  # a cycle would keep device memory after the last reference is gone
             return StagedPlan(model, list(fed), wanted, batch, lambda *stage: net._find_stage(*stage))
         inputs, outputs = self._lower(fed, wanted)
+        self._refuse_silent_mistakes(fed, wanted, needed)
         if not batch:
             for name, tensor in zip(wanted, outputs, strict=True):
                 arguments.check_is_one_item(name, tensor.shape)
         return self._backend.prepare(inputs, outputs)
+
+    def _refuse_silent_mistakes(
+        self, fed: dict[str, Shape], wanted: tuple[str, ...], needed: list[int]
+    ) -> None:
+        """Those that layers let through: a Flatten takes a picture in any order, and a ReLU an empty one."""
+        model = self._model
+        arguments.check_nothing_is_empty(model, fed, needed)
+        meant = arguments.as_declared(model, fed)
+        if meant == fed:
+            return
+        try:
+            lower(model, meant, list(split_into_stages(model, fed, wanted)[0].outputs))
+        except InputError:
+            return  # the layers refuse the declared layout, so it is the declaration that is wrong
+        mistaken = {name: shape for name, shape in fed.items() if shape != meant[name]}
+        raise InputError(
+            f"{model.graph.source} takes pictures as (c, h, w).{arguments.shape_advice(model, mistaken)} "
+            "If the shape is right, remove the sizes from the model's Input layer."
+        )
 
     def _find_stage(self, fed: tuple[tuple[str, Shape], ...], wanted: tuple[str, ...]) -> Plan:
         def prepare() -> Plan:

@@ -1,12 +1,13 @@
 """Picture files to and from `(channels, height, width)` arrays of pixel values in 0..255."""
 
 import io
+import re
 import warnings
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from pyncnn_vk.errors import InputError, RuntimeNotice
 
@@ -20,6 +21,7 @@ def read_picture(
     """Read a picture the right way up, resized to `size` (width, height) if that is given."""
     try:
         with Image.open(path) as file:
+            _check_depth(file, path)
             picture = ImageOps.exif_transpose(file) or file
             picture = _convert(picture, MODES[channels], path)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -55,10 +57,18 @@ def encode_picture(pixels: NDArray[np.float32], file_format: str, bgr: bool = Fa
     return contents.getvalue()
 
 
+def _check_depth(file: ImageFile.ImageFile, path: Path) -> None:
+    if file.mode == "F":  # Pillow would take 0..1 for the darkest two of 256 levels
+        raise InputError(f"{path} holds floats, which a picture's 8 bits cannot; save them as a .npy file")
+    # Pillow has no 16-bit colour mode, so only the decoder's arguments tell.
+    if file.mode.startswith("I") or any(re.search(r";16[BLN]", str(tile[3])) for tile in file.tile):
+        notice = f"{path} has 16 bits a channel, and is read with 8; a .npy file keeps them all"
+        warnings.warn(notice, RuntimeNotice, stacklevel=3)
+
+
 def _convert(picture: Image.Image, mode: str, path: Path) -> Image.Image:
     if picture.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255 instead of scaling it.
-        warnings.warn(f"{path} has 16 bits a pixel; it is read with 8", RuntimeNotice, stacklevel=3)
         picture = Image.fromarray((np.asarray(picture) / 257).round().clip(0, 255).astype(np.uint8))
     if picture.has_transparency_data:
         picture = picture.convert("RGBA")

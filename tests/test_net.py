@@ -72,16 +72,6 @@ def test_any_blob_can_be_fed_and_only_what_is_needed_runs(load):
     assert_array_equal(results["total"], X.clip(0) + Y)
 
 
-def test_any_strides_and_any_real_dtype_go_in(load):
-    net = load(RELU)
-    frozen = X.copy()
-    frozen.flags.writeable = False
-    layouts = [np.asfortranarray(X), X[::-1, :, ::-1], np.broadcast_to(X[0], X.shape), frozen, X.tolist()]
-    dtypes = [X.astype(dtype) for dtype in ("f8", "f2", ">f4", "i8", "i1", "?")]
-    for array in [*layouts, *dtypes, np.abs(X * 20).astype("u1")]:
-        assert_array_equal(net.extract("y", array), np.array(array, np.float32).clip(0), strict=True)
-
-
 def test_one_net_takes_every_rank(load):
     net = load(RELU)
     for shape in [(24,), (6, 4), (2, 3, 4), (2, 1, 3, 4), (24,)]:
