@@ -124,10 +124,7 @@ class StagedPlan:
                     zip(stage.outputs, plan.run([blobs[name] for name in stage.inputs]), strict=True)
                 )
             for index in stage.hosts:
-                spec = self._model.graph.layers[index]
-                results = self._run_host(index, [blobs[name] for name in spec.inputs])
-                for name, result in zip(spec.outputs, results, strict=True):
-                    blobs.setdefault(name, result)
+                run_host_layer(self._model, index, blobs)
         return [self._as_result(name, blobs[name], batch) for name in self._wanted]
 
     def _as_result(self, name: str, x: Array, batch: int) -> Array:
@@ -137,26 +134,31 @@ class StagedPlan:
             x = np.broadcast_to(x, (batch, *x.shape[1:]))
         return x if x.flags.writeable else np.array(x, np.float32, order="C")
 
-    def _run_host(self, index: int, inputs: Sequence[Array]) -> list[Array]:
-        layer, names = self._model.layers[index], self._model.graph.layers[index].outputs
-        items = []
-        try:
-            (count,) = ir.broadcast_shapes((1,), *[x.shape[:1] for x in inputs])
-            with np.errstate(all="ignore"):
-                for item in range(count):
-                    result = layer.forward(
-                        *[np.ascontiguousarray(x[item % len(x)], np.float32) for x in inputs]
-                    )
-                    items.append(
-                        one_per_output([result] if isinstance(result, np.ndarray) else result, names)
-                    )
-        except (ValueError, ArithmeticError) as error:
-            raise blame(self._model, index, [x.shape for x in inputs], error) from error
-        if count == 1:
-            return [(x if x.flags.owndata else x.copy())[None] for x in items[0]]
-        if len({tuple(x.shape for x in results) for results in items}) > 1:
-            raise InputError(
-                f"{self._model.graph.locate(index)}: the items of the batch give results of different "
-                "shapes, which one array cannot hold. Run them one at a time."
-            )
-        return [np.stack(column) for column in zip(*items, strict=True)]
+
+def run_host_layer(model: LoadedModel, index: int, blobs: dict[str, Array]) -> None:
+    """Adds the layer's results to `blobs`, which have the batch axis. A fed blob stays fed."""
+    spec = model.graph.layers[index]
+    results = _forward(model, index, [blobs[name] for name in spec.inputs])
+    for name, result in zip(spec.outputs, results, strict=True):
+        blobs.setdefault(name, result)
+
+
+def _forward(model: LoadedModel, index: int, inputs: Sequence[Array]) -> list[Array]:
+    layer, names = model.layers[index], model.graph.layers[index].outputs
+    items = []
+    try:
+        (count,) = ir.broadcast_shapes((1,), *[x.shape[:1] for x in inputs])
+        with np.errstate(all="ignore"):
+            for item in range(count):
+                result = layer.forward(*[np.ascontiguousarray(x[item % len(x)], np.float32) for x in inputs])
+                items.append(one_per_output([result] if isinstance(result, np.ndarray) else result, names))
+    except (ValueError, ArithmeticError) as error:
+        raise blame(model, index, [x.shape for x in inputs], error) from error
+    if count == 1:
+        return [(x if x.flags.owndata else x.copy())[None] for x in items[0]]
+    if len({tuple(x.shape for x in results) for results in items}) > 1:
+        raise InputError(
+            f"{model.graph.locate(index)}: the items of the batch give results of different "
+            "shapes, which one array cannot hold. Run them one at a time."
+        )
+    return [np.stack(column) for column in zip(*items, strict=True)]

@@ -12,6 +12,7 @@ from pyncnn_vk.cli.info import info
 from pyncnn_vk.cli.profile import profile
 from pyncnn_vk.cli.run import run
 from pyncnn_vk.cli.terminal import complain, show_warning
+from pyncnn_vk.cli.verify import verify
 from pyncnn_vk.errors import Error
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, profile, info, devices):
+for command in (run, bench, profile, verify, info, devices):
     app.command()(command)
 
 

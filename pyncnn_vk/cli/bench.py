@@ -20,11 +20,12 @@ def bench(
     weights: options.Weights = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    storage: options.Storage = "buffer",
 ) -> None:
     """Time a model, host array to host array. Without a .bin it gets seeded random weights."""
     source = weights_or_noise(model, weights)
     start = time.perf_counter()
-    with options.load_net(model, source, device, precision) as net:
+    with options.load_net(model, source, device, precision, storage) as net:
         say(f"Device: {net.device}")
         names = blobs or net.output_names
         inputs = noise_inputs(net, shape, names)

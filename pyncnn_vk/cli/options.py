@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, cast, get_args
 
 import typer
 
@@ -20,7 +20,13 @@ Weights = Annotated[
 Device = Annotated[
     str, typer.Option(help="auto, vulkan, cpu, or a device's index or part of its name (see `devices`).")
 ]
-Precision = Annotated[str, typer.Option(help="auto (fp16 on hardware that has it), fp32 or fp16.")]
+Precision = Annotated[
+    str,
+    typer.Option(help=f"{', '.join(get_args(interface.Precision))}. auto is fp16 on hardware that has it."),
+]
+Storage = Annotated[
+    str, typer.Option(help=f"Where blobs live on the device: {' or '.join(get_args(interface.Storage))}.")
+]
 Blobs = Annotated[
     list[str] | None,
     typer.Option("--blob", metavar="NAME", help="A blob to extract; repeatable. Default: all outputs."),
@@ -33,15 +39,29 @@ Shapes = Annotated[
         help="An input's shape; repeatable. Default: what its Input layer says.",
     ),
 ]
+Mean = Annotated[
+    str | None, typer.Option(metavar="A[,B,C]", help="Subtracted from the pixels, which are 0..255.")
+]
+Norm = Annotated[
+    str | None,
+    typer.Option(metavar="A[,B,C]", help="Then multiplies them. With neither, pictures become 0..1."),
+]
+Bgr = Annotated[bool, typer.Option("--bgr", help="The model's channels are blue, green, red.")]
+Gray = Annotated[bool, typer.Option("--gray", help="Feed pictures as one channel.")]
+Size = Annotated[
+    str | None, typer.Option(metavar="WxH", help="Resize pictures; 'model' is the size in the Input layer.")
+]
 
 
-def runtime_options(precision: str) -> interface.Options:
-    return interface.Options(cast(interface.Precision, precision))  # which checks it
+def runtime_options(precision: str, storage: str = "buffer") -> interface.Options:
+    """Making them checks the values."""
+    return interface.Options(cast(interface.Precision, precision), storage=cast(interface.Storage, storage))
 
 
-def load_net(model: Path, weights: Path | bytes | None, device: str, precision: str) -> Net:
+def load_net(model: Path, weights: Path | bytes | None, device: str, precision: str, storage: str) -> Net:
     chosen = int(device) if device.isdecimal() else device
-    return Net.load(model, weights, device=chosen, precision=runtime_options(precision).precision)
+    checked = runtime_options(precision, storage)
+    return Net.load(model, weights, device=chosen, precision=checked.precision, storage=checked.storage)
 
 
 def parse_extents(text: str, option: str) -> tuple[int, ...]:

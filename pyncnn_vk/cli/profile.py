@@ -32,11 +32,12 @@ def profile(
     weights: options.Weights = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    storage: options.Storage = "buffer",
 ) -> None:
     """List each dispatch with its layers, kernel and time on the GPU, then the host's share."""
     if trace:
         check_writable(trace, [model, weights or sibling_weights(model)])
-    with options.load_net(model, weights_or_noise(model, weights), device, precision) as net:
+    with options.load_net(model, weights_or_noise(model, weights), device, precision, storage) as net:
         if not isinstance(net._backend, VulkanBackend):
             raise DeviceError("a profile needs a Vulkan device; `bench` times NumPy")
         say(f"Device: {net.device}")

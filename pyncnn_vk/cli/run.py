@@ -28,19 +28,11 @@ def run(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A picture, a .npy, or a .npz for several blobs.")
     ] = None,
-    mean: Annotated[
-        str | None, typer.Option(metavar="A[,B,C]", help="Subtracted from the pixels, which are 0..255.")
-    ] = None,
-    norm: Annotated[
-        str | None,
-        typer.Option(metavar="A[,B,C]", help="Then multiplies them. With neither, pictures become 0..1."),
-    ] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="The model's channels are blue, green, red.")] = False,
-    gray: Annotated[bool, typer.Option("--gray", help="Feed pictures as one channel.")] = False,
-    size: Annotated[
-        str | None,
-        typer.Option(metavar="WxH", help="Resize pictures; 'model' is the size in the Input layer."),
-    ] = None,
+    mean: options.Mean = None,
+    norm: options.Norm = None,
+    bgr: options.Bgr = False,
+    gray: options.Gray = False,
+    size: options.Size = None,
     output_range: Annotated[
         str | None,
         typer.Option(metavar="LOW,HIGH", help="The values of black and white in a picture output."),
@@ -53,6 +45,7 @@ def run(
     weights: options.Weights = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    storage: options.Storage = "buffer",
 ) -> None:
     """Run a model on pictures or arrays."""
     top = top or (DEFAULT_TOP if labels else None)
@@ -63,7 +56,7 @@ def run(
     pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=bool(top))
     output_scaling = Scaling.from_range(output_range) if output_range else None
 
-    with options.load_net(model, weights, device, precision) as net:
+    with options.load_net(model, weights, device, precision, storage) as net:
         names = list(dict.fromkeys(blobs or net.output_names))
         if output:
             files = [model, weights, labels, *(source.path for source in sources)]

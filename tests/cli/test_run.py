@@ -40,6 +40,13 @@ def test_pictures_are_scaled_and_scaled_back(cli, options, expected):
     np.testing.assert_array_equal(read_pixels("out.png"), PIXELS)
 
 
+def test_float_frames_pass_without_clamping_or_rounding(cli):
+    frame = np.float32([[[-0.25, 1e-6, 0.123456, 4000.5]]])
+    np.save("in.npy", frame)
+    cli(RUN + "in.npy -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), frame, strict=True)
+
+
 def test_output_range_gives_black_and_white(cli):
     np.save("in.npy", [[-2.0, -1.0, 0.2, 1.0, 2.0]])
     cli(RUN + "in.npy -o out.png --output-range=-1,1")
@@ -121,6 +128,7 @@ def test_a_warning_is_one_plain_line(cli):
         ("in.png -o out.png --blob nonesuch", "nonesuch"),
         ("in.png -o out.png --bin missing.bin", "missing.bin"),
         ("in.png -o out.png --precision fp7", "fp7"),
+        ("in.png -o out.png --storage disk", "storage must be"),
         ("in.png -o out.png --mean 1,2", "--mean"),
         ("in.png -o out.png --norm 1/0", "--norm"),
         ("in.png -o out.png --size 0x4", "--size"),

@@ -1,0 +1,69 @@
+"""Pieces of a lowered graph, which either back end can run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+
+from .. import ir
+from ..ir.tensor import Array, Origin, Tensor
+from ..runtime.interface import Plan
+from ..runtime.numpy_backend import NumpyPlan
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    feeds: Mapping[Tensor, Array]  # by placeholder
+    outputs: Sequence[Tensor]
+
+    @classmethod
+    def detached(cls, outputs: Sequence[Tensor], known: Mapping[Tensor, Array], label: str) -> Subgraph:
+        """What computes `outputs` from the nearest tensors whose values are known."""
+        feeds, stand_ins = {}, {}
+        for number, source in enumerate(sources_of(outputs, known)):
+            name = f"{label}.{number}"
+            placeholder = ir.placeholder(name, source.shape)
+            feeds[placeholder], stand_ins[source] = known[source], ir.cast(placeholder, source.dtype)
+            ir.stamp([stand_ins[source]], Origin(-1, name))
+        return cls(feeds, as_floats(_rebuilt(outputs, stand_ins, lambda tensor: tensor)))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Subgraph]) -> Subgraph:
+        feeds = {tensor: array for part in parts for tensor, array in part.feeds.items()}
+        return cls(feeds, [tensor for part in parts for tensor in part.outputs])
+
+    def wrapped(self, wrap: Callable[[Tensor], Tensor]) -> Subgraph:
+        """With `wrap` applied to every tensor."""
+        return Subgraph(self.feeds, _rebuilt(self.outputs, {x: wrap(x) for x in self.feeds}, wrap))
+
+    def run(self, prepare: Callable[[Sequence[Tensor], Sequence[Tensor]], Plan] = NumpyPlan) -> list[Array]:
+        return prepare(list(self.feeds), self.outputs).run(list(self.feeds.values()))
+
+    def elements(self) -> int:
+        """Of its inputs, its weights and all that it computes."""
+        return sum(tensor.size for tensor in ir.topological(self.outputs))
+
+
+def sources_of(outputs: Sequence[Tensor], known: Container[Tensor]) -> list[Tensor]:
+    """The nearest tensors behind `outputs` that are known."""
+    between = ir.topological(outputs, lambda tensor: tensor not in known and not tensor.is_constant)
+    return list(dict.fromkeys(x for tensor in between for x in tensor.inputs if x in known))
+
+
+def as_floats(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Plans give nothing else."""
+    results = [ir.cast(tensor, "float32") for tensor in tensors]
+    for result, tensor in zip(results, tensors, strict=True):
+        ir.stamp([result], tensor.origin)
+    return results
+
+
+def _rebuilt(
+    outputs: Sequence[Tensor], stand_ins: Mapping[Tensor, Tensor], wrap: Callable[[Tensor], Tensor]
+) -> list[Tensor]:
+    new = dict(stand_ins)
+    for old in ir.topological(outputs, lambda tensor: tensor not in stand_ins):
+        copy = Tensor(old.op, tuple([new[x] for x in old.inputs]), old.shape, old.dtype, old.is_constant)
+        copy.origin = old.origin
+        new[old] = wrap(copy)
+    return [new[output] for output in outputs]
