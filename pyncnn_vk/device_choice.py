@@ -30,8 +30,10 @@ def check_device(device: object) -> None:
 
 def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
     """The back end, and its device's name."""
-    if device == "cpu":
+    preferred = gpu.preferred_device()
+    if device == "cpu" or (device == "auto" and preferred == "cpu"):
         return NumpyBackend(), "cpu"
+    left_to_us = device == "auto" and preferred is None
     try:
         info = gpu.choose_device(None if device in ("auto", "vulkan") else device)
         # Imported late, so that the NumPy path does not pay for the compiler and its templates.
@@ -39,12 +41,12 @@ def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
 
         backend = VulkanBackend(info, options)
     except DeviceError as error:
-        if device != "auto":
+        if not left_to_us:
             raise
         notice = f"Running on NumPy, which is slow; device='cpu' does so without this warning. {error}"
         warnings.warn(notice, RuntimeNotice, stacklevel=_CALLER_OF_LOAD)
         return NumpyBackend(), "cpu"
-    if device == "auto" and info.kind == "software":
+    if left_to_us and info.kind == "software":
         notice = (
             f"Running on {info.name}, a slow software driver, because Vulkan offers no GPU here. "
             "Install the GPU's Vulkan driver; device='vulkan' runs without this warning."

@@ -1,8 +1,9 @@
 """Vulkan compute: devices, memory, pipelines and replayable commands. Knows nothing of neural nets."""
 
+from .api import check_not_forked
 from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
-from .device import Device, is_forked, open_device
-from .discovery import DeviceInfo, choose_device, list_devices
+from .device import Device, open_device
+from .discovery import DeviceInfo, choose_device, list_devices, preferred_device
 from .glsl import compile_glsl
 from .instance import validation_messages
 from .memory import Buffer, Image
@@ -25,10 +26,11 @@ __all__ = [
     "Range",
     "Recording",
     "Submission",
+    "check_not_forked",
     "choose_device",
     "compile_glsl",
-    "is_forked",
     "list_devices",
     "open_device",
+    "preferred_device",
     "validation_messages",
 ]

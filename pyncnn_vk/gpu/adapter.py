@@ -5,6 +5,7 @@ from typing import Any
 
 from ..capabilities import Capabilities, MatrixShape
 from .api import chain, enumerated, ffi, struct, text, vk
+from .heaps import Heaps
 from .instance import VULKAN_1_1, VULKAN_1_2, VULKAN_1_3, Instance
 
 _FLOAT16 = "VK_KHR_shader_float16_int8"
@@ -30,6 +31,7 @@ _CORE_SINCE = {
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
 _AMD, _INTEL, _QUALCOMM = 0x1002, 0x8086, 0x5143
 _MOST_BINDINGS = 32
+_MOST_PORTABLE_BUFFERS = 24  # Metal has 31 slots, which uniforms and push constants share
 _MOST_BYTES = 2**32 - 2**16  # shaders address with 32 bits; a round figure survives alignment
 
 
@@ -45,6 +47,8 @@ class Adapter:
         self._version = min(instance.version, properties.apiVersion)
         offered = enumerated(vk.vkEnumerateDeviceExtensionProperties, "ExtensionProperties", raw, ffi.NULL)
         self._extensions = {text(extension.extensionName) for extension in offered}
+        if instance.minimal:  # the first must be enabled where it is offered; the second only gives a name
+            self._extensions &= {_PORTABILITY, _DRIVER}
 
         self._ids = self._property("IDProperties")
         self._driver = self._property("DriverProperties", _DRIVER)
@@ -58,13 +62,10 @@ class Adapter:
             and control.computeFullSubgroups
             and self._sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
         )
-        host = self._property("ExternalMemoryHostPropertiesEXT", _HOST_IMPORT)
-        self.import_alignment: int = host.minImportedHostPointerAlignment  # 0 without the extension
-        self.memory = struct("PhysicalDeviceMemoryProperties")
-        vk.vkGetPhysicalDeviceMemoryProperties(raw, self.memory)
-        heaps = list(self.memory.memoryHeaps[0 : self.memory.memoryHeapCount])
-        local = [i for i, heap in enumerate(heaps) if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT]
-        self.main_heap = max(local, key=lambda index: heaps[index].size)
+        self.import_alignment = self._import_alignment()
+        memory = struct("PhysicalDeviceMemoryProperties")
+        vk.vkGetPhysicalDeviceMemoryProperties(raw, memory)
+        self.heaps = Heaps.of(memory, unified=self.kind in ("integrated", "software"))
         self.queue_family, self.timestamp_bits = self._queue_family()
         self.capabilities = self._capabilities()
 
@@ -82,6 +83,11 @@ class Adapter:
     @property
     def uuid(self) -> str:
         return bytes(self._ids.deviceUUID).hex()
+
+    def duplicates(self, other: "Adapter") -> bool:
+        """Whether this is the same GPU under another driver. One driver may give two GPUs one UUID."""
+        drivers = {(bytes(a._ids.driverUUID), a._driver.driverID) for a in (self, other)}
+        return any(self._ids.deviceUUID) and self.uuid == other.uuid and len(drivers) == 2
 
     @property
     def driver(self) -> str:
@@ -138,6 +144,24 @@ class Adapter:
     def _feature(self, name: str, extension: str | None = None) -> Any:
         return self._query("Features2", name, extension)
 
+    def _import_alignment(self) -> int:
+        """Of host memory that the device can copy to and from; 0 if it imports none."""
+        if _HOST_IMPORT not in self._extensions:
+            return 0
+        wanted = struct(
+            "PhysicalDeviceExternalBufferInfo",
+            usage=vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+            handleType=vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
+        )
+        answer = struct("ExternalBufferProperties")
+        vk.vkGetPhysicalDeviceExternalBufferProperties(self.raw, wanted, answer)
+        features = answer.externalMemoryProperties.externalMemoryFeatures
+        if not features & vk.VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT:
+            return 0
+        if features & vk.VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT:
+            return 0
+        return int(self._property("ExternalMemoryHostPropertiesEXT").minImportedHostPointerAlignment)
+
     def _queue_family(self) -> tuple[int, int]:
         families = enumerated(vk.vkGetPhysicalDeviceQueueFamilyProperties, "QueueFamilyProperties", self.raw)
         # A short job took 17 µs on NVIDIA's graphics family, and 51 µs on the compute-only one.
@@ -161,12 +185,24 @@ class Adapter:
             storage16 or self.properties.vendorID != _QUALCOMM
         )
         dot = self._feature("ShaderIntegerDotProductFeatures", _DOT).shaderIntegerDotProduct
+        matrix = self._matrix() if storage16 and float16 else None
+        threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+        if matrix:  # its kernels fix the size of subgroups, and then their number is limited
+            threads = min(threads, matrix.subgroup_size * self._sizes.maxComputeWorkgroupSubgroups)
         return Capabilities(
             shared_bytes=limits.maxComputeSharedMemorySize,
-            workgroup_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            workgroup_threads=threads,
             workgroup_count=min(limits.maxComputeWorkGroupCount),
-            storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, _MOST_BINDINGS),
-            storage_images=min(limits.maxPerStageDescriptorStorageImages, _MOST_BINDINGS),
+            storage_buffers=min(
+                limits.maxPerStageDescriptorStorageBuffers,
+                limits.maxDescriptorSetStorageBuffers,
+                _MOST_PORTABLE_BUFFERS if _PORTABILITY in self._extensions else _MOST_BINDINGS,
+            ),
+            storage_images=min(
+                limits.maxPerStageDescriptorStorageImages,
+                limits.maxDescriptorSetStorageImages,
+                _MOST_BINDINGS,
+            ),
             push_constant_bytes=min(limits.maxPushConstantsSize, 256),
             binding_bytes=min(limits.maxStorageBufferRange, allocation),
             allocation_bytes=allocation,
@@ -180,7 +216,7 @@ class Adapter:
             fp16_arithmetic=float16,
             # Nothing is accelerated on a CPU, but there the same kernels can be tested.
             int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
-            matrix=self._matrix() if storage16 and float16 else None,
+            matrix=matrix,
             cores=self._cores(),
             texel_reads=self._reads_texels_faster(),
             software=software,
@@ -194,6 +230,7 @@ class Adapter:
             and _MATRIX not in self._extensions
             and limits.maxTexelBufferElements * 4 >= limits.maxStorageBufferRange
             and limits.maxPerStageDescriptorSampledImages >= _MOST_BINDINGS
+            and limits.maxDescriptorSetSampledImages >= _MOST_BINDINGS
             and limits.minTexelBufferOffsetAlignment <= 16
         )
 

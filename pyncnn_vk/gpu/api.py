@@ -8,6 +8,7 @@ import ctypes
 import functools
 import importlib
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +45,8 @@ def pin(thing: object) -> None:
 
 @functools.cache
 def _package() -> Any:
+    if sys.maxsize < 2**32:  # the package declares Vulkan's 64-bit handles as pointers
+        raise DeviceError("The 'vulkan' package needs a 64-bit Python.")
     try:
         package = importlib.import_module("vulkan")
     except ImportError as error:
@@ -51,7 +54,8 @@ def _package() -> Any:
     except OSError as error:
         raise DeviceError(
             "The Vulkan loader is not installed. Install libvulkan1 (Debian, Ubuntu), vulkan-loader "
-            "(Fedora), the GPU's driver (Windows) or the Vulkan SDK (macOS)."
+            "(Fedora), the GPU's driver (Windows) or the Vulkan SDK (macOS; put the folder of "
+            "libvulkan.dylib on DYLD_LIBRARY_PATH)."
         ) from error
     pin(package.lib)  # cffi would unload the loader, and the drivers with it
     if hasattr(os, "register_at_fork"):

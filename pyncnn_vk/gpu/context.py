@@ -1,5 +1,6 @@
 """A VkDevice and its queue: what every other object needs, and which itself refers to none of them."""
 
+import contextlib
 import threading
 from functools import partial
 from typing import Any
@@ -16,10 +17,8 @@ class Context:
         self.adapter = adapter
         self.info = info
         self.lost = False
-        # The device's memory is the host's, so writing to it directly is the fastest way in.
-        self.unified = info.kind in ("integrated", "software")
-        # Sizes by allocation. A dict needs no lock, which a finalizer could not safely take.
-        self.allocations: dict[object, int] = {}
+        # The heap and size of each allocation. A dict needs no lock, which a finalizer could not safely take.
+        self.allocations: dict[object, tuple[int, int]] = {}
         self.queue_lock = threading.RLock()
 
         extensions, features = adapter.requirements(info.capabilities, info.host_import)
@@ -63,7 +62,7 @@ class Context:
     def _loss(self) -> DeviceError:
         return DeviceError(
             f"The device {self.info.name} was lost: it was reset, hung or removed. "
-            "Load the model again to go on with a fresh one."
+            "The next call starts afresh; if this recurs, use a smaller input."
         )
 
     def call(self, name: str, *arguments: Any) -> None:
@@ -83,12 +82,20 @@ class Context:
     def drain(self) -> None:
         """Wait for all submitted work, in one call that no signal can cut short."""
         with self.queue_lock:
-            vk.vkQueueWaitIdle(self.queue)  # fails if the device is lost, and then nothing runs either
+            result = vk.vkQueueWaitIdle(self.queue)
+        with contextlib.suppress(DeviceError):  # on a lost device nothing runs either
+            self.check(result, "vkQueueWaitIdle")
 
-    def allocated_bytes(self) -> int:
-        return sum(self.allocations.copy().values())
+    def allocated_bytes(self, heap: int | None = None) -> int:
+        return sum(size for where, size in self.allocations.copy().values() if heap in (None, where))
 
     def available_bytes(self, heap: int) -> int:
         budget = self.adapter.heap_budget(heap)
-        size: int = self.adapter.memory.memoryHeaps[heap].size
-        return max(0, size - self.allocated_bytes()) if budget is None else budget
+        unallocated = max(0, self.adapter.heaps.sizes[heap] - self.allocated_bytes(heap))
+        return unallocated if budget is None else min(budget, unallocated)
+
+    def out_of_memory(self, needed: int, available: int, refused: bool = False) -> DeviceError:
+        return DeviceError(
+            f"{self.info.name} is out of memory: {needed:,} bytes are needed and {available:,} are available"
+            f"{', but the driver refused them' * refused}. Use a smaller input or batch, or close other Nets."
+        )

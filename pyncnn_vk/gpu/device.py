@@ -1,14 +1,12 @@
 """An open device: the one door to everything else in this package."""
 
 import atexit
-import contextlib
 import threading
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DeviceError
 from . import api
 from .commands import Command
 from .context import Context
@@ -26,10 +24,13 @@ class Device:
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
         self.capabilities = info.capabilities
-        self._context = Context(adapters()[info.index], info)
+        self._context = Context(adapters(info.minimal)[info.index], info)
         self._pipelines = PipelineStore(self._context)
         self._uploader = Uploader(self._context)
         self.can_import_host_memory = info.host_import
+        self.unified = (
+            self._context.adapter.heaps.unified
+        )  # "upload" and "readback" buffers use its memory too
         # Of the address and the size of an array for `import_host`.
         self.import_alignment = self._context.adapter.import_alignment or 4096
 
@@ -53,15 +54,12 @@ class Device:
     def available_bytes(self) -> int:
         """How much device-local memory can still be allocated."""
         self.check_usable()
-        return self._context.available_bytes(self._context.adapter.main_heap)
+        return sum(map(self._context.available_bytes, self._context.adapter.heaps.for_device))
 
     def check_room(self, nbytes: int) -> None:
         """Raise DeviceError unless so much more device-local memory can be allocated."""
         if nbytes and nbytes > (available := self.available_bytes()):
-            raise DeviceError(
-                f"{self.info.name} is out of memory: {nbytes:,} bytes are needed and {available:,} are "
-                "available. Use a smaller input or batch, or close other Nets."
-            )
+            raise self._context.out_of_memory(nbytes, available)
 
     def pipelines(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
         """A pipeline for each spec. Ask for many at once: the missing ones are created in parallel."""
@@ -102,30 +100,20 @@ class Device:
     def close(self) -> None:
         """Save the pipeline cache and free what is kept only for speed. Other users can carry on."""
         if not api.forked:
-            self._save_pipelines()
+            self._pipelines.save()
             self._pipelines.forget_unused()
             self._uploader.release()
-
-    def _save_pipelines(self) -> None:
-        with contextlib.suppress(DeviceError):
-            self.check_usable()
-            self._pipelines.save()
 
     def _halt(self) -> None:
         """Keep other threads out of the driver for good: it is about to be unloaded under them."""
         self._pipelines.creation_lock.acquire()
         self._context.queue_lock.acquire()
         self._context.drain()
-        self._save_pipelines()
+        self._pipelines.save()
 
 
 _devices: dict[DeviceInfo, Device] = {}
 _lock = threading.Lock()
-
-
-def is_forked() -> bool:
-    """Whether this process inherited Vulkan from its parent, and so cannot use it."""
-    return api.forked
 
 
 def open_device(info: DeviceInfo) -> Device:

@@ -1,16 +1,18 @@
 """Listing the devices and choosing one."""
 
 import functools
+import os
 from dataclasses import dataclass
 
 from ..capabilities import Capabilities
 from ..errors import DeviceError
 from . import api
 from .adapter import Adapter
-from .instance import DRIVER_ADVICE, Instance, instance
-from .limits import lowered
+from .instance import DRIVER_ADVICE, VULKAN_1_1, Instance, instance
+from .limits import is_minimal, lowered
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "software", "other")
+_VARIABLE = "PYNCNN_VK_DEVICE"
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,12 @@ class DeviceInfo:
     uuid: str
     capabilities: Capabilities
     host_import: bool = False
+    minimal: bool = False  # held to Vulkan 1.1 with no optional feature
 
 
-def adapters() -> list[Adapter]:
+def adapters(minimal: bool) -> list[Adapter]:
     """The physical devices, in the order of `DeviceInfo.index`."""
-    return _adapters(instance())
+    return _adapters(instance(minimal))
 
 
 @functools.cache
@@ -41,19 +44,21 @@ def _adapters(of: Instance) -> list[Adapter]:
         raise DeviceError(f"No Vulkan driver found a device ({error}). {DRIVER_ADVICE}") from error
     if not found:
         raise DeviceError(f"No device supports compute with Vulkan 1.1 or later. {DRIVER_ADVICE}")
-    unique: dict[object, Adapter] = {}  # one GPU may appear under two drivers
+    unique: list[Adapter] = []
     for adapter in found:
-        unique.setdefault(adapter.uuid if int(adapter.uuid, 16) else adapter, adapter)
-    return list(unique.values())
+        if not any(map(adapter.duplicates, unique)):
+            unique.append(adapter)
+    return unique
 
 
 def list_devices() -> list[DeviceInfo]:
     """Every usable device. Raises DeviceError, with the reason, if there is none."""
-    return [_describe(index, adapter) for index, adapter in enumerate(adapters())]
+    return [_describe(index, adapter) for index, adapter in enumerate(adapters(is_minimal()))]
 
 
 def _describe(index: int, adapter: Adapter) -> DeviceInfo:
-    version = adapter.properties.apiVersion
+    minimal = adapter.instance.minimal
+    version = VULKAN_1_1 if minimal else adapter.properties.apiVersion
     capabilities, host_import = lowered(adapter.capabilities, adapter.import_alignment > 0)
     return DeviceInfo(
         index=index,
@@ -61,15 +66,25 @@ def _describe(index: int, adapter: Adapter) -> DeviceInfo:
         kind=adapter.kind,
         driver=adapter.driver,
         api_version=f"{version >> 22 & 0x7F}.{version >> 12 & 0x3FF}.{version & 0xFFF}",
-        memory_bytes=adapter.memory.memoryHeaps[adapter.main_heap].size,
+        memory_bytes=sum(adapter.heaps.sizes[heap] for heap in adapter.heaps.for_device),
         uuid=adapter.uuid,
         capabilities=capabilities,
         host_import=host_import,
+        minimal=minimal,
     )
 
 
+def preferred_device() -> str | None:
+    """What PYNCNN_VK_DEVICE says, unless that is nothing or "auto"."""
+    word = os.environ.get(_VARIABLE, "").strip()
+    return None if word in ("", "auto") else word
+
+
 def choose_device(wanted: int | str | None = None) -> DeviceInfo:
-    """The best device, or the best one that has this index or this in its name."""
+    """The best device that has this index, or this in its name. By default PYNCNN_VK_DEVICE says which."""
+    source = ""
+    if wanted is None and preferred_device() != "vulkan":
+        wanted, source = preferred_device(), f"{_VARIABLE}: "
     devices = list_devices()
     matches = devices
     if wanted is not None:
@@ -80,5 +95,5 @@ def choose_device(wanted: int | str | None = None) -> DeviceInfo:
             matches = [device for device in devices if word in device.name.casefold()]
     if not matches:
         listing = "; ".join(f"{device.index}: {device.name}" for device in devices)
-        raise DeviceError(f"There is no Vulkan device {wanted!r}. The devices are {listing}.")
+        raise DeviceError(f"{source}There is no Vulkan device {wanted!r}. The devices are {listing}.")
     return min(matches, key=lambda device: _BEST_FIRST.index(device.kind))

@@ -13,6 +13,13 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _WRITES_PER_PRUNING = 256
 
 
+def _checksum(path: Path, data: bytes) -> bytes:
+    """Covers the name too, or one sound file in another's place would pass for the wrong shader."""
+    checksum = hashlib.sha256(path.name.encode())
+    checksum.update(data)
+    return checksum.digest()
+
+
 class DiskCache:
     """A subfolder of at most about `most_bytes`, from which the least recently used files are dropped."""
 
@@ -32,7 +39,7 @@ class DiskCache:
         except OSError:
             return None
         data = stored[_CHECKSUM_BYTES:]
-        if stored[:_CHECKSUM_BYTES] != hashlib.sha256(data).digest():
+        if stored[:_CHECKSUM_BYTES] != _checksum(path, data):
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
@@ -43,7 +50,7 @@ class DiskCache:
         partial = path.with_name(f"{uuid.uuid4().hex}.cache")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(hashlib.sha256(data).digest() + data)
+            partial.write_bytes(_checksum(path, data) + data)
             partial.replace(path)
             if next(self._writes) % _WRITES_PER_PRUNING == 0:
                 self._prune(path.parent)

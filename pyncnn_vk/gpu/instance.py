@@ -1,7 +1,8 @@
-"""The process's one VkInstance, and what the validation layer says about it."""
+"""The process's VkInstance, and what the validation layer says about it."""
 
 import functools
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -31,21 +32,24 @@ def validation_messages() -> list[str]:
 class Instance:
     raw: Any
     version: int
+    minimal: bool  # of Vulkan 1.1, and its devices are to use no optional extension
 
     def function(self, name: str) -> Any:
         """An extension's function, which the loader does not export."""
         return ffi.cast(f"PFN_{name}", vk.vkGetInstanceProcAddr(self.raw, name.encode()))
 
 
-def instance() -> Instance:
+def instance(minimal: bool) -> Instance:
     api.check_not_forked()
     with _lock:
-        return _create()
+        return _create(minimal)
 
 
 @functools.cache
-def _create() -> Instance:
-    version = min(_loader_version(), VULKAN_1_3)
+def _create(minimal: bool) -> Instance:
+    if sys.platform == "darwin":  # Metal's fast math assumes that no value is infinite, which hides overflow
+        os.environ.setdefault("MVK_CONFIG_FAST_MATH_ENABLED", "0")
+    version = min(_loader_version(), VULKAN_1_1 if minimal else VULKAN_1_3)
     offered = enumerated(vk.vkEnumerateInstanceExtensionProperties, "ExtensionProperties", ffi.NULL)
     portable = any(text(extension.extensionName) == _PORTABILITY for extension in offered)
     validate = os.environ.get("PYNCNN_VK_VALIDATE", "") not in ("", "0")
@@ -72,17 +76,19 @@ def _create() -> Instance:
                 "validation layers, or point VK_LAYER_PATH at them."
             ) from error
         raise DeviceError(f"No Vulkan driver works ({error}). {DRIVER_ADVICE}") from error
-    created = Instance(out[0], version)
+    created = Instance(out[0], version, minimal)
     if validate:
         _collect_messages(created)
     return created
 
 
 def _loader_version() -> int:
-    if not hasattr(vk, "vkEnumerateInstanceVersion"):
+    call = "vkEnumerateInstanceVersion"
+    address = vk.vkGetInstanceProcAddr(ffi.NULL, call.encode())
+    if not address:
         raise DeviceError("The Vulkan loader only supports Vulkan 1.0. Update it to 1.1 or later.")
     version = ffi.new("uint32_t*")
-    api.check(vk.vkEnumerateInstanceVersion(version), "vkEnumerateInstanceVersion")
+    api.check(ffi.cast(f"PFN_{call}", address)(version), call)
     return int(version[0])
 
 

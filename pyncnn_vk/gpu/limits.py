@@ -9,8 +9,12 @@ from ..errors import DeviceError
 
 _VARIABLE = "PYNCNN_VK_LIMITS"
 _MINIMUM = {name: value for name, value in asdict(Capabilities()).items() if name != "software"}
-_KEPT_BY_MINIMUM = ("offset_alignment", "cores")
-_NAMES = (*_MINIMUM, "host_import")
+_MINIMUM["host_import"] = False
+
+
+def is_minimal() -> bool:
+    """Whether devices are held to Vulkan 1.1 with no optional feature."""
+    return "minimum" in _entries()
 
 
 def lowered(capabilities: Capabilities, host_import: bool) -> tuple[Capabilities, bool]:
@@ -18,7 +22,7 @@ def lowered(capabilities: Capabilities, host_import: bool) -> tuple[Capabilities
     values: dict[str, Any] = {**vars(capabilities), "host_import": host_import}
     for name, limit in _requested():
         if _is_switch(name):
-            values[name] = values[name] if limit else _MINIMUM.get(name, False)
+            values[name] = values[name] if limit else _MINIMUM[name]
         else:  # a weaker device has a coarser alignment, and less of everything else
             values[name] = (max if name == "offset_alignment" else min)(values[name], limit)
     if not (values["fp16_storage"] and values["fp16_arithmetic"]):
@@ -29,14 +33,18 @@ def lowered(capabilities: Capabilities, host_import: bool) -> tuple[Capabilities
 
 
 def _is_switch(name: str) -> bool:
-    return type(_MINIMUM.get(name)) is not int
+    return type(_MINIMUM[name]) is not int
+
+
+def _entries() -> list[str]:
+    return [entry for entry in map(str.strip, os.environ.get(_VARIABLE, "").split(",")) if entry]
 
 
 def _requested() -> list[tuple[str, int]]:
     limits = []
-    for entry in filter(None, map(str.strip, os.environ.get(_VARIABLE, "").split(","))):
-        if entry == "minimum":
-            limits += [(name, value or 0) for name, value in _MINIMUM.items() if name not in _KEPT_BY_MINIMUM]
+    for entry in _entries():
+        if entry == "minimum":  # Vulkan says nothing of cores
+            limits += [(name, value or 0) for name, value in _MINIMUM.items() if name != "cores"]
         else:
             limits.append(_parse(entry))
     return limits
@@ -44,14 +52,14 @@ def _requested() -> list[tuple[str, int]]:
 
 def _parse(entry: str) -> tuple[str, int]:
     name, _, digits = map(str.strip, entry.partition("="))
-    if name not in _NAMES or not digits.isdecimal():
-        problem = f"is neither 'minimum' nor FIELD=NUMBER, with FIELD one of {', '.join(_NAMES)}"
+    if name not in _MINIMUM or not digits.isdecimal():
+        problem = f"is neither 'minimum' nor FIELD=NUMBER, with FIELD one of {', '.join(_MINIMUM)}"
     elif (value := int(digits)) > 1 and _is_switch(name):
         problem = "must be 0 or 1"
     elif value == 0 and not _is_switch(name):
         problem = "must be positive"
-    elif name == "offset_alignment" and value & (value - 1):
-        problem = "must be a power of two"
+    elif name == "offset_alignment" and _MINIMUM[name] % value:
+        problem = f"must be a power of two, up to {_MINIMUM[name]}"
     else:
         return name, value
     raise DeviceError(f"{_VARIABLE}: {entry!r} {problem}.")

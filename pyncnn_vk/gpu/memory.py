@@ -9,9 +9,8 @@ from ..errors import DeviceError
 from . import api
 from .api import Handle, ffi, struct, vk
 from .context import Context
+from .heaps import COHERENT, VISIBLE, MemoryType
 
-_LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8  # VkMemoryPropertyFlagBits
-_ORDINARY = _LOCAL | _VISIBLE | _COHERENT | _CACHED  # the other flags mark memory for special purposes
 _WHOLE_SIZE = 2**64 - 1
 _FORMATS = {
     "r32f": "R32_SFLOAT",
@@ -91,52 +90,59 @@ class Image(Resource):
     """A 3-D storage image. Its handle is that of its view."""
 
 
-def memory_type(flags: list[int], allowed: int, kind: str, unified: bool) -> int | None:
-    """The best of the memory types with these `flags` and a bit in `allowed`, for a kind of buffer."""
-    if kind == "device":
-        required, wishes = 0, [(_LOCAL, True), (_VISIBLE, unified), (_COHERENT, unified)]
-    else:
-        # Host-visible video memory is scarce, and reading it over the bus is very slow.
-        required = _VISIBLE | _COHERENT if kind == "imported" else _VISIBLE
-        wishes = [] if unified else [(_LOCAL, False)]
-        wishes += [(_CACHED, True), (_COHERENT, True)]
-    usable = [
-        index
-        for index, bits in enumerate(flags)
-        if allowed >> index & 1 and bits & required == required and not bits & ~_ORDINARY
-    ]
-    return max(usable, key=lambda i: [bool(flags[i] & bit) == want for bit, want in wishes], default=None)
+def _allocate(context: Context, size: int, allowed: int, kind: str) -> tuple[Handle, int]:
+    """An allocation and its property flags. Room is checked first: some drivers promise what they lack."""
+    suited = context.adapter.heaps.suited(kind, allowed)
+    if not suited:
+        raise DeviceError(f"{context.info.name} has no type of memory for {kind} use.")
+    available = 0
+    for memory_type in suited:
+        room = context.available_bytes(memory_type.heap)
+        available = max(available, room)
+        if size <= room:
+            try:
+                return _allocate_from(context, memory_type, size), memory_type.flags
+            except api.CallFailed as error:
+                if error.result not in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY):
+                    raise
+    raise context.out_of_memory(size, available, refused=size <= available)
 
 
-def _allocate(
-    context: Context, size: int, allowed: int, kind: str, extra: Any = None, needs: object = None
-) -> tuple[Handle, int]:
-    """An allocation and its property flags."""
-    types = list(context.adapter.memory.memoryTypes[0 : context.adapter.memory.memoryTypeCount])
-    index = memory_type([entry.propertyFlags for entry in types], allowed, kind, context.unified)
-    if index is None:
-        raise api.CallFailed(f"{context.info.name} has no type of memory for {kind} use.")
-    info = struct("MemoryAllocateInfo", pNext=extra or ffi.NULL, allocationSize=size, memoryTypeIndex=index)
+def _allocate_from(
+    context: Context, memory_type: MemoryType, size: int, imported: NDArray[np.uint8] | None = None
+) -> Handle:
+    most = context.adapter.properties.limits.maxMemoryAllocationCount
+    if len(context.allocations) >= most:
+        raise api.CallFailed(
+            f"{context.info.name} allows {most:,} allocations, and all are in use. Close other Nets."
+        )
+    info = struct("MemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type.number)
+    if imported is not None:
+        source = struct(
+            "ImportMemoryHostPointerInfoEXT",
+            handleType=vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
+            pHostPointer=ffi.cast("void*", imported.ctypes.data),
+        )
+        info = api.chain(info, [source])
     out = ffi.new("VkDeviceMemory*")
-    try:
-        context.call("vkAllocateMemory", info, ffi.NULL, out)
-    except api.CallFailed as error:
-        exhausted = (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY)
-        if kind == "imported" or error.result not in exhausted:
-            raise
-        raise DeviceError(
-            f"{context.info.name} is out of memory: {size:,} bytes are needed and "
-            f"{context.available_bytes(types[index].heapIndex):,} are available."
-        ) from error
-    device, raw, allocations = context.raw, out[0], context.allocations
-    token = object()
-    allocations[token] = 0 if kind == "imported" else size
+    context.call("vkAllocateMemory", info, ffi.NULL, out)
+    device, raw, allocations, token = context.raw, out[0], context.allocations, object()
 
     def free() -> None:
         vk.vkFreeMemory(device, raw, ffi.NULL)
-        del allocations[token]
+        allocations.pop(token, None)
 
-    return Handle(raw, free, (needs, context.handle)), types[index].propertyFlags
+    handle = Handle(raw, free, (imported, context.handle))
+    allocations[token] = memory_type.heap, size if imported is None else 0
+    return handle
+
+
+def _check_one_allocation_holds(context: Context, nbytes: int, what: str) -> None:
+    most = context.info.capabilities.allocation_bytes
+    if nbytes > most:
+        raise DeviceError(
+            f"{nbytes:,} bytes are needed in one {what}, and {most:,} are available on {context.info.name}."
+        )
 
 
 def _unbound(context: Context, kind: str, **fields: Any) -> tuple[Handle, list[Handle], Any]:
@@ -151,15 +157,11 @@ def _unbound(context: Context, kind: str, **fields: Any) -> tuple[Handle, list[H
 def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
     if kind not in ("device", "upload", "readback") or nbytes < 0:
         raise ValueError(f"There is no {kind!r} buffer of {nbytes} bytes.")
-    most = context.info.capabilities.allocation_bytes
-    if nbytes > most:
-        raise DeviceError(
-            f"{nbytes:,} bytes are needed in one buffer, and {most:,} are available on {context.info.name}."
-        )
+    _check_one_allocation_holds(context, nbytes, "buffer")
     usage = (
         vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
-        | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT * context.info.capabilities.texel_reads
         | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     )
@@ -167,12 +169,12 @@ def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
     memory, flags = _allocate(context, needed.size, needed.memoryTypeBits, kind)
     backing.append(memory)
     context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
-    if not flags & _VISIBLE or (kind == "device" and not context.unified):
+    if not flags & VISIBLE or (kind == "device" and not context.adapter.heaps.unified):
         return Buffer(context, handle, nbytes, memory.raw, None, coherent=True)
     address = ffi.new("void**")
     context.call("vkMapMemory", memory.raw, 0, _WHOLE_SIZE, 0, address)
     array = np.frombuffer(ffi.buffer(api.holding(address[0], handle), nbytes), np.uint8)
-    return Buffer(context, handle, nbytes, memory.raw, array, bool(flags & _COHERENT))
+    return Buffer(context, handle, nbytes, memory.raw, array, bool(flags & COHERENT))
 
 
 def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
@@ -195,11 +197,11 @@ def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
             size=size,
             usage=vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT,
         )
-        if needed.size > size:
+        suited = context.adapter.heaps.suited("imported", needed.memoryTypeBits & offered.memoryTypeBits)
+        suited = [entry for entry in suited if size <= context.adapter.heaps.sizes[entry.heap]]
+        if needed.size > size or not suited:
             return None
-        source = struct("ImportMemoryHostPointerInfoEXT", handleType=host, pHostPointer=pointer)
-        allowed = needed.memoryTypeBits & offered.memoryTypeBits
-        memory, _ = _allocate(context, size, allowed, "imported", source, needs=array)
+        memory = _allocate_from(context, suited[0], size, imported=array)
         backing.append(memory)
         context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
     except api.CallFailed:
@@ -232,6 +234,7 @@ def create_image(context: Context, extent: tuple[int, int, int], format: str) ->
         tiling=vk.VK_IMAGE_TILING_OPTIMAL,
         usage=vk.VK_IMAGE_USAGE_STORAGE_BIT,
     )
+    _check_one_allocation_holds(context, needed.size, "image")
     memory, _ = _allocate(context, needed.size, needed.memoryTypeBits, "device")
     backing.append(memory)
     context.call("vkBindImageMemory", handle.raw, memory.raw, 0)

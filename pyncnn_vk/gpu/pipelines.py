@@ -1,5 +1,6 @@
 """Compute pipelines: shared by specification, created on threads, and remembered on disk."""
 
+import contextlib
 import os
 import threading
 import weakref
@@ -7,15 +8,15 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..errors import DeviceError
-from .api import Handle, ffi, struct, vk
+from .api import CallFailed, Handle, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
 from .glsl import compile_glsl
 
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
+_PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
 _MOST_THREADS = 16
 _MOST_CACHE_BYTES = 64 << 20  # of one device, so that loading it stays cheaper than what it saves
 _DESCRIPTORS = {
@@ -35,7 +36,8 @@ class PipelineSpec:
     subgroup_size: int | None = None  # required, with every subgroup full
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Layout:
     descriptor_types: tuple[int, ...]
     descriptor_set: Handle
     pipeline: Handle
@@ -58,17 +60,23 @@ class PipelineStore:
         self._lookup_lock = threading.Lock()  # separate, so that finding never waits for creating
         self._live: weakref.WeakValueDictionary[PipelineSpec, Pipeline] = weakref.WeakValueDictionary()
         self._recent: OrderedDict[Pipeline, None] = OrderedDict()
-        self._layouts: dict[tuple[tuple[str, ...], int], Layout] = {}
+        self._layouts: weakref.WeakValueDictionary[object, Layout] = weakref.WeakValueDictionary()
         self._disk = DiskCache("pipelines", 4 * _MOST_CACHE_BYTES)
         device = context.adapter.properties
         self._key = repr((device.vendorID, device.deviceID, context.info.driver, [*device.pipelineCacheUUID]))
-        stored = self._disk.read(self._key) or b""
-        self._stored_bytes = len(stored)
-        self._cache = context.create(
+        self._unsaved = 0
+        try:
+            self._start_cache(self._disk.read(self._key) or b"")
+        except CallFailed:  # a driver should ignore data that it cannot use, but may refuse it
+            self._start_cache(b"")
+
+    def _start_cache(self, stored: bytes) -> None:
+        self._cache = self._context.create(
             "PipelineCache",
             initialDataSize=len(stored),
             pInitialData=ffi.from_buffer(stored) if stored else ffi.NULL,
         )
+        self._stored_bytes = len(stored)
 
     def get(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
         found = self._find(specs)
@@ -77,24 +85,27 @@ class PipelineStore:
                 found = self._find(specs)  # another thread may have made some meanwhile
                 made = self._create_all([spec for spec in dict.fromkeys(specs) if spec not in found])
                 self.created += len(made)
+                self._unsaved += len(made)
                 with self._lookup_lock:
                     self._live.update((pipeline.spec, pipeline) for pipeline in made)
                 found = self._find(specs)
+                if self._unsaved >= _PIPELINES_PER_SAVE:
+                    self.save()
         return [found[spec] for spec in specs]
 
     def _find(self, specs: Sequence[PipelineSpec]) -> dict[PipelineSpec, Pipeline]:
         with self._lookup_lock:
             found = {spec: pipeline for spec in specs if (pipeline := self._live.get(spec))}
+            recent = self._recent
             for pipeline in found.values():
-                self._recent[pipeline] = None
-                self._recent.move_to_end(pipeline)
-            while len(self._recent) > _RECENT_PIPELINES:
-                self._recent.popitem(last=False)
+                recent[pipeline] = None
+                recent.move_to_end(pipeline)
+            while len(recent) > _RECENT_PIPELINES:
+                recent.popitem(last=False)
         return found
 
     def forget_unused(self) -> None:
-        with self._lookup_lock:
-            self._recent.clear()
+        self._recent = OrderedDict()
 
     def _create_all(self, specs: list[PipelineSpec]) -> list[Pipeline]:
         layouts = [self._layout(spec) for spec in specs]
@@ -119,7 +130,8 @@ class PipelineStore:
     def _layout(self, spec: PipelineSpec) -> Layout:
         self._check_fits(spec)
         key = (spec.bindings, spec.push_bytes)
-        if key not in self._layouts:
+        layout = self._layouts.get(key)
+        if layout is None:
             compute = vk.VK_SHADER_STAGE_COMPUTE_BIT
             names = [_DESCRIPTORS.get(kind, "UNIFORM_TEXEL_BUFFER") for kind in spec.bindings]
             types = tuple(getattr(vk, f"VK_DESCRIPTOR_TYPE_{name}") for name in names)
@@ -137,8 +149,8 @@ class PipelineStore:
                 pushConstantRangeCount=1 if spec.push_bytes else 0,
                 pPushConstantRanges=struct("PushConstantRange", stageFlags=compute, size=spec.push_bytes),
             )
-            self._layouts[key] = Layout(types, descriptor_set, pipeline)
-        return self._layouts[key]
+            layout = self._layouts[key] = Layout(types, descriptor_set, pipeline)
+        return layout
 
     def _check_fits(self, spec: PipelineSpec) -> None:
         """Drivers do not check these limits, and may crash beyond them."""
@@ -150,11 +162,13 @@ class PipelineStore:
         ):
             if needed > most:
                 raise DeviceError(f"A shader needs {needed} {what}, and {info.name} has {most}.")
+        if set(spec.bindings) - set(_DESCRIPTORS) and not info.capabilities.texel_reads:
+            raise DeviceError(f"A shader needs texel buffers, which are not in use on {info.name}.")
         if spec.subgroup_size and not self._context.adapter.controls_subgroups:
             raise DeviceError(f"A shader needs a fixed subgroup size, which {info.name} cannot promise.")
 
     def _create(self, spec: PipelineSpec, layout: Layout, code: bytes) -> Pipeline:
-        context = self._context
+        context, cache = self._context, self._cache
         module = context.create("ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
         count = len(spec.constants)
         constants = struct(
@@ -181,22 +195,22 @@ class PipelineStore:
             "ComputePipelineCreateInfo", stage=stage[0], layout=layout.pipeline.raw, basePipelineIndex=-1
         )
         out = ffi.new("VkPipeline*")
-        context.call("vkCreateComputePipelines", self._cache.raw, 1, info, ffi.NULL, out)
+        context.call("vkCreateComputePipelines", cache.raw, 1, info, ffi.NULL, out)
         return Pipeline(spec, layout, context.own("Pipeline", out[0], layout))
 
     def save(self) -> None:
-        """Write the driver's cache to disk, if it grew."""
-        with self.creation_lock:
-            if not self.created:
+        """Write the driver's cache to disk, if it grew. Failing to costs only time."""
+        with self.creation_lock, contextlib.suppress(DeviceError):
+            self._context.check_usable()
+            if not self._unsaved:
                 return
-            size = ffi.new("size_t*")
-            self._context.call("vkGetPipelineCacheData", self._cache.raw, size, ffi.NULL)
-            if size[0] <= self._stored_bytes:
-                return
-            self._stored_bytes = size[0]
+            self._unsaved, cache, size = 0, self._cache, ffi.new("size_t*")
+            self._context.call("vkGetPipelineCacheData", cache.raw, size, ffi.NULL)
             if size[0] > _MOST_CACHE_BYTES:  # entries cannot be dropped one by one, so start afresh
                 self._disk.write(self._key, b"")
-                return
-            data = ffi.new("char[]", size[0])
-            self._context.call("vkGetPipelineCacheData", self._cache.raw, size, data)
-            self._disk.write(self._key, ffi.buffer(data, size[0])[:])
+                self._start_cache(b"")
+            elif size[0] > self._stored_bytes:
+                data = ffi.new("char[]", size[0])
+                self._context.call("vkGetPipelineCacheData", cache.raw, size, data)
+                self._disk.write(self._key, ffi.buffer(data, size[0])[:])
+                self._stored_bytes = size[0]

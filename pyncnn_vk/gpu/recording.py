@@ -1,5 +1,7 @@
 """Turning commands into command buffers that can be replayed."""
 
+import functools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -134,6 +136,8 @@ class _Recorder:
         views = ffi.new("VkBufferView[]", most)
         null, write = ffi.NULL, vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET
         image_type = vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
+        uniform_bytes = self._context.adapter.properties.limits.maxUniformBufferRange
+        ranges = {vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER: uniform_bytes}
         writes: list[tuple[Any, ...]] = []
         for dispatch, target in zip(dispatches, sets, strict=True):
             kinds = dispatch.pipeline.layout.descriptor_types
@@ -147,7 +151,7 @@ class _Recorder:
                     writes.append((write, null, target, binding, 0, 1, kind, images + slot))
                     continue
                 offset, size = resource.offset, resource.size
-                if offset % limits.offset_alignment or not 0 < size <= limits.binding_bytes:
+                if offset % limits.offset_alignment or not 0 < size <= ranges.get(kind, limits.binding_bytes):
                     raise ValueError(f"This device cannot bind {size} bytes at offset {offset}.")
                 buffers[slot] = (self._buffer(resource), offset, size)
                 if kind == vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER:
@@ -157,6 +161,8 @@ class _Recorder:
         vk.vkUpdateDescriptorSets(self._context.raw, len(writes), array, 0, null)
 
     def _texel_view(self, part: Range, format: str) -> Any:
+        if part.size % _texel_bytes(format):
+            raise ValueError(f"{part.size} bytes are no whole number of {format} texels.")
         handle = part.buffer.handle
         code = getattr(vk, f"VK_FORMAT_{format}")
         return self.keep(
@@ -217,6 +223,11 @@ class _Recorder:
             stage = vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
             vk.vkCmdWriteTimestamp(self.current, stage, self._queries.raw, self._timestamps)
             self._timestamps += 1
+
+
+@functools.cache
+def _texel_bytes(format: str) -> int:
+    return sum(map(int, re.findall(r"\d+", format))) // 8  # "R32G32_UINT" gives its channels' bits
 
 
 def _stages_between_barriers(commands: Sequence[Command]) -> list[int]:

@@ -12,7 +12,10 @@ from .recording import Recording
 
 # A short job takes 17 µs when the fence is polled and 48 µs when the thread sleeps on it.
 _POLL_SECONDS = 0.02
-_SLICE_NANOSECONDS = 50_000_000  # Python handles signals between slices
+# Only an endless wait is sure to end when the device is lost; a timed one may time out for ever.
+_ENDLESS = 2**64 - 1
+# Queued work cannot be called off, so Ctrl-C and other Nets wait for about this many batches.
+_BATCHES_AHEAD = 3
 
 
 class Submission:
@@ -38,6 +41,8 @@ class Submission:
         # Two fences take turns, so that the last run's is reset while the device works.
         fences = [context.create("Fence") for _ in range(2)]
         self._fence, self._spare = (ffi.new("VkFence*", fence.raw) for fence in fences)
+        self._pacers = [context.create("Fence") for _ in self._leading[_BATCHES_AHEAD:]]
+        self._settled = True  # the last run ended well, so nothing is pending and `_fence` is unsignalled
         self._handles = [*fences, *(recording.handle for recording in recordings)]
 
     def run(self) -> None:
@@ -49,37 +54,54 @@ class Submission:
             if not self._handles:
                 raise DeviceError("The submission is closed.")
             fence, spare = self._fence, self._spare
+            if not self._settled:
+                context.drain()
+                check(vk.vkResetFences(device, 1, fence), "vkResetFences")
+            self._settled = False
             try:
-                for batch in self._leading:
-                    with context.queue_lock:
-                        result = vk.vkQueueSubmit(queue, 1, batch, ffi.NULL)
-                    check(result, "vkQueueSubmit")
+                if self._leading:
+                    self._submit_leading()
                 with context.queue_lock:
                     result = vk.vkQueueSubmit(queue, 1, self._last, fence[0])
                 check(result, "vkQueueSubmit")
                 check(vk.vkResetFences(device, 1, spare), "vkResetFences")
                 self._fence, self._spare = spare, fence
-                self._wait(fence)
+                self._wait(fence, self._polls)
             except BaseException:
-                try:
-                    context.drain()
-                finally:
-                    vk.vkResetFences(device, 1, self._fence)
+                context.drain()
                 raise
+            self._settled = True
             while self._not_yet_run:
                 self._not_yet_run.pop().has_run = True
 
-    def _wait(self, fence: Any) -> None:
-        device = self._context.raw
+    def _submit_leading(self) -> None:
+        context = self._context
+        fences = [ffi.new("VkFence*", pacer.raw) for pacer in self._pacers]
+        for number, batch in enumerate(self._leading):
+            if number >= _BATCHES_AHEAD:
+                self._wait(fences[number - _BATCHES_AHEAD], False)
+            fence = ffi.NULL
+            if number < len(fences):
+                context.call("vkResetFences", 1, fences[number])
+                fence = fences[number][0]
+            with context.queue_lock:
+                result = vk.vkQueueSubmit(context.queue, 1, batch, fence)
+            context.check(result, "vkQueueSubmit")
+
+    def _wait(self, fence: Any, polls: bool) -> None:
+        context, call = self._context, "vkGetFenceStatus"
+        device = context.raw
         result = pending = vk.VK_NOT_READY
-        if self._polls:
+        if polls:
             status, raw, deadline = vk.vkGetFenceStatus, fence[0], perf_counter() + _POLL_SECONDS
             while (result := status(device, raw)) == pending and perf_counter() < deadline:
                 pass
         while result > 0:  # not ready, or timed out
-            result = vk.vkWaitForFences(device, 1, fence, 1, _SLICE_NANOSECONDS)
-        self._context.check(result, "vkWaitForFences")
+            result, call = vk.vkWaitForFences(device, 1, fence, 1, _ENDLESS), "vkWaitForFences"
+        context.check(result, call)
+        if context.lost:  # as another thread found: then a wait may succeed though the work was not done
+            context.check_usable()
 
     def close(self) -> None:
         with self._lock:
-            self._handles, self._not_yet_run = [], []
+            self._handles, self._pacers, self._not_yet_run = [], [], []

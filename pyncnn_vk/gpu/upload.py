@@ -65,14 +65,15 @@ class Uploader:
     def _staging_for(self, nbytes: int) -> Buffer:
         most = min(_MOST_STAGING_BYTES, self._context.info.capabilities.allocation_bytes)
         size = min(1 << (nbytes - 1).bit_length(), most)
-        if self._staging is None or self._staging.size < size:
-            self._staging = create_buffer(self._context, size, "upload")
-        return self._staging
+        staging = self._staging
+        if staging is None or staging.size < size:
+            staging = self._staging = create_buffer(self._context, size, "upload")
+        return staging
 
     def _send(self, staging: Buffer, copies: list[Copy]) -> None:
         staging.flush()
         Submission(self._context, [record(self._context, copies, timestamps=False)]).run()
 
     def release(self) -> None:
-        with self._lock:
-            self._staging = None
+        """Takes no lock: an upload in progress has its own reference."""
+        self._staging = None

@@ -1,6 +1,7 @@
 """Runs graphs on a Vulkan device, and again in fp32 when fp16 cannot hold their values."""
 
 import threading
+import traceback
 import warnings
 import weakref
 from collections import defaultdict
@@ -17,7 +18,7 @@ from .matrix_probe import matrix_fragments
 from .plan_cache import collector_paused
 from .replay import Replay
 from .targets import explicit_precision, target_for
-from .workspace import FLAGS, Workspace
+from .workspace import Workspace
 
 _CALLER_OF_RUN = 5
 
@@ -31,6 +32,8 @@ class VulkanBackend:
         self.lock = threading.Lock()
         self.device = gpu.open_device(info)
         self._workspace: Workspace | None = Workspace(self.device)
+        self._closed = False
+        self.flags_are_clear = True  # not after an overflow, nor for certain after a run that was cut short
         self._first_shapes: dict[tuple[str, ...], list[Shape]] = {}
         self.histories: defaultdict[str, History] = defaultdict(dict)  # by precision
         self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
@@ -39,24 +42,23 @@ class VulkanBackend:
         names = tuple(t.op.name if isinstance(t.op, ir.Input) else "" for t in inputs)
         shapes = [t.shape for t in inputs]
         plan = VulkanPlan(self, inputs, outputs, self._first_shapes.setdefault(names, shapes) == shapes)
-        self.check_not_forked()
+        gpu.check_not_forked()  # before taking the lock, which a forked child may have inherited locked
         with self.lock:
             self._plans.add(plan)
         return plan
 
-    def check_not_forked(self) -> None:
-        """Comes before taking `lock`, which a forked child may have inherited locked."""
-        if not self.device.lost:
-            self.device.check_usable()
-
     def workspace(self) -> Workspace:
-        if self._workspace is None:
-            raise InputError("This Net is closed. Load the model again to run it.")
-        if self.device.lost:
-            self._forget_executables()
+        """On a fresh device, if the last was lost. Call with `lock` held, and once for a run."""
+        workspace = self._workspace
+        if workspace is not None and workspace.device.lost:
+            for plan in self._plans:
+                plan.executables.clear()
             self.device = gpu.open_device(self.device.info)
-            self._workspace = Workspace(self.device)
-        return self._workspace
+            workspace = self._workspace = Workspace(self.device)
+        if workspace is None or self._closed:
+            self._workspace = None
+            raise InputError("This Net is closed. Load the model again to run it.")
+        return workspace
 
     def target(self, precision: str) -> Target:
         return target_for(
@@ -68,16 +70,10 @@ class VulkanBackend:
         return list(self.workspace().recorded)
 
     def close(self) -> None:
-        if gpu.is_forked():
-            return
-        with self.lock:
-            self._forget_executables()
-            self._workspace = None
+        """A run in progress keeps what it uses. Waiting for it would hang a signal handler, or the exit."""
+        self._closed = True
+        self._workspace = None
         self.device.close()
-
-    def _forget_executables(self) -> None:
-        for plan in self._plans:
-            plan.executables.clear()
 
 
 class VulkanPlan:
@@ -89,43 +85,46 @@ class VulkanPlan:
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         backend = self.backend
-        backend.check_not_forked()
-        with backend.lock:
-            results, overflow = self._run(backend.precision, arrays)
-            if overflow and backend.options.precision == "auto":
-                del results
-                results, _ = self._run("fp32", arrays)
+        gpu.check_not_forked()  # as in `prepare`
+        try:
+            with backend.lock:
+                results, overflow = self._run(backend.precision, arrays)
+                if overflow and backend.options.precision == "auto":
+                    del results
+                    results, _ = self._run("fp32", arrays)
+        except DeviceError as error:
+            # A handler that tries again needs the memory that the failed call's frames refer to.
+            traceback.clear_frames(error.__traceback__)
+            raise
         if overflow:
             _warn_of_overflow(overflow, redone=backend.options.precision == "auto")
         return results
 
-    def executable(self, precision: str) -> Executable:
-        """Call with the back end's lock held."""
-        workspace = self.backend.workspace()
-        if precision not in self.executables:
-            target = self.backend.target(precision)
-            history = None if self._specialise else self.backend.histories[precision]
-            try:
-                with collector_paused():
-                    compiled = Executable(workspace, self._inputs, self._outputs, target, history)
-            except TooLargeError as error:
-                raise DeviceError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
-            self.executables[precision] = compiled
-        return self.executables[precision]
+    def _compile(self, precision: str, workspace: Workspace) -> Executable:
+        target = self.backend.target(precision)
+        history = None if self._specialise else self.backend.histories[precision]
+        try:
+            with collector_paused():
+                compiled = Executable(workspace, self._inputs, self._outputs, target, history)
+        except TooLargeError as error:
+            raise DeviceError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
+        self.executables[precision] = compiled
+        return compiled
 
     def _run(self, precision: str, arrays: Sequence[Array]) -> tuple[list[Array], Launch | None]:
-        executable, workspace = self.executable(precision), self.backend.workspace()
+        backend = self.backend
+        workspace = backend.workspace()
+        executable = self.executables.get(precision) or self._compile(precision, workspace)
+        flags_were_clear, backend.flags_are_clear = backend.flags_are_clear, False
         replay = workspace.recorded.get(executable)
         if replay is None:
             replay = Replay(executable, workspace)
             workspace.recorded[executable] = replay
-        flag: int | None = 0  # an interrupted run may leave flags set
-        try:
-            results = replay.run(arrays)
-            flag = replay.first_flag()
-        finally:
-            if flag is not None and FLAGS in workspace.buffers and not workspace.device.lost:
-                workspace.clear_flags()
+        if not flags_were_clear:
+            workspace.clear_flags()
+        results = replay.run(arrays)
+        flag = replay.first_flag()
+        backend.flags_are_clear = flag is None
         return results, executable.overflowing_weights or (None if flag is None else executable.guarded[flag])
 
 

@@ -1,17 +1,19 @@
 """Memory, pipelines and commands on a real device."""
 
+import contextlib
 import gc
 import itertools
 import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from pyncnn_vk import gpu
 from pyncnn_vk.errors import DeviceError
-from pyncnn_vk.gpu import Barrier, Copy, Cut, Dispatch, PipelineSpec, Range, api, memory, pipelines, upload
+from pyncnn_vk.gpu import Barrier, Copy, Cut, Dispatch, PipelineSpec, Range, api, pipelines, upload
 
 AFFINE = """#version 450
 layout(local_size_x = 64) in;
@@ -106,7 +108,8 @@ def test_replay_across_barriers_cuts_and_recordings(device, polls):
 def test_upload(device, monkeypatch, staged):
     device.close()
     if staged:
-        monkeypatch.setattr(device._context, "unified", False)
+        adapter = device._context.adapter
+        monkeypatch.setattr(adapter, "heaps", replace(adapter.heaps, unified=False))
         monkeypatch.setattr(upload, "_MOST_STAGING_BYTES", 1024)
     data = np.random.default_rng(0).integers(0, 255, 5000, np.uint8)
     buffer = device.buffer(data.size, "device")
@@ -114,23 +117,6 @@ def test_upload(device, monkeypatch, staged):
     np.testing.assert_array_equal(read(device, buffer, np.uint8), data)
     with pytest.raises(ValueError, match="leave a buffer"):
         device.upload([(buffer, 1, data)])
-
-
-def test_incoherent_memory_is_flushed_and_invalidated(device, monkeypatch):
-    buffer, calls = device.buffer(100, "upload"), []
-    buffer.coherent = False
-    monkeypatch.setattr(api, "check", lambda result, call: calls.append((result, call)))
-    buffer.flush()
-    buffer.invalidate()
-    assert calls == [(0, "vkFlushMappedMemoryRanges"), (0, "vkInvalidateMappedMemoryRanges")]
-
-
-def test_memory_types_of_a_discrete_card():
-    flags = [0, 1, 2 | 4, 2 | 4 | 8, 1 | 2 | 4]
-    chosen = [memory.memory_type(flags, 31, kind, False) for kind in ("device", "upload", "readback")]
-    assert chosen == [1, 3, 3]
-    assert memory.memory_type(flags, 0b10111, "upload", False) == 2
-    assert memory.memory_type(flags, 0b00011, "imported", False) is None
 
 
 def test_import_host(device):
@@ -236,6 +222,34 @@ def test_cooperative_matrix(device):
     np.testing.assert_array_equal(c.reshape(m, n), a @ b)
 
 
+@pytest.mark.parametrize(("format", "words"), [("R32_SINT", 1), ("R32G32B32A32_SINT", 4)])
+def test_texel_buffers_are_read_from_their_offset_or_refused(device, format, words):
+    source = """#version 450
+    layout(local_size_x = 4) in;
+    layout(binding = 0) uniform itextureBuffer x;
+    layout(binding = 1) writeonly buffer Y { int y[]; };
+    void main() { y[gl_LocalInvocationIndex] = texelFetch(x, int(gl_LocalInvocationIndex)).x; }"""
+    spec = PipelineSpec(source, (format, "storage"))
+    if not device.capabilities.texel_reads:  # then their limits are unknown
+        with pytest.raises(DeviceError, match="texel buffers"):
+            device.pipelines([spec])
+        return
+    (pipeline,), x, y = device.pipelines([spec]), device.buffer(512, "device"), device.buffer(16, "device")
+    device.upload([(x, 256, X)])
+    run(device, Dispatch(pipeline, [Range(x, 256, 256), whole(y)], b"", (1, 1, 1)))
+    np.testing.assert_array_equal(read(device, y), X[::words][:4])
+    with pytest.raises(ValueError, match="whole number"):
+        device.record([Dispatch(pipeline, [Range(x, 0, 6 * words), whole(y)], b"", (1, 1, 1))])
+
+
+def test_the_pipeline_cache_starts_afresh_when_it_is_full(device, monkeypatch):
+    monkeypatch.setattr(pipelines, "_PIPELINES_PER_SAVE", 1)
+    monkeypatch.setattr(pipelines, "_MOST_CACHE_BYTES", 16)  # less than its header
+    full = weakref.ref(device._pipelines._cache)
+    device.pipelines([affine_spec(200)])
+    assert full() is None
+
+
 def test_pipelines_are_shared_and_unused_ones_bounded(device, monkeypatch):
     monkeypatch.setattr(pipelines, "_RECENT_PIPELINES", 2)
     before = device.pipelines_created
@@ -316,6 +330,7 @@ def test_out_of_memory_gives_the_figures(device, monkeypatch):
 def test_an_interrupted_run_is_drained_and_can_be_repeated(device, monkeypatch, call):
     a, b = device.buffer(256, "upload"), device.buffer(256, "readback")
     submission = device.submission([device.record([affine(device, a, b, 2, 0)])])
+    submission._polls = False
     for turn in range(6):
         device.upload([(a, 0, X + turn)])
         if turn % 3 == 1:
@@ -325,6 +340,24 @@ def test_an_interrupted_run_is_drained_and_can_be_repeated(device, monkeypatch, 
         else:
             submission.run()
         np.testing.assert_array_equal(b.array.view(np.int32), (X + turn) * 2)
+
+
+def test_a_long_run_is_queued_little_by_little_so_that_it_can_be_interrupted(device, monkeypatch):
+    counter = device.buffer(256, "readback")
+    other = device.buffer(256, "device")
+    step = [affine(device, counter, other, 1, 1), Barrier(), Copy(whole(other), whole(counter)), Barrier()]
+    submission = device.submission([device.record([*step, Cut()] * 20)])
+
+    def count():
+        device.upload([(counter, 0, X * 0)])
+        with contextlib.suppress(KeyboardInterrupt):
+            submission.run()
+        counter.invalidate()
+        return counter.array.view(np.int32)[0]
+
+    assert count() == 20
+    inject(monkeypatch, "vkWaitForFences", KeyboardInterrupt())
+    assert [count(), count()] == [3, 20]
 
 
 def test_a_lost_device_is_replaced(device, monkeypatch):

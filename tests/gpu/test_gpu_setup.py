@@ -1,11 +1,7 @@
 """Finding devices, limiting them, compiling shaders, and the start and end of a process."""
 
 import os
-import subprocess
-import sys
-import textwrap
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +10,7 @@ from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.errors import DeviceError
 from pyncnn_vk.gpu import glsl
 from pyncnn_vk.gpu.disk_cache import DiskCache
+from support.processes import run_python
 
 EMPTY = "#version 450\nvoid main() {}\n"
 OPENED = f"""
@@ -31,15 +28,7 @@ def own_environment(monkeypatch, tmp_path):
 
 
 def python(*parts, **environment):
-    script = "\n".join(["import os, sys", "from pyncnn_vk import gpu", *map(textwrap.dedent, parts)])
-    return subprocess.run(
-        [sys.executable, "-c", script],
-        env=os.environ | environment,
-        cwd=Path(gpu.__file__).parents[2],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    return run_python("import os, sys", "from pyncnn_vk import gpu", *parts, **environment)
 
 
 def test_choosing():
@@ -54,7 +43,7 @@ def test_choosing():
 def test_limits_only_lower(monkeypatch):
     real = gpu.choose_device(None).capabilities
     monkeypatch.setenv("PYNCNN_VK_LIMITS", "minimum")
-    kept = {name: getattr(real, name) for name in ("offset_alignment", "cores", "software")}
+    kept = {name: getattr(real, name) for name in ("cores", "software")}
     assert gpu.choose_device(None).capabilities == Capabilities(**kept)
     limits = (
         "fp16_storage=0, binding_bytes=65536,storage_buffers=99,offset_alignment=1,matrix=1,host_import=0"
@@ -66,7 +55,17 @@ def test_limits_only_lower(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "entry", ["least", "cores", "cores=0", "cores=-1", "matrix=2", "software=0", "offset_alignment=24"]
+    "entry",
+    [
+        "least",
+        "cores",
+        "cores=0",
+        "cores=-1",
+        "matrix=2",
+        "software=0",
+        "offset_alignment=24",
+        "offset_alignment=512",
+    ],
 )
 def test_bad_limits(monkeypatch, entry):
     monkeypatch.setenv("PYNCNN_VK_LIMITS", entry)
@@ -90,6 +89,15 @@ def test_spirv_cache_spares_the_compiler_and_survives_damage(tmp_path, monkeypat
         assert gpu.compile_glsl(EMPTY) == code
     monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(stored))  # a file, so nothing can be written under it
     assert gpu.compile_glsl(EMPTY) == code
+
+
+def test_a_cache_file_in_the_wrong_place_is_ignored(tmp_path):
+    cache = DiskCache("swapped", 300)
+    cache.write("a", b"first")
+    cache.write("b", b"second")
+    one, other = tmp_path.glob("swapped/*")
+    other.write_bytes(one.read_bytes())
+    assert (cache.read("a"), cache.read("b")) in [(b"first", None), (None, b"second")]
 
 
 def test_disk_cache_drops_the_oldest(tmp_path):

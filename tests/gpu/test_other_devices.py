@@ -1,0 +1,238 @@
+"""Devices that are not here: the real driver, made to describe itself differently."""
+
+import os
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
+from pyncnn_vk.capabilities import MatrixShape
+from pyncnn_vk.gpu import api, discovery, instance
+from pyncnn_vk.gpu.adapter import Adapter
+from pyncnn_vk.gpu.api import ffi, struct, vk
+from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
+from support import doubling, driver
+
+pytestmark = pytest.mark.vulkan
+
+NVIDIA, AMD, INTEL, QUALCOMM = 0x10DE, 0x1002, 0x8086, 0x5143
+MATRIX_DEVICE = {
+    "16BitStorageFeatures": {"storageBuffer16BitAccess": 1},
+    "ShaderFloat16Int8Features": {"shaderFloat16": 1},
+    "VulkanMemoryModelFeatures": {"vulkanMemoryModel": 1},
+    "SubgroupSizeControlFeatures": {"subgroupSizeControl": 1, "computeFullSubgroups": 1},
+    "SubgroupSizeControlProperties": {"requiredSubgroupSizeStages": 32, "maxComputeWorkgroupSubgroups": 16},
+    "SubgroupProperties": {"subgroupSize": 32},
+    "CooperativeMatrixFeaturesKHR": {"cooperativeMatrix": 1},
+    "CooperativeMatrixPropertiesKHR": {"cooperativeMatrixSupportedStages": 32},
+}
+RDNA3 = {"ShaderIntegerDotProductProperties": {"integerDotProduct4x8BitPackedMixedSignednessAccelerated": 1}}
+
+
+@pytest.fixture(autouse=True)
+def no_limits(monkeypatch):
+    monkeypatch.delenv("PYNCNN_VK_LIMITS", raising=False)
+
+
+def listing(field, values):
+    """A count-then-fill function that gives structs with these values in one field, or in all if None."""
+
+    def function(*arguments):
+        count, items = arguments[-2:]
+        count[0] = len(values)
+        for number, value in enumerate(values if items != ffi.NULL else []):
+            for name, content in ({field: value} if field else value).items():
+                setattr(items[number], name, content)
+        return 0
+
+    return function
+
+
+def made_up(monkeypatch, vendor=NVIDIA, *, narrowest=32, kind=2, name="made up", extensions=(), **answers):
+    """An adapter that advertises 16x16x16 matrices, and whose other structs are `answers` or zeros."""
+    answers = MATRIX_DEVICE | answers
+    answers["SubgroupSizeControlProperties"] = answers["SubgroupSizeControlProperties"] | {
+        "minSubgroupSize": narrowest
+    }
+    half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+    product = {"MSize": 16, "KSize": 16, "AType": half, "BType": half, "scope": vk.VK_SCOPE_SUBGROUP_KHR}
+    shapes = [
+        product | {"NSize": n, "CType": sums, "ResultType": sums}
+        for n, sums in [(8, single), (32, half), (16, single)]
+    ]
+
+    class MadeUp(Adapter):
+        def _query(self, head, name, extension):
+            return struct(f"PhysicalDevice{name}", **answers.get(name, {}))
+
+    real = discovery.adapters(minimal=False)[0]
+    properties = ffi.new("VkPhysicalDeviceProperties*", real.properties[0])
+    properties.vendorID, properties.deviceType, properties.deviceName = vendor, kind, name.encode()
+    with monkeypatch.context() as patch:
+        offered = listing("extensionName", [name.encode() for name in extensions])
+        patch.setattr(vk, "vkEnumerateDeviceExtensionProperties", offered)
+        patch.setattr(instance.Instance, "function", lambda self, name: listing(None, shapes))
+        return MadeUp(real.instance, real.raw, properties)
+
+
+def install(monkeypatch, *adapters):
+    driver.forget_devices(monkeypatch)
+    monkeypatch.setattr(Adapter, "all", lambda instance: list(adapters))
+
+
+@pytest.mark.parametrize(
+    ("vendor", "traits", "subgroup_size"),
+    [
+        pytest.param(NVIDIA, {}, 32, id="nvidia"),
+        pytest.param(AMD, {"narrowest": 64}, None, id="gcn"),
+        pytest.param(AMD, {}, None, id="rdna2"),
+        pytest.param(AMD, RDNA3 | {"SubgroupProperties": {"subgroupSize": 64}}, 32, id="rdna3"),
+        pytest.param(INTEL, {"narrowest": 8}, None, id="alchemist"),
+        pytest.param(INTEL, {"narrowest": 16}, 16, id="xe2"),
+        pytest.param(QUALCOMM, {"narrowest": 64}, None, id="adreno"),
+        pytest.param(NVIDIA, {"SubgroupSizeControlFeatures": {}}, None, id="no full subgroups"),
+        pytest.param(NVIDIA, {"VulkanMemoryModelFeatures": {}}, None, id="no memory model"),
+        pytest.param(NVIDIA, {"CooperativeMatrixPropertiesKHR": {}}, None, id="not in compute shaders"),
+    ],
+)
+def test_only_real_matrix_units_are_used(monkeypatch, vendor, traits, subgroup_size):
+    capabilities = made_up(monkeypatch, vendor, **traits).capabilities
+    assert capabilities.fp16_arithmetic
+    if subgroup_size is None:
+        assert capabilities.matrix is None
+    else:
+        assert capabilities.matrix == MatrixShape(16, 16, 16, subgroup_size)
+        assert capabilities.workgroup_threads <= 16 * subgroup_size
+
+
+def test_fp16_arithmetic_is_avoided_on_old_adreno(monkeypatch):
+    old = {"16BitStorageFeatures": {}}
+    assert not made_up(monkeypatch, QUALCOMM, **old).capabilities.fp16_arithmetic
+    assert made_up(monkeypatch, AMD, **old).capabilities.fp16_arithmetic
+
+
+def test_one_gpu_under_two_drivers_is_listed_once_but_twins_twice(monkeypatch):
+    def card(driver_id):
+        ids = {"IDProperties": {"deviceUUID": [7] * 16}, "DriverProperties": {"driverID": driver_id}}
+        return made_up(monkeypatch, name=f"driver {driver_id}", **ids)
+
+    install(monkeypatch, card(1), card(3), card(1))
+    assert [device.name for device in gpu.list_devices()] == ["driver 1", "driver 1"]
+
+
+def test_hardware_is_preferred_unless_the_environment_says_otherwise(monkeypatch):
+    kinds = {"llvmpipe": 4, "Iris": 1, "Radeon": 2}
+    install(monkeypatch, *(made_up(monkeypatch, kind=kind, name=name) for name, kind in kinds.items()))
+    for value, name in [("", "Radeon"), ("auto", "Radeon"), ("vulkan", "Radeon"), ("0", "llvmpipe")]:
+        monkeypatch.setenv("PYNCNN_VK_DEVICE", value)
+        assert gpu.choose_device(None).name == name
+    monkeypatch.setenv("PYNCNN_VK_DEVICE", " iris ")
+    assert (gpu.choose_device(None).name, gpu.choose_device(2).name) == ("Iris", "Radeon")
+
+
+@pytest.mark.filterwarnings("error::pyncnn_vk.RuntimeNotice")
+def test_the_environment_chooses_for_auto_and_vulkan_only(monkeypatch):
+    def chosen(device):
+        return Net.load(doubling.PARAM, doubling.WEIGHTS, device=device).device
+
+    first = gpu.list_devices()[0].name
+    monkeypatch.setenv("PYNCNN_VK_DEVICE", "0")
+    assert [chosen("auto"), chosen("vulkan"), chosen("cpu")] == [first, first, "cpu"]
+    monkeypatch.setenv("PYNCNN_VK_DEVICE", "cpu")
+    assert [chosen("auto"), chosen(0)] == ["cpu", first]
+    for value, device in [("99", "auto"), ("no such", "vulkan"), ("cpu", "vulkan")]:
+        monkeypatch.setenv("PYNCNN_VK_DEVICE", value)
+        with pytest.raises(DeviceError, match=f"^PYNCNN_VK_DEVICE: There is no Vulkan device '{value}'"):
+            chosen(device)
+
+
+def names(array, count):
+    return [api.text(array[number]) for number in range(count)]
+
+
+@pytest.mark.parametrize("offered", [[], ["VK_KHR_portability_enumeration"]])
+def test_moltenvk_is_asked_for_where_the_loader_would_hide_it(monkeypatch, offered):
+    asked = []
+
+    def create(info, callbacks, out):
+        asked.append((info.flags, names(info.ppEnabledExtensionNames, info.enabledExtensionCount)))
+        return vk.VK_ERROR_INCOMPATIBLE_DRIVER
+
+    extensions = listing("extensionName", [name.encode() for name in offered])
+    monkeypatch.setattr(vk, "vkEnumerateInstanceExtensionProperties", extensions)
+    monkeypatch.setattr(vk, "vkCreateInstance", create)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        patch.setattr(os, "environ", {})
+        with pytest.raises(DeviceError, match="No Vulkan driver works"):
+            instance._create.__wrapped__(minimal=False)
+        assert os.environ == {"MVK_CONFIG_FAST_MATH_ENABLED": "0"}
+    assert asked == [(len(offered), offered)]  # the flag is bit 0
+
+
+def test_a_portability_device_is_opened_as_one_and_keeps_buffer_slots_free(monkeypatch):
+    adapter = made_up(monkeypatch, extensions=["VK_KHR_portability_subset"])
+    assert adapter.requirements(adapter.capabilities, False)[0] == ["VK_KHR_portability_subset"]
+    assert adapter.capabilities.storage_buffers <= 31 - 2
+
+
+def test_a_loader_of_vulkan_1_0_is_named(monkeypatch):
+    monkeypatch.setattr(vk, "vkGetInstanceProcAddr", lambda instance, name: ffi.NULL)
+    with pytest.raises(DeviceError, match=r"only supports Vulkan 1\.0"):
+        instance._create.__wrapped__(minimal=False)
+
+
+@pytest.mark.validation
+def test_the_minimum_is_vulkan_1_1_with_nothing_enabled(monkeypatch):
+    created = []
+
+    def create(real, physical, info, *rest):
+        extensions = names(info.ppEnabledExtensionNames, info.enabledExtensionCount)
+        created.append((set(extensions) - {"VK_KHR_portability_subset"}, info.pNext, info.pEnabledFeatures))
+        return real(physical, info, *rest)
+
+    driver.forget_devices(monkeypatch)
+    driver.wrap(monkeypatch, "vkCreateDevice", create)
+    monkeypatch.setenv("PYNCNN_VK_LIMITS", "minimum")
+    net = doubling.load()
+    doubling.check(net, doubling.POOLED)
+    device = net._backend.device
+    assert created == [(set(), ffi.NULL, ffi.NULL)]
+    assert device._context.adapter.instance.version == instance.VULKAN_1_1
+    assert (device.info.api_version, device.can_import_host_memory) == ("1.1.0", False)
+
+
+def test_memory_types_of_a_discrete_card():
+    flags = [
+        0,
+        LOCAL,
+        VISIBLE | COHERENT,
+        VISIBLE | COHERENT | CACHED,
+        LOCAL | VISIBLE | COHERENT,
+        LOCAL | 64,
+    ]
+    types = [MemoryType(number, bits, 0 if bits & LOCAL else 1) for number, bits in enumerate(flags)]
+    heaps = Heaps([8 << 30, 16 << 30], types, unified=False)
+    suited = [heaps.suited(kind) for kind in ("device", "upload", "readback")]
+    assert suited == [[types[1]], [types[3]], [types[3]]]
+    assert heaps.suited("upload", 0b10111) == [types[2]]
+    assert heaps.suited("imported", 0b00011) == heaps.suited("device", 0b100000) == []
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("memory", ["DISCRETE", "UNIFIED_INCOHERENT", "UNIFIED_UNCACHED", "SMALL_CARVE_OUT"])
+def test_every_kind_of_memory_gives_right_results(monkeypatch, memory):
+    driver.pretend_memory(monkeypatch, *getattr(driver, memory))
+    net = doubling.load("fp16-packed")
+    for seed, shape in enumerate([doubling.SMALL, doubling.POOLED] * 2):
+        doubling.check(net, shape, seed)
+    # Overflow is reported through memory that both sides write.
+    chain = b"7767517\n3 3\nInput in 0 1 x\nPooling a 1 1 x p 1=2\nPooling b 1 1 p y 1=2"
+    net = Net.load(chain, device="vulkan", precision="fp16-packed")
+    with pytest.warns(RuntimeNotice, match="overflows"):
+        net.run(np.full((4, 4, 4), 1e6))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeNotice)
+        assert (net.extract("y", np.ones((4, 4, 4))) == 1).all()
