@@ -26,7 +26,8 @@ class Workspace:
 
     def shortfall(self, sizes: Mapping[Name, int]) -> int:
         """How much more device memory `reserve` needs."""
-        return sum(max(size - self._size(name), 0) for name, size in sizes.items() if name[0] == "device")
+        on_device = [name for name in sizes if name[0] == "device" or self.device.unified]
+        return sum(max(sizes[name] - self._size(name), 0) for name in on_device)
 
     def reserve(self, sizes: Mapping[Name, int]) -> None:
         for name, size in sizes.items():
