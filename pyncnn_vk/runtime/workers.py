@@ -1,8 +1,12 @@
 """Threads for host work that NumPy does without the interpreter's lock."""
 
+import contextlib
+import functools
 import os
+import queue
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -14,24 +18,59 @@ _Result = TypeVar("_Result")
 
 _THREADS = min(os.cpu_count() or 1, 8)
 _BYTES_PER_THREAD = 2 << 20  # copying less takes no longer than waking a thread
-_pool = ThreadPoolExecutor(_THREADS, "pyncnn_vk-host")
+# Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
+_calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+
+
+def _serve() -> None:
+    while True:
+        _calls.get()()
+
+
+@functools.cache
+def _helper_count() -> int:
+    started = 0
+    with contextlib.suppress(RuntimeError):  # no thread can start, as when the interpreter is exiting
+        while started < _THREADS - 1:
+            threading.Thread(target=_serve, name="pyncnn_vk-host", daemon=True).start()
+            started += 1
+    return started
 
 
 def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """The calling thread takes the first item. No call is still running when this ends."""
-    jobs = []
-    try:
-        for item in items[1:]:
+    """The calling thread takes items too. No call is still running when this ends."""
+    pending = deque(enumerate(items))
+    results: dict[int, _Result] = {}
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        while True:
             try:
-                jobs.append(_pool.submit(function, item))
-            except RuntimeError:  # the pool has shut down, as it does when the main thread ends
-                break
-        first = [function(item) for item in items[:1]]
-        return [*first, *(job.result() for job in jobs), *map(function, items[1 + len(jobs) :])]
+                number, item = pending.popleft()
+            except IndexError:
+                return
+            results[number] = function(item)
+
+    def assist(busy: "threading.Lock") -> None:
+        with busy:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+
+    locks = [threading.Lock() for _ in range(min(len(items) - 1, _helper_count()))]
+    try:
+        for busy in locks:
+            _calls.put(functools.partial(assist, busy))
+        work()
     finally:
-        for job in jobs:
-            if not job.cancel():
-                job.exception()
+        pending.clear()  # a helper that comes late finds nothing to do
+        for busy in locks:
+            with busy:
+                pass
+    if errors:
+        raise errors.pop()
+    return [results.pop(number) for number in range(len(items))]
 
 
 def copy(target: Array, source: Array) -> None:
