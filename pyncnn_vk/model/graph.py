@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import limits
 from ..errors import ModelError
 
 MAGIC = 7767517
@@ -13,6 +14,13 @@ KEY_COUNT = 32
 ARRAY_KEY_BASE = -23300  # a counted array with key k is written under ARRAY_KEY_BASE - k
 
 Value = int | float | str | list[Any]
+
+
+def check_layer_count(declared: int, source: str) -> None:
+    if declared > limits.LAYERS:
+        raise ModelError(
+            f"{source}: the header declares {declared} layers, and the limit is {limits.LAYERS}."
+        )
 
 
 @dataclass

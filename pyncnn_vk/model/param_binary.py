@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from numbers import Integral
 
 from ..errors import ModelError
-from .graph import ARRAY_KEY_BASE, KEY_COUNT, MAGIC, Graph, LayerSpec, Value
+from .graph import ARRAY_KEY_BASE, KEY_COUNT, MAGIC, Graph, LayerSpec, Value, check_layer_count
 
-BINARY_MAGIC = struct.pack("<i", MAGIC)
 _STRING_KEY_BASE = -23400
 _END_OF_PARAMS = -233
 
@@ -45,7 +44,7 @@ class _Cursor:
 
     def fault(self, problem: str) -> ModelError:
         return ModelError(
-            f"{self.source}, byte {self.offset}: {problem}. The file is damaged: fetch or convert it again."
+            f"{self.source}, byte {self.offset}: {problem}. The file is cut short or damaged: fetch it again."
         )
 
     def take(self, size: int) -> bytes:
@@ -75,6 +74,7 @@ def parse_param_bin(data: bytes, source: str) -> Graph:
     _, layer_count, blob_count = cursor.words(3)
     if layer_count <= 0 or blob_count <= 0:
         raise cursor.fault(f"the header declares {layer_count} layers and {blob_count} blobs")
+    check_layer_count(layer_count, source)
     return Graph(source, [_read_layer(cursor, index, blob_count) for index in range(layer_count)])
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from numbers import Integral
 
 from ..errors import ModelError
-from .graph import ARRAY_KEY_BASE, KEY_COUNT, MAGIC, Graph, LayerSpec, Value
+from .graph import ARRAY_KEY_BASE, KEY_COUNT, MAGIC, Graph, LayerSpec, Value, check_layer_count
+from .signatures import as_utf8
 
+_LINE = re.compile(rb"\S[^\n]*")
 _FIELD = re.compile(r'[^\s"]*"[^"]*"\S*|\S+', re.ASCII)  # blanks inside quotes do not separate
 _INT = re.compile(r"[-+]?\d{1,40}", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\d+[eE][-+]?\d+", re.ASCII)
@@ -22,21 +24,17 @@ class _LineError(ValueError):
 
 
 def parse_param(data: bytes, source: str) -> Graph:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's `>` writes
-        data = data.decode("utf-16", "replace").encode()
+    """`data` starts with the magic number."""
     # A model embedded in a C program ends with a NUL.
-    data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0")
-    if data[:4096].split()[:1] != [b"%d" % MAGIC]:
-        raise ModelError(
-            f"{source} is not an ncnn .param: it starts with {data[:24]!r}, not {MAGIC}. "
-            "Give the .param first and the .bin second, and check that the download is the file itself."
-        )
-    lines = [(number, line) for number, line in enumerate(data.splitlines(), 1) if line.strip()]
-    declared = _layer_count(lines, source)
-    body = lines[2:]
+    data = as_utf8(data).rstrip(b"\0").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    lines = _filled_lines(data)
+    header = list(islice(lines, 2))
+    declared = _layer_count(header, source)
+    check_layer_count(declared, source)
+    body = list(islice(lines, declared + 1))
     if len(body) < declared:
         raise ModelError(
-            f"{source}, line {lines[1][0]}: the header declares {declared} layers but {len(body)} follow. "
+            f"{source}, line {header[1][0]}: the header declares {declared} layers but {len(body)} follow. "
             "The file is cut short, or the count needs correcting."
         )
     layers = []
@@ -44,19 +42,30 @@ def parse_param(data: bytes, source: str) -> Graph:
         try:
             layers.append(_parse_layer(line, number))
         except _LineError as error:
-            raise ModelError(f"{source}, line {number}: {error}") from None
+            ends_here = number == body[-1][0] and not data.endswith(b"\n")
+            hint = " The file ends within this line, so it may be cut short." if ends_here else ""
+            raise ModelError(f"{source}, line {number}: {error}{hint}") from None
     notices = []
     if len(body) > declared:
         notices.append(
             f"{source}: the header declares {declared} layers, so line {body[declared][0]} and what follows "
-            f"is ignored, as in ncnn. To use it, raise the layer count to {len(body)}."
+            f"is ignored, as in ncnn. To use it, raise the layer count."
         )
     return Graph(source, layers, notices)
 
 
+def _filled_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """With their numbers. They come one by one, so that only those that the header declares cost anything."""
+    number, counted = 1, 0
+    for line in _LINE.finditer(data):
+        number += data.count(b"\n", counted, line.start())
+        counted = line.end()
+        yield number, line[0]
+
+
 def _layer_count(lines: Sequence[tuple[int, bytes]], source: str) -> int:
     number, line = lines[1] if len(lines) > 1 else (lines[0][0] + 1, b"")
-    counts = _decode(line).split()
+    counts = _decode(line).split(None, 2)
     if len(counts) != 2 or not all(_INT.fullmatch(count) and int(count) > 0 for count in counts):
         raise ModelError(
             f"{source}, line {number}: expected '<layer count> <blob count>', both above 0, "

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import limits
 from ..errors import ModelError
 
 _FLOAT32_TAGS = (0, 0x0002C056)
@@ -54,9 +55,13 @@ class WeightReader(ABC):
 
 
 class BinReader(WeightReader):
-    """Reads the contents of a .bin, as views of them where the stored type allows. None: there is none."""
+    """Reads the contents of a .bin, as views of them where the stored type allows. None: there is none.
 
-    def __init__(self, data: bytes | None, source: str) -> None:
+    `suspicion` says what else the contents look like, which is the likely cause if their length is wrong.
+    """
+
+    def __init__(self, data: bytes | None, source: str, suspicion: str | None = None) -> None:
+        self._suspicion = suspicion
         self._data = data
         self._source = source
         self._offset = 0
@@ -72,8 +77,13 @@ class BinReader(WeightReader):
         if tag == _BFLOAT16_TAG:
             bits: NDArray[np.uint32] = np.left_shift(self._take(count, "<u2"), 16, dtype=np.uint32)
             return bits.view(np.float32)
+        # Tables are rare, so this is mostly the first sign of reading at the wrong place.
+        self._suspicion = self._suspicion or (
+            f"Byte {self._offset - 4} starts no usual buffer, so it seems to belong to another model. "
+            f"{_SAME_CONVERSION}"
+        )
         table = self._take(_TABLE_SIZE, "<f4")
-        return np.take(table, self._take(count, "u1"))
+        return np.asarray(table[self._take(count, "u1")])
 
     def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
         return self._take(count, "<f4")
@@ -91,7 +101,11 @@ class BinReader(WeightReader):
         if self._data is not None and self._offset < len(self._data):
             raise ModelError(
                 f"{self._source} is too long: it has {len(self._data)} bytes, "
-                f"and the layers read only {self._offset}. {_SAME_CONVERSION}"
+                f"and the layers read only {self._offset}. "
+                + (
+                    self._suspicion
+                    or f"It belongs to another model, or has bytes appended. {_SAME_CONVERSION}"
+                )
             )
 
     def _take(self, count: int, dtype: str) -> NDArray[Any]:
@@ -106,7 +120,12 @@ class BinReader(WeightReader):
         if end > len(self._data):
             raise WeightError(
                 f"{self._source} is too short: it has {len(self._data)} bytes, "
-                f"and this layer reads up to byte {end}. {_SAME_CONVERSION}"
+                f"and this layer reads up to byte {end}. "
+                + (self._suspicion or f"It is cut short, or belongs to another model. {_SAME_CONVERSION}")
+            )
+        if count > limits.TENSOR_VALUES:
+            raise WeightError(
+                f"it has {count} weights in one buffer, and the limit is {limits.TENSOR_VALUES}."
             )
         self._offset = end
         return np.frombuffer(self._data, dtype, count, start)
