@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from .ir.tensor import Array
+from . import limits
+from .ir import Array, reporting_memory_errors
 from .layers.loader import load_layers
 from .layers.user_defined import CustomLayers
 from .model import Source, WeightError, WeightReader, format_tagged, read_graph
@@ -14,7 +15,6 @@ from .model.weights import Fill
 
 _SMALL = (-0.1, 0.1)
 _INT8_SPREAD = 32  # the root mean square of int8 values: four times as much saturates
-_MOST_VALUES = 2**31  # in all; the sizes in a damaged file must not exhaust the memory
 
 
 class RandomWeights(WeightReader):
@@ -52,7 +52,7 @@ class RandomWeights(WeightReader):
 
     def _count(self, count: int) -> None:
         self._total += count
-        if count < 0 or self._total > _MOST_VALUES:
+        if count < 0 or self._total > limits.RANDOM_WEIGHTS:
             raise WeightError(f"its parameters ask for {count} random weights. Correct its sizes.")
 
     def _draw(self, count: int, fan_in: int | None, fill: Fill | None) -> Array:
@@ -69,4 +69,5 @@ def random_weights(param: Source, seed: int = 0, *, layers: CustomLayers | None 
     """The contents of a .bin that fits `param`."""
     weights = RandomWeights(seed)
     load_layers(read_graph(param), weights, layers)
-    return weights.contents()
+    with reporting_memory_errors("Making random weights"):
+        return weights.contents()

@@ -24,7 +24,7 @@ from .build import (
     strided_slice,
     transpose,
 )
-from .evaluation import evaluate
+from .evaluation import evaluate, reporting_memory_errors
 from .ops import (
     FUNCTIONS,
     Attention,
@@ -61,6 +61,7 @@ from .tensor import (
     Tensor,
     apply,
     broadcast_shapes,
+    check_size,
     stamp,
     topological,
     with_extent,
@@ -106,6 +107,7 @@ __all__ = [
     "broadcast",
     "broadcast_shapes",
     "cast",
+    "check_size",
     "concat",
     "constant",
     "conv",
@@ -123,6 +125,7 @@ __all__ = [
     "pool",
     "recurrent_drive",
     "reduce",
+    "reporting_memory_errors",
     "resample",
     "reshape",
     "rows_times",

@@ -9,8 +9,20 @@ from typing import Literal
 
 import numpy as np
 
+from .. import limits
 from . import ops
-from .tensor import Array, DType, Op, Shape, ShapeError, Tensor, apply, broadcast_shapes, with_extent
+from .tensor import (
+    Array,
+    DType,
+    Op,
+    Shape,
+    ShapeError,
+    Tensor,
+    apply,
+    broadcast_shapes,
+    check_size,
+    with_extent,
+)
 
 _TENSOR_DTYPES: dict[type, DType] = {
     np.float32: "float32",
@@ -45,9 +57,8 @@ def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
 
 
 def placeholder(name: str, shape: Sequence[int], dtype: DType = "float32") -> Tensor:
-    if 0 in shape:
-        return constant(np.zeros(shape, dtype))
-    return Tensor(ops.Input(name), (), tuple(shape), dtype, False)
+    tensor = Tensor(ops.Input(name), (), tuple(shape), dtype, False)
+    return tensor if tensor.size else constant(np.zeros(shape, dtype))
 
 
 def constant(array: Array) -> Tensor:
@@ -58,6 +69,7 @@ def constant(array: Array) -> Tensor:
 
 
 def full(shape: Sequence[int], value: float) -> Tensor:
+    check_size(shape)
     return constant(np.full(shape, value, np.float32))
 
 
@@ -177,6 +189,8 @@ def resample(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
             return x
         indices = positions.astype(np.int32).reshape(with_extent((1,) * x.rank, axis, extent))
         return gather(x, constant(indices), axis)
+    if x.shape[axis] > limits.LENGTH:  # the table holds its positions as floats
+        raise ShapeError(f"cannot interpolate along an axis of {x.shape[axis]}; the limit is {limits.LENGTH}")
     table = np.stack([positions, weights], -1).astype(np.float32)
     return _build(ops.Resample(axis), x, constant(table))
 
@@ -189,7 +203,25 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return _build(ops.MatMul(), a, b)
 
 
+def _without_idle_taps(window: ops.Window, extent: int) -> ops.Window:
+    """Cuts a window far longer than its axis down to the taps that meet data somewhere."""
+    most = 2 * extent + limits.SPARE_TAPS
+    if window.kernel <= most:
+        return window
+    last_start = (window.output_size(extent) - 1) * window.stride
+    first = min(max((window.before - last_start) // window.dilation, 0), window.kernel - 1)
+    count = min(max((window.before + extent - 1) // window.dilation + 1 - first, 1), window.kernel - first)
+    if count > most:
+        raise ShapeError(
+            f"a kernel of {window.kernel} with pads of {window.before} and {window.after} lies mostly "
+            f"outside an axis of {extent}; the limit for such a kernel is {most}"
+        )
+    return window.part(first, count)
+
+
 def pool(x: Tensor, kind: Literal["max", "sum"], windows: Sequence[ops.Window], scale: float = 1.0) -> Tensor:
+    ops.Pool(kind, tuple(windows)).shape(x.shape)
+    windows = list(map(_without_idle_taps, windows, x.shape[2:]))
     result = _build(ops.Pool(kind, tuple(windows), scale), x)
     return x if scale == 1 and all(window == ops.Window() for window in windows) else result
 

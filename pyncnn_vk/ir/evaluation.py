@@ -1,12 +1,28 @@
 """Evaluates a graph in NumPy."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
+from ..errors import DeviceError
 from .ops import Constant, Input, Remap
 from .tensor import Array, ShapeError, Tensor, topological
+
+
+@contextmanager
+def reporting_memory_errors(subject: str) -> Iterator[None]:
+    """Running out of host memory is the same error as running out of the device's."""
+    try:
+        yield
+    except MemoryError as error:
+        raise _shortage(subject, error) from None
+
+
+def _shortage(subject: str, error: MemoryError) -> DeviceError:
+    reason = f": {str(error).rstrip('.')}" if str(error) else ""  # NumPy gives the bytes and the shape
+    return DeviceError(f"{subject} ran out of host memory{reason}. Free some, or use a smaller input.")
 
 
 def evaluate(
@@ -22,7 +38,12 @@ def evaluate(
     values: dict[Tensor, Array] = {}
     with np.errstate(all="ignore"):
         for tensor in order:
-            values[tensor] = _compute(tensor, [values[x] for x in tensor.inputs], feeds, keep_half)
+            try:
+                values[tensor] = _compute(tensor, [values[x] for x in tensor.inputs], feeds, keep_half)
+            except MemoryError as error:
+                values.clear()  # the traceback would keep them alive
+                subject = f"Layer {tensor.origin.name!r}" if tensor.origin else "The model"
+                raise _shortage(subject, error) from None
             for x in tensor.inputs:
                 readers[x] -= 1
                 if not readers[x]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from numpy.typing import NDArray
+
+from .. import limits
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -16,6 +18,16 @@ DType = Literal["float32", "int32", "int8", "uint8"]
 
 class ShapeError(ValueError):
     """The operands of a primitive do not fit. The caller knows which layer to blame."""
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Every tensor passes this. So must the shape of a NumPy array that parameters can make any size."""
+    count = math.prod(filter(None, shape))  # an empty tensor's other axes are indexed too
+    if count > limits.TENSOR_VALUES:
+        raise ShapeError(
+            f"it needs {count} values at once, in the shape {tuple(shape)}, and the limit is "
+            f"{limits.TENSOR_VALUES}, as an index has at most 32 bits"
+        )
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,8 @@ class Tensor:
         self.shape = shape
         self.dtype = dtype
         self.size = math.prod(shape)
+        if not 0 < self.size <= limits.TENSOR_VALUES:
+            check_size(shape)
         self.is_constant = is_constant  # no graph input reaches it
         self.origin: Origin | None = None
 

@@ -1,12 +1,13 @@
 """Transposed convolution, as an ordinary one between remaps.
 
 With a stride of s, each output position meets only every s-th tap of the kernel. So the kernel splits into
-s phases, each an ordinary convolution of the input, and their results are interleaved.
+s phases, each an ordinary convolution of the input, and their results are interleaved. Where a wide dilation
+would leave those kernels mostly zeros, the stride is written into the input as zeros instead.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .build import conv, flip, narrow, pad, reshape, strided_slice, transpose
 from .ops import Window
@@ -46,14 +47,14 @@ def _split_axis(window: Window, extent: int) -> _Phases:
     )
 
 
-def _dilate(weights: Tensor, axis: int, gap: int) -> Tensor:
-    if gap == 1:
-        return weights
-    shape, kernel = weights.shape, weights.shape[axis]
-    column = reshape(weights, shape[: axis + 1] + (1,) + shape[axis + 1 :])
+def _dilate(x: Tensor, axis: int, gap: int) -> Tensor:
+    shape, extent = x.shape, x.shape[axis]
+    if gap == 1 or extent == 1:
+        return x
+    column = reshape(x, shape[: axis + 1] + (1,) + shape[axis + 1 :])
     nothing = (0,) * column.rank
     spread = pad(column, nothing, with_extent(nothing, axis + 1, gap - 1))
-    return narrow(reshape(spread, with_extent(shape, axis, kernel * gap)), axis, 0, (kernel - 1) * gap + 1)
+    return narrow(reshape(spread, with_extent(shape, axis, extent * gap)), axis, 0, (extent - 1) * gap + 1)
 
 
 def _phase_weights(weights: Tensor, axes: Sequence[_Phases], groups: int) -> Tensor:
@@ -93,6 +94,10 @@ def conv_transposed(x: Tensor, weights: Tensor, windows: Sequence[Window], group
         raise ShapeError(f"expected channels and {len(windows)} spatial axes, got shape {x.shape[1:]}")
     if weights.shape[3:] != tuple(window.kernel for window in windows) or weights.shape[1] % groups:
         raise ShapeError(f"weights of shape {weights.shape[1:]} do not fit the kernel and {groups} groups")
+    windows = list(windows)
+    for number, window in enumerate(windows):
+        if window.span > window.kernel * window.stride:
+            x, windows[number] = _dilate(x, number + 2, window.stride), replace(window, stride=1)
     axes = [_split_axis(window, extent) for window, extent in zip(windows, x.shape[2:], strict=True)]
     plain_windows = [axis.window for axis in axes]
     if all(axis.count == 1 for axis in axes):

@@ -10,7 +10,6 @@ import numpy as np
 from .. import ir
 from ..ir import Shape, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import check_size
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -75,7 +74,6 @@ class ArgMax(Layer):
         if self.topk > total:
             raise ShapeError(f"topk is {self.topk}, but a blob of shape {x.shape[1:]} has {total} values")
         size = max(_SMALLEST_HEAT, _ENTRANTS_PER_WINNER * self.topk)
-        check_size((total, min(size, total)))
         # Backwards, because in ncnn the last of equal values wins.
         indices = _play_round(x, ir.flip(_count_up((1, 1, 1, total)), [3]), size, self.topk)
         while indices.shape[3] > self.topk:

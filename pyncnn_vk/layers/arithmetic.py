@@ -144,7 +144,7 @@ class Eltwise(Layer):
 
     def lower(self, *inputs: Tensor) -> Tensor:
         if len({x.shape[1:] for x in inputs}) > 1:
-            shapes = ", ".join(str(x.shape[1:]) for x in inputs)
+            shapes = ", ".join(dict.fromkeys(str(x.shape[1:]) for x in inputs))
             raise ShapeError(f"expected blobs of one shape, but got {shapes}")
         terms = [scaled(x, factor) for x, factor in zip(inputs, self.factors, strict=False)]
         return reduce(_primitive(self.function), terms)

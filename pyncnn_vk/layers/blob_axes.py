@@ -1,15 +1,11 @@
 """How ncnn names and numbers the axes of a blob."""
 
-import math
-from collections.abc import Sequence
-
 from .. import ir
 from ..ir import ShapeError, Tensor
 
 MAX_BLOB_RANK = 4
 UNSET = -233  # ncnn's "not given", "the rest" or "automatic"
 
-_MOST_VALUES = 2**31 - 1  # ncnn and the shaders count them in 32 bits
 _NAMES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 
 
@@ -46,9 +42,3 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
         return x
     extents = named_extents(x)
     return ir.reshape(x, (x.shape[0], *[extents[name] for name in axis_names(rank)]))
-
-
-def check_size(shape: Sequence[int]) -> None:
-    """For the layers whose parameters can ask for a blob of any size."""
-    if math.prod(shape) > _MOST_VALUES:
-        raise ShapeError(f"it would need {tuple(shape)} values, and a blob holds at most {_MOST_VALUES}")

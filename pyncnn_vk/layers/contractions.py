@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import MAX_BLOB_RANK, check_size
+from .blob_axes import MAX_BLOB_RANK
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -97,7 +97,6 @@ def _product(a: _Term, b: _Term, needed: set[str]) -> _Term:
     shared = _among(a.letters, b.letters)
     stack, depth = _among(shared, needed), _among(shared, set(shared) - needed)
     rows, columns = (_among(term.letters, set(term.letters) - set(shared)) for term in (a, b))
-    check_size([extents[letter] for letter in stack + rows + columns])
     if depth and (rows or columns):
         y = ir.matmul(a.grouped(*stack, rows, depth), b.grouped(*stack, depth, columns))
         return _Term.of(y, stack + rows + columns, extents)
@@ -130,9 +129,11 @@ class Einsum(Layer):
     def lower(self, *inputs: Tensor) -> Tensor:
         self._check_shapes(inputs)
         terms = [_operand(x, letters) for x, letters in zip(inputs, self.operands, strict=True)]
-        total = terms.pop(0)
-        while terms:
-            total = _product(total, terms.pop(0), set(self.result).union(*[term.letters for term in terms]))
+        last_use = {letter: number for number, term in enumerate(terms) for letter in term.letters}
+        total = terms[0]
+        for number, term in enumerate(terms[1:], 1):
+            needed = {letter for letter, last in last_use.items() if last > number}
+            total = _product(total, term, needed.union(self.result))
         return total.summed_to(self.result).grouped(*(self.result or [""]))
 
     def _check_shapes(self, inputs: tuple[Tensor, ...]) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 from .. import ir
 from ..ir import Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import check_size
 from .quantization import Quantizable
 
 if TYPE_CHECKING:
@@ -82,6 +81,5 @@ class Packing(Layer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         spare = -x.shape[1] % self.out_elempack if self.use_padding else 0
-        check_size((x.shape[1] + spare, *x.shape[2:]))
         nothing = (0,) * x.rank
         return ir.pad(x, nothing, ir.with_extent(nothing, 1, spare))

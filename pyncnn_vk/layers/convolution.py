@@ -10,7 +10,7 @@ from .. import ir
 from ..ir import Tensor, Window
 from .base import LayerError, param, register
 from .linear import Linear
-from .windows import as_maps, check_positive, pad_to_same, pads_of, without_pads
+from .windows import as_maps, check_positive, check_windows, pad_to_same, pads_of, without_pads
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -54,8 +54,7 @@ class Filter(Linear):
     def load(self, weights: WeightReader) -> None:
         self.check_common_parameters()
         windows = self.declared_windows()
-        check_positive("the stride", [window.stride for window in windows])
-        check_positive("the dilation", [window.dilation for window in windows])
+        check_windows([replace(window, kernel=1) for window in windows] if self.dynamic_weight else windows)
         check_positive("group (key 7)", [self.group])
         pads = pads_of(windows)
         if min(pads) < 0 < max(pads):
@@ -64,7 +63,6 @@ class Filter(Linear):
         if self.dynamic_weight:
             return
         kernel = tuple(window.kernel for window in windows)
-        check_positive("the kernel size", kernel)
         if self.num_output % self.group:
             raise LayerError(f"group (key 7) is {self.group}; it must divide the {self.num_output} outputs")
         self.read_weights(weights, kernel)

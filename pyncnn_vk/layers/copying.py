@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import (
-    MAX_BLOB_RANK,
-    UNSET,
-    axis_names,
-    check_size,
-    tensor_axis_or_width,
-    with_rank,
-)
+from .blob_axes import MAX_BLOB_RANK, UNSET, axis_names, tensor_axis_or_width, with_rank
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -51,7 +44,6 @@ class Tile(Layer):
         else:  # ncnn passes over an axis that does not exist, but tiles a vector whatever the axis
             chosen = 1 if x.rank == 2 else self.axis + 1
             counts = tuple(self.tiles if axis == chosen else 1 for axis in range(x.rank))
-        check_size([count * extent for count, extent in zip(counts[1:], x.shape[1:], strict=True)])
         for axis, count in enumerate(counts):
             outer, rest = x.shape[:axis], x.shape[axis:]
             copies = ir.broadcast(ir.reshape(x, (*outer, 1, *rest)), (*outer, count, *rest))
@@ -136,7 +128,6 @@ class Diag(Layer):
                 ir.reshape(x, (batch, height * width)), 1, row * width + column, length, width + 1
             )
         batch, length = x.shape
-        check_size((length + row + column,) * 2)
         # In a flattened square, `length` zeros lie between neighbours on the diagonal.
         spaced = ir.pad(ir.reshape(x, (batch, length, 1)), (0, 0, 0), (0, 0, length))
         flat = ir.narrow(ir.reshape(spaced, (batch, length * (length + 1))), 1, 0, length * length)

@@ -11,7 +11,7 @@ from ..ir import ShapeError, Tensor, Window
 from .base import LayerError, param, register
 from .convolution import SAME_LOWER, SAME_UPPER, Filter, Filter2D
 from .convolution_1d_3d import Filter3D
-from .windows import check_element_count, pads_of, split_pad, without_pads
+from .windows import check_lengths, pads_of, split_pad, without_pads
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -32,6 +32,7 @@ class TransposedFilter(Filter):
     def load(self, weights: WeightReader) -> None:
         if min(self.output_pads()) < 0:
             raise LayerError(f"the output pads are {list(self.output_pads())}; they cannot be negative")
+        check_lengths("the output padding", self.output_pads())
         super().load(weights)
 
     def arrange_dynamic_weights(self, weights: Tensor) -> Tensor:
@@ -45,9 +46,7 @@ class TransposedFilter(Filter):
     def convolve(self, x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
         cuts = self._resolve_cuts(windows, x.shape[2:])
         extended = [replace(w, after=w.after - pad) for w, pad in zip(cuts, self.output_pads(), strict=True)]
-        sums = ir.conv_transposed(x, weights, extended, self.group)
-        check_element_count(sums.size)
-        return sums
+        return ir.conv_transposed(x, weights, extended, self.group)
 
     def _resolve_cuts(self, windows: Sequence[Window], extents: Sequence[int]) -> Sequence[Window]:
         pads, wanted = pads_of(windows), self.output_sizes()

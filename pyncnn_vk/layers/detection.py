@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..ir import Array, ShapeError
+from ..ir import Array, ShapeError, check_size, reporting_memory_errors
 from .base import HostLayer, LayerError, param, register
 from .blob_axes import UNSET
 from .boxes import best_first, corners, suppress
@@ -51,6 +51,7 @@ class DetectionOutput(HostLayer):
         variances = [self.variance_x, self.variance_y, self.variance_w, self.variance_h]
         self.variances = np.array(variances, np.float32)[:, None]
 
+    @reporting_memory_errors("A detection layer")
     def forward(self, *inputs: Array) -> Array:
         offsets, confidences, prior_blob = inputs
         if prior_blob.size == 0 or prior_blob.shape[-1] % 4:
@@ -113,7 +114,7 @@ class YoloHead(HostLayer):
         """Which pair of `biases` each anchor has, input after input."""
         raise NotImplementedError
 
-    def anchor_units(self, number: int, width: int, height: int) -> tuple[int, int]:
+    def anchor_units(self, number: int, width: int, height: int) -> tuple[float, float]:
         """The picture's size in the units of `biases`, given the size of input `number`."""
         raise NotImplementedError
 
@@ -127,6 +128,7 @@ class YoloHead(HostLayer):
         pairs = np.array(self.biases[: len(self.biases) // 2 * 2], np.float32).reshape(-1, 2)
         self.anchors = pairs[self.anchor_numbers()].reshape(self.input_count, self.num_box, 2)
 
+    @reporting_memory_errors("A detection layer")
     def forward(self, *inputs: Array) -> Array:
         decoded = [self._decode(number, x) for number, x in enumerate(inputs)]
         labels, scores, boxes = [np.concatenate(parts, -1) for parts in zip(*decoded, strict=True)]
@@ -161,9 +163,10 @@ class YoloDetectionOutput(YoloHead):
     def anchor_numbers(self) -> list[int]:
         if len(self.biases) < 2 * self.num_box:
             raise LayerError(f"biases (key 4) needs a width and a height for each of {self.num_box} boxes")
+        check_size((self.input_count, self.num_box, 2))
         return list(range(self.num_box)) * self.input_count
 
-    def anchor_units(self, number: int, width: int, height: int) -> tuple[int, int]:
+    def anchor_units(self, number: int, width: int, height: int) -> tuple[float, float]:
         return width, height
 
     def score(self, objectness: Array, classes: Array) -> Array:
@@ -200,9 +203,9 @@ class Yolov3DetectionOutput(YoloHead):
             )
         return list(map(int, numbers))
 
-    def anchor_units(self, number: int, width: int, height: int) -> tuple[int, int]:
+    def anchor_units(self, number: int, width: int, height: int) -> tuple[float, float]:
         stride = np.float32(self.anchors_scale[number])
-        return int(stride * np.float32(width)), int(stride * np.float32(height))
+        return np.trunc(stride * np.float32(width)), np.trunc(stride * np.float32(height))
 
     def score(self, objectness: Array, classes: Array) -> Array:
         # ncnn's formula, which is not quite the product of two sigmoids.
@@ -237,6 +240,7 @@ class Proposal(HostLayer):
             sizes += [(width * scale, height * scale) for scale in _ANCHOR_SCALES]
         self.anchor_sizes = np.array(sizes, np.float32).T[:, :, None]
 
+    @reporting_memory_errors("A detection layer")
     def forward(self, *inputs: Array) -> list[Array]:
         score_maps, offsets, picture = inputs
         anchors = self.anchor_sizes.shape[1]

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from .. import limits
 from ..ir import ShapeError, Tensor
 from .base import LayerError
 from .blob_axes import named_extents
 
-# Bounds the depth of nesting too. A .param's 255 bytes cannot hold more.
-_MAX_TERMS = 128
+_MOST_QUOTED = 255
 _INT_LIMIT = 1 << 31
 _EXTENT = re.compile(r"[0-9][whdcn]")
-_LITERAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_LITERAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 _Number = int | np.float32
 _Function = Callable[..., Any]
@@ -103,16 +103,18 @@ class Expression:
     """A checked expression. `length` is the count of its results, 0 for an empty text."""
 
     def __init__(self, text: str, input_count: int) -> None:
-        self.text = text
+        self.text = text[:_MOST_QUOTED]  # for messages
         # Operators have fixed arities, so brackets carry no meaning; read backwards, this is postfix.
         self._terms = re.findall(r"[^(),\s]+", text)[::-1]
-        if len(self._terms) > _MAX_TERMS:
-            raise LayerError(f"an expression has {len(self._terms)} terms; the most is {_MAX_TERMS}")
+        if len(self._terms) > limits.EXPRESSION_TERMS:
+            raise LayerError(
+                f"an expression has {len(self._terms)} terms; the most is {limits.EXPRESSION_TERMS}"
+            )
         self.length = 0
         for term in self._terms:
             arity = self._arity(term, input_count)
             if arity > self.length:
-                raise LayerError(f"in the expression {text!r}, {term!r} needs {arity} operand(s)")
+                raise LayerError(f"in the expression {self.text!r}, {term!r} needs {arity} operand(s)")
             self.length += 1 - arity
 
     def _arity(self, term: str, input_count: int) -> int:
@@ -127,7 +129,9 @@ class Expression:
                     f"but the layer has {input_count} input(s), counted from 0"
                 )
         elif not _LITERAL.fullmatch(term):
-            raise LayerError(f"in the expression {self.text!r}, {term!r} is no number, extent or operator")
+            raise LayerError(
+                f"in the expression {self.text!r}, {term[:40]!r} is no number, extent or operator"
+            )
         return 0
 
     def evaluate(self, inputs: Sequence[Tensor], *, sees_batch: bool = False) -> list[int]:

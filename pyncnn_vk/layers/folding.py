@@ -11,7 +11,7 @@ from .. import ir
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
 from .convolution import _resolve_pads
-from .windows import as_maps, check_element_count, check_lengths, check_positive, check_windows, pads_of, pick
+from .windows import as_maps, check_lengths, check_positive, check_windows, pads_of, pick
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -37,13 +37,6 @@ class _Patches(Layer):
         check_windows(self.windows)
 
 
-def _tap_positions(window: Window, patches: int) -> Array:
-    """Where on the padded axis each tap of each patch lies, patch after patch."""
-    return np.add.outer(
-        np.arange(patches) * window.stride, np.arange(window.kernel) * window.dilation
-    ).ravel()
-
-
 @register()
 class Unfold(_Patches):
     pad_value: float = param(18, 0.0)
@@ -60,11 +53,12 @@ class Unfold(_Patches):
         down, across = _resolve_pads(self.windows, extents)
         rows, columns = ir.Pool("max", (down, across)).shape(x.shape)[2:]
         taps = down.kernel * across.kernel
-        x = ir.pad(
-            x, (0, 0, down.before, across.before), (0, 0, down.after, across.after), value=self.pad_value
-        )
-        check_element_count(max(x.size, batch * channels * taps * rows * columns))
-        x = pick(pick(x, 2, _tap_positions(down, rows)), 3, _tap_positions(across, columns))
+        ir.check_size((batch, channels * taps, rows * columns))
+        # One border stands for the padding, however wide that is.
+        before, after = ([int(pad > 0) for pad in pads_of((down, across))[side::2]] for side in (0, 1))
+        x = ir.pad(x, (0, 0, *before), (0, 0, *after), value=self.pad_value)
+        for axis, window, extent, border in zip((2, 3), (down, across), extents, before, strict=True):
+            x = pick(x, axis, window.tap_positions(extent).clip(-1, extent) + border)
         patches = ir.reshape(x, (batch, channels, rows, down.kernel, columns, across.kernel))
         return ir.reshape(ir.transpose(patches, (0, 1, 3, 5, 2, 4)), (batch, channels * taps, rows * columns))
 
@@ -94,7 +88,7 @@ class Fold(_Patches):
                 f"expected a multiple of {taps} rows, and a column for each of the {rows} x {columns} patches"
             )
         batch, channels = x.shape[0], x.shape[1] // taps
-        check_element_count(batch * channels * math.prod(self.sizes))
+        ir.check_size((batch, channels, *self.sizes))
         x = ir.transpose(ir.reshape(x, (batch, channels, *kernel, rows, columns)), (0, 1, 4, 2, 5, 3))
         x = ir.reshape(x, (batch, channels, rows * self.kernel_h, columns * self.kernel_w))
         # Lining up the terms of each sum turns the scatter into a pooling.
@@ -110,12 +104,12 @@ class Fold(_Patches):
 
 def _terms_by_position(window: Window, size: int) -> Array:
     """A row for each position, of the taps that land on it. The number of taps fills up short rows."""
-    positions = _tap_positions(window, window.output_size(size)) - window.before
+    positions = window.tap_positions(size)
     taps = np.flatnonzero((positions >= 0) & (positions < size))
     taps = taps[np.argsort(positions[taps], kind="stable")]
     counts = np.bincount(positions[taps], minlength=size)
     width = max(1, int(counts.max()))
-    check_element_count(size * width)
+    ir.check_size((size, width))
     terms = np.full((size, width), positions.size)
     terms[np.arange(width) < counts[:, None]] = taps
     return terms

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import ir
+from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .blob_axes import named_extents
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
 _CUBIC_SHARPNESS = -0.75
-_MAX_EXTENT = 1 << 24  # float32 coordinates tell no more positions apart
 
 
 def _nearest_taps(size: int, step: float) -> tuple[Array, Array]:
@@ -74,8 +73,11 @@ class Interp(Layer):
         height, width, by_scale = self._target(x, inputs)
         # Rows of a 2-D blob are channels, so only its width changes.
         target = x.shape[:2] + ((width,) if x.rank == 3 else (height, width))
-        if x.size == 0 or not all(1 <= size <= _MAX_EXTENT for size in target[2:]):
-            raise ShapeError(f"cannot resize {inputs[0].shape[1:]} to {target[1:]}")
+        if x.size == 0 or not all(1 <= size <= limits.LENGTH for size in target[2:]):
+            raise ShapeError(
+                f"cannot resize {inputs[0].shape[1:]} to {target[1:]}; a size is 1 to {limits.LENGTH}"
+            )
+        ir.check_size(target)
         if target == x.shape or inputs[0].rank == 2:
             return ir.broadcast(x, target)
         x = self._resize(x, -1, width, self.width_scale if by_scale else None)

@@ -8,11 +8,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from ..errors import ModelError
-from ..ir.tensor import Origin, Shape
+from ..ir import Origin, Shape, reporting_memory_errors
 from ..model import Graph, LayerSpec, WeightReader
 from .base import REGISTRY, Layer, LayerError
 from .binding import bind, declarations
+from .int8_blobs import find_int8_blobs
 from .plumbing import Input, Split
 from .user_defined import CustomLayers, FunctionLayer, UsersLayer, running_users_code
 
@@ -20,7 +23,7 @@ _SHAPE_HINTS_KEY = 30
 _FEATMASK_KEY = 31
 _NO_FP16_BITS = 0b11  # no fp16 arithmetic, no fp16 storage
 _MOST_PLACES = 8  # listed for one fault
-_MOST_SUGGESTIONS = 20  # finding a near name is slow, and a damaged file can have any number of types
+_MOST_TYPES = 100  # listed as unknown; a damaged file can have any number
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,24 @@ class LoadedModel:
                 is_cache[blob] = is_cache.get(blob, True) and (passes_on or position in layer.cache_inputs)
         return frozenset(blob for blob in self.graph.input_names if is_cache.get(blob))
 
+    @cached_property
+    def int8_blobs(self) -> set[str]:
+        return find_int8_blobs(self)
+
+    @cached_property
+    def _hinted_shapes(self) -> dict[str, Shape | None]:
+        return {
+            blob: layer.hinted_shape(number)
+            for spec, layer in zip(self.graph.layers, self.layers, strict=True)
+            if isinstance(layer, Input)
+            for number, blob in enumerate(spec.outputs)
+        }
+
     def hinted_shape(self, blob: str) -> Shape | None:
-        index = self.graph.producers.get(blob)
-        if index is None or not isinstance(layer := self.layers[index], Input):
-            return None
-        return layer.hinted_shape(self.graph.layers[index].outputs.index(blob))
+        return self._hinted_shapes.get(blob)
 
 
+@np.errstate(all="ignore")  # weights may hold any bits
 def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None = None) -> LoadedModel:
     custom = custom or {}
     definitions = {**REGISTRY, **custom}
@@ -59,7 +73,7 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
     for index, spec in enumerate(graph.layers):
         definition, place, is_custom = definitions[spec.type], graph.locate(index), spec.type in custom
         try:
-            with running_users_code(place) if is_custom else nullcontext():
+            with reporting_memory_errors(place), running_users_code(place) if is_custom else nullcontext():
                 layer = definition() if isinstance(definition, type) else FunctionLayer(definition)
                 _load_layer(layer, spec, weights)
         except (ValueError, ArithmeticError) as error:  # LayerError, WeightError, or NumPy on absurd sizes
@@ -114,12 +128,13 @@ def _check_types_are_known(graph: Graph, definitions: Collection[str]) -> None:
     if not unknown:
         return
     lines = [f"{graph.source} uses layer types that are not supported:"]
-    for type_name, indices in unknown.items():
+    for type_name, indices in list(unknown.items())[:_MOST_TYPES]:
         line = f"  {type_name[:80]!r} at {_list_places(graph, indices)}"
-        if len(lines) <= _MOST_SUGGESTIONS:
-            for near in difflib.get_close_matches(type_name[:80], definitions, 1, 0.85):
-                line += f" (did you mean {near!r}?)"
+        for near in difflib.get_close_matches(type_name[:80], definitions, 1, 0.85):
+            line += f" (did you mean {near!r}?)"
         lines.append(line)
+    if len(unknown) > _MOST_TYPES:
+        lines.append(f"  and {len(unknown) - _MOST_TYPES} more")
     lines.append(
         "Define them with Net.load(..., layers={name: function or class}), or convert the model without them."
     )

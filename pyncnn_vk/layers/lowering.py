@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from .. import ir
 from ..errors import Error, InputError, ModelError
 from ..ir.tensor import Origin, Shape, Tensor
 from .base import LayerError
-from .int8_blobs import as_input_of, as_int8_blob, find_int8_blobs
+from .int8_blobs import as_input_of, as_int8_blob
 from .loader import LoadedModel
 
 _Blob = TypeVar("_Blob")
+_MOST_INPUTS_LISTED = 12
 
 
+@np.errstate(all="ignore")  # parameters may be any number
 def lower(
     model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence[str]
 ) -> tuple[list[Tensor], list[Tensor]]:
@@ -24,7 +28,7 @@ def lower(
     """
     blobs = {name: _placeholder(model, name, shape) for name, shape in fed.items()}
     placeholders = list(blobs.values())
-    int8_blobs = find_int8_blobs(model)
+    int8_blobs = model.int8_blobs
     for name in int8_blobs.intersection(fed):
         origin, blobs[name] = blobs[name].origin, as_int8_blob(blobs[name])
         ir.stamp([blobs[name]], origin)
@@ -33,7 +37,8 @@ def lower(
         spec, layer = model.graph.layers[index], model.layers[index]
         inputs = [as_input_of(layer, blobs[name]) for name in spec.inputs]
         try:
-            result = layer.lower(*inputs)
+            with ir.reporting_memory_errors(model.graph.locate(index)):
+                result = layer.lower(*inputs)
             outputs = one_per_output([result] if isinstance(result, Tensor) else result, spec.outputs)
         except (ValueError, ArithmeticError) as error:
             raise blame(model, index, [x.shape for x in inputs], error) from error
@@ -45,7 +50,7 @@ def lower(
         for name, tensor in zip(spec.outputs, outputs, strict=True):
             blobs.setdefault(name, tensor)  # a fed blob stays fed when its layer runs for another output
     batch = max((shape[0] for shape in fed.values()), default=1)
-    return placeholders, [_as_result(blobs[name], batch) for name in wanted]
+    return placeholders, [_as_result(name, blobs[name], batch) for name in wanted]
 
 
 def one_per_output(results: Sequence[_Blob], names: Sequence[str]) -> Sequence[_Blob]:
@@ -60,12 +65,24 @@ def blame(model: LoadedModel, index: int, shapes: Sequence[Shape], error: Except
     if isinstance(error, LayerError):
         return ModelError(f"{place}: {error}")
     names = model.graph.layers[index].inputs
-    inputs = ", ".join(f"{name!r} {shape[1:]}" for name, shape in zip(names, shapes, strict=True))
+    listed = [f"{name!r} {shape[1:]}" for name, shape in zip(names, shapes, strict=True)]
+    inputs = ", ".join(listed[:_MOST_INPUTS_LISTED])
+    if len(listed) > _MOST_INPUTS_LISTED:
+        inputs += f" and {len(listed) - _MOST_INPUTS_LISTED} more"
     return InputError(f"{place}: {str(error).rstrip('.')}. Its inputs: {inputs or 'none'}.")
+
+
+def _check_size(blob: str, shape: Shape) -> None:
+    """For the tensors that no layer builds."""
+    try:
+        ir.check_size(shape)
+    except ir.ShapeError as error:
+        raise InputError(f"Blob {blob!r} is too large: {error}.") from None
 
 
 def _placeholder(model: LoadedModel, name: str, shape: Shape) -> Tensor:
     index = model.graph.producers.get(name)
+    _check_size(name, shape)
     tensor = ir.placeholder(name, shape)
     if index is not None and model.graph.layers[index].type == "Input":
         ir.stamp([tensor], model.origins[index])
@@ -74,9 +91,10 @@ def _placeholder(model: LoadedModel, name: str, shape: Shape) -> Tensor:
     return tensor
 
 
-def _as_result(tensor: Tensor, batch: int) -> Tensor:
+def _as_result(name: str, tensor: Tensor, batch: int) -> Tensor:
     result = ir.cast(tensor, "float32")
     if result.shape[0] == 1:
+        _check_size(name, (batch, *result.shape[1:]))
         result = ir.broadcast(result, (batch, *result.shape[1:]))
     ir.stamp([result], tensor.origin)
     return result

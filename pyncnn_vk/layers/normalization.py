@@ -194,20 +194,15 @@ class LRN(Layer):
             raise ShapeError(f"expected a blob of at most 3 axes, got shape {x.shape[1:]}")
         batch = x.shape[0]
         channels, height, width = (1, 1, *x.shape[1:])[-3:]
-        size, half = self.local_size, self.local_size // 2
+        size = self.local_size
+        window = Window(size, before=size // 2, after=(size - 1) // 2)
         if self.region_type == 0:
             shape, count = (batch, 1, channels, height * width), size
-            windows = [_window(channels, half, size - 1 - half), Window()]
+            windows = [window, Window()]
         else:
             shape, count = (batch, channels, height, width), size * size
-            windows = [_window(extent, half, size - 1 - half) for extent in (height, width)]
+            windows = [window, window]
         # Scaled before they are summed: the plain squares of a picture's features overflow fp16.
         squares = ir.reshape(x * (self.alpha / count) * x, shape)
         sums = ir.reshape(ir.pool(squares, "sum", windows), x.shape)
         return x * ir.elementwise("pow", sums + self.bias, -self.beta)
-
-
-def _window(extent: int, before: int, after: int) -> Window:
-    """A window on each element and its neighbours, without the taps that only ever meet padding."""
-    before, after = min(before, extent - 1), min(after, extent - 1)
-    return Window(before + 1 + after, before=before, after=after)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from .. import limits
 from ..ir.tensor import Shape, Tensor
 from ..model import WeightReader
 from .base import Layer, LayerError, param, register
@@ -40,7 +42,7 @@ class Input(Layer):
 
 def _blob_shape(rank: int, w: int, h: int, d: int, c: int) -> Shape | None:
     shape = {1: (w,), 2: (h, w), 3: (c, h, w), 4: (c, d, h, w)}.get(rank)
-    return shape if shape and min(shape) > 0 else None
+    return shape if shape and min(shape) > 0 and math.prod(shape) <= limits.TENSOR_VALUES else None
 
 
 @register()

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import ir
+from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
 from .blob_axes import UNSET
 from .windows import (
     as_maps,
-    check_element_count,
     check_lengths,
     check_windows,
     odd_ones_first,
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 _MAX, _AVERAGE = range(2)
 _FULL, _VALID, _SAME_UPPER, _SAME_LOWER = _PAD_MODES = range(4)
-_TALLEST_PYRAMID = 15  # one more level has over 2**30 bins
 
 
 def _filled_maps(blob: Tensor, spatial_axes: int) -> Tensor:
@@ -108,7 +106,6 @@ class Pooling1D(_MaxOrAverage):
             return inputs[0] if pooled.shape == x.shape and len(declared) > 1 else pooled
         leads = odd_ones_first(self.pad_mode == _SAME_LOWER, len(declared))
         windows = list(map(self._pad, declared, x.shape[2:], leads))
-        check_element_count(math.prod([*x.shape[:2], *map(Window.output_size, windows, x.shape[2:])]))
         if self.pooling_type == _AVERAGE and not self.avgpool_count_include_pad:
             return self._average_within_pads(x, windows)
         return self._pool(x, windows)
@@ -136,7 +133,7 @@ class Pooling1D(_MaxOrAverage):
         ncnn takes them off the padded map even when it padded automatically. So automatic padding
         counts unless pads are declared too, and larger declared pads hide some of the data.
         """
-        inner_windows, shares = [], []
+        inner_windows, spans = [], []
         for axis, (window, declared) in enumerate(zip(windows, self.declared_windows(), strict=True), 2):
             extent = x.shape[axis]
             start = declared.before - window.before
@@ -147,9 +144,12 @@ class Pooling1D(_MaxOrAverage):
             x = ir.narrow(x, axis, first, end - first)
             before, after = window.before + first, window.after + extent - end
             inner_windows.append(replace(window, before=before, after=after))
-            lows = np.arange(window.output_size(extent)) * window.stride - window.before
-            shares.append(((lows + window.kernel).clip(start, stop) - lows.clip(start, stop)) / window.kernel)
+            spans.append((start, stop))
         averages = self._pool(x, inner_windows)
+        shares = []
+        for window, (start, stop), size in zip(windows, spans, averages.shape[2:], strict=True):
+            lows = np.arange(size) * window.stride - window.before
+            shares.append(((lows + window.kernel).clip(start, stop) - lows.clip(start, stop)) / window.kernel)
         if all((share == 1).all() for share in shares):
             return averages
         # A window that lies wholly in the padding gives 0 / 0, as in ncnn.
@@ -159,7 +159,7 @@ class Pooling1D(_MaxOrAverage):
     def _pool_adaptively(self, x: Tensor) -> Tensor:
         pairs = zip(self.adaptive_sizes(), x.shape[2:], strict=True)
         sizes = [extent if size == UNSET else size for size, extent in pairs]
-        check_element_count(math.prod([*x.shape[:2], *sizes]))
+        ir.check_size((*x.shape[:2], *sizes))
         if max(sizes) == 1:
             return self._pool_whole(x)
         windows = []
@@ -223,16 +223,14 @@ class SPP(_MaxOrAverage):
 
     def load(self, weights: WeightReader) -> None:
         super().load(weights)
-        if not 1 <= self.pyramid_height <= _TALLEST_PYRAMID:
+        if not 1 <= self.pyramid_height <= limits.PYRAMID_HEIGHT:
             raise LayerError(
-                f"pyramid_height (key 1) is {self.pyramid_height}; it must be 1 to {_TALLEST_PYRAMID}"
+                f"pyramid_height (key 1) is {self.pyramid_height}; it must be 1 to {limits.PYRAMID_HEIGHT}"
             )
 
     def lower(self, *inputs: Tensor) -> Tensor:
         x = _filled_maps(inputs[0], 2)
-        pyramid = ir.concat([self._level(x, 2**level) for level in range(self.pyramid_height)], 1)
-        check_element_count(pyramid.size)
-        return pyramid
+        return ir.concat([self._level(x, 2**level) for level in range(self.pyramid_height)], 1)
 
     def _level(self, x: Tensor, bins: int) -> Tensor:
         spare = [-extent % bins for extent in x.shape[2:]]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir
-from ..ir import Array, Tensor
+from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .blob_axes import UNSET, named_extents
 
@@ -58,7 +58,16 @@ class PriorBox(Layer):
             raise LayerError("it needs the picture as a second input, or its size in keys 9 and 10")
 
     def lower(self, *inputs: Tensor) -> Tensor:
+        if any(x.size == 0 for x in inputs):
+            raise ShapeError("an empty map or picture has no prior boxes")
         cells, picture = named_extents(inputs[0]), named_extents(inputs[-1])
+        if self.is_mxnet:
+            count = len(self.min_sizes) + len(self.aspect_ratios[1:])
+        else:
+            count = len(self.min_sizes) * (
+                1 + bool(self.max_sizes) + len(self.aspect_ratios) * (1 + self.flip)
+            )
+        ir.check_size((2, cells["h"], cells["w"], count, 4))
         if self.is_mxnet:
             units, sizes = (1, 1), self._mxnet_sizes(cells["h"] / cells["w"])
         else:

@@ -87,7 +87,9 @@ class _Recurrent(Layer):
             raise LayerError("it must name both of its states, hidden and cell, or neither")
 
     def _widened(self, array: Array, *axes: int) -> Array:
-        return np.pad(array, [(0, self.width - n if a in axes else 0) for a, n in enumerate(array.shape)])
+        shape = [self.width if a in axes else n for a, n in enumerate(array.shape)]
+        ir.check_size(shape)
+        return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
     def lower(self, *inputs: Tensor) -> list[Tensor]:
         x = inputs[0]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import ir
+from .. import ir, limits
 from ..ir import ShapeError, Tensor, elementwise
 from .base import Layer, LayerError, param, register
 from .windows import as_maps
@@ -19,7 +19,6 @@ from .windows import as_maps
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-_MOST_BINS = 1024  # along one axis, and likewise for the samples of a bin
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -84,8 +83,10 @@ class RegionLayer(Layer):
 
     def load(self, weights: WeightReader) -> None:
         grid = self.pooled_width, self.pooled_height
-        if not 1 <= min(grid) <= max(grid) <= _MOST_BINS:
-            raise LayerError(f"the pooled size (keys 0 and 1) is {grid}; each must be 1 to {_MOST_BINS}")
+        if not 1 <= min(grid) <= max(grid) <= limits.REGION_BINS:
+            raise LayerError(
+                f"the pooled size (keys 0 and 1) is {grid}; each must be 1 to {limits.REGION_BINS}"
+            )
 
     def lower(self, *inputs: Tensor) -> Tensor:
         x, region = as_maps(inputs[0], 2), inputs[1]
@@ -168,8 +169,10 @@ class ROIAlign(RegionLayer):
         super().load(weights)
         if self.version not in (0, 1):
             raise LayerError(f"version (key 5) is {self.version}; it must be 0 or 1")
-        if self.sampling_ratio > _MOST_BINS:
-            raise LayerError(f"sampling_ratio (key 3) is {self.sampling_ratio}; the most is {_MOST_BINS}")
+        if self.sampling_ratio > limits.REGION_BINS:
+            raise LayerError(
+                f"sampling_ratio (key 3) is {self.sampling_ratio}; the most is {limits.REGION_BINS}"
+            )
 
     def table(self, axis: _Axis) -> Tensor:
         start = axis.first * self.spatial_scale

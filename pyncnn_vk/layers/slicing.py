@@ -46,7 +46,7 @@ class Concat(Layer):
         parts = [x for x in inputs if x.size] or list(inputs[:1])
         axis = tensor_axis(self.axis, parts[0])
         if len({(x.rank, x.shape[1:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
-            shapes = ", ".join(str(x.shape[1:]) for x in inputs)
+            shapes = ", ".join(dict.fromkeys(str(x.shape[1:]) for x in inputs))
             raise ShapeError(f"expected blobs that differ only along axis {self.axis}, but got {shapes}")
         return ir.concat(parts, axis)
 
@@ -123,6 +123,7 @@ class Crop(Layer):
         """With a woffset of -233, the values of the second input are the region."""
         return self.by_reference and self.woffset == UNSET
 
+    @ir.reporting_memory_errors("A Crop layer")
     def forward(self, *inputs: Array) -> Array:
         x, numbers = ir.constant(inputs[0][None]), _region_numbers(inputs[1].ravel())
         order = "whdc" if x.rank == 5 else "whc"

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from .. import ir
+from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
-from .windows import as_maps, check_element_count, check_lengths, check_positive
+from .windows import as_maps, check_lengths, check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-_LONGEST_FRAME = 1 << 14  # the waves take its square in memory: a gigabyte or more
 # Each window is mean - (1 - mean) * cos.
 _WINDOW_MEANS = {"rectangular": 1.0, "Hann": 0.5, "Hamming": 0.54}
 _PAD_MODES: tuple[Literal["constant", "edge", "reflect"], ...] = ("constant", "edge", "reflect")
@@ -43,8 +42,8 @@ class _Fourier(Layer):
     normalized: int = param(7, 0)
 
     def load(self, weights: WeightReader) -> None:
-        if not 1 <= self.n_fft <= _LONGEST_FRAME:
-            raise LayerError(f"n_fft (key 0) is {self.n_fft}; it must be 1 to {_LONGEST_FRAME}")
+        if not 1 <= self.n_fft <= limits.FOURIER_FRAME:
+            raise LayerError(f"n_fft (key 0) is {self.n_fft}; it must be 1 to {limits.FOURIER_FRAME}")
         self.hop = self.n_fft // 4 if self.hoplen is None else self.hoplen
         check_positive("hoplen (key 2)", [self.hop])
         check_lengths("hoplen (key 2)", [self.hop])
@@ -66,6 +65,7 @@ class _Fourier(Layer):
 
     def waves(self, bins: int) -> Array:
         """(bins, 2, n_fft): the real and the imaginary part of window(t) * exp(-2 pi i bin t / n_fft)."""
+        ir.check_size((bins, 2, self.n_fft))
         times = np.arange(self.n_fft)
         angles = 2 * np.pi * times / self.n_fft
         circle = np.stack([np.cos(angles), -np.sin(angles)])
@@ -104,7 +104,6 @@ class Spectrogram(_Fourier):
         taps = -(-self.n_fft // self.hop)
         x = self._in_hops(ir.reshape(signal, (batch, 1, -1)), frames + taps - 1)
         sums = ir.conv(ir.reshape(x, (batch, *x.shape[2:])), self._in_hops(filters, taps), [Window(taps)])
-        check_element_count(sums.size)
         parts = ir.reshape(sums / self.norm if self.normalized else sums, (batch, 2, -1, frames))
         if self.power == _COMPLEX:
             return ir.transpose(parts, (0, 2, 3, 1))
@@ -114,11 +113,11 @@ class Spectrogram(_Fourier):
 
     def _in_hops(self, rows: Tensor, hops: int) -> Tensor:
         """(batch, rows, time) to (batch, rows, time within a hop, hops), less what no frame covers."""
-        length = hops * self.hop
+        hop = self.hop if hops > 1 else min(self.hop, self.n_fft)
+        length = hops * hop
         rows = ir.narrow(rows, 2, 0, min(length, rows.shape[2]))
         rows = ir.pad(rows, (0, 0, 0), (0, 0, length - rows.shape[2]))
-        check_element_count(rows.size)
-        blocks = ir.reshape(rows, (*rows.shape[:2], hops, self.hop))
+        blocks = ir.reshape(rows, (*rows.shape[:2], hops, hop))
         return ir.transpose(ir.narrow(blocks, 3, 0, min(self.hop, self.n_fft)), (0, 1, 3, 2))
 
 
@@ -153,7 +152,6 @@ class InverseSpectrogram(_Fourier):
             raise ShapeError(
                 f"expected a spectrum of shape ({self.onesided_bins} or {self.n_fft}, frames, 2)"
             )
-        check_element_count(batch * 2 * self.hop * max(frames, 2 * bins))
         overlap = [Window(self.n_fft, self.hop, 1, self.margin, self.margin)]
         x = ir.reshape(ir.transpose(spectrum, (0, 1, 3, 2)), (batch, 2 * bins, frames))
         sums = ir.conv_transposed(x, ir.constant(self._filters(bins)), overlap)

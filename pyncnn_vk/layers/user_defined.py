@@ -75,6 +75,10 @@ class UsersLayer(Layer):
 
     def forward(self, *inputs: Array) -> list[Array]:
         """Copies both ways, as the layer may write its inputs, and may keep and reuse its results."""
+        with ir.reporting_memory_errors(self._place):
+            return self._forward(inputs)
+
+    def _forward(self, inputs: Sequence[Array]) -> list[Array]:
         with running_users_code(self._place, [x.shape for x in inputs]):
             results = _as_list(self.layer.forward(*[x.copy() for x in inputs]))
             arrays = [np.asarray(result) for result in results]

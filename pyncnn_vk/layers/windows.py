@@ -6,13 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import ir
+from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import LayerError
 from .blob_axes import axis_names, named_extents
-
-_LONGEST = 1 << 24  # no real size or pad comes near it
-_MOST_ELEMENTS = 2**31 - 1
 
 
 def as_maps(x: Tensor, spatial_axes: int) -> Tensor:
@@ -35,9 +32,9 @@ def check_positive(name: str, values: Sequence[int]) -> None:
 
 
 def check_lengths(name: str, values: Sequence[int]) -> None:
-    """For parameters that tables of positions grow with."""
-    if max(values) > _LONGEST:
-        raise LayerError(f"{name} is {' x '.join(map(str, values))}; it must be at most {_LONGEST}")
+    """For parameters that coordinates and tables of positions grow with."""
+    if max(values) > limits.LENGTH:
+        raise LayerError(f"{name} is {' x '.join(map(str, values))}; it must be at most {limits.LENGTH}")
 
 
 def check_windows(windows: Sequence[Window]) -> None:
@@ -49,11 +46,6 @@ def check_windows(windows: Sequence[Window]) -> None:
         check_positive(name, values)
         check_lengths(name, values)
     check_lengths("the padding", pads_of(windows))
-
-
-def check_element_count(count: int) -> None:
-    if count > _MOST_ELEMENTS:
-        raise ShapeError(f"its sizes call for {count} values at once, and the limit is {_MOST_ELEMENTS}")
 
 
 def pads_of(windows: Sequence[Window]) -> list[int]:

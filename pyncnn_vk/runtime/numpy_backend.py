@@ -15,6 +15,7 @@ class NumpyPlan:
         self._inputs = inputs
         self._outputs = outputs
 
+    @ir.reporting_memory_errors("The run")
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         # Contiguous operands make the order of sums, and so the bits, independent of the caller's strides.
         with np.errstate(all="ignore"):

@@ -1,18 +1,20 @@
 """The primitives that slide a window over the axes from 2 on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..tensor import Array, Op, Shape, ShapeError, broadcast_shapes
+from ... import limits
+from ..tensor import Array, Op, Shape, ShapeError, broadcast_shapes, with_extent
 from .products import SCRATCH, Product
 from .remap import Pad
 
 # A depthwise convolution works on this many elements at a time, which stay in the cache between taps.
 _CACHED = 1 << 15
+_MOST_PASSES = 64  # a pooling with more taps on an axis leaves the loop over them to NumPy
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,29 @@ class Window:
         """How many times the window fits into the padded axis."""
         return max(0, (extent + self.before + self.after - self.span) // self.stride + 1)
 
+    def tap_positions(self, extent: int) -> Array:
+        """Where each tap of each output lies, output after output. The padding starts below 0."""
+        starts = np.arange(self.output_size(extent), dtype=np.int64) * self.stride - self.before
+        return np.add.outer(starts, np.arange(self.kernel, dtype=np.int64) * self.dilation).ravel()
+
+    def part(self, first: int, count: int) -> "Window":
+        """The same slide, with only `count` of the taps."""
+        skipped, dropped = first * self.dilation, (self.kernel - first - count) * self.dilation
+        return replace(self, kernel=count, before=self.before - skipped, after=self.after - dropped)
+
 
 def _output_sizes(shape: Shape, windows: tuple[Window, ...]) -> Shape:
     if len(shape) != len(windows) + 2:
         raise ShapeError(f"expected channels and {len(windows)} spatial axes, got shape {shape[1:]}")
+    for window, extent in zip(windows, shape[2:], strict=True):
+        if min(window.kernel, window.stride, window.dilation) < 1:
+            raise ShapeError(f"{window} needs a kernel, a stride and a dilation of at least 1")
+        # Every coordinate that a shader forms on the way to a tap is below one of these.
+        padded = max(window.before, 0) + extent + max(window.after, 0)
+        if (reach := max(padded, window.stride, window.dilation)) > limits.TENSOR_VALUES:
+            raise ShapeError(
+                f"its window reaches over {reach} positions, and the limit is {limits.TENSOR_VALUES}"
+            )
     sizes = tuple([window.output_size(extent) for window, extent in zip(windows, shape[2:], strict=True)])
     if 0 in sizes:
         smallest = tuple(max(1, window.span - window.before - window.after) for window in windows)
@@ -45,8 +66,22 @@ def _output_sizes(shape: Shape, windows: tuple[Window, ...]) -> Shape:
     return sizes
 
 
+def _taps_side_by_side(x: Array, axis: int, window: Window, fill: float) -> Array:
+    extent = x.shape[axis]
+    positions = window.tap_positions(extent)
+    nothing = (0,) * x.ndim
+    bordered = Pad(nothing, with_extent(nothing, axis, 1), "constant", fill).evaluate(x)
+    return bordered.take(positions.clip(-1, extent), axis)  # both ends name the border
+
+
 def _patches(x: Array, windows: tuple[Window, ...], fill: float) -> Array:
     """A view of shape (n, channels, *output, *kernel)."""
+    for axis, window in enumerate(windows, 2):
+        # Pads far wider than the data are never laid out, unless the taps come to as much.
+        extent, pads = x.shape[axis], max(window.before, 0) + max(window.after, 0)
+        if pads > extent and pads > window.output_size(extent) * window.kernel:
+            x = _taps_side_by_side(x, axis, window, fill)
+            windows = (*windows[: axis - 2], Window(window.kernel, window.kernel), *windows[axis - 1 :])
     before = (0, 0, *[max(0, window.before) for window in windows])
     after = (0, 0, *[max(0, window.after) for window in windows])
     if any(before + after):
@@ -126,14 +161,22 @@ class Pool(Op):
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0][:2] + _output_sizes(shapes[0], self.windows)
 
+    def passes(self, shape: Shape) -> list[tuple[Window, ...]]:
+        """The windows for one axis at a time: k + k taps and not k * k. Axes that grow come last."""
+        axes = range(len(self.windows))
+        order = sorted(axes, key=lambda a: self.windows[a].output_size(shape[a + 2]) > shape[a + 2])
+        return [tuple(self.windows[a] if other == a else Window() for other in axes) for a in order]
+
     def evaluate(self, *arrays: Array) -> Array:
         (x,) = arrays
         lowest = float(np.finfo(np.float32).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
         combine, fill = (np.maximum, lowest) if self.kind == "max" else (np.add, 0.0)
-        # One axis at a time: k + k passes and not k * k.
-        for axis, window in enumerate(self.windows):
-            alone = tuple(window if other == axis else Window() for other in range(len(self.windows)))
+        for alone in self.passes(x.shape):
             patches = _patches(x, alone, fill)
+            taps = tuple(range(x.ndim, patches.ndim))
+            if math.prod(patches.shape[x.ndim :]) > _MOST_PASSES:
+                x = combine.reduce(patches, taps, np.float64, initial=fill).astype(x.dtype)
+                continue
             x = np.full(patches.shape[: x.ndim], fill, x.dtype)
             for tap in np.ndindex(patches.shape[x.ndim :]):
                 combine(x, patches[(..., *tap)], out=x)
