@@ -1,29 +1,31 @@
 """Orders groups into waves. The groups of a wave are independent, so one barrier serves them all."""
 
+from graphlib import TopologicalSorter
+
 from ..ir import Tensor
 from .fusion import Group
 
 
 def schedule(groups: list[Group], parts: dict[Tensor, list[Tensor]]) -> list[list[Group]]:
     """As few waves as the data allows. `parts` lists what each placed concatenation consists of."""
-    writer = {group.root: group for group in groups}
-    sources: dict[Tensor, list[Group]] = {}
-    for whole in reversed(parts):  # they were placed consumers first
-        sources[whole] = [g for part in parts[whole] for g in sources.get(part) or [writer[part]]]
-    needs = {
-        group: [g for x in group.reads for g in ([writer[x]] if x in writer else sources.get(x, ()))]
-        for group in groups
-    }
-    earliest: dict[Group, int] = {}
-    for group in groups:
-        earliest[group] = max([earliest[g] + 1 for g in needs[group]], default=0)
-    waves: list[list[Group]] = [[] for _ in range(max(earliest.values(), default=-1) + 1)]
+    written = {group.root for group in groups}
+    needs = {group.root: [x for x in group.reads if x in written or x in parts] for group in groups} | parts
+    order = list(TopologicalSorter(needs).static_order())
+    # A placed concatenation takes no wave of its own: it is complete with the last of its parts.
+    earliest: dict[Tensor, int] = {}
+    for t in order:
+        earliest[t] = max([earliest[x] + (t in written) for x in needs[t]], default=0)
 
     # Work that only reads inputs waits until it is needed, or all its results would be alive from the start.
-    deadline: dict[Group, int] = {}
-    for group in reversed(groups):
-        wave = earliest[group] if needs[group] else deadline.get(group, 0)
-        waves[wave].append(group)
-        for needed in needs[group]:
-            deadline[needed] = min(deadline.get(needed, wave), wave - 1)
-    return [wave[::-1] for wave in waves]
+    deadline: dict[Tensor, int] = {}
+    for t in reversed(order):
+        if t in written and needs[t]:
+            deadline[t] = earliest[t]
+        if t in deadline:
+            latest = deadline[t] - (t in written)
+            for x in needs[t]:
+                deadline[x] = min(deadline.get(x, latest), latest)
+    waves: list[list[Group]] = [[] for _ in range(max(earliest.values(), default=-1) + 1)]
+    for group in groups:
+        waves[deadline.get(group.root, 0)].append(group)
+    return waves
