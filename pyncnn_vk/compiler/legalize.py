@@ -1,15 +1,16 @@
 """Rewrites a graph into the forms that kernels exist for, and that fill a GPU."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import ir
-from ..ir import Tensor
+from ..ir import Tensor, Window
 from .ops import Convert
-from .products import legalize_conv, legalize_matmul
+from .products import MOST_TURNS, legalize_conv, legalize_matmul
 from .sequences import in_parts
-from .target import Target
+from .target import Target, TooLargeError
 
 _LONGEST_ROW = 1 << 16  # a longer reduction is spread over workgroups, in stages
 _SHARED_ROW = 1 << 13  # and so is one of this length, if it would leave cores idle
@@ -31,7 +32,10 @@ def _rewrite_all(outputs: Sequence[Tensor], legal: dict[Tensor, Tensor], target:
         if inputs != old.inputs:
             new = Tensor(old.op, inputs, old.shape, old.dtype, False)
             new.origin = old.origin
-        legal[old] = _rewrite(new, target)
+        try:
+            legal[old] = _rewrite(new, target)
+        except ir.ShapeError as error:  # a tensor that only the device's form has is too large
+            raise TooLargeError(f"in layer {old.origin.name if old.origin else ''!r}, {error}") from None
         if legal[old] is not new:
             ir.stamp([legal[old]], old.origin)
     return [legal.get(output, output) for output in outputs]
@@ -58,7 +62,7 @@ def _rewrite(t: Tensor, target: Target) -> Tensor:
     if isinstance(op, ir.MatMul):
         return legalize_matmul(t, target)
     if isinstance(op, ir.Pool):
-        return ir.apply(op, ir.apply(Convert(1), t.inputs[0]))
+        return _staged_pool(t.inputs[0], op)
     if isinstance(op, ir.Concat):
         return _narrow_concat(t, op.axis, min(target.read_budget, _WIDEST_CONCAT))
     if isinstance(op, ir.Reduce):
@@ -77,6 +81,27 @@ def _rewrite(t: Tensor, target: Target) -> Tensor:
         ir.stamp([parts], t.origin)
         return _rewrite_all([parts], {x: x for x in t.inputs}, target)[0]
     return t
+
+
+def _staged_pool(x: Tensor, op: ir.Pool) -> Tensor:
+    """A window with many taps goes axis by axis, and along a long axis in parts."""
+    taps = math.prod(window.kernel for window in op.windows)
+    if taps <= MOST_TURNS:
+        return ir.apply(op, ir.apply(Convert(1), x))
+    passes = [windows for windows in op.passes(x.shape) if set(windows) != {Window()}]
+    combine = functools.partial(ir.elementwise, "max" if op.kind == "max" else "add")
+    for windows in passes:
+        axis, window = next((a, w) for a, w in enumerate(windows) if w != Window())
+        # Each pass takes its share of the scale, so that no sum outgrows fp16.
+        scale = (op.scale * taps if windows is passes[-1] else 1) / window.kernel
+        packed, parts = ir.apply(Convert(1), x), []
+        for first in range(0, window.kernel, MOST_TURNS):
+            part = window.part(first, min(MOST_TURNS, window.kernel - first))
+            parts.append(
+                ir.apply(ir.Pool(op.kind, (*windows[:axis], part, *windows[axis + 1 :]), scale), packed)
+            )
+        x = functools.reduce(combine, parts)
+    return x
 
 
 def _narrow_concat(concat: Tensor, axis: int, width: int) -> Tensor:

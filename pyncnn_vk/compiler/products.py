@@ -10,11 +10,15 @@ from .target import Target
 from .weights import Arrangement
 
 _LONGEST_COLUMN = 5  # a column of taps is unrolled, and its inputs are all in registers at once
+MOST_TURNS = 1 << 14  # of a kernel's loop along one sum: lavapipe silently stops a loop at 65535
 
 
 def legalize_conv(conv: Tensor, target: Target) -> Tensor:
     op, (x, weights) = conv.op, conv.inputs
     assert isinstance(op, ir.Conv)
+    if -(-weights.shape[2] // 4) * math.prod(weights.shape[3:]) > MOST_TURNS:
+        first, second = (legalize_conv(half, target) for half in _halves_of_conv(conv, op))
+        return first + second
     x = ir.broadcast(x, (conv.shape[0], *x.shape[1:]))
     n, _, *spatial = x.shape
     copies, outputs, depth, *kernel = weights.shape
@@ -35,6 +39,9 @@ def legalize_conv(conv: Tensor, target: Target) -> Tensor:
 
 def legalize_matmul(product: Tensor, target: Target) -> Tensor:
     a, b = product.inputs
+    if a.shape[-1] > 4 * MOST_TURNS:
+        first, second = (legalize_matmul(half, target) for half in _halves_of_matmul(product))
+        return first + second
     last = product.rank - 1
     lead = product.shape[:-2]
     b = ir.transpose(b, (*range(last - 1), last, last - 1))
@@ -47,6 +54,36 @@ def legalize_matmul(product: Tensor, target: Target) -> Tensor:
     is_vector = product.size == product.shape[axis] and product.rank == 2
     fragments = _fragments(product, target, is_vector)
     return _contract(product, x, axis, weights, (Window(),) * x.rank, fragments, target)
+
+
+def _halves(extent: int) -> list[tuple[int, int]]:
+    """The start and the size of each."""
+    return [(0, extent // 2), (extent // 2, extent - extent // 2)]
+
+
+def _halves_of_matmul(product: Tensor) -> list[Tensor]:
+    """Two products with shorter sums, which add up to it."""
+    a, b = product.inputs
+    halves = [ir.matmul(ir.narrow(a, -1, *half), ir.narrow(b, -2, *half)) for half in _halves(a.shape[-1])]
+    ir.stamp(halves, product.origin)
+    return halves
+
+
+def _halves_of_conv(conv: Tensor, op: ir.Conv) -> list[Tensor]:
+    """Likewise, cut along the longest of the input channels and the kernel's axes."""
+    x, weights = conv.inputs
+    axis = max(range(2, weights.rank), key=weights.shape.__getitem__)
+    halves = []
+    for half in _halves(weights.shape[axis]):
+        operand, windows = x, list(op.windows)
+        if axis == 2:
+            by_group = ir.reshape(x, (x.shape[0], op.groups, -1, *x.shape[2:]))
+            operand = ir.reshape(ir.narrow(by_group, 2, *half), (x.shape[0], -1, *x.shape[2:]))
+        else:
+            windows[axis - 3] = windows[axis - 3].part(*half)
+        halves.append(ir.conv(operand, ir.narrow(weights, axis, *half), windows, op.groups))
+    ir.stamp(halves, conv.origin)
+    return halves
 
 
 def _is_half(product: Tensor, target: Target) -> bool:
