@@ -180,4 +180,4 @@ def _add_program(analysis: Analysis, program: Program) -> None:
             analysis.layers[index].elempack = program.placements[group.root].layout.lanes
     layouts = [placement.layout for tensor, placement in program.placements.items() if tensor.is_constant]
     analysis.weight_bytes = sum(aligned(layout.nbytes) for layout in layouts)
-    analysis.blob_bytes = sum(program.arenas)
+    analysis.blob_bytes = sum(program.arenas) + sum(program.images.values())

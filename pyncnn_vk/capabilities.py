@@ -32,5 +32,6 @@ class Capabilities:
     int8_dot: bool = False  # accelerated signed packed 4x8 dot product
     matrix: MatrixShape | None = None
     cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
+    rounds_halves: bool = False  # conversions to fp16 are known to round to the nearest
     texel_reads: bool = False  # reading through texel buffers is much the faster way
     software: bool = False  # the driver runs on the CPU

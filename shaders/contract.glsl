@@ -166,7 +166,7 @@ void kernel() {
     }
 
     accumulate(part);
-    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = checked(sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS));
 {% if exchange %}
     if (parts > 1) add_parts(part);
     if (part > 0) return;

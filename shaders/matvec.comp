@@ -25,5 +25,5 @@ void kernel() {
     }
     COMBINE_TEAM(SUM, sum)
     p[{{ axis }}] = tile * 4;
-    if (row_number() < rows && member() == 0) store(AT(p), finish(AT(p), sum));
+    if (row_number() < rows && member() == 0) store(AT(p), finish(AT(p), checked(sum)));
 }

@@ -28,6 +28,17 @@ T multiply_add(QUAD x, Weights w, T sum) {
 {% elif fragments is defined and fragments.matrix %}
 #define QUAD uvec2
 #define T vec4
+{% elif half_products %}
+#define QUAD uvec2
+#define T vec4
+f16vec4 as_halves(uvec2 v) { return f16vec4(unpackFloat2x16(v.x), unpackFloat2x16(v.y)); }
+
+// Only four terms are added in fp16, so that a long sum keeps its digits.
+T multiply_add(QUAD x, Weights w, T sum) {
+    f16vec4 h = as_halves(x);
+    f16vec4 terms = h.x * as_halves(w.words[0].xy) + h.y * as_halves(w.words[0].zw);
+    return sum + vec4(terms + h.z * as_halves(w.words[1].xy) + h.w * as_halves(w.words[1].zw));
+}
 {% else %}
 #define QUAD vec4
 #define T vec4
@@ -43,3 +54,11 @@ T multiply_add(QUAD x, Weights w, T sum) {
     return sum;
 }
 {% endif %}
+
+// An overflow in an fp16 product shows only as a sum that is not finite.
+T checked(T sum) {
+{% if half_products %}
+    watch(choose(lessThan(abs(sum), vec4(-LOWEST)), vec4(0), vec4(LOWEST)));
+{% endif %}
+    return sum;
+}

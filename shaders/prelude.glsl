@@ -8,6 +8,8 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
+{% endif %}
+{% if "matrix" in features or "half_arithmetic" in features %}
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 {% endif %}
 {% if "int8_dot" in features %}
@@ -72,6 +74,18 @@ void watch(vec4 v) {
 {% else %}
 void watch(vec4 v) {}
 {% endif %}
+
+// Watches a value that is about to become fp16. Vulkan lets that conversion truncate, which would shrink
+// the values a little in every layer, so it is rounded here first.
+vec4 narrowed(vec4 v) {
+    watch(v);
+{% if rounds_halves %}
+    return v;
+{% else %}
+    uvec4 bits = floatBitsToUint(v);
+    return choose(isnan(v), v, uintBitsToFloat(bits + 0xfffu + (bits >> 13 & 1u) & ~0x1fffu));
+{% endif %}
+}
 {% if "math" in features %}
 {% include "math.glsl" %}
 {% endif %}

@@ -54,6 +54,13 @@ def no_validation_messages():
     assert not messages, "the validation layer reported:\n" + "\n".join(map(str, messages))
 
 
+@pytest.fixture(params=["fp32", "half"])
+def precision(request):
+    from support.harness import half
+
+    return half() if request.param == "half" else request.param
+
+
 @pytest.fixture(scope="session")
 def corpus(pytestconfig):
     named = os.environ.get("NCNN_CORPUS")

@@ -9,7 +9,6 @@ from support.harness import assert_close, build_model, load, random_array
 pytestmark = pytest.mark.vulkan
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_decoding_equals_one_pass_and_soon_makes_no_pipeline(precision):
     params = {0: 16, 1: 2, 2: 256, 5: 1, 7: 1}
     specs = [

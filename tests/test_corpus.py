@@ -9,6 +9,7 @@ import pytest
 from pyncnn_vk import Net
 from pyncnn_vk.model import read_graph
 from pyncnn_vk.pictures import read_picture
+from support.harness import half
 from support.oracle import oracle
 
 pytestmark = pytest.mark.corpus
@@ -60,13 +61,13 @@ def case(corpus, name):
     [
         ("cpu", "fp32", 1e-3),
         pytest.param("vulkan", "fp32", 1e-3, marks=pytest.mark.vulkan),
-        pytest.param("vulkan", "fp16", 2e-2, marks=pytest.mark.vulkan),
+        pytest.param("vulkan", "half", 2e-2, marks=pytest.mark.vulkan),
     ],
 )
 @pytest.mark.parametrize("name", PICTURES)
 def test_a_trained_model_matches_ncnn(corpus, name, device, precision, tolerance):
     files, inputs, expected = case(corpus, name)
-    with Net.load(*files, device=device, precision=precision) as net:
+    with Net.load(*files, device=device, precision=half() if precision == "half" else precision) as net:
         results = net.run(inputs, expected)
     for blob, reference in expected.items():
         assert results[blob].shape == reference.shape, blob

@@ -29,7 +29,8 @@ class ConcatPlacer:
 
     def place(self, t: Tensor, can_write_in_place: Callable[[Tensor, int], bool]) -> list[Tensor] | None:
         """Places a concatenation, consumers first. Returns the copies that it still needs, or None."""
-        if not isinstance(t.op, ir.Concat) or not self.target.fuse or self.natural.get(t) != t.op.axis:
+        allowed = self.target.fuse and not self.target.images
+        if not isinstance(t.op, ir.Concat) or not allowed or self.natural.get(t) != t.op.axis:
             return None
         axis = t.op.axis
         starts = [0, *accumulate(x.shape[axis] for x in t.inputs[:-1])]

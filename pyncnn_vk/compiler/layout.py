@@ -72,12 +72,19 @@ def lanes_for(extent: int, widest: int) -> int:
     return next((n for n in (16, 8) if n <= widest and -extent % n * 4 <= extent), 4)
 
 
+@dataclass(frozen=True)
+class Image:
+    extent: tuple[int, int, int]
+    format: str
+
+
 @dataclass(eq=False)
 class Storage:
     """A run of bytes that the allocator places. Tensors share one only as parts of a concatenation."""
 
     nbytes: int
-    arena: int = 0
+    image: Image | None = None
+    arena: int = 0  # or its number among the images of its kind
     offset: int = 0
 
 

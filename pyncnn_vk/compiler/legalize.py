@@ -15,6 +15,7 @@ from .target import Target, TooLargeError
 _LONGEST_ROW = 1 << 16  # a longer reduction is spread over workgroups, in stages
 _SHARED_ROW = 1 << 13  # and so is one of this length, if it would leave cores idle
 _STAGE_LENGTH = 1024
+_LARGEST_WINDOW = 64
 _WIDEST_CONCAT = 16
 _IDENTITY = {"sum": 0.0, "mean": 0.0, "prod": 1.0}
 
@@ -86,7 +87,7 @@ def _rewrite(t: Tensor, target: Target) -> Tensor:
 def _staged_pool(x: Tensor, op: ir.Pool) -> Tensor:
     """A window with many taps goes axis by axis, and along a long axis in parts."""
     taps = math.prod(window.kernel for window in op.windows)
-    if taps <= MOST_TURNS:
+    if taps <= _LARGEST_WINDOW:
         return ir.apply(op, ir.apply(Convert(1), x))
     passes = [windows for windows in op.passes(x.shape) if set(windows) != {Window()}]
     combine = functools.partial(ir.elementwise, "max" if op.kind == "max" else "add")

@@ -9,6 +9,7 @@ from ..ir import Tensor
 from .axes import default_axis, operand_axis
 from .concat import Spot
 from .fusion import Group
+from .images import image_for
 from .layout import Layout, Placement, Storage, lanes_for, make_layout
 from .ops import POINTWISE, Convert, PackedWeights
 from .target import Target
@@ -53,7 +54,7 @@ def pack(
     def element(t: Tensor, lanes: int) -> str:
         if t.dtype != "float32":
             return _ELEMENTS[t.dtype] if lanes > 1 else "i32"
-        half = target.half and (lanes > 1 or target.precision != "fp16-packed")
+        half = target.half and (lanes > 1 or not (target.precision == "fp16-packed" or target.images))
         return "f16" if half and t not in wide and not t.is_constant else "f32"
 
     placements: dict[Tensor, Placement] = {}
@@ -71,7 +72,7 @@ def pack(
     for t in dict.fromkeys(x for group in groups for x in (*group.reads, group.root)):
         if t in placements:
             continue
-        axis = wanted.get(t, default_axis(t.shape))
+        axis, image = wanted.get(t, default_axis(t.shape)), None
         if isinstance(t.op, ir.Input) or t in results:
             layout = host_layout(t)
         elif isinstance(t.op, PackedWeights):
@@ -82,7 +83,9 @@ def pack(
             layout = make_layout(t.shape, element(t, lanes), axis, lanes, (axis,))
             if layout.nbytes * 4 > target.capabilities.binding_bytes and not t.is_constant:
                 layout = _by_rows(t, layout, target)
-        placements[t] = Placement(Storage(layout.nbytes), layout)
+            if target.images and not t.is_constant:
+                image = image_for(layout, target)
+        placements[t] = Placement(Storage(layout.nbytes, image), layout)
     return placements
 
 

@@ -9,7 +9,8 @@ from .allocator import Lifetime, allocate
 from .axes import natural_axes
 from .concat import ConcatPlacer
 from .fusion import fuse
-from .layout import Placement, Storage
+from .images import number_images
+from .layout import Image, Placement, Storage
 from .legalize import legalize
 from .packing import pack
 from .schedule import schedule
@@ -35,6 +36,7 @@ class Program:
     direct_results: set[Tensor]
     lifetimes: dict[Storage, Lifetime]
     arenas: list[int]
+    images: dict[tuple[Image, int], int]  # the bytes of each, by kind and number
 
 
 def compile_graph(outputs: Sequence[Tensor], target: Target) -> Program:
@@ -55,6 +57,8 @@ def compile_graph(outputs: Sequence[Tensor], target: Target) -> Program:
                 storage = placements[t].storage
                 first, last = lifetimes.get(storage, (0 if isinstance(t.op, ir.Input) else index, index))
                 lifetimes[storage] = first, max(last, len(waves) if t in computed else index)
-    arenas = allocate(lifetimes, target.capabilities.allocation_bytes, ALIGNMENT)
+    images = number_images({storage: life for storage, life in lifetimes.items() if storage.image})
+    in_buffers = {storage: life for storage, life in lifetimes.items() if not storage.image}
+    arenas = allocate(in_buffers, target.capabilities.allocation_bytes, ALIGNMENT)
     pieces = [[piece for group in wave for piece in split(group, placements, target)] for wave in waves]
-    return Program(pieces, results, placements, direct, lifetimes, arenas)
+    return Program(pieces, results, placements, direct, lifetimes, arenas, images)

@@ -13,6 +13,7 @@ class Target:
     elempack: int = 4
     fuse: bool = True
     matrix: Fragments | None = None  # set when products run on cooperative matrices
+    images: bool = False  # blobs live in images where they can
 
     @property
     def half(self) -> bool:
@@ -21,7 +22,8 @@ class Target:
     @property
     def read_budget(self) -> int:
         """How many tensors a kernel may read, beside its result and, in fp16, its overflow flag."""
-        return self.capabilities.storage_buffers - (2 if self.half else 1)
+        buffers, images = self.capabilities.storage_buffers, self.capabilities.storage_images
+        return (min(buffers, images) if self.images else buffers) - (2 if self.half else 1)
 
     @property
     def submission_flops(self) -> int:

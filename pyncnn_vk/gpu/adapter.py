@@ -219,6 +219,7 @@ class Adapter:
             matrix=matrix,
             cores=self._cores(),
             texel_reads=self._reads_texels_faster(),
+            rounds_halves=self.properties.vendorID == 0x10DE,
             software=software,
         )
 

@@ -11,9 +11,9 @@ from .contract import contract
 from .recurrent import recurrent
 from .rows import rows
 from .simple import pointwise, window
-from .source import History, Launch, Source
+from .source import Binding, History, Launch, Source
 
-__all__ = ["History", "Launch", "launch_for"]
+__all__ = ["Binding", "History", "Launch", "launch_for"]
 
 _HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
     Contract: contract,

@@ -132,7 +132,7 @@ class Accessors:
         self._source.guarded = True
         if axis is not None:
             value = f"fill_spare({value}, i{axis}, {self._extent(t, axis)}, 0)"
-        return [f"vec4 value = {value};", "watch(value);", "return pack_halves(value);"]
+        return [f"return pack_halves(narrowed({value}));"]
 
     def _body(self, t: Tensor, axis: int | None) -> list[str]:
         position, op = _own_position(t), t.op

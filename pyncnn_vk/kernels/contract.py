@@ -21,7 +21,13 @@ def contract(source: Source, accessors: Accessors) -> Launch:
     assert isinstance(op, Contract)
     fragments = op.fragments
     element = source.placements[weights].layout.element
-    accessors.define_load("load", x, op.axis, packed=bool(fragments.matrix) or element == "i8")
+    half_products = element == "f16" and source.target.precision == "fp16-arithmetic" and not fragments.matrix
+    accessors.define_load(
+        "load", x, op.axis, packed=bool(fragments.matrix) or element == "i8" or half_products
+    )
+    if half_products:
+        source.features.add("half_arithmetic")
+        source.guarded = True
     accessors.define_words("weight_words", weights)
     if fragments.matrix:
         source.features.add("matrix")
@@ -46,6 +52,7 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         "slices": slices,
         "weight_axes": op.weight_axes,
         "element": element,
+        "half_products": half_products,
         "words": weights.shape[-1] // fragments.lanes * ELEMENT_TYPES[element].itemsize // 16,
     }
 
@@ -69,6 +76,7 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         _rounded(head.shape[head.rank - 2]) if column else 1,
     )
     tile = choose_tile(problem, capabilities, source.habits())
+    source.check_loop(share(problem, tile.parts) // tile.unroll)
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
     pixel_blocks = -(-count // (tile.pixel_units * tile.across * fragments.pixels))
     channel_blocks = -(-tiles // (tile.channel_units * tile.channels))

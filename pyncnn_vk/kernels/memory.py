@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ..compiler.layout import Layout
+from ..compiler.images import texel_counts
+from ..compiler.layout import Image, Layout
 from ..ir import Tensor
 from .source import Kind, Source
 
@@ -15,6 +16,15 @@ _QUADS = {
     "u8": ("uint", "unpack_bytes({})", "pack_bytes({})"),
 }
 _SINGLES = {"f32": "float", "f16": "float16_t", "i32": "int"}
+# For each type of unit: how it is made of a texel, and a texel of it.
+_TEXELS = {
+    "vec4": ("{}", "{}"),
+    "ivec4": ("{}", "{}"),
+    "uvec2": ("pack_halves({})", "unpack_halves({})"),
+    "uint": ("uint({}.x)", "ivec4({})"),
+    "float": ("{}.x", "vec4({})"),
+    "int": ("{}.x", "ivec4({})"),
+}
 
 Position = list[str]  # a GLSL expression for each coordinate
 
@@ -29,11 +39,15 @@ class Memory:
 
     def unit(self, t: Tensor, position: Position) -> str:
         """The stored quad or single element that holds `position`."""
+        if self._image(t):
+            return _TEXELS[self._unit_type(t)][0].format(self._texel(t, position))
         if t not in self._arrays:
             self._arrays[t] = self._bind(t, self._unit_type(t), "readonly")
         return self._arrays[t](position)
 
     def quad(self, t: Tensor, position: Position) -> str:
+        if self._image(t) and self.layout(t).element == "f16":
+            return self._texel(t, position)
         return _QUADS[self.layout(t).element][1].format(self.unit(t, position))
 
     def single(self, t: Tensor, position: Position) -> str:
@@ -41,9 +55,9 @@ class Memory:
         if layout.lanes == 1:
             return f"float({unit})" if layout.element == "f16" else unit
         lane = position[layout.axis]
-        if layout.element == "f16":
+        if layout.element == "f16" and not self._image(t):
             return f"half_of({unit}[({lane} >> 1) & 1], {lane} & 1)"
-        return f"{_QUADS[layout.element][1].format(unit)}[{lane} & 3]"
+        return f"{self.quad(t, position)}[{lane} & 3]"
 
     def words(self, t: Tensor, position: Position) -> str:
         """The 16 bytes of packed weights at `position`, whatever their type."""
@@ -52,19 +66,51 @@ class Memory:
     def store(self, t: Tensor, position: Position, axis: int, extent: str) -> list[str]:
         """Statements that write the quad `value`, which lies along `axis`."""
         layout = self.layout(t)
-        unit = self._bind(t, self._unit_type(t), "writeonly")
+        unit_type, is_image = self._unit_type(t), bool(self._image(t))
+        place = self._bind_image(t, "writeonly") if is_image else self._bind(t, unit_type, "writeonly")
+
+        def write(position: Position, unit: str) -> str:
+            if is_image:
+                return f"imageStore({place(position)}, {_TEXELS[unit_type][1].format(unit)});"
+            return f"{place(position)} = {unit};"
+
         lines = [f"value = fill_spare(value, {position[axis]}, {extent}, 0);"]
         if layout.element == "f16":
             self._source.guarded = True
-            lines.append("watch(value);")
+            lines.append("value = narrowed(value);")
         if layout.lanes > 1:
-            return [*lines, f"{unit(position)} = {_QUADS[layout.element][2].format('value')};"]
+            return [*lines, write(position, _QUADS[layout.element][2].format("value"))]
         for lane in range(4):
             moved = [f"({i} + {lane})" if a == axis else i for a, i in enumerate(position)]
-            lines.append(
-                f"if ({moved[axis]} < {extent}) {unit(moved)} = {_SINGLES[layout.element]}(value[{lane}]);"
-            )
+            single = f"{_SINGLES[layout.element]}(value[{lane}])"
+            lines.append(f"if ({moved[axis]} < {extent}) {write(moved, single)}")
         return lines
+
+    def _image(self, t: Tensor) -> Image | None:
+        return self._source.placements[t].storage.image
+
+    def _texel(self, t: Tensor, position: Position) -> str:
+        if t not in self._arrays:
+            self._arrays[t] = self._bind_image(t, "readonly")
+        return f"imageLoad({self._arrays[t](position)})"
+
+    def _bind_image(self, t: Tensor, access: str) -> Callable[[Position], str]:
+        """Returns what gives the image and a texel's coordinates, as arguments."""
+        source, layout, image = self._source, self.layout(t), self._image(t)
+        assert image
+        name, counts = source.bind_image(t, image.format, access), texel_counts(layout)
+        depths = [source.parameter(count) for count in list(counts.values())[1:-2]]
+
+        def arguments(position: Position) -> str:
+            texels = [
+                f"({position[a]} >> {2 if a == layout.axis and layout.lanes > 1 else 0})" for a in counts
+            ]
+            z, *planes, y, x = ["0"] * (3 - len(texels)) + texels
+            for plane, depth in zip(planes, depths, strict=True):
+                z = f"({z} * {depth} + {plane})"
+            return f"{name}, ivec3({x}, {y}, {z})"
+
+        return arguments
 
     def _unit_type(self, t: Tensor) -> str:
         layout = self.layout(t)

@@ -4,13 +4,14 @@ import enum
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..compiler import Target
+from ..compiler import Target, TooLargeError
 from ..compiler.layout import Placement
 from ..compiler.splitting import Piece
 from ..ir import Tensor
 from .templates import render
 
 UNSET = -(2**31)  # a specialisation constant of this value defers to the push constant
+_MOST_SOFTWARE_TURNS = 65000  # lavapipe silently leaves a loop soon after
 
 # For the type of a unit: its VkFormat as a texel, the GLSL type that reads that, and the components used.
 _TEXELS = {
@@ -109,6 +110,21 @@ class Source:
         self._bindings.append(Binding(t, offset, size, kind))
         return element, placement.start - offset // unit, size // unit
 
+    def bind_image(self, t: Tensor, format: str, access: str) -> str:
+        name, kind = f"image{len(self._bindings)}", "iimage3D" if format.endswith("i") else "image3D"
+        self.code.append(
+            f"layout(binding = {len(self._bindings)}, {format}) restrict {access} uniform {kind} {name};"
+        )
+        self._bindings.append(Binding(t, 0, self.placements[t].layout.nbytes, "image"))
+        return name
+
+    def check_loop(self, turns: int) -> None:
+        if turns > _MOST_SOFTWARE_TURNS and self.target.capabilities.software:
+            name = self.piece.group.layer_names()[0]
+            raise TooLargeError(
+                f"layer {name!r} sums more terms than a software driver does; use device='cpu'"
+            )
+
     def launch(
         self,
         template: str,
@@ -149,6 +165,7 @@ class Source:
             features=tuple(sorted(self.features)),
             next_binding=len(self._bindings),
             guarded=guarded,
+            rounds_halves=capabilities.rounds_halves,
             pushed=len(push),
             spilled=len(uniform) // 4,
         )

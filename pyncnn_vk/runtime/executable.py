@@ -9,7 +9,7 @@ import numpy as np
 from .. import gpu, ir
 from ..compiler import ALIGNMENT, Target, aligned, compile_graph
 from ..ir import Tensor
-from ..kernels import History, Launch, launch_for
+from ..kernels import Binding, History, Launch, launch_for
 from .workspace import FLAGS, INPUTS, RESULTS, Name, Workspace
 
 _POOLED_RESULT_BYTES = 256 << 10  # a smaller result is quicker to copy once more on the host
@@ -45,6 +45,7 @@ class Executable:
 
         constants = {t: placed.layout for t, placed in program.placements.items() if t.is_constant}
         self.constants = workspace.constants.place(constants, workspace.shortfall(self.sizes))
+        self._images = workspace.images(program.images)
         self.overflowing_weights = next(
             (
                 launch
@@ -79,6 +80,12 @@ class Executable:
             buffer, start = workspace.buffers["device", storage.arena], storage.offset
         return gpu.Range(buffer, start + offset, size or self.nbytes(t))
 
+    def _resource(self, workspace: Workspace, binding: Binding) -> gpu.Range | gpu.Image:
+        storage = self.program.placements[binding.tensor].storage
+        if storage.image:
+            return self._images[storage.image, storage.arena]
+        return self.memory(workspace, binding.tensor, binding.offset, binding.size)
+
     def commands(self, workspace: Workspace) -> list[gpu.Command]:
         """From the staged inputs to the staged results. The pooled ones stay in their arenas."""
 
@@ -105,7 +112,7 @@ class Executable:
         for wave in self.waves:
             commands: list[gpu.Command] = []
             for launch in wave:
-                ranges = [self.memory(workspace, b.tensor, b.offset, b.size) for b in launch.bindings]
+                ranges = [self._resource(workspace, binding) for binding in launch.bindings]
                 if launch.guarded:
                     ranges.append(gpu.Range(workspace.buffers[FLAGS], flag, 4))
                     flag += self.flag_stride

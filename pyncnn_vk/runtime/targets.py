@@ -26,5 +26,10 @@ def target_for(
 ) -> Target:
     matrix = fragments() if precision in ("fp16", "fp16-arithmetic") else None
     return Target(
-        capabilities, precision, options.max_elempack or (16 if matrix else 4), options.fuse, matrix
+        capabilities,
+        precision,
+        options.max_elempack or (16 if matrix else 4),
+        options.fuse,
+        matrix,
+        options.storage == "image",
     )

@@ -29,7 +29,6 @@ def test_every_elementwise_function_has_a_shader_form():
     assert GLSL.keys() == ir.FUNCTIONS.keys()
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(("source", "result"), list(itertools.product((1, 4, 8), repeat=2)))
 def test_each_packing_conversion_keeps_the_values(source, result, precision):
     x = ir.placeholder("x", (1, 22, 5, 3))
@@ -54,7 +53,6 @@ def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):
         assert_close(results[name], reference, precision, name)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_weights_and_blobs_beyond_one_binding_are_split(precision):
     specs = [
         LayerSpec("Convolution", "a", ("in0",), ("a",), {0: 16, 1: 3, 4: 1, 5: 1, 6: 432, 9: 1}),

@@ -33,7 +33,6 @@ def test_any_tile_gives_the_convolution(seed):
     assert_close(result, load(*model, device="cpu").extract("out0", x), precision)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_earlier_shapes_do_not_change_the_bits(precision):
     model = build_model([single_layer("Convolution", {0: 24, 1: 3, 4: 1, 6: 24 * 96 * 9})], ["in0"])
     rng = np.random.default_rng(0)

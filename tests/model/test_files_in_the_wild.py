@@ -9,7 +9,7 @@ from pyncnn_vk import Net
 from pyncnn_vk.model import format_param_bin, read_graph
 from pyncnn_vk.pictures import read_picture
 from pyncnn_vk.random_weights import random_weights
-from support.harness import assert_close, load, precisions, random_array
+from support.harness import assert_close, half, load, random_array
 from support.oracle import oracle
 
 pytestmark = pytest.mark.filterwarnings("error::pyncnn_vk.RuntimeNotice")
@@ -41,7 +41,7 @@ def test_a_featmask_keeps_a_layer_out_of_fp16(featmask, is_exact):
         f"BinaryOp up 1 1 x big 0=0 1=1 2=4096.0 31={featmask}",
         "BinaryOp down 1 1 big y 0=1 1=1 2=4096.0",
     )
-    precision = "fp16" if "fp16" in precisions() else "fp16-packed"
+    precision = half()
     net = load("\n".join(["7767517", "2 3", *lines]).encode(), precision=precision, fuse=False)
     assert net.extract("y", np.ones(4)).tolist() == [float(is_exact)] * 4
 

@@ -16,7 +16,7 @@ from pyncnn_vk.random_weights import random_weights
 from .oracle import oracle
 
 # The most that max|a - b| / max(1, max|reference|) may be.
-BOUNDS = {"fp32": 1e-4, "fp16": 2e-2}
+BOUNDS = {"fp32": 1e-4, "fp16": 2e-2, "fp16-packed": 2e-2, "fp16-arithmetic": 2e-2}
 ELEMPACKS = (8, 4, 1, 16)
 
 covered_types = set()
@@ -56,7 +56,14 @@ def precisions():
     """Those that the Vulkan devices have. Fails without a device: a skip would pass for success."""
     devices = pyncnn_vk.devices()
     assert devices, "there is no Vulkan device; install a driver such as Mesa's lavapipe"
-    return ("fp32", "fp16") if all(device.capabilities.fp16_storage for device in devices) else ("fp32",)
+    halves = all(device.capabilities.fp16_storage for device in devices)
+    arithmetic = halves and all(device.capabilities.fp16_arithmetic for device in devices)
+    return ("fp32", *["fp16"] * 2 * halves, "fp16-packed", *["fp16-arithmetic"] * arithmetic)
+
+
+def half():
+    """fp16 if the devices have it, and otherwise what stands in for it."""
+    return "fp16" if "fp16" in precisions() else "fp16-packed"
 
 
 def build_model(specs, input_names, seed=0):
@@ -113,8 +120,11 @@ def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=
         return
     precision = data.draw(st.sampled_from(precisions()), label="precision")
     max_elempack = data.draw(st.sampled_from(ELEMPACKS), label="max_elempack")
+    storage = data.draw(st.sampled_from(("buffer", "buffer", "image")), label="storage")
     for fused in fuse or [data.draw(st.sampled_from((True, False)), label="fuse")]:
-        net = load(param, weights, precision=precision, max_elempack=max_elempack, fuse=fused)
+        net = load(
+            param, weights, precision=precision, max_elempack=max_elempack, storage=storage, fuse=fused
+        )
         for number, (feeds, batch, wanted) in enumerate(calls):
             label = f"Vulkan against NumPy (call {number}, fuse={fused})"
             _compare(net.run(feeds, outputs, batch=batch), wanted, precision, label)

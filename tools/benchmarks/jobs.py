@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
+from pyncnn_vk.kernels.source import Source
 from pyncnn_vk.random_weights import random_weights
 
 _LOADING_THREADS = 2  # while other workers load too; ncnn's idle threads spin
@@ -72,6 +74,12 @@ def ours(case: Case, precision: str, seconds: float) -> Steps:
             blobs |= net.run(inputs, inner)
         time_calls(run, (yield Loaded(net.device, first_result_s, blobs)))
         yield Timed({"default": median_ms(run, seconds)}, run())
+
+
+def unguarded(case: Case, precision: str, seconds: float) -> Steps:
+    """Ours without the overflow guard, which users cannot switch off."""
+    with mock.patch.object(Source, "guarded", property(lambda _: False, lambda *_: None), create=True):
+        yield from ours(case, precision, seconds)
 
 
 def peer(case: Case, precision: str, seconds: float) -> Steps:

@@ -15,7 +15,7 @@ from benchmarks import jobs
 from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, Worker, WorkerError
 
-OURS, PEER = "pyncnn_vk", "ncnn"
+OURS, PEER, UNGUARDED = "pyncnn_vk", "ncnn", "unguarded"
 _CLEAN_UP_S = 5
 _WAKE_S = 1  # an idle GPU runs several times slower at first
 
@@ -130,7 +130,7 @@ class Trial:
             self.row.failures["weights"] = str(error)
             return
         for name in settings.contenders:
-            job = {OURS: jobs.ours, PEER: jobs.peer}[name]
+            job = {OURS: jobs.ours, PEER: jobs.peer, UNGUARDED: jobs.unguarded}[name]
             arguments = case, settings.precision, settings.seconds
             worker = Worker(job, *arguments, scratch=bench.scratch, timeout=settings.timeout)
             self.workers.append(self._contenders.setdefault(name, worker))

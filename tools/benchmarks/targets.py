@@ -13,11 +13,11 @@ from unittest import mock
 
 from benchmarks import probes, pytorch, report
 from benchmarks.cases import Case, select_cases
-from benchmarks.measure import OURS, PEER, Bench, Row, Settings
+from benchmarks.measure import OURS, PEER, UNGUARDED, Bench, Row, Settings
 from benchmarks.worker import WorkerError
 from pyncnn_vk.cli.terminal import say, show_table
 
-SECTIONS = ("speed", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
+SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 
 Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
 
@@ -75,6 +75,11 @@ class Targets:
         speed_ups = [row.speed_up or 0 for row in self._speed_rows]
         yield "Speed set over ncnn, least", min(speed_ups), ">=", 2.5
         yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 5
+
+    def guard(self) -> Iterator[Figure]:
+        rows = self._rows("guard", self._cases, contenders=(OURS, UNGUARDED))
+        ratios = [row.scores[OURS].milliseconds / row.scores[UNGUARDED].milliseconds for row in rows]
+        yield "The overflow guard's cost, per cent", 100 * (geometric_mean(ratios) - 1), "<=", 3
 
     def others(self) -> Iterator[Figure]:
         rows = self._rows("others", select_cases(self._corpus, [], True))
