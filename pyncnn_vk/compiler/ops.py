@@ -106,6 +106,7 @@ POINTWISE = (
     Convert,
     PackedWeights,
 )
+ROW_OPS = (ir.Reduce, ir.Normalize, ir.Softmax)
 ELEMENTWISE = (ir.Elementwise, ir.Cast)
 
 

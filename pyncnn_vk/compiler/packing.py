@@ -11,7 +11,7 @@ from .concat import Spot
 from .fusion import Group
 from .images import image_for
 from .layout import Layout, Placement, Storage, lanes_for, make_layout
-from .ops import POINTWISE, Convert, PackedWeights
+from .ops import POINTWISE, ROW_OPS, Convert, PackedWeights, row_axes
 from .target import Target
 
 _ELEMENTS = {"float32": "f32", "int32": "i32", "int8": "i8", "uint8": "u8"}
@@ -81,8 +81,8 @@ def pack(
             lanes = lanes_for(t.shape[axis], min(target.elempack, 4) if t.is_constant else target.elempack)
             lanes = (isinstance(t.op, Convert) and t.op.lanes) or lanes
             layout = make_layout(t.shape, element(t, lanes), axis, lanes, (axis,))
-            if layout.nbytes * 4 > target.capabilities.binding_bytes and not t.is_constant:
-                layout = _by_rows(t, layout, target)
+            if layout.nbytes > target.capabilities.binding_bytes and not t.is_constant:
+                layout = _by_rows(t, layout, _spanned_axes(t, groups))
             if target.images and not t.is_constant:
                 image = image_for(layout, target)
         placements[t] = Placement(Storage(layout.nbytes, image), layout)
@@ -94,16 +94,22 @@ def host_layout(t: Tensor) -> Layout:
     return make_layout(t.shape, "f32" if t.dtype == "float32" else "i32", t.rank - 1, 1)
 
 
-def _by_rows(t: Tensor, layout: Layout, target: Target) -> Layout:
+def _spanned_axes(t: Tensor, groups: list[Group]) -> set[int]:
+    """Those that a reader goes along from end to end, so that it cannot be split there."""
+    heads = [group.domain for group in groups if t in group.reads and group.domain.rank == t.rank]
+    return {axis for head in heads if isinstance(head.op, ROW_OPS) for axis in row_axes(head.op)}
+
+
+def _by_rows(t: Tensor, layout: Layout, spanned: set[int]) -> Layout:
     """Puts the rows of a tensor beyond one binding outermost, so that a band of them is one range."""
-    if layout.nbytes <= target.capabilities.binding_bytes:
-        return layout
     if t.rank >= 4:
         row = next((a for a in range(2, t.rank) if t.shape[a] > 1), 1)
     elif t.rank == 3 and not (isinstance(t.op, Convert) and t.op.always):
         row = 1 if layout.axis == 2 else 2
     else:
         row = max(range(1, t.rank), key=lambda a: t.shape[a])
+    if row in spanned:
+        row = max(set(range(t.rank)) - spanned, key=lambda a: t.shape[a], default=row)
     return make_layout(
         t.shape, layout.element, layout.axis, layout.lanes, tuple(dict.fromkeys((0, row, layout.axis)))
     )

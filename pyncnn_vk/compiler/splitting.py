@@ -9,11 +9,10 @@ from ..ir import Shape, Tensor
 from .axes import reshape_groups
 from .fusion import Group
 from .layout import Placement
-from .ops import Contract, Depthwise, row_axes, windows_of
+from .ops import ROW_OPS, Contract, Depthwise, row_axes, windows_of
 from .target import Target, TooLargeError
 
 Box = tuple[tuple[int, int], ...]  # the first and the last position along each axis
-_ROW_OPS = (ir.Reduce, ir.Normalize, ir.Softmax)
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def flops(t: Tensor) -> int:
         return 2 * t.size // t.shape[3] * k.shape[2] * (q.shape[3] + v.shape[3])
     if isinstance(t.op, ir.Recurrent):
         return 2 * t.shape[0] * t.shape[1] * t.inputs[1].size
-    return t.inputs[0].size if isinstance(t.op, _ROW_OPS) else t.size
+    return t.inputs[0].size if isinstance(t.op, ROW_OPS) else t.size
 
 
 def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> list[Piece]:
@@ -58,7 +57,7 @@ def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> 
     def excess(part: Piece) -> int:
         return sum(max(count * layouts[t].unit_bytes - room, 0) for t, (_, count) in part.spans.items())
 
-    whole_axes = row_axes(domain.op) if isinstance(domain.op, _ROW_OPS) else ()
+    whole_axes = row_axes(domain.op) if isinstance(domain.op, ROW_OPS) else ()
     if isinstance(domain.op, ir.Recurrent):
         whole_axes = (1, 2, 3)
     grain = max(4, domain.op.fragments.channels) if isinstance(domain.op, Contract) else 4
@@ -186,7 +185,7 @@ def _operand_boxes(t: Tensor, box: Box) -> list[Box | None]:
         return [_with(box, op.axis, span), rows]
     if isinstance(op, (Contract, Depthwise, ir.Pool)):
         return _window_boxes(t, box)
-    if isinstance(op, _ROW_OPS):
+    if isinstance(op, ROW_OPS):
         return [tuple((0, n - 1) if a in row_axes(op) else box[a] for a, n in enumerate(x.shape))]
     if isinstance(op, ir.Recurrent):
         return [(box[0], *_whole(y.shape)[1:]) for y in t.inputs]

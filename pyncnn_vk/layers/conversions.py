@@ -55,6 +55,7 @@ class Cast(Quantizable):
             known = ", ".join(f"{number} ({name})" for number, name in enumerate(_TYPE_NAMES))
             raise LayerError(f"the types (keys 0, 1) are {self.type_from} and {self.type_to}; use {known}")
         self.gives_int8 = _TYPE_NAMES[self.type_to] == "int8"
+        self.needs_fp32 = _TYPE_NAMES[self.type_to] in _SHORT_FLOATS  # for its steps, should they be stored
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs

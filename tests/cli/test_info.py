@@ -6,7 +6,7 @@ import pytest
 
 import pyncnn_vk
 from pyncnn_vk.random_weights import random_weights
-from support.harness import load, precisions
+from support.harness import half, load
 
 LAYERS = (
     "Input x 0 1 x 0=10 1=10 2=3",
@@ -48,7 +48,7 @@ def test_shapes_parameters_and_flops(info):
 
 @pytest.mark.vulkan
 def test_it_predicts_the_devices_plan_without_opening_the_device(info, monkeypatch):
-    precision = precisions()[-1]
+    precision = half()
     with monkeypatch.context() as patch:
         patch.setattr(pyncnn_vk.gpu.Device, "__init__", None)
         patch.setattr(pyncnn_vk.gpu, "open_device", None)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import LayerSpec
 from support.budget import few_examples, some_examples
-from support.harness import build_model, check_layer, check_model, covers, load, precisions, run_layer
+from support.harness import build_model, check_layer, check_model, covers, half, load, run_layer
 from support.oracle import oracle
 from support.strategies import shapes
 
@@ -41,7 +41,7 @@ def test_casts_round_to_the_same_bits_as_the_wheel(via):
     inputs = {"in0": np.stack([x, -x])}
     model = build_model(casts(via), inputs)
     wanted = oracle.run(*model, inputs, ["out0"])["out0"]
-    for options in ({"device": "cpu"}, {"precision": precisions()[-1]}):
+    for options in ({"device": "cpu"}, {"precision": half()}):
         np.testing.assert_array_equal(load(*model, **options).extract("out0", inputs), wanted)
 
 

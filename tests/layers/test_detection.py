@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.layers.boxes import best_first, suppress
 from pyncnn_vk.model import LayerSpec
-from support.harness import build_model, check_layer, covers, load, precisions, run_layer, single_layer
+from support.harness import build_model, check_layer, covers, half, load, run_layer, single_layer
 from support.oracle import oracle
 from support.strategies import UNSET, eighths, shapes
 
@@ -165,7 +165,7 @@ def test_a_small_ssd_keeps_its_prior_boxes_in_fp32():
     blobs = {"x": np.zeros((1, 3, 3)), "offsets": np.zeros(72), "logits": rng.normal(0, 2, (18, 3))}
     files = build_model(specs, blobs)
     truth = oracle.run(*files, blobs, ["found", "priors"])
-    net = load(*files, precision=precisions()[-1])
+    net = load(*files, precision=half())
     for _ in range(2):
         results = net.run(blobs, ["found", "priors"])
         assert_allclose(results["priors"], truth["priors"], 1e-5)

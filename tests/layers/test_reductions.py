@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import LayerSpec
 from support.budget import few_examples, some_examples
-from support.harness import build_model, check_layer, covers, load, precisions, run_layer, single_layer
+from support.harness import build_model, check_layer, covers, half, load, run_layer, single_layer
 from support.strategies import axes, eighths, shapes
 
 SUM, ASUM, SUMSQ, MEAN, MAX, MIN, PROD, L1, L2, LOG_SUM, LOG_SUM_EXP = range(11)
@@ -15,7 +15,7 @@ DOMAINS = {PROD: (0.9, 1.1), LOG_SUM: (0.1, 2.0)}
 
 def on_device(specs, x, **options):
     """The outputs at the lowest precision that the device has."""
-    net = load(*build_model(specs, ["in0"]), precision=precisions()[-1], **options)
+    net = load(*build_model(specs, ["in0"]), precision=half(), **options)
     return net.run({"in0": x})
 
 

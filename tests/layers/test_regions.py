@@ -14,8 +14,8 @@ from support.harness import (
     build_model,
     check_layer,
     covers,
+    half,
     load,
-    precisions,
     random_array,
     run_layer,
     single_layer,
@@ -140,7 +140,7 @@ def test_a_batch_of_regions_shares_one_map_and_keeps_fp32(layer_type):
     offsets = np.array([[1, -4096, 6.25, -4096], [13, -4096, 15, -4096]])
     cpu = load(*files, device="cpu")
     expected = np.stack([cpu.extract("out0", {"in0": x[0], "offsets": item}) for item in offsets])
-    net = load(*files, precision=precisions()[-1], fuse=False)
+    net = load(*files, precision=half(), fuse=False)
     assert_close(net.extract("out0", {"in0": x, "offsets": offsets}, batch=True), expected, "fp16")
 
 

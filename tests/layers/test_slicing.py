@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import LayerSpec
 from support.budget import some_examples
-from support.harness import build_model, check_layer, covers, load, precisions, run_layer, single_layer
+from support.harness import build_model, check_layer, covers, half, load, run_layer, single_layer
 from support.oracle import oracle
 from support.strategies import AXIS_NAMES, UNSET, axes, channels, shapes, spellings, with_extent
 
@@ -121,7 +121,7 @@ def test_crop_to_a_region_stored_as_integers():
     param, _ = build_model(specs, ["in0"])
     weights, inputs = np.int32([1, 0, 2, 3, 2, 1]).tobytes(), {"in0": np.arange(60.0).reshape(3, 4, 5)}
     wanted = oracle.run(param, weights, inputs, ["out0"])["out0"]
-    for options in ({"device": "cpu"}, {"precision": precisions()[-1]}):
+    for options in ({"device": "cpu"}, {"precision": half()}):
         np.testing.assert_array_equal(load(param, weights, **options).extract("out0", inputs), wanted)
 
 

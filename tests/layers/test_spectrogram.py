@@ -9,8 +9,8 @@ from support.harness import (
     build_model,
     check_layer,
     covers,
+    half,
     load,
-    precisions,
     run_layer,
     single_layer,
 )
@@ -92,5 +92,5 @@ def test_quiet_bins_survive_fp16():
     phases = 2 * np.pi * np.arange(256) / 64
     signal = np.sin(5 * phases) + 1e-4 * np.sin(21 * phases)
     model = build_model([single_layer("Spectrogram", {0: 64, 1: 2, 5: 0})], ["in0"])
-    power = load(*model, precision=precisions()[-1]).extract("out0", signal)
+    power = load(*model, precision=half()).extract("out0", signal)
     np.testing.assert_allclose(power[21], (32 * 1e-4) ** 2, rtol=1e-2)

@@ -13,8 +13,8 @@ from support.harness import (
     build_model,
     check_layer,
     covers,
+    half,
     load,
-    precisions,
     run_layer,
     single_layer,
 )
@@ -85,7 +85,7 @@ def test_coordinates_stay_exact_in_fp16(layer_type):
     rng = np.random.default_rng(0)
     feeds = {"in0": rng.random((4, 2, 3000)), "in1": rng.uniform(-1, 1, (2, 2, 3000))}
     model = build_model([single_layer(layer_type, {3: 1} if layer_type == "GridSample" else {}, 2)], feeds)
-    result = load(*model, precision=precisions()[-1]).extract("out0", feeds)
+    result = load(*model, precision=half()).extract("out0", feeds)
     assert_close(result, load(*model, device="cpu").extract("out0", feeds), "fp16")
 
 
