@@ -1,6 +1,7 @@
 {# The start of every kernel. The generated parameters and accessors follow it, and then the template. #}
 #version 450
 #extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_samplerless_texture_functions : require
 {% if "half_storage" in features %}
 #extension GL_EXT_shader_16bit_storage : require
 {% endif %}

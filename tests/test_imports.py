@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).resolve().parent.parent / "pyncnn_vk"
-BASE = {"errors", "capabilities"}
+BASE = {"errors", "capabilities", "limits"}
 BELOW_RUNTIME = {"model", "ir", "gpu", "layers", "compiler", "kernels"}
 ROOT = "__init__"
 FRONT_ENDS = {"cli", "compat", "__main__"}
@@ -17,6 +17,7 @@ PARTS = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACK
 MAY_IMPORT = {
     "errors": set(),
     "capabilities": set(),
+    "limits": set(),
     "model": set(),
     "ir": set(),
     "gpu": set(),

@@ -76,7 +76,6 @@ def contract(source: Source, accessors: Accessors) -> Launch:
         _rounded(head.shape[head.rank - 2]) if column else 1,
     )
     tile = choose_tile(problem, capabilities, source.habits())
-    source.check_loop(share(problem, tile.parts) // tile.unroll)
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
     pixel_blocks = -(-count // (tile.pixel_units * tile.across * fragments.pixels))
     channel_blocks = -(-tiles // (tile.channel_units * tile.channels))

@@ -1,7 +1,5 @@
 """The kernels in which each invocation works alone: pointwise, depthwise and pooling."""
 
-import math
-
 from .. import ir
 from ..compiler.ops import Depthwise, windows_of
 from .accessors import Accessors
@@ -39,7 +37,6 @@ def window(source: Source, accessors: Accessors) -> Launch:
 
     row_axis = head.rank - 2
     column_axis = row_axis if 1 < windows[row_axis].kernel <= _LONGEST_COLUMN else None
-    source.check_loop(math.prod(w.kernel for a, w in enumerate(windows) if a != column_axis))
     plenty = bucket(head.size) // 4 >= source.target.capabilities.cores * BUSY_THREADS_PER_CORE * _STACK
     stack = _STACK if plenty and column_axis is not None and head.shape[row_axis] >= _STACK else 1
     if (habits := source.habits()) is not None:

@@ -4,24 +4,23 @@ import enum
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..compiler import Target, TooLargeError
+from ..compiler import Target
 from ..compiler.layout import Placement
 from ..compiler.splitting import Piece
 from ..ir import Tensor
 from .templates import render
 
 UNSET = -(2**31)  # a specialisation constant of this value defers to the push constant
-_MOST_SOFTWARE_TURNS = 65000  # lavapipe silently leaves a loop soon after
 
 # For the type of a unit: its VkFormat as a texel, the GLSL type that reads that, and the components used.
 _TEXELS = {
-    "vec4": ("R32G32B32A32_SFLOAT", "samplerBuffer", "xyzw"),
-    "ivec4": ("R32G32B32A32_SINT", "isamplerBuffer", "xyzw"),
-    "uvec4": ("R32G32B32A32_UINT", "usamplerBuffer", "xyzw"),
-    "uvec2": ("R32G32_UINT", "usamplerBuffer", "xy"),
-    "float": ("R32_SFLOAT", "samplerBuffer", "x"),
-    "int": ("R32_SINT", "isamplerBuffer", "x"),
-    "uint": ("R32_UINT", "usamplerBuffer", "x"),
+    "vec4": ("R32G32B32A32_SFLOAT", "textureBuffer", "xyzw"),
+    "ivec4": ("R32G32B32A32_SINT", "itextureBuffer", "xyzw"),
+    "uvec4": ("R32G32B32A32_UINT", "utextureBuffer", "xyzw"),
+    "uvec2": ("R32G32_UINT", "utextureBuffer", "xy"),
+    "float": ("R32_SFLOAT", "textureBuffer", "x"),
+    "int": ("R32_SINT", "itextureBuffer", "x"),
+    "uint": ("R32_UINT", "utextureBuffer", "x"),
 }
 
 # A Net's record of its unspecialised kernels. It decides which pipeline serves a new shape, never the bits.
@@ -117,13 +116,6 @@ class Source:
         )
         self._bindings.append(Binding(t, 0, self.placements[t].layout.nbytes, "image"))
         return name
-
-    def check_loop(self, turns: int) -> None:
-        if turns > _MOST_SOFTWARE_TURNS and self.target.capabilities.software:
-            name = self.piece.group.layer_names()[0]
-            raise TooLargeError(
-                f"layer {name!r} sums more terms than a software driver does; use device='cpu'"
-            )
 
     def launch(
         self,
