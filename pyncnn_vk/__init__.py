@@ -4,6 +4,8 @@ from .device_choice import devices
 from .errors import DeviceError, Error, InputError, ModelError, RuntimeNotice
 from .gpu import DeviceInfo
 from .net import Net
+from .pixels import Picture
+from .resizing import resize
 
 __version__ = "0.1.0"
 
@@ -14,7 +16,9 @@ __all__ = [
     "InputError",
     "ModelError",
     "Net",
+    "Picture",
     "RuntimeNotice",
     "__version__",
     "devices",
+    "resize",
 ]

@@ -102,7 +102,7 @@ def shape_advice(model: LoadedModel, shapes: Mapping[str, Shape]) -> str:
     advice = ""
     for name, (_, *extents) in shapes.items():
         shape, hint = tuple(extents), model.hinted_shape(name)
-        if name not in model.graph.input_names or name in model.caches:
+        if name not in model.graph.input_names or name in model.caches | model.byte_blobs:
             continue
         if hint and shape != hint:
             advice += f" Input {name!r} has shape {shape}, and the model declares {hint}."

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import arguments
+from . import arguments, ir
 from .device_choice import check_device, open_backend
 from .errors import InputError, RuntimeNotice
 from .ir.tensor import Array, Shape, Tensor
@@ -17,11 +18,13 @@ from .layers.loader import LoadedModel, load_layers
 from .layers.lowering import lower
 from .layers.user_defined import CustomLayers
 from .model import Source, open_weights, read_graph
+from .pixels import Picture, as_bytes, with_pictures
 from .runtime.interface import Backend, Options, Plan, Precision, Storage
 from .runtime.plan_cache import PlanCache
 from .stages import LendingPlan, StagedPlan, split_into_stages
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
+Pictures = Mapping[str, Picture]
 
 
 class Net:
@@ -34,6 +37,7 @@ class Net:
         self._default_outputs = tuple(model.graph.output_names)
         self._plans = PlanCache()
         self._closed = False
+        self._load_again: Callable[[], Net] | None = None
 
     @classmethod
     def load(
@@ -63,7 +67,15 @@ class Net:
         reader.finish()
         for notice in model.notices:
             warnings.warn(notice, RuntimeNotice, stacklevel=2)
-        return cls(model, *open_backend(device, options))
+        net = cls(model, *open_backend(device, options))
+        keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
+        net._load_again = partial(cls.load, graph.contents, reader.contents, **keywords)
+        return net
+
+    def __reduce__(self) -> tuple[Callable[[], Net], tuple[()]]:
+        """A pickle is a call of `load` on the files' contents, so that any later release opens it."""
+        assert self._load_again
+        return self._load_again, ()
 
     @property
     def input_names(self) -> list[str]:
@@ -83,17 +95,25 @@ class Net:
         """The Vulkan device's name, or "cpu" for NumPy."""
         return self._device
 
-    def extract(self, output: str, inputs: Inputs, *, batch: bool = False) -> Array:
+    def extract(
+        self, output: str, inputs: Inputs, *, batch: bool = False, pictures: Pictures | None = None
+    ) -> Array:
         """Computes one blob. `inputs` is a dict by blob name, or a bare array for a single input."""
-        result = self._execute(inputs, (output,), batch)[0]
+        result = self._execute(inputs, (output,), batch, pictures)[0]
         return result if batch else result[0]
 
     def run(
-        self, inputs: Inputs, outputs: Iterable[str] | None = None, *, batch: bool = False
+        self,
+        inputs: Inputs,
+        outputs: Iterable[str] | None = None,
+        *,
+        batch: bool = False,
+        pictures: Pictures | None = None,
     ) -> dict[str, Array]:
         """Computes several blobs in one pass; by default, the model's outputs.
 
-        With `batch`, the first axis of every input and output is the batch.
+        With `batch`, the first axis of every input and output is the batch. `pictures` names the blobs that
+        are given or wanted as uint8 (h, w, c); see `Picture`.
         """
         if outputs is None:
             wanted = self._default_outputs
@@ -101,7 +121,7 @@ class Net:
             wanted = (outputs,)  # type: ignore[assignment]  # one name; anything else is refused as a name
         else:
             wanted = tuple(outputs)
-        results = self._execute(inputs, wanted, batch)
+        results = self._execute(inputs, wanted, batch, pictures)
         return {name: results[i] if batch else results[i][0] for i, name in enumerate(wanted)}
 
     def close(self) -> None:
@@ -120,7 +140,9 @@ class Net:
     def __repr__(self) -> str:
         return f"<Net {self.input_names} -> {self.output_names} on {self._device}>"
 
-    def _execute(self, inputs: Inputs, wanted: tuple[str, ...], batch: bool) -> list[Array]:
+    def _execute(
+        self, inputs: Inputs, wanted: tuple[str, ...], batch: bool, pictures: Pictures | None
+    ) -> list[Array]:
         """Every inference takes this path, so whatever the key decides is checked in `_prepare` instead."""
         if type(inputs) is dict or (type(inputs) is not np.ndarray and isinstance(inputs, Mapping)):
             named: Iterable[tuple[str, ArrayLike]] = inputs.items()
@@ -133,15 +155,19 @@ class Net:
                 array = arguments.to_array(name, array)
             arrays.append(array)
             shapes.append((name, array.shape))
-        key = (batch, wanted, *shapes)
+        key = (batch, wanted, pictures is None or _pictures_key(pictures), *shapes)
         try:
             plan = self._plans.find(key)
         except TypeError:  # an unhashable argument
             self._check_call(dict(shapes), wanted, batch)
             raise
-        if plan is None:
-            plan = self._plans.find_or_build(key, lambda: self._prepare(dict(shapes), wanted, batch))
-        return plan.run(arrays)
+        try:
+            if plan is None:
+                prepare = partial(_PicturePlan, self, pictures) if pictures else self._prepare
+                plan = self._plans.find_or_build(key, lambda: prepare(dict(shapes), wanted, batch))
+            return plan.run(arrays)
+        except MemoryError as error:
+            raise ir.host_shortage("The run", error) from None
 
     def _check_is_open(self) -> None:
         if self._closed:
@@ -207,3 +233,33 @@ class Net:
             return lower(self._model, fed, wanted)
         except InputError as error:
             raise InputError(f"{error}{arguments.shape_advice(self._model, fed)}") from error.__cause__
+
+
+def _pictures_key(pictures: object) -> tuple[tuple[str, Picture], ...]:
+    if not (isinstance(pictures, Mapping) and all(isinstance(x, Picture) for x in pictures.values())):
+        raise InputError(f"pictures must be a dict of Picture objects by blob name, not {pictures!r:.80}.")
+    return tuple(pictures.items())
+
+
+class _PicturePlan:
+    """The plan of a Net's twin, whose model has a layer for each picture."""
+
+    def __init__(
+        self, net: Net, pictures: Pictures, shapes: dict[str, Shape], wanted: tuple[str, ...], batch: bool
+    ) -> None:
+        net._check_call(shapes, wanted, batch)
+        for name in pictures:
+            if name not in shapes and name not in wanted:
+                raise InputError(f"pictures names {name!r}, which is neither fed nor asked for.")
+        self._fed_pictures = [(number, name) for number, name in enumerate(shapes) if name in pictures]
+        self._twin = Net(with_pictures(net._model, pictures, shapes), net._backend, net.device)
+        renamed = {name: as_bytes(name) for name in pictures}
+        fed = {renamed.get(name, name): shape for name, shape in shapes.items()}
+        asked = tuple(name if name in shapes else renamed.get(name, name) for name in wanted)
+        self._plan = self._twin._prepare(fed, asked, batch)
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        for number, name in self._fed_pictures:
+            if arrays[number].dtype != np.uint8:
+                raise InputError(f"Picture {name!r} must be uint8, not {arrays[number].dtype}.")
+        return self._plan.run(arrays)

@@ -132,7 +132,11 @@ class StagedPlan:
             check_is_one_item(name, x.shape)
         if len(x) == 1 < batch:
             x = np.broadcast_to(x, (batch, *x.shape[1:]))
-        return x if x.flags.writeable else np.array(x, np.float32, order="C")
+        return (
+            x
+            if x.flags.writeable
+            else np.array(x, np.uint8 if name in self._model.byte_blobs else np.float32, order="C")
+        )
 
 
 def run_host_layer(model: LoadedModel, index: int, blobs: dict[str, Array]) -> None:

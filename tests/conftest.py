@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 # Every example compiles shaders, so the default is small; raise it to search harder.
 settings.register_profile(
@@ -17,6 +18,9 @@ settings.register_profile(
     phases=list(Phase) if os.environ.get("PYNCNN_VK_TEST_SHRINK") else [Phase.explicit, Phase.generate],
 )
 settings.load_profile("pyncnn_vk")
+# Hypothesis also draws the constants of whichever modules are imported, so that examples would depend on
+# the order of the tests and on unrelated edits.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_addoption(parser):

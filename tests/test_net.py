@@ -44,7 +44,9 @@ def load(request):
 
 def test_the_public_names():
     errors = ["DeviceError", "Error", "InputError", "ModelError", "RuntimeNotice"]
-    assert sorted(pyncnn_vk.__all__) == sorted([*errors, "DeviceInfo", "Net", "__version__", "devices"])
+    assert sorted(pyncnn_vk.__all__) == sorted(
+        [*errors, "DeviceInfo", "Net", "Picture", "__version__", "devices", "resize"]
+    )
     assert all(issubclass(kind, Error) for kind in (DeviceError, InputError, ModelError))
 
 

@@ -71,12 +71,13 @@ def _warn(message: str) -> None:
 
 def _choose_device(device: str) -> gpu.DeviceInfo | None:
     check_device(device)
-    if device == "cpu":
+    preferred = gpu.preferred_device()
+    if device == "cpu" or (device == "auto" and preferred == "cpu"):
         return None
     try:
         return gpu.choose_device(None if device in ("auto", "vulkan") else device)
     except DeviceError as error:
-        if device != "auto":
+        if device != "auto" or preferred is not None:
             raise
         _warn(f"The model would run on NumPy. {error}")
         return None

@@ -205,6 +205,8 @@ class _Fuser:
                 return False
         if isinstance(op, VIEWS) or (isinstance(op, Convert) and self.natural.get(t.inputs[0]) == op.axis):
             return True
+        if t.inputs[0].dtype == "uint8" and sum(uses.values()) < _OFTEN:
+            return True  # a picture's bytes are the cheapest form to read again
         limit = _MOST_RESAMPLE_REPEATS if isinstance(op, ir.Resample) else _MOST_REPEATS
         return sum(uses.values()) <= limit and len(groups) <= (2 if isinstance(op, ir.Concat) else 1)
 

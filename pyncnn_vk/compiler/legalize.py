@@ -43,6 +43,9 @@ def _rewrite_all(outputs: Sequence[Tensor], legal: dict[Tensor, Tensor], target:
 
 
 def _result(x: Tensor, target: Target) -> Tensor:
+    if x.dtype == "uint8":  # see `host_layout`
+        origin, x = x.origin, ir.reshape(x, (1, x.size))
+        ir.stamp([x], origin)
     op = Convert(x.rank - 1, always=True) if _exceeds_binding(x, target) else ir.Elementwise("copy")
     result = Tensor(op, (x,), x.shape, x.dtype, x.is_constant)
     result.origin = x.origin
@@ -56,6 +59,8 @@ def _exceeds_binding(x: Tensor, target: Target) -> bool:
 
 def _rewrite(t: Tensor, target: Target) -> Tensor:
     op = t.op
+    if isinstance(op, ir.Input) and t.dtype == "uint8":  # see `host_layout`
+        return ir.reshape(ir.placeholder(op.name, (1, t.size), "uint8"), t.shape)
     if isinstance(op, ir.Input) and _exceeds_binding(t, target):
         return ir.apply(Convert(t.rank - 1, always=True), t)
     if isinstance(op, ir.Conv):

@@ -91,6 +91,8 @@ def pack(
 
 def host_layout(t: Tensor) -> Layout:
     """An input's or output's layout: that of a contiguous NumPy array."""
+    if t.dtype == "uint8":  # bytes come as one long row, whose quads have no gaps
+        return make_layout(t.shape, "u8", 1, 4)
     return make_layout(t.shape, "f32" if t.dtype == "float32" else "i32", t.rank - 1, 1)
 
 

@@ -29,7 +29,7 @@ _CORE_SINCE = {
     _MAINTENANCE4: VULKAN_1_3,
 }
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
-_AMD, _INTEL, _QUALCOMM = 0x1002, 0x8086, 0x5143
+_AMD, _INTEL, _NVIDIA, _QUALCOMM = 0x1002, 0x8086, 0x10DE, 0x5143
 _MOST_BINDINGS = 32
 _MOST_PORTABLE_BUFFERS = 24  # Metal has 31 slots, which uniforms and push constants share
 _MOST_BYTES = 2**32 - 2**16  # shaders address with 32 bits; a round figure survives alignment
@@ -219,7 +219,7 @@ class Adapter:
             matrix=matrix,
             cores=self._cores(),
             texel_reads=self._reads_texels_faster(),
-            rounds_halves=self.properties.vendorID == 0x10DE,
+            rounds_halves=self.properties.vendorID == _NVIDIA,
             software=software,
         )
 

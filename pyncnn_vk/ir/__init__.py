@@ -24,7 +24,7 @@ from .build import (
     strided_slice,
     transpose,
 )
-from .evaluation import evaluate, reporting_memory_errors
+from .evaluation import evaluate, host_shortage, reporting_memory_errors
 from .ops import (
     FUNCTIONS,
     Attention,
@@ -51,6 +51,7 @@ from .ops import (
     Window,
 )
 from .recurrent import GATES, Cell, Recurrent, recurrent_drive, rows_times
+from .sampling import Method, sample
 from .tensor import (
     Array,
     DType,
@@ -84,6 +85,7 @@ __all__ = [
     "Gather",
     "Input",
     "MatMul",
+    "Method",
     "Normalize",
     "Op",
     "Origin",
@@ -117,6 +119,7 @@ __all__ = [
     "flip",
     "full",
     "gather",
+    "host_shortage",
     "matmul",
     "narrow",
     "normalize",
@@ -129,6 +132,7 @@ __all__ = [
     "resample",
     "reshape",
     "rows_times",
+    "sample",
     "softmax",
     "stamp",
     "strided_slice",

@@ -17,10 +17,10 @@ def reporting_memory_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise _shortage(subject, error) from None
+        raise host_shortage(subject, error) from None
 
 
-def _shortage(subject: str, error: MemoryError) -> DeviceError:
+def host_shortage(subject: str, error: MemoryError) -> DeviceError:
     reason = f": {str(error).rstrip('.')}" if str(error) else ""  # NumPy gives the bytes and the shape
     return DeviceError(f"{subject} ran out of host memory{reason}. Free some, or use a smaller input.")
 
@@ -43,7 +43,7 @@ def evaluate(
             except MemoryError as error:
                 values.clear()  # the traceback would keep them alive
                 subject = f"Layer {tensor.origin.name!r}" if tensor.origin else "The model"
-                raise _shortage(subject, error) from None
+                raise host_shortage(subject, error) from None
             for x in tensor.inputs:
                 readers[x] -= 1
                 if not readers[x]:

@@ -1,4 +1,4 @@
-"""Interp: resizing, as tables of source positions and weights that are computed on the host."""
+"""Interp: resizing, with ncnn's rounding of sizes and positions."""
 
 from __future__ import annotations
 
@@ -17,29 +17,6 @@ if TYPE_CHECKING:
     from ..model import WeightReader
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
-_CUBIC_SHARPNESS = -0.75
-
-
-def _nearest_taps(size: int, step: float) -> tuple[Array, Array]:
-    # The product is rounded to float32 before it is truncated, which decides ties as ncnn does.
-    positions = (np.arange(size, dtype=np.float32) * np.float32(step)).astype(np.int64)
-    return positions[:, None], np.ones((size, 1), np.float32)
-
-
-def _linear_taps(coordinates: Array) -> tuple[Array, Array]:
-    left = np.floor(coordinates)[:, None]
-    fraction = coordinates[:, None] - left
-    return left.astype(np.int64) + np.arange(2), np.hstack([1 - fraction, fraction])
-
-
-def _cubic_taps(coordinates: Array) -> tuple[Array, Array]:
-    """Keys' cubic convolution kernel, on the four nearest samples."""
-    positions = np.floor(coordinates).astype(np.int64)[:, None] + np.arange(-1, 3)
-    distance = np.abs(positions - coordinates[:, None])
-    a = _CUBIC_SHARPNESS
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return positions, np.where(distance <= 1, near, far).astype(np.float32)
 
 
 @register()
@@ -78,7 +55,8 @@ class Interp(Layer):
                 f"cannot resize {inputs[0].shape[1:]} to {target[1:]}; a size is 1 to {limits.LENGTH}"
             )
         ir.check_size(target)
-        if target == x.shape or inputs[0].rank == 2:
+        # The bicubic method applies a scale even if it is too near 1 to change a size.
+        if (target == x.shape and self.resize_type != _BICUBIC) or inputs[0].rank == 2:
             return ir.broadcast(x, target)
         x = self._resize(x, -1, width, self.width_scale if by_scale else None)
         if x.rank == 4:
@@ -110,15 +88,13 @@ class Interp(Layer):
             shape = list(x.shape)
             shape[axis] = size
             return ir.broadcast(x, tuple(shape))
-        if self.resize_type == _NEAREST:
-            positions, weights = _nearest_taps(size, step)
-        elif self.resize_type == _BILINEAR:
-            positions, weights = _linear_taps(self._coordinates(extent, size, step))
-        elif self.resize_type == _BICUBIC:
-            positions, weights = _cubic_taps(self._coordinates(extent, size, step))
-        else:  # ncnn accepts type 0 as long as there is nothing to interpolate
+        if not self.resize_type:  # ncnn accepts type 0 as long as there is nothing to interpolate
             raise self._unknown_type(ShapeError)
-        return ir.resample(x, axis, positions.clip(0, extent - 1), weights)
+        if self.resize_type == _NEAREST:
+            # The product is rounded to float32 before it is truncated, which decides ties as ncnn does.
+            return ir.sample(x, axis, np.arange(size, dtype=np.float32) * np.float32(step), "nearest")
+        method: ir.Method = "bilinear" if self.resize_type == _BILINEAR else "bicubic"
+        return ir.sample(x, axis, self._coordinates(extent, size, step), method)
 
     def _coordinates(self, extent: int, size: int, step: float) -> Array:
         """Where each output samples the input: computed in double and rounded to float32, as in ncnn."""

@@ -34,6 +34,7 @@ class LoadedModel:
     layers: list[Layer]
     origins: list[Origin]
     notices: list[str]
+    byte_blobs: frozenset[str] = frozenset()  # pictures, which are fed and returned as uint8
 
     @cached_property
     def caches(self) -> frozenset[str]:

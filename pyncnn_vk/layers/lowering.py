@@ -50,7 +50,7 @@ def lower(
         for name, tensor in zip(spec.outputs, outputs, strict=True):
             blobs.setdefault(name, tensor)  # a fed blob stays fed when its layer runs for another output
     batch = max((shape[0] for shape in fed.values()), default=1)
-    return placeholders, [_as_result(name, blobs[name], batch) for name in wanted]
+    return placeholders, [_as_result(name, blobs[name], batch, name in model.byte_blobs) for name in wanted]
 
 
 def one_per_output(results: Sequence[_Blob], names: Sequence[str]) -> Sequence[_Blob]:
@@ -83,7 +83,7 @@ def _check_size(blob: str, shape: Shape) -> None:
 def _placeholder(model: LoadedModel, name: str, shape: Shape) -> Tensor:
     index = model.graph.producers.get(name)
     _check_size(name, shape)
-    tensor = ir.placeholder(name, shape)
+    tensor = ir.placeholder(name, shape, "uint8" if name in model.byte_blobs else "float32")
     if index is not None and model.graph.layers[index].type == "Input":
         ir.stamp([tensor], model.origins[index])
     else:
@@ -91,8 +91,8 @@ def _placeholder(model: LoadedModel, name: str, shape: Shape) -> Tensor:
     return tensor
 
 
-def _as_result(name: str, tensor: Tensor, batch: int) -> Tensor:
-    result = ir.cast(tensor, "float32")
+def _as_result(name: str, tensor: Tensor, batch: int, is_bytes: bool) -> Tensor:
+    result = tensor if is_bytes else ir.cast(tensor, "float32")
     if result.shape[0] == 1:
         _check_size(name, (batch, *result.shape[1:]))
         result = ir.broadcast(result, (batch, *result.shape[1:]))

@@ -26,7 +26,9 @@ def read_graph(param: Source) -> Graph:
     """Parses a .param or a .param.bin; the contents tell which it is."""
     data, source = _read(param, "the .param", limits.PARAM_BYTES, _check_is_param)
     parse = parse_param_bin if recognise(data) is BINARY_PARAM else parse_param
-    return parse(data, source)
+    graph = parse(data, source)
+    graph.contents = data
+    return graph
 
 
 def open_weights(weights: Source | None, param: Source) -> BinReader:

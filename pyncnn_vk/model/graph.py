@@ -40,6 +40,7 @@ class Graph:
 
     def __init__(self, source: str, layers: Sequence[LayerSpec], notices: Iterable[str] = ()) -> None:
         self.source = source  # the file's name, for messages
+        self.contents = b""  # of that file
         self.layers = layers
         self.notices = list(notices)  # oddities of the file that do not stop it from loading
         self.producers: dict[str, int] = {}  # blob -> index of its layer

@@ -62,7 +62,7 @@ class BinReader(WeightReader):
 
     def __init__(self, data: bytes | None, source: str, suspicion: str | None = None) -> None:
         self._suspicion = suspicion
-        self._data = data
+        self.contents = data
         self._source = source
         self._offset = 0
 
@@ -90,7 +90,7 @@ class BinReader(WeightReader):
 
     def packed(self, count: int) -> NDArray[Any]:
         # Older converters put the int8 tag first. Should weights begin with these bytes, the length tells.
-        if self._data is not None and self._data[self._offset : self._offset + 4] == _INT8_TAG.to_bytes(
+        if self.contents is not None and self.contents[self._offset : self._offset + 4] == _INT8_TAG.to_bytes(
             4, "little"
         ):
             self._offset += 4
@@ -98,9 +98,9 @@ class BinReader(WeightReader):
 
     def finish(self) -> None:
         """Refuses bytes that no layer read: they are the only sign of another model's weights."""
-        if self._data is not None and self._offset < len(self._data):
+        if self.contents is not None and self._offset < len(self.contents):
             raise ModelError(
-                f"{self._source} is too long: it has {len(self._data)} bytes, "
+                f"{self._source} is too long: it has {len(self.contents)} bytes, "
                 f"and the layers read only {self._offset}. "
                 + (
                     self._suspicion
@@ -111,15 +111,15 @@ class BinReader(WeightReader):
     def _take(self, count: int, dtype: str) -> NDArray[Any]:
         if count < 0:
             raise WeightError(f"its parameters give it {count} weights. Correct its sizes.")
-        if self._data is None:
+        if self.contents is None:
             raise WeightError(
                 f"it has weights, but {self._source} is missing. Give the .bin along with the .param."
             )
         size = int(count) * np.dtype(dtype).itemsize
         start, end = self._offset, self._offset + size + -size % 4
-        if end > len(self._data):
+        if end > len(self.contents):
             raise WeightError(
-                f"{self._source} is too short: it has {len(self._data)} bytes, "
+                f"{self._source} is too short: it has {len(self.contents)} bytes, "
                 f"and this layer reads up to byte {end}. "
                 + (self._suspicion or f"It is cut short, or belongs to another model. {_SAME_CONVERSION}")
             )
@@ -128,7 +128,7 @@ class BinReader(WeightReader):
                 f"it has {count} weights in one buffer, and the limit is {limits.TENSOR_VALUES}."
             )
         self._offset = end
-        return np.frombuffer(self._data, dtype, count, start)
+        return np.frombuffer(self.contents, dtype, count, start)
 
 
 def format_tagged(weights: NDArray[Any]) -> bytes:

@@ -25,8 +25,12 @@ class Executable:
         history: History | None,
     ) -> None:
         device = workspace.device
-        self.inputs, self.target = inputs, target
+        self.target = target
         self.program = program = compile_graph(outputs, target)
+        # The program may have an input or a result in another shape than the caller's.
+        self.input_shapes, self.result_shapes = [t.shape for t in inputs], [t.shape for t in outputs]
+        placed: dict[ir.Op, Tensor] = {t.op: t for t in program.placements if isinstance(t.op, ir.Input)}
+        self.inputs = inputs = [placed.get(t.op, t) for t in inputs]
         self.waves = [[launch_for(p, program, target, history) for p in wave] for wave in program.waves]
         self.launches = [launch for wave in self.waves for launch in wave]
         self.guarded = [launch for launch in self.launches if launch.guarded]

@@ -21,13 +21,13 @@ class Options:
     fuse: bool = True
 
     def __post_init__(self) -> None:
-        _check_choice("precision", self.precision, get_args(Precision))
-        _check_choice("max_elempack", self.max_elempack, (None, 16, 8, 4, 1))
-        _check_choice("storage", self.storage, get_args(Storage))
-        _check_choice("fuse", self.fuse, (True, False))
+        check_choice("precision", self.precision, get_args(Precision))
+        check_choice("max_elempack", self.max_elempack, (None, 16, 8, 4, 1))
+        check_choice("storage", self.storage, get_args(Storage))
+        check_choice("fuse", self.fuse, (True, False))
 
 
-def _check_choice(keyword: str, value: object, choices: Sequence[object]) -> None:
+def check_choice(keyword: str, value: object, choices: Sequence[object]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise InputError(f"{keyword} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 

@@ -27,12 +27,16 @@ class Replay:
         self._flag_stride = executable.flag_stride
 
         self._inputs = [
-            (number, _view(self._upload, executable.input_offsets[t], t))
+            (
+                number,
+                _view(self._upload, executable.input_offsets[t], t).reshape(executable.input_shapes[number]),
+            )
             for number, t in enumerate(executable.inputs)
             if t in executable.input_offsets
         ]
         self._pooled = [(t, executable.memory(workspace, t)) for t in executable.pooled]
         self._staging: list[gpu.Buffer] = []  # for pooled results that the device cannot write itself
+        self._shapes = executable.result_shapes
         self._results: list[Array | None] = []
         for t in executable.program.results:
             if t.is_constant:
@@ -51,7 +55,8 @@ class Replay:
         else:
             self._submission.run()
         self._readback.invalidate()
-        return [next(pooled) if view is None else view.copy() for view in self._results]
+        results = (next(pooled) if view is None else view.copy() for view in self._results)
+        return [result.reshape(shape) for result, shape in zip(results, self._shapes, strict=True)]
 
     def first_flag(self) -> int | None:
         """Which of the guarded launches was the first to overflow in the last run."""
