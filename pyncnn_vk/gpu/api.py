@@ -28,6 +28,11 @@ class CallFailed(DeviceError):
 def _mark_forked() -> None:
     global forked
     forked = True
+    # As a child exits, NVIDIA's exit handlers crash it and take the parent's device with them. The last
+    # handler to be registered runs first, and after Python has shut down, so this one ends the process there.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 def check_not_forked() -> None:

@@ -120,6 +120,8 @@ def open_device(info: DeviceInfo) -> Device:
     """The process's shared Device for this physical device and these capabilities."""
     api.check_not_forked()
     with _lock:
+        if info in _devices and _devices[info].lost:
+            _devices[info]._uploader.release()
         if info not in _devices or _devices[info].lost:
             _devices[info] = Device(info)
         return _devices[info]

@@ -57,11 +57,11 @@ def test_weights_and_blobs_beyond_one_binding_are_split(precision):
     specs = [
         LayerSpec("Convolution", "a", ("in0",), ("a",), {0: 16, 1: 3, 4: 1, 5: 1, 6: 432, 9: 1}),
         LayerSpec("Convolution", "b", ("a",), ("b",), {0: 96, 1: 3, 3: 2, 4: 1, 5: 1, 6: 13824}),
-        LayerSpec("Pooling", "pool", ("b",), ("pool",), {1: 5, 2: 5}),
+        LayerSpec("Pooling", "pool", ("b",), ("pool",), {1: 10, 11: 5, 2: 10, 12: 5}),
         LayerSpec("InnerProduct", "dense", ("pool",), ("dense",), {0: 40, 1: 1, 2: 40 * 96 * 8}),
     ]
-    inputs = {"in0": random_array(np.random.default_rng(0), (3, 40, 20))}
-    run_with_small_bindings(specs, inputs, ["b", "dense"], 20480, precision)
+    inputs = {"in0": random_array(np.random.default_rng(0), (3, 40, 40))}
+    run_with_small_bindings(specs, inputs, ["b", "dense"], 32768, precision)
 
 
 @given(graphs(6), st.data())

@@ -264,8 +264,7 @@ def test_a_child_forked_while_a_net_is_busy_gets_errors_and_exits():
             thread.join()
         check(net, POOLED, 1)
     """
-    # The validation layer's own exit handler waits for threads that a child does not have.
-    assert_clean(run_python(PRELUDE, script, PYNCNN_VK_VALIDATE="0"), "True\nTrue\nTrue\nTrue True\n0\n")
+    assert_clean(run_python(PRELUDE, script), "True\nTrue\nTrue\nTrue True\n0\n")
 
 
 def test_exit_is_clean_with_live_nets_arrays_threads_and_late_callers():

@@ -87,7 +87,7 @@ def test_decoding_token_by_token_equals_causal_attention(device):
         *build_model([single_layer("SDPA", {5: 1}, 4)], inputs | mask), inputs | mask, ["out0"]
     )
     spec = single_layer("SDPA", {7: 1}, 5, 3)
-    net = load(*build_model([spec], spec.inputs), device=device)
+    net = load(*build_model([spec], spec.inputs), device=device, precision="fp32")
     caches = {}
     for position in range(4):
         token = {name: x[:, position, None] for name, x in inputs.items()}
