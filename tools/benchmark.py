@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--targets", nargs="*", choices=SECTIONS, help="measure these speed targets; with no names, all")
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
-    add("--seconds", type=float, default=0.3, help="of each timing loop (default: %(default)s)")
+    add("--seconds", type=float, default=0.1, help="of each timing loop (default: %(default)s)")
     add("--jobs", type=int, default=usable_cores(), help="models loaded at once (default: %(default)s)")
     add("--timeout", type=float, default=120, help="seconds to wait for a worker (default: %(default)s)")
     arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""The jobs of worker processes. A contender yields `Loaded`, is sent its warm-up time, and yields `Timed`."""
+"""The jobs of worker processes. A contender yields `Loaded`, then `Timed` for each warm-up time it is sent."""
 
 import os
 import statistics
@@ -72,8 +72,10 @@ def ours(case: Case, precision: str, seconds: float) -> Steps:
         first_result_s = time.perf_counter() - start
         if seconds and (inner := [name for name in case.checked_blobs() if name not in blobs]):
             blobs |= net.run(inputs, inner)
-        time_calls(run, (yield Loaded(net.device, first_result_s, blobs)))
-        yield Timed({"default": median_ms(run, seconds)}, run())
+        warm_up = yield Loaded(net.device, first_result_s, blobs)
+        while True:
+            time_calls(run, warm_up)
+            warm_up = yield Timed({"default": median_ms(run, seconds)}, run())
 
 
 def unguarded(case: Case, precision: str, seconds: float) -> Steps:
@@ -123,9 +125,10 @@ def peer(case: Case, precision: str, seconds: float) -> Steps:
     warm_up = yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
     for net in nets.values():
         net.opt.num_threads = threads
-    time_calls(runs["direct"], warm_up)
-    medians = {variant: median_ms(run, seconds) for variant, run in runs.items()}
-    yield Timed(medians, _copy(runs[min(medians, key=medians.__getitem__)]()))
+    while True:
+        time_calls(runs["direct"], warm_up)
+        medians = {variant: median_ms(run, seconds) for variant, run in runs.items()}
+        warm_up = yield Timed(medians, _copy(runs[min(medians, key=medians.__getitem__)]()))
 
 
 def median_ms(run: Callable[[], object], seconds: float) -> float:

@@ -16,6 +16,7 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, Worker, WorkerError
 
 OURS, PEER, UNGUARDED = "pyncnn_vk", "ncnn", "unguarded"
+_ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
 _CLEAN_UP_S = 5
 _WAKE_S = 1  # an idle GPU runs several times slower at first
 
@@ -39,7 +40,7 @@ class Score:
     first_result_s: float
     error: float | None = None  # the worst relative L2 error of the checked blobs
     milliseconds: float | None = None
-    variants: dict[str, float] = field(default_factory=dict)
+    medians: list[dict[str, float]] = field(default_factory=list)  # of each round and variant
 
 
 @dataclass
@@ -91,8 +92,8 @@ class Bench:
                 self.progress(f"loading {', '.join(trial.row.model for trial in trials)[:80]}")
                 with ThreadPoolExecutor(len(trials)) as pool:
                     list(pool.map(Trial.load, trials))
-                for trial in trials if settings.seconds else ():
-                    trial.time(wake=trial is trials[0])
+                for number, trial in enumerate(trials * _ROUNDS if settings.seconds else ()):
+                    trial.time(wake=number == 0)
             finally:
                 _stop([worker for trial in trials for worker in trial.workers])
             rows += [trial.row for trial in trials]
@@ -152,7 +153,8 @@ class Trial:
             self._contenders[name].resume(_WAKE_S if wake else 0)
             try:
                 timed = self._contenders[name].receive()
-                score.variants, score.milliseconds = timed.milliseconds, min(timed.milliseconds.values())
+                score.medians.append(timed.milliseconds)
+                score.milliseconds = min(ms for variants in score.medians for ms in variants.values())
                 self._check(name, timed.outputs)
             except WorkerError as error:
                 self.row.failures[name] = str(error)
