@@ -6,6 +6,7 @@ from .gpu import DeviceInfo
 from .net import Net
 from .pixels import Picture
 from .resizing import resize
+from .upscaling import upscale
 
 __version__ = "0.1.0"
 
@@ -21,4 +22,5 @@ __all__ = [
     "__version__",
     "devices",
     "resize",
+    "upscale",
 ]

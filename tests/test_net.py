@@ -45,7 +45,7 @@ def load(request):
 def test_the_public_names():
     errors = ["DeviceError", "Error", "InputError", "ModelError", "RuntimeNotice"]
     assert sorted(pyncnn_vk.__all__) == sorted(
-        [*errors, "DeviceInfo", "Net", "Picture", "__version__", "devices", "resize"]
+        [*errors, "DeviceInfo", "Net", "Picture", "__version__", "devices", "resize", "upscale"]
     )
     assert all(issubclass(kind, Error) for kind in (DeviceError, InputError, ModelError))
 

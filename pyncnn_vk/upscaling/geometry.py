@@ -1,0 +1,150 @@
+"""What a model does to the size of a picture, found by lowering it for several sizes. Nothing is run."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NoReturn
+
+from .. import arguments
+from ..errors import InputError, ModelError
+from ..ir import Tensor
+from ..layers.loader import LoadedModel
+from ..layers.lowering import lower
+from .reach import LONGEST_PERIOD, computed, find_reach
+from .tiling import Axis
+
+# Deep models see hundreds of pixels, but what lies that far off has next to no weight.
+MOST_OVERLAP = 40
+_FIRST_SIZE = 192
+_GROWTH = LONGEST_PERIOD * 3 * 5  # a multiple of any likely period
+_CHANNELS = (3, 1, 4)  # the likeliest first
+
+
+@dataclass(frozen=True)
+class Geometry:
+    input: str
+    output: str
+    channels: int
+    rows: Axis
+    columns: Axis
+    is_local: bool  # if not, no overlap makes tiles act as the whole picture
+    bytes_per_pixel: float  # of the input, for all blobs
+
+
+def measure(model: LoadedModel, output: str | None) -> Geometry:
+    """Raises ModelError, with the reason, unless the model takes a picture to one at least as large."""
+    probe = _Probe(model, output)
+    hint = model.hinted_shape(probe.input) or ()
+    if len(hint) == 3 and hint[0] not in _CHANNELS:
+        hint = hint[::-1]  # early converters wrote the extents in the opposite order
+    hint = hint if len(hint) == 3 and hint[0] in _CHANNELS else ()
+    for probe.channels in dict.fromkeys(hint[:1] + _CHANNELS):
+        sizes = range(_FIRST_SIZE, _FIRST_SIZE + LONGEST_PERIOD)
+        size = next((size for size in sizes if probe.result(size, size)), None)
+        if size and (geometry := _of_any_size(probe, size)):
+            return geometry
+        if hint[:1] == (probe.channels,) and (geometry := _of_one_size(probe, *hint[1:])):
+            return geometry
+        if size:
+            probe.refuse("the size of its result does not follow that of the picture")
+    probe.refuse(f"it takes no picture of {_FIRST_SIZE}x{_FIRST_SIZE} or thereabouts. {probe.first_failure}")
+
+
+class _Probe:
+    def __init__(self, model: LoadedModel, output: str | None) -> None:
+        self._model, graph = model, model.graph
+        self.channels, self.first_failure = _CHANNELS[0], ""
+        self._results: dict[tuple[int, int, int], Tensor | None] = {}
+        if output is None and len(graph.output_names) != 1:
+            self.refuse(f"it has several outputs ({', '.join(graph.output_names)}), and none was chosen")
+        self.output = graph.output_names[0] if output is None else output
+        arguments.check_blob_names(graph, [self.output], "outputs", graph.output_names)
+        needed, inputs = graph.trace((), [self.output])
+        if len(inputs) != 1:
+            self.refuse(f"it needs {len(inputs)} inputs, not one picture")
+        (self.input,) = inputs
+        for index in needed:
+            if model.layers[index].runs_on_host:
+                self.refuse(f"only a run can tell the size of the result of {graph.position(index)}")
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise ModelError(
+            f"{self._model.graph.source} is no upscaler: {reason.rstrip('.')}. `run` takes any model."
+        )
+
+    def result(self, height: int, width: int) -> Tensor | None:
+        """None if the model refuses the size."""
+        shape = self.channels, height, width
+        if shape not in self._results:
+            try:
+                (result,) = lower(self._model, {self.input: (1, *shape)}, [self.output])[1]
+            except InputError as error:
+                self._results[shape], self.first_failure = None, self.first_failure or str(error)
+                return None
+            if result.rank != 4 or result.shape[:2] != (1, self.channels):
+                self.refuse(f"it turns the shape {shape} into {result.shape[1:]}, not into a like picture")
+            self._results[shape] = result
+        return self._results[shape]
+
+
+def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
+    square = probe.result(size, size)
+    tall, wide = probe.result(size + _GROWTH, size), probe.result(size, size + _GROWTH)
+    if not (square and tall and wide) or (tall.shape[3], wide.shape[2]) != square.shape[:1:-1]:
+        return None
+    scales = [Fraction(x.shape[axis] - square.shape[axis], _GROWTH) for axis, x in ((2, tall), (3, wide))]
+    if min(scales) <= 0:
+        return None
+    if min(scales) < 1:
+        probe.refuse(f"it shrinks pictures to {min(scales)} of their size")
+    reaches = [find_reach(square, longer, _GROWTH) for longer in (tall, wide)]
+    period = math.lcm(*(reach.period for reach in reaches), *(scale.denominator for scale in scales))
+
+    def eaten(length: int) -> list[Fraction]:
+        result = probe.result(length, length)
+        return [s * length - n for s, n in zip(scales, result.shape[2:], strict=True)] if result else []
+
+    # A layer may crop to a multiple without leaving a coarser grid in the graph.
+    period = next((n for n in range(period, _GROWTH, period) if eaten(size + n) == eaten(size)), _GROWTH)
+    # Strides round other lengths off, which would pass for a border, though it is all at one end.
+    if any(eaten(size)):
+        lengths = [n for n in range(size, size + period) if {e.denominator for e in eaten(n)} == {1}]
+        if not lengths:
+            return None
+        size = min(lengths, key=lambda length: sum(map(abs, eaten(length))))
+    smallest = next(n for n in range(size % period or period, size + 1, period) if eaten(n) == eaten(size))
+    rows, columns = (
+        Axis(scale, int(lost), smallest, period, _overlap(reach.depth))
+        for scale, lost, reach in zip(scales, eaten(size), reaches, strict=True)
+    )
+    is_local = all(reach.depth is not None for reach in reaches)
+    return Geometry(probe.input, probe.output, probe.channels, rows, columns, is_local, _footprint(wide))
+
+
+def _of_one_size(probe: _Probe, height: int, width: int) -> Geometry | None:
+    """For a model whose sizes are written into its layers. One size cannot tell a border from a scale."""
+    result = probe.result(height, width)
+    scale = result.shape[2] // height if result else 0
+    if result is None or scale < 2 or result.shape[2:] != (scale * height, scale * width):
+        return None
+    rows, columns = (
+        Axis(Fraction(scale), 0, length, 1, min(MOST_OVERLAP, length // 6), is_fixed=True)
+        for length in (height, width)
+    )
+    return Geometry(probe.input, probe.output, probe.channels, rows, columns, False, _footprint(result))
+
+
+def _overlap(depth: int | None) -> int:
+    return MOST_OVERLAP if depth is None else min(depth, MOST_OVERLAP)
+
+
+def _footprint(result: Tensor) -> float:
+    """The most bytes alive at once, to an input pixel. Unfused and in fp32, it errs on the safe side."""
+    tensors = computed(result)
+    last_reader = {x: tensor for tensor in tensors for x in tensor.inputs if not x.is_constant}
+    alive = most = 0
+    for tensor in tensors:
+        alive += tensor.size
+        most = max(most, alive)
+        alive -= sum(x.size for x in set(tensor.inputs) if last_reader.get(x) is tensor)
+    return 4 * most / math.prod(tensors[0].shape[2:])

@@ -1,0 +1,79 @@
+"""Cuts one axis of a picture into overlapping tiles of one length."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+_ROUND_LENGTH = 32  # tiles grow in such steps, so that pictures of many sizes share few plans
+
+
+def _round_up(number: Fraction | int, multiple: int) -> int:
+    return math.ceil(Fraction(number, multiple)) * multiple
+
+
+@dataclass(frozen=True)
+class Span:
+    """A tile along one axis."""
+
+    source: range  # of the picture, beyond whose ends it may reach
+    kept: slice  # of what the model makes of that
+    target: slice  # of the result
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What a model does along one axis: n pixels become `scale * n - eaten`."""
+
+    scale: Fraction
+    eaten: int  # half at each end; it is negative if the model adds a fringe
+    smallest: int  # the model takes this length, and those a whole number of periods longer
+    period: int  # only a shift by a multiple of this shifts the result and changes nothing else
+    overlap: int  # input pixels at each end whose results show that the tile ends there
+    is_fixed: bool = False  # the model takes no length but the smallest
+
+    def result_length(self, extent: int) -> int:
+        return math.floor(extent * self.scale)
+
+    def made_of(self, length: int) -> int:
+        """The length of the model's result for a tile."""
+        return int(length * self.scale) - self.eaten
+
+    def spans(self, extent: int, tile: int) -> list[Span]:
+        """Tiles that each add at most about `tile` pixels, and together act as one run on the whole axis."""
+        lead = self.eaten // 2
+        trail = self.eaten - lead
+        first = -_round_up(max(lead, 0) / self.scale, self.scale.denominator)
+        whole = self._fitted(extent - first + math.ceil(max(trail, 0) / self.scale))
+        length = self.smallest if self.is_fixed else self._even_length(whole, tile)
+        starts = [*range(0, whole - length, max(self._step(length), 1)), whole - length]
+
+        spans, done, total = [], 0, self.result_length(extent)
+        for start in starts:
+            source = range(first + start, first + start + length)
+            origin = int(source.start * self.scale) + lead
+            clean_end = origin + self.made_of(length) - int(self.overlap * self.scale)
+            end = total if start == starts[-1] else min(clean_end, total)
+            if end > done:
+                spans.append(Span(source, slice(done - origin, end - origin), slice(done, end)))
+                done = end
+        return spans
+
+    @property
+    def margin(self) -> int:
+        """The input pixels that neighbouring tiles share."""
+        return math.ceil(max(self.eaten, 0) / self.scale) + 2 * self.overlap
+
+    def _fitted(self, length: int) -> int:
+        return self.smallest + _round_up(max(length - self.smallest, 0), self.period)
+
+    def _step(self, length: int) -> int:
+        return (length - self.margin) // self.period * self.period
+
+    def _even_length(self, whole: int, tile: int) -> int:
+        """No longer than the count of tiles calls for: the last would only repeat its neighbour's work."""
+        longest = self._fitted(_round_up(tile, self.period) + self.margin)
+        if longest >= whole:
+            return whole
+        count = math.ceil(Fraction(whole - longest, self._step(longest))) + 1
+        step = _round_up(Fraction(whole - self.margin, count), math.lcm(self.period, _ROUND_LENGTH))
+        return min(longest, self._fitted(step + self.margin))
