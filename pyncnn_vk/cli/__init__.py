@@ -9,20 +9,29 @@ import typer
 from pyncnn_vk.cli.bench import bench
 from pyncnn_vk.cli.devices import devices
 from pyncnn_vk.cli.info import info
+from pyncnn_vk.cli.options import with_ray_address
 from pyncnn_vk.cli.profile import profile
 from pyncnn_vk.cli.run import run
 from pyncnn_vk.cli.terminal import complain, show_warning
+from pyncnn_vk.cli.upscale import upscale
 from pyncnn_vk.cli.verify import verify
 from pyncnn_vk.errors import Error
 
 app = typer.Typer(
-    help="Run ncnn models on Vulkan.",
+    help="""Run ncnn models on Vulkan. A model is a .param file, with its .bin beside it.
+
+    \b
+    Examples:
+      pyncnn-vk upscale model.param photo.jpg -o large.png
+      pyncnn-vk info model.param
+      pyncnn-vk run --help
+    """,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, profile, verify, info, devices):
+for command in (run, upscale, bench, profile, verify, info, devices):
     app.command()(command)
 
 
@@ -31,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:
-            app(arguments, prog_name="pyncnn-vk")
+            app(with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="pyncnn-vk")
         except (Error, OSError) as error:
             complain("error", str(error))
             sys.exit(1)

@@ -22,7 +22,12 @@ def bench(
     precision: options.Precision = "auto",
     storage: options.Storage = "buffer",
 ) -> None:
-    """Time a model, host array to host array. Without a .bin it gets seeded random weights."""
+    """Time a model, host array to host array. Without a .bin it gets seeded random weights.
+
+    \b
+    Example:
+      pyncnn-vk bench model.param --shape 3,224,224
+    """
     source = weights_or_noise(model, weights)
     start = time.perf_counter()
     with options.load_net(model, source, device, precision, storage) as net:

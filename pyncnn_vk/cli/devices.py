@@ -5,7 +5,12 @@ from pyncnn_vk.cli.terminal import say, show_table
 
 
 def devices() -> None:
-    """List the Vulkan devices."""
+    """List the Vulkan devices. --device takes an index from the list, or part of a name.
+
+    \b
+    Example:
+      pyncnn-vk devices
+    """
     found = pyncnn_vk.devices()
     if not found:
         say("There is no Vulkan device, so models run on NumPy.")

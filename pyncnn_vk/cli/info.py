@@ -24,7 +24,12 @@ def info(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Describe a model: its blobs, its layers and the memory that it needs. The .bin is not read."""
+    """Describe a model: its blobs, its layers and the memory that it needs. The .bin is not read.
+
+    \b
+    Example:
+      pyncnn-vk info model.param --shape 3,224,224
+    """
     from pyncnn_vk import analysis  # late, so that other commands need not import the compiler
 
     settings = options.runtime_options(precision)

@@ -29,11 +29,11 @@ class Source:
     path: Path
 
     @classmethod
-    def parse(cls, argument: str) -> "Source":
+    def parse(cls, argument: str, may_be_folder: bool = False) -> "Source":
         name, _, path = argument.partition("=")
         is_named = name and path and not os.path.exists(argument)
         source = cls(name, Path(path)) if is_named else cls(None, Path(argument))
-        if not source.path.is_file():
+        if not (source.path.is_file() or (may_be_folder and source.path.is_dir())):
             raise InputError(f"there is no input file {source.path}")
         return source
 

@@ -10,8 +10,12 @@ import typer
 from pyncnn_vk.arguments import check_blob_names
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.layers.loader import LoadedModel
+from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.runtime import interface
+
+LOCAL_RAY = "local"
+_RAY_ADDRESS = re.compile(rf"auto|{LOCAL_RAY}|\w+://.+|[^/\\-][^/\\]*:\d+")
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL.param", help="The model's graph.")]
 Weights = Annotated[
@@ -51,6 +55,34 @@ Gray = Annotated[bool, typer.Option("--gray", help="Feed pictures as one channel
 Size = Annotated[
     str | None, typer.Option(metavar="WxH", help="Resize pictures; 'model' is the size in the Input layer.")
 ]
+Format = Annotated[
+    str | None,
+    typer.Option(
+        "--format", metavar="TYPE", help="For a folder: the outputs' file type, such as png or jpg."
+    ),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        metavar="[ADDRESS]",
+        help="For a folder: a worker on each GPU of this machine, or of the Ray at HOST:PORT or auto.",
+    ),
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="With --ray: how many. Default: one to a GPU.")
+]
+
+
+def with_ray_address(arguments: Sequence[str]) -> list[str]:
+    """Gives a bare --ray its value, as Typer has no options whose value is optional."""
+    return [
+        f"--ray={LOCAL_RAY}" if word == "--ray" and not _RAY_ADDRESS.fullmatch(following) else word
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
+
+
+def model_files(model: Path, weights: Path | None) -> list[Path]:
+    return [model, weights or sibling_weights(model)]
 
 
 def runtime_options(precision: str, storage: str = "buffer") -> interface.Options:

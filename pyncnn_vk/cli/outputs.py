@@ -15,16 +15,16 @@ from pyncnn_vk.errors import InputError
 from pyncnn_vk.pictures import picture_format
 
 
-def check_output(path: Path, blobs: Sequence[str], inputs: Iterable[Path]) -> None:
-    """Refuse an output path before any time is spent on the run."""
-    suffix = path.suffix.lower()
+def check_suffix(suffix: str, path: Path, blobs: Sequence[str]) -> None:
+    """Refuse a type of output before any time is spent on the run."""
     if suffix not in ARRAY_SUFFIXES and picture_format(suffix) is None:
-        raise InputError(f"cannot tell what to write to {path}: end it in .png, .jpg, .npy or .npz")
+        raise InputError(
+            f"cannot tell what to write to {path}: choose a type such as .png, .jpg, .npy or .npz"
+        )
     if suffix != ".npz" and len(blobs) > 1:
         raise InputError(
             f"there are {len(blobs)} outputs ({', '.join(blobs)}): choose one with --blob, or write a .npz"
         )
-    check_writable(path, inputs)
 
 
 def check_writable(path: Path, inputs: Iterable[Path]) -> None:

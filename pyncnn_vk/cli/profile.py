@@ -14,7 +14,6 @@ from pyncnn_vk.cli.terminal import format_time, say, show_table
 from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.cli.trial import noise_inputs, weights_or_noise
 from pyncnn_vk.errors import DeviceError
-from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.runtime import profiling
 from pyncnn_vk.runtime.vulkan_backend import VulkanBackend
 
@@ -34,9 +33,14 @@ def profile(
     precision: options.Precision = "auto",
     storage: options.Storage = "buffer",
 ) -> None:
-    """List each dispatch with its layers, kernel and time on the GPU, then the host's share."""
+    """List each dispatch with its layers, kernel and time on the GPU, then the host's share.
+
+    \b
+    Example:
+      pyncnn-vk profile model.param --shape 3,224,224 --trace trace.json
+    """
     if trace:
-        check_writable(trace, [model, weights or sibling_weights(model)])
+        check_writable(trace, options.model_files(model, weights))
     with options.load_net(model, weights_or_noise(model, weights), device, precision, storage) as net:
         if not isinstance(net._backend, VulkanBackend):
             raise DeviceError("a profile needs a Vulkan device; `bench` times NumPy")

@@ -1,12 +1,12 @@
 """A classifier's best scores, with their labels."""
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from pyncnn_vk.cli.scaling import Array
-from pyncnn_vk.cli.terminal import say
 from pyncnn_vk.errors import InputError, RuntimeNotice
 
 
@@ -20,12 +20,12 @@ def read_labels(path: Path) -> list[str]:
     return [line.strip() for line in contents.decode(encoding, "replace").rstrip().split("\n")]
 
 
-def show_top(name: str, result: Array, count: int, labels: list[str]) -> None:
+def top_lines(name: str, result: Array, count: int, labels: list[str]) -> Iterator[str]:
     scores = result.ravel()
     if labels and len(labels) != scores.size:
         message = f"there are {len(labels)} labels for the {scores.size} values of '{name}'"
         warnings.warn(message, RuntimeNotice, stacklevel=2)
-    say(f"Top {min(count, scores.size)} of {name}:")
+    yield f"Top {min(count, scores.size)} of {name}:"
     for index in np.argsort(-scores, kind="stable")[:count]:
         label = labels[index] if index < len(labels) else ""
-        say(f"{index:7d}  {scores[index]:9.4f}  {label}".rstrip())
+        yield f"{index:7d}  {scores[index]:9.4f}  {label}".rstrip()

@@ -1,20 +1,24 @@
 """`pyncnn-vk run`."""
 
 import time
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from pyncnn_vk.arguments import check_blob_names
 from pyncnn_vk.cli import options
-from pyncnn_vk.cli.inputs import PictureOptions, Source, read_inputs
-from pyncnn_vk.cli.outputs import check_output, encode_npy, encode_npz, write_atomically
-from pyncnn_vk.cli.ranking import read_labels, show_top
-from pyncnn_vk.cli.scaling import Array, Scaling
+from pyncnn_vk.cli.folders import FolderOptions, process_folder
+from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, PictureOptions, Source
+from pyncnn_vk.cli.jobs import Task
+from pyncnn_vk.cli.outputs import check_suffix, check_writable, write_atomically
+from pyncnn_vk.cli.ranking import read_labels
+from pyncnn_vk.cli.run_job import RunJob
+from pyncnn_vk.cli.scaling import Scaling
 from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.errors import InputError
-from pyncnn_vk.pictures import encode_picture, picture_format
+from pyncnn_vk.pictures import readable_suffixes
 
 DEFAULT_TOP = 5
 
@@ -23,10 +27,14 @@ def run(
     model: options.Model,
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Pictures, .npy or .npz files: in order, or as NAME=PATH."),
+        typer.Argument(
+            metavar="INPUT...",
+            help="Pictures, .npy or .npz files: in order, or as NAME=PATH. One may be a folder.",
+        ),
     ],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A picture, a .npy, or a .npz for several blobs.")
+        Path | None,
+        typer.Option("--output", "-o", help="A picture, a .npy, a .npz for several blobs, or a folder."),
     ] = None,
     mean: options.Mean = None,
     norm: options.Norm = None,
@@ -42,59 +50,75 @@ def run(
     labels: Annotated[
         Path | None, typer.Option(help=f"Class names, one a line. Implies --top {DEFAULT_TOP}.")
     ] = None,
+    file_format: options.Format = None,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
     weights: options.Weights = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     storage: options.Storage = "buffer",
 ) -> None:
-    """Run a model on pictures or arrays."""
+    """Run a model on pictures or arrays, or on each file of a folder.
+
+    \b
+    Examples:
+      pyncnn-vk run model.param photo.jpg -o result.png
+      pyncnn-vk run classifier.param cat.jpg --size 224 --top 3
+      pyncnn-vk run flow.param in0=first.png in1=second.png -o all.npz
+      pyncnn-vk run model.param photos -o results --format npy
+    """
     top = top or (DEFAULT_TOP if labels else None)
     if output is None and top is None:
         raise InputError("say where the result goes: -o OUTPUT for a file, or --top K for the best classes")
-    sources = [Source.parse(argument) for argument in inputs]
+    sources = [Source.parse(argument, may_be_folder=True) for argument in inputs]
+    folders = [source.path for source in sources if source.path.is_dir()]
+    if len(folders) > 1:
+        raise InputError("only one input can be a folder; the others go with each of its files")
+    folder = FolderOptions(file_format, ray, workers, device)
+    folder.check(bool(folders))
     class_names = read_labels(labels) if labels else []
     pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=bool(top))
     output_scaling = Scaling.from_range(output_range) if output_range else None
+    protected = [*options.model_files(model, weights), *filter(None, [labels]), *(s.path for s in sources)]
 
-    with options.load_net(model, weights, device, precision, storage) as net:
+    with options.load_net(model, weights, folder.own_device, precision, storage) as net:
         names = list(dict.fromkeys(blobs or net.output_names))
+        check_blob_names(net._model.graph, names, "outputs", net.output_names)
+        # Ray's workers have another working folder.
+        fed = [(s.name, None if s.path in folders else s.path.absolute() if ray else s.path) for s in sources]
+        make_job = partial(RunJob, fed, names, pictures, output_scaling, top, class_names)
+        if not ray:
+            say(f"Device: {net.device}")
+        if folders:
+            suffixes = _output_suffixes(folder, several=len(names) > 1)
+            if output:
+                check_suffix(suffixes[".png"], output, names)
+            process_folder(net, make_job, folders[0], output, suffixes, protected, folder)
+            return
         if output:
-            files = [model, weights, labels, *(source.path for source in sources)]
-            check_output(output, names, filter(None, files))
-        say(f"Device: {net.device}")
-        arrays = read_inputs(sources, net, pictures)
-        for name, array in arrays.items():
-            say(f"Input: {name} {format_shape(array.shape)}")
-        start = time.perf_counter()
-        results = net.run(arrays, names)
-        say(f"Time: {format_time(time.perf_counter() - start)} (a first run, which includes compiling)")
+            check_suffix(output.suffix.lower(), output, names)
+            check_writable(output, protected)
+        _run_once(make_job(net), Task(sources[0].path, output))
 
-    for name, result in results.items():
+
+def _output_suffixes(folder: FolderOptions, several: bool) -> dict[str, str]:
+    """By the input's suffix. Unless --format says otherwise, pictures give pictures and arrays arrays."""
+    alike = dict.fromkeys(readable_suffixes(), ".png") | dict.fromkeys(ARRAY_SUFFIXES, ".npy")
+    return {read: folder.suffix(".npz" if several else written) for read, written in alike.items()}
+
+
+def _run_once(job: RunJob, task: Task) -> None:
+    arrays = job.read(task)
+    for name, array in arrays.items():
+        say(f"Input: {name} {format_shape(array.shape)}")
+    start = time.perf_counter()
+    run = job.compute(arrays)
+    say(f"Time: {format_time(time.perf_counter() - start)} (a first run, which includes compiling)")
+    for name, result in run.results.items():
         say(f"Output: {name} {format_shape(result.shape)}")
-        if top:
-            show_top(name, result, top, class_names)
-    if output:
-        fed = next(iter(arrays.values()))
-        write_atomically(output, _encode(output.suffix.lower(), results, fed.shape, pictures, output_scaling))
-        say(f"Wrote {output}")
-
-
-def _encode(
-    suffix: str,
-    results: Mapping[str, Array],
-    input_shape: tuple[int, ...],
-    pictures: PictureOptions,
-    scaling: Scaling | None,
-) -> bytes:
-    if suffix == ".npz":
-        return encode_npz(results)
-    (result,) = results.values()
-    file_format = picture_format(suffix)
-    if file_format is None:
-        return encode_npy(result)
-    planes = result[None] if result.ndim == 2 else result
-    if planes.ndim == 3:
-        # A result with other channels than the input is a mask or a map, which is not scaled like it.
-        like_input = planes.shape[:1] == input_shape[:1]
-        planes = (scaling or (pictures.scaling if like_input else Scaling())).to_pixels(planes)
-    return encode_picture(planes, file_format, pictures.bgr)
+    outcome = job.encode(task, run)
+    for line in outcome.lines:
+        say(line)
+    if task.output:
+        write_atomically(task.output, outcome.contents)
+        say(f"Wrote {task.output}")

@@ -1,9 +1,10 @@
 """All output goes through here, so that names from models and files are only ever plain text."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from rich import box
+from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -23,7 +24,8 @@ def say(line: str) -> None:
 
 def complain(kind: str, message: str) -> None:
     # Further lines are indented, so that none can pass for a message of its own.
-    print(f"{kind}: " + "\n  ".join(map(plain, message.split("\n"))), file=sys.stderr)
+    # One write keeps the messages of threads apart.
+    sys.stderr.write(f"{kind}: " + "\n  ".join(map(plain, message.split("\n"))) + "\n")
 
 
 def show_warning(message: Warning | str, *_where: object, **_options: object) -> None:
@@ -36,6 +38,21 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     Console(width=_UNLIMITED_WIDTH).print(table)
+
+
+@contextmanager
+def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that takes what is done and the total. The bar shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _done, _total: None
+        return
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), unit, progress.TimeRemainingColumn()
+    console = Console(stderr=True, soft_wrap=True)
+    with progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task(unit, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def format_shape(shape: Sequence[int]) -> str:

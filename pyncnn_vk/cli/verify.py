@@ -29,7 +29,13 @@ def verify(
     precision: options.Precision = "auto",
     storage: options.Storage = "buffer",
 ) -> None:
-    """Compare every blob on the device with NumPy, and name the first layer that differs."""
+    """Compare every blob on the device with NumPy, and name the first layer that differs.
+
+    \b
+    Examples:
+      pyncnn-vk verify model.param photo.jpg
+      pyncnn-vk verify model.param --shape 3,320,320 --precision fp32
+    """
     from pyncnn_vk import verification  # late, so that other commands need not import the compiler
 
     if inputs and shape:

@@ -1,0 +1,50 @@
+"""From the GPU that Ray gives a worker to its Vulkan device. Vulkan ignores CUDA_VISIBLE_DEVICES."""
+
+import subprocess
+from collections.abc import Sequence
+
+from pyncnn_vk.errors import DeviceError
+from pyncnn_vk.gpu import DeviceInfo
+
+_QUERY = ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
+_QUERY_SECONDS = 60
+
+
+def gpus_among(devices: Sequence[DeviceInfo]) -> list[DeviceInfo]:
+    """Those that count as a machine's GPUs: an integrated one does not, beside a better one."""
+    for kinds in (("discrete", "virtual"), ("integrated",)):
+        if found := [device for device in devices if device.kind in kinds]:
+            return found
+    return []
+
+
+def nvidia_uuids() -> list[str]:
+    """In the order in which Ray counts NVIDIA's GPUs; none without their driver."""
+    try:
+        return subprocess.check_output(
+            _QUERY, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True, timeout=_QUERY_SECONDS
+        ).split()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
+def device_for(gpu_id: str, devices: Sequence[DeviceInfo], uuids: Sequence[str]) -> DeviceInfo:
+    """Ray's id is a UUID, or a number. Numbers go to NVIDIA's `uuids` first, and then to the other GPUs."""
+
+    def having(uuid: str) -> list[DeviceInfo]:
+        digits = uuid.lower().removeprefix("gpu-").removeprefix("mig-").replace("-", "")
+        return [device for device in devices if digits and device.uuid.startswith(digits)]
+
+    if gpu_id.isdecimal():
+        numbered = [having(uuid) for uuid in uuids]
+        numbered += [[device] for device in gpus_among(devices) if [device] not in numbered]
+        matches = numbered[int(gpu_id)] if int(gpu_id) < len(numbered) else []
+    else:
+        matches = having(gpu_id)
+    if len(matches) != 1:
+        listing = "; ".join(f"{device.index}: {device.name}, UUID {device.uuid}" for device in devices)
+        raise DeviceError(
+            f"Ray gave a worker GPU {gpu_id}, which is none of Vulkan's devices there ({listing}). Install "
+            "its Vulkan driver; a container needs 'graphics' in NVIDIA_DRIVER_CAPABILITIES."
+        )
+    return matches[0]
