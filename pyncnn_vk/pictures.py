@@ -54,7 +54,8 @@ class Unpacked:
         image = self.to_image()
         if file_format not in _FORMATS_WITH_ALPHA and image.mode.endswith("A"):
             image = image.convert(image.mode[:-1])
-        image.info = kept = {k: value for k, value in self.metadata.items() if file_format in _METADATA[k]}
+        image.info.clear()  # some writers would fall back on it
+        kept = {key: value for key, value in self.metadata.items() if file_format in _METADATA[key]}
         if file_format == "WEBP" and image.mode.startswith("L"):  # stored as RGB, which takes no grey profile
             kept.pop("icc_profile", None)
         if "icc_profile" in self.metadata.keys() - kept:

@@ -4,26 +4,24 @@ import logging
 import math
 import os
 import pickle
-import socket
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from pyncnn_vk import gpu
-from pyncnn_vk.cli.cluster_gpus import device_for, gpus_among, nvidia_uuids
-from pyncnn_vk.cli.jobs import Job, JobMaker, Outcome, Outcomes, Task, work_through
+from pyncnn_vk.cli.cluster_gpus import gpus_among
+from pyncnn_vk.cli.cluster_worker import Tally, Worker
+from pyncnn_vk.cli.jobs import JobMaker, Outcomes, Task
 from pyncnn_vk.cli.options import LOCAL_RAY
 from pyncnn_vk.cli.terminal import say
-from pyncnn_vk.errors import DeviceError, Error, InputError, RuntimeNotice
+from pyncnn_vk.errors import DeviceError, InputError, RuntimeNotice
 from pyncnn_vk.net import Net
 
 _MOST_IN_A_BATCH = 4  # within a batch, reading and encoding overlap with the GPU
-_RETRIES = 3  # Ray's default has no end, even for a file that kills every worker
 # Ray reads these when it is imported.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1"}
 # Despite its name, this keeps Ray on loopback on any system, and from finding its address by a public one.
@@ -31,56 +29,11 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _GPU_MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 
-@dataclass
-class _Reply:
-    worker: str = ""
-    outcomes: list[Outcome] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    fatal: str | None = None  # the worker can do no file at all
-
-
-class _Worker:
-    """Ray's actor. Its rows are pickles: a batch of tasks in, a `_Reply` out."""
-
-    def __init__(self, load: Callable[..., Net], make_job: JobMaker, device: str, folder: Path) -> None:
-        self._load, self._make_job, self._device, self._folder = load, make_job, device, folder
-        self._job: Job | None = None
-        self._name = f"process {os.getpid()} on {socket.gethostname()}"
-
-    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-        reply = _Reply()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", RuntimeNotice)
-            try:
-                self._job = self._job or self._open()  # not in __init__, whose errors Ray turns into a death
-            except (Error, OSError) as error:
-                reply.fatal = str(error)
-            else:
-                tasks = pickle.loads(row["pickle"])
-                absolute = [replace(task, source=self._folder / task.source) for task in tasks]
-                outcomes = zip(work_through(self._job, absolute), tasks, strict=True)
-                reply.outcomes = [replace(outcome, task=task) for outcome, task in outcomes]
-        reply.worker = self._name
-        reply.notices = [str(notice.message) for notice in caught if notice.category is RuntimeNotice]
-        return {"pickle": pickle.dumps(reply)}
-
-    def _open(self) -> Job:
-        import ray
-
-        device: int | str = self._device
-        if given := ray.get_gpu_ids():
-            device = device_for(str(given[0]), gpu.list_devices(), nvidia_uuids()).index
-        net = self._load(device=device)
-        self._name += f", {net.device}" + (f" (device {device})" if given else "")
-        return self._make_job(net)
-
-
 def spread(
     net: Net, make_job: JobMaker, tasks: list[Task], address: str, workers: int | None, device: str
 ) -> Outcomes:
     """An outcome for each task, in any order. Each worker loads `net` anew, on its own device."""
     assert net._load_again
-    unanswered = dict.fromkeys(tasks)
     with _connected(address, workers, device) as ray:
         workers, gpus_each = _size_pool(ray, workers, device)
         workers = min(workers, len(tasks))
@@ -88,16 +41,14 @@ def spread(
         rows = [{"pickle": pickle.dumps(tasks[n : n + size])} for n in range(0, len(tasks), size)]
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
-        context.max_errored_blocks = -1  # their files are reported below
         context.execution_no_progress_timeout_s = -1  # a huge picture may take any time
+        tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Tally).remote()
         replies = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
-            _Worker,
-            fn_constructor_args=(net._load_again, make_job, device, Path.cwd()),
+            Worker,
+            fn_constructor_args=(net._load_again, make_job, device, Path.cwd(), tally),
             compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=0 if gpus_each else 1,
             num_gpus=gpus_each,
-            max_restarts=-1,
-            max_task_retries=_RETRIES,
         )
         announced = set()
         for batch in replies.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
@@ -109,12 +60,7 @@ def spread(
                     say(f"Worker: {reply.worker}")
                 for notice in reply.notices:
                     warnings.warn(notice, RuntimeNotice, stacklevel=1)
-                for outcome in reply.outcomes:
-                    if outcome.task in unanswered:
-                        del unanswered[outcome.task]
-                        yield outcome
-    for task in unanswered:
-        yield Outcome(task, error="no worker finished it or the files sent with it; Ray's logs say why")
+                yield from reply.outcomes
 
 
 def _size_pool(ray: Any, workers: int | None, device: str) -> tuple[int, int]:
@@ -137,6 +83,7 @@ def _size_pool(ray: Any, workers: int | None, device: str) -> tuple[int, int]:
 @contextmanager
 def _connected(address: str, workers: int | None, device: str) -> Iterator[Any]:
     os.environ.update(_NO_REPORTS | (_LOOPBACK if address == LOCAL_RAY else {}))
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data makes its core log a harmless error
     try:
         import ray.data
     except ImportError as error:
