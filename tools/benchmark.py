@@ -33,7 +33,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--seconds", type=float, default=0.1, help="of each timing loop (default: %(default)s)")
-    add("--jobs", type=int, default=usable_cores(), help="models loaded at once (default: %(default)s)")
+    # With many sleeping processes on the GPU, ncnn's waits take longer, which would flatter us.
+    add(
+        "--jobs",
+        type=int,
+        default=min(usable_cores(), 4),
+        help="models loaded at once (default: %(default)s)",
+    )
     add("--timeout", type=float, default=120, help="seconds to wait for a worker (default: %(default)s)")
     arguments = parser.parse_args()
     if arguments.jobs < 1:

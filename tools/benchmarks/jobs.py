@@ -1,9 +1,10 @@
-"""The jobs of worker processes. A contender yields `Loaded`, then `Timed` for each warm-up time it is sent."""
+"""The jobs of worker processes. A contender yields `Loaded`, then `Timed` for each warm-up it is sent."""
 
 import os
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -72,16 +73,32 @@ def ours(case: Case, precision: str, seconds: float) -> Steps:
         first_result_s = time.perf_counter() - start
         if seconds and (inner := [name for name in case.checked_blobs() if name not in blobs]):
             blobs |= net.run(inputs, inner)
-        warm_up = yield Loaded(net.device, first_result_s, blobs)
-        while True:
-            time_calls(run, warm_up)
-            warm_up = yield Timed({"default": median_ms(run, seconds)}, run())
+        yield from _rounds(Loaded(net.device, first_result_s, blobs), {"default": run}, seconds)
 
 
-def unguarded(case: Case, precision: str, seconds: float) -> Steps:
-    """Ours without the overflow guard, which users cannot switch off."""
-    with mock.patch.object(Source, "guarded", property(lambda _: False, lambda *_: None), create=True):
-        yield from ours(case, precision, seconds)
+def with_and_without_guard(case: Case, precision: str, seconds: float) -> Steps:
+    """Users cannot switch the overflow guard off. One process has both, as processes differ by more."""
+    inputs, runs = case.inputs(), {}
+    for variant in ("guarded", "unguarded"):
+        net = Net.load(case.param, case.weights, device="vulkan", precision=precision)
+        runs[variant] = partial(net.run, inputs, case.outputs)
+        never = mock.patch.object(Source, "guarded", property(lambda _: False, lambda *_: None), create=True)
+        with never if variant == "unguarded" else nullcontext():
+            blobs = runs[variant]()
+    yield from _rounds(Loaded(net.device, 0, blobs), runs, seconds)
+
+
+def _rounds(
+    loaded: Loaded,
+    runs: dict[str, Callable[[], Any]],
+    seconds: float,
+    convert: Callable[[Any], Arrays] = dict,
+) -> Steps:
+    warm_up = yield loaded
+    while True:
+        time_calls(next(iter(runs.values())), warm_up)
+        medians = {variant: median_ms(run, seconds) for variant, run in runs.items()}
+        warm_up = yield Timed(medians, convert(runs[min(medians, key=medians.__getitem__)]()))
 
 
 def peer(case: Case, precision: str, seconds: float) -> Steps:
@@ -122,13 +139,11 @@ def peer(case: Case, precision: str, seconds: float) -> Steps:
     for name in case.checked_blobs():
         if name not in blobs:
             blobs |= _copy(_extract(nets["winograd"], mats, [name]))
-    warm_up = yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
     for net in nets.values():
         net.opt.num_threads = threads
-    while True:
-        time_calls(runs["direct"], warm_up)
-        medians = {variant: median_ms(run, seconds) for variant, run in runs.items()}
-        warm_up = yield Timed(medians, _copy(runs[min(medians, key=medians.__getitem__)]()))
+    yield from _rounds(
+        Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs), runs, seconds, _copy
+    )
 
 
 def median_ms(run: Callable[[], object], seconds: float) -> float:

@@ -15,7 +15,7 @@ from benchmarks import jobs
 from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, Worker, WorkerError
 
-OURS, PEER, UNGUARDED = "pyncnn_vk", "ncnn", "unguarded"
+OURS, PEER, GUARD = "pyncnn_vk", "ncnn", "guard"
 _ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
 _CLEAN_UP_S = 5
 _WAKE_S = 1  # an idle GPU runs several times slower at first
@@ -131,7 +131,7 @@ class Trial:
             self.row.failures["weights"] = str(error)
             return
         for name in settings.contenders:
-            job = {OURS: jobs.ours, PEER: jobs.peer, UNGUARDED: jobs.unguarded}[name]
+            job = {OURS: jobs.ours, PEER: jobs.peer, GUARD: jobs.with_and_without_guard}[name]
             arguments = case, settings.precision, settings.seconds
             worker = Worker(job, *arguments, scratch=bench.scratch, timeout=settings.timeout)
             self.workers.append(self._contenders.setdefault(name, worker))
@@ -164,7 +164,7 @@ class Trial:
             return
         score, most = self.row.scores[name], tolerance(self._settings.precision)
         score.error = max(score.error or 0.0, worst_error(blobs, expected))
-        if name == OURS and score.error > most:
+        if name != PEER and score.error > most:
             self.row.failures[name] = f"wrong result: the error is above {most:g}"
 
 

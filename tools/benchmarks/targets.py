@@ -13,8 +13,8 @@ from unittest import mock
 
 from benchmarks import probes, pytorch, report
 from benchmarks.cases import Case, select_cases
-from benchmarks.measure import OURS, PEER, UNGUARDED, Bench, Row, Settings
-from benchmarks.worker import WorkerError
+from benchmarks.measure import GUARD, OURS, PEER, Bench, Row, Settings
+from benchmarks.worker import WorkerError, usable_cores
 from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
@@ -77,8 +77,9 @@ class Targets:
         yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 5
 
     def guard(self) -> Iterator[Figure]:
-        rows = self._rows("guard", self._cases, contenders=(OURS, UNGUARDED))
-        ratios = [row.scores[OURS].milliseconds / row.scores[UNGUARDED].milliseconds for row in rows]
+        rows = self._rows("guard", self._cases, usable_cores(), contenders=(GUARD,))
+        rounds = [row.scores[GUARD].medians for row in rows]
+        ratios = [min(r["guarded"] for r in each) / min(r["unguarded"] for r in each) for each in rounds]
         yield "The overflow guard's cost, per cent", 100 * (geometric_mean(ratios) - 1), "<=", 3
 
     def others(self) -> Iterator[Figure]:
