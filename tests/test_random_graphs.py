@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.graphs import graphs
 from support.harness import check_model, random_array
 
-pytestmark = [pytest.mark.vulkan, pytest.mark.validation]
+pytestmark = pytest.mark.vulkan
 
 
 @pytest.mark.parametrize("layers", [4, 8, 14])

@@ -10,7 +10,7 @@ from pyncnn_vk.model import LayerSpec, format_param, format_tagged
 from pyncnn_vk.runtime import vulkan_backend
 from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
 
-pytestmark = [pytest.mark.vulkan, pytest.mark.validation]
+pytestmark = pytest.mark.vulkan
 
 POOLS = [LayerSpec("Pooling", f"pool{n}", (f"b{n}",), (f"b{n + 1}",), {1: 3, 3: 1, 5: 1}) for n in range(5)]
 

@@ -3,4 +3,4 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 set_up
-exec pyncnn-vk run models/upscale2x.param models/sample.png -o upscaled.png --device vulkan "$@"
+exec pyncnn-vk upscale models/upscale2x.param models/sample.png -o upscaled.png --device vulkan "$@"

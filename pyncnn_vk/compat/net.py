@@ -119,7 +119,7 @@ class Net:
     def _load_weights(self, reader: WeightReader) -> LoadedModel:
         graph = self._loaded_graph()
         self._drop_weights()
-        pending = [
+        pending: list[Callable[[], tuple[Layer, LayerSpec]]] = [
             partial(self._create_custom_layer, index, spec)
             for index, spec in enumerate(graph.layers)
             if spec.type in self._creators

@@ -22,7 +22,7 @@ from pyncnn_vk.runtime.workspace import Workspace
 from support.graphs import graphs
 from support.harness import assert_close, build_model, load, precisions, random_array
 
-pytestmark = [pytest.mark.vulkan, pytest.mark.validation]
+pytestmark = pytest.mark.vulkan
 
 
 def test_every_elementwise_function_has_a_shader_form():

@@ -11,7 +11,7 @@ from pyncnn_vk.gpu.api import vk
 from support import doubling, driver
 from support.doubling import POOLED, SMALL, check
 
-pytestmark = [pytest.mark.vulkan, pytest.mark.validation]
+pytestmark = pytest.mark.vulkan
 
 OBJECTS = (
     "Device Buffer BufferView CommandPool ComputePipelines DescriptorPool DescriptorSetLayout Fence "

@@ -184,7 +184,6 @@ def test_a_loader_of_vulkan_1_0_is_named(monkeypatch):
         instance._create.__wrapped__(minimal=False)
 
 
-@pytest.mark.validation
 def test_the_minimum_is_vulkan_1_1_with_nothing_enabled(monkeypatch):
     created = []
 
@@ -221,7 +220,6 @@ def test_memory_types_of_a_discrete_card():
     assert heaps.suited("imported", 0b00011) == heaps.suited("device", 0b100000) == []
 
 
-@pytest.mark.validation
 @pytest.mark.parametrize("memory", ["DISCRETE", "UNIFIED_INCOHERENT", "UNIFIED_UNCACHED", "SMALL_CARVE_OUT"])
 def test_every_kind_of_memory_gives_right_results(monkeypatch, memory):
     driver.pretend_memory(monkeypatch, *getattr(driver, memory))

@@ -56,7 +56,6 @@ def assert_clean(done, output=""):
     assert (done.returncode, done.stderr, done.stdout) == (0, "", output)
 
 
-@pytest.mark.validation
 @pytest.mark.parametrize("net_count", [1, 4])
 def test_threads_get_the_bits_that_one_thread_gets(net_count):
     model = harness.build_model([harness.single_layer("Convolution", {0: 8, 1: 3, 4: 1, 6: 216})], ["in0"])
@@ -106,7 +105,6 @@ def test_other_threads_run_while_one_waits_for_the_device(monkeypatch):
     assert any(seen)
 
 
-@pytest.mark.validation
 @pytest.mark.parametrize("runs_before", [0, 1, 20])
 def test_runs_that_race_with_close_are_right_or_refused(monkeypatch, runs_before):
     driver.forget_devices(monkeypatch)

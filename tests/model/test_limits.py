@@ -16,7 +16,7 @@ from pyncnn_vk.model import format_tagged
 from support.harness import assert_close, build_model, load, random_array, single_layer
 from support.oracle import oracle
 
-DEVICES = ["cpu", pytest.param("vulkan", marks=[pytest.mark.vulkan, pytest.mark.validation])]
+DEVICES = ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)]
 INT_MAX, LONGEST = 2**31 - 1, limits.LENGTH
 
 

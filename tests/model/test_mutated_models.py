@@ -109,7 +109,6 @@ def test_a_mutant_in_the_compiler(case, target, specialise, batch):
 
 
 @pytest.mark.vulkan
-@pytest.mark.validation
 @settings(max_examples=settings().max_examples * 4)
 @given(mutants())
 def test_a_mutant_on_vulkan_ends_as_on_numpy(case):
