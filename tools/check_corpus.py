@@ -57,13 +57,25 @@ def fragile_layers(case: Case) -> list[LayerSpec]:
 
 
 def picture_inputs(case: Case, corpus: Path) -> Arrays:
-    """A photo, within the range of the noise, for each input that is a picture."""
+    """A photo, within the range of the noise, for each input that is a picture.
+
+    Thumbnails keep the noise: a face classifier's logits cancel to 1e-3 on the shrunken photo, and a relative
+    error of those says nothing.
+    """
     inputs = case.inputs()
     for number, (name, noise) in enumerate(inputs.items()):
-        if noise.ndim == 3 and len(noise) == 3 and min(noise.shape[1:]) >= 24:
+        if noise.ndim == 3 and len(noise) == 3 and min(noise.shape[1:]) >= 32:
             photo = read_picture(corpus / "images" / "astronaut.jpg", 3, noise.shape[:0:-1], False) / 255
             inputs[name] = np.roll(noise.min() + photo * np.ptp(noise), number, 2).astype(np.float32)
     return inputs
+
+
+def in_the_order_of(expected: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Scores that differ in the last bit may sort either way. Every box must still have a partner."""
+    if boxes.shape != expected.shape or boxes.ndim != 2 or not boxes.size:
+        return boxes
+    partners = [np.abs(boxes - row).sum(1).argmin() for row in expected]
+    return boxes[partners] if len(set(partners)) == len(boxes) else boxes
 
 
 def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch: Path) -> Steps:
@@ -88,13 +100,17 @@ def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch:
             expected[layer.outputs[0]] = np.empty(0)  # finding nothing, ncnn hands back the layer's input
     # ncnn's division can put the edge of a region's bin one cell early; tests/layers has the right values.
     trusted = [blob for layer in fragile if layer.type != "ROIPooling" for blob in layer.outputs]
+    detections = {layer.outputs[0] for layer in fragile if layer.type in DETECTION_HEADS}
     right = True
     for precision in precisions:
         with Net.load(case.param, case.weights, device=device, precision=precision) as net:
 
             def error(fed: list[str], wanted: list[str], net: Net = net) -> float:
                 given = {name: expected[name] for name in fed if expected[name].size}
-                return worst_error(net.run(inputs | given, wanted), expected)
+                results = net.run(inputs | given, wanted)
+                for name in detections & results.keys():
+                    results[name] = in_the_order_of(expected[name], results[name])
+                return worst_error(results, expected)
 
             errors = {"": error(exits, [name for name in names if name not in exits])}
             if fragile:
