@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk.model import LayerSpec
-from support.harness import assert_close, build_model, load, random_array
+from support.harness import assert_close, build_model, load, random_array, single_layer
 
 pytestmark = pytest.mark.vulkan
 
@@ -26,3 +26,13 @@ def test_decoding_equals_one_pass_and_soon_makes_no_pipeline(precision):
         assert_close(results["y"], expected[n : n + 1], precision)
         pipelines.append(net._backend.device.pipelines_created)
     assert pipelines[-1] == pipelines[4], pipelines
+
+
+def test_the_passes_of_one_layer_do_not_share_a_tile_that_fits_only_one():
+    """A large window goes axis by axis, and only the pass down the columns can stack its results."""
+    params = {0: 1, 1: 5, 2: 1, 3: 0, 5: 3, 13: 1, 14: 0, 15: 1, 16: 4, 23: 4}
+    model = build_model([single_layer("Pooling3D", params)], ["in0"])
+    net, reference = load(*model, precision="fp32"), load(*model, device="cpu")
+    for width in (11, 12, 13):
+        x = random_array(np.random.default_rng(0), (16, 14, 9, width))
+        assert_close(net.extract("out0", x), reference.extract("out0", x))

@@ -39,7 +39,7 @@ def window(source: Source, accessors: Accessors) -> Launch:
     column_axis = row_axis if 1 < windows[row_axis].kernel <= _LONGEST_COLUMN else None
     plenty = bucket(head.size) // 4 >= source.target.capabilities.cores * BUSY_THREADS_PER_CORE * _STACK
     stack = _STACK if plenty and column_axis is not None and head.shape[row_axis] >= _STACK else 1
-    if (habits := source.habits()) is not None:
+    if column_axis is not None and (habits := source.habits()) is not None:
         habits.add(next(iter(habits), (stack,)))
         ((stack,),) = habits
     lanes = source.placements[group.root].layout.lanes
