@@ -3,4 +3,4 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 set_up test
-exec python -m pytest -q "$@"
+exec python -m pytest -q -n auto --maxprocesses 8 "$@"

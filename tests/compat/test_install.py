@@ -28,6 +28,7 @@ from ncnn.model_zoo import shufflenetv2, yolov5
 
 class Net(ncnn.Net):
     def load_param(self, path):
+        self.opt.use_fp16_storage = False  # on some CPUs the wheel would round InnerProduct's weights
         self.register_custom_layer(
             "YoloV5Focus", yolov5.YoloV5Focus_layer_creator, yolov5.YoloV5Focus_layer_destroyer
         )

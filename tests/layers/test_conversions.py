@@ -7,7 +7,6 @@ from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import LayerSpec
 from support.budget import few_examples, some_examples
 from support.harness import build_model, check_layer, check_model, covers, half, load, run_layer
-from support.oracle import oracle
 from support.strategies import shapes
 
 FLOAT32, FLOAT16, INT8, BFLOAT16 = range(1, 5)
@@ -31,16 +30,25 @@ def test_cast(data, shape, via):
     check_model(data, casts(via), {"in0": np.random.default_rng(0).standard_normal(shape, "f")}, ["out0"])
 
 
+def nearest(x, via):
+    """Ties go to the even value. In the wheel that depends on the CPU's instructions."""
+    if via == FLOAT16:
+        with np.errstate(over="ignore"):
+            return x.astype(np.float16).astype(np.float32)
+    bits = x.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
 @covers("Cast")
 @pytest.mark.parametrize("via", [FLOAT16, BFLOAT16])
-def test_casts_round_to_the_same_bits_as_the_wheel(via):
+def test_casts_round_to_the_nearest_value(via):
     # Around each power of two: its neighbours, ties of both formats, and whatever lies between.
     ties = [1 + odd * 2.0**-bits for odd in (-1, 1, 3) for bits in (8, 9, 11, 12)]
     fractions = [1, 1 + 2**-23, 1 - 2**-24, *ties, *np.random.default_rng(0).uniform(1, 2, 30)]
     x = np.float32([*np.outer(2.0 ** np.arange(-110, 128), fractions).ravel(), 0, 3.4e38, np.inf, np.nan])
     inputs = {"in0": np.stack([x, -x])}
     model = build_model(casts(via), inputs)
-    wanted = oracle.run(*model, inputs, ["out0"])["out0"]
+    wanted = nearest(inputs["in0"], via)
     for options in ({"device": "cpu"}, {"precision": half()}):
         np.testing.assert_array_equal(load(*model, **options).extract("out0", inputs), wanted)
 
