@@ -3,16 +3,18 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from pyncnn_vk import __version__
 from pyncnn_vk.cli.bench import bench
 from pyncnn_vk.cli.devices import devices
 from pyncnn_vk.cli.info import info
 from pyncnn_vk.cli.options import with_ray_address
 from pyncnn_vk.cli.profile import profile
 from pyncnn_vk.cli.run import run
-from pyncnn_vk.cli.terminal import complain, show_warning
+from pyncnn_vk.cli.terminal import complain, say, show_warning
 from pyncnn_vk.cli.upscale import upscale
 from pyncnn_vk.cli.verify import verify
 from pyncnn_vk.errors import Error
@@ -32,7 +34,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (run, upscale, bench, profile, verify, info, devices):
-    app.command()(command)
+    # Left to itself, the list of commands cuts each summary off at the terminal's edge.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+
+
+@app.callback(invoke_without_command=True)
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    if version:
+        say(f"pyncnn-vk {__version__}")
+        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

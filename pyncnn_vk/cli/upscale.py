@@ -23,7 +23,7 @@ from pyncnn_vk.upscaling.upscaler import Progress, Upscaler
 def upscale(
     model: options.Model,
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="A picture, or a folder of them.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A picture, or a folder for a folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A picture, or a folder to write into.")],
     scale: Annotated[
         float | None,
         typer.Option(metavar="S", help="Resize the result to S times the input. Default: the model's own."),
@@ -61,6 +61,8 @@ def upscale(
         raise InputError(f"there is no input file or folder {source}")
     folder = FolderOptions(file_format, ray, workers, device)
     folder.check(source.is_dir())
+    if output.is_dir() and not source.is_dir():
+        output /= f"{source.stem}.png"
     suffix = folder.suffix(".png") if source.is_dir() else output.suffix
     written_as = picture_format(suffix)
     if written_as is None:

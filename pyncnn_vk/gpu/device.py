@@ -27,10 +27,8 @@ class Device:
         self._context = Context(adapters(info.minimal)[info.index], info)
         self._pipelines = PipelineStore(self._context)
         self._uploader = Uploader(self._context)
-        self.can_import_host_memory = info.host_import
-        self.unified = (
-            self._context.adapter.heaps.unified
-        )  # "upload" and "readback" buffers use its memory too
+        # If so, "upload" and "readback" buffers use the device's memory too.
+        self.unified = self._context.adapter.heaps.unified
         # Of the address and the size of an array for `import_host`.
         self.import_alignment = self._context.adapter.import_alignment or 4096
 

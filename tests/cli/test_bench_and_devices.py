@@ -47,3 +47,8 @@ def test_devices_says_when_there_is_none(cli, monkeypatch):
     assert result.status == 0
     assert "no Vulkan device" in result.out
     assert result.err == "warning: the reason\n"
+
+
+def test_the_version_and_whole_summaries_are_shown(cli):
+    assert cli("--version").out == f"pyncnn-vk {pyncnn_vk.__version__}\n"
+    assert "..." not in cli("--help").out.partition("Commands:")[2]

@@ -27,6 +27,14 @@ def test_a_picture_is_enlarged_by_the_scale_of_the_model_or_the_one_asked_for(cl
     assert "Output: 9x6" in cli(UPSCALE + "in.png -o out.png --scale 1.5").out
 
 
+def test_one_picture_goes_into_a_folder_but_never_over_itself(cli):
+    Path("large").mkdir()
+    assert cli(UPSCALE + "in.png -o large").status == 0
+    assert cli(UPSCALE + "in.png -o .").status == 1
+    with Image.open("large/in.png") as large, Image.open("in.png") as small:
+        assert (large.size, small.size) == ((12, 8), (6, 4))
+
+
 @pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "tiff"])
 def test_rotation_and_profile_survive(cli, suffix):
     exif = Image.Exif()

@@ -125,7 +125,7 @@ def test_import_host(device):
     start = -block.ctypes.data % size
     assert device.import_host(block[start + 1 : start + 1 + size]) is None
     imported = device.import_host(block[start : start + size])
-    assert (imported is not None) == device.can_import_host_memory
+    assert (imported is not None) == device.info.host_import
     if imported:
         source = device.buffer(256, "device")
         device.upload([(source, 0, X)])

@@ -51,7 +51,7 @@ def test_limits_only_lower(monkeypatch):
     monkeypatch.setenv("PYNCNN_VK_LIMITS", limits)
     info = gpu.choose_device(None)
     assert info.capabilities == replace(real, fp16_storage=False, matrix=None, binding_bytes=65536)
-    assert not gpu.open_device(info).can_import_host_memory
+    assert not gpu.open_device(info).info.host_import
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ def test_the_minimum_is_vulkan_1_1_with_nothing_enabled(monkeypatch):
     device = net._backend.device
     assert created == [(set(), ffi.NULL, ffi.NULL)]
     assert device._context.adapter.instance.version == instance.VULKAN_1_1
-    assert (device.info.api_version, device.can_import_host_memory) == ("1.1.0", False)
+    assert (device.info.api_version, device.info.host_import) == ("1.1.0", False)
 
 
 def test_memory_types_of_a_discrete_card():
