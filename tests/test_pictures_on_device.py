@@ -93,7 +93,8 @@ def test_bad_arguments(call, message):
         call()
 
 
-CONVOLUTION = [single_layer("Convolution", {0: 3, 1: 3, 4: 1, 5: 1, 6: 81})]
+# No bias: with Vulkan's minimum of four bindings, that would be a dispatch of its own in fp16.
+CONVOLUTION = [single_layer("Convolution", {0: 3, 1: 3, 4: 1, 6: 81})]
 
 
 @each_device
