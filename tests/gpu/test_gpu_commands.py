@@ -15,6 +15,8 @@ from pyncnn_vk import gpu
 from pyncnn_vk.errors import DeviceError
 from pyncnn_vk.gpu import Barrier, Copy, Cut, Dispatch, PipelineSpec, Range, api, pipelines, upload
 
+pytestmark = pytest.mark.vulkan
+
 AFFINE = """#version 450
 layout(local_size_x = 64) in;
 layout(constant_id = 0) const int scale = 1;

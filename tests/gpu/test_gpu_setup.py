@@ -12,6 +12,8 @@ from pyncnn_vk.gpu import glsl
 from pyncnn_vk.gpu.disk_cache import DiskCache
 from support.processes import run_python
 
+pytestmark = pytest.mark.vulkan
+
 EMPTY = "#version 450\nvoid main() {}\n"
 OPENED = f"""
 device = gpu.open_device(gpu.choose_device(None))
