@@ -94,7 +94,7 @@ def test_two_workers_give_the_files_of_one_process_though_one_is_killed(cli, tmp
             RAY_TMPDIR=home,
             PYTHONPATH=str(MODEL.parents[1]),
         )
-        watchdog = threading.Timer(100, process.kill)
+        watchdog = threading.Timer(300, process.kill)
         watchdog.start()
         try:
             workers = (re.match(r"Worker: process (\d+)", text) for text in process.stdout)

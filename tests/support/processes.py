@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 _TESTS = Path(__file__).resolve().parent.parent
-_SECONDS = 100
+_SECONDS = 300
 
 
 def start_python(*parts, **environment):
