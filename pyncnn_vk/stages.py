@@ -155,9 +155,7 @@ def _forward(model: LoadedModel, index: int, inputs: Sequence[Array]) -> list[Ar
         with np.errstate(all="ignore"):
             for item in range(count):
                 result = layer.forward(*[np.ascontiguousarray(x[item % len(x)], np.float32) for x in inputs])
-                arrays = one_per_output([result] if isinstance(result, np.ndarray) else result, names)
-                # NumPy 1 widens float32 that meets a large integer.
-                items.append([np.asarray(x, np.float32) for x in arrays])
+                items.append(one_per_output([result] if isinstance(result, np.ndarray) else result, names))
     except (ValueError, ArithmeticError) as error:
         raise blame(model, index, [x.shape for x in inputs], error) from error
     if count == 1:

@@ -251,7 +251,7 @@ class Proposal(HostLayer):
 
         cells = np.indices(score_maps.shape[1:], np.float32)[::-1].reshape(2, 1, -1)
         shifts = np.ascontiguousarray(offsets.reshape(anchors, 4, -1).swapaxes(0, 1))
-        centres = cells * self.feat_stride + self.base_size / 2 + self.anchor_sizes * shifts[:2]
+        centres = cells * np.float32(self.feat_stride) + self.base_size / 2 + self.anchor_sizes * shifts[:2]
         boxes = corners(centres, self.anchor_sizes * np.exp(shifts[2:])).reshape(4, -1)
         boxes = np.maximum(np.minimum(boxes, np.array([[width], [height]] * 2, np.float32) - 1), 0)
 
