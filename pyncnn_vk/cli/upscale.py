@@ -63,6 +63,8 @@ def upscale(
     folder.check(source.is_dir())
     if output.is_dir() and not source.is_dir():
         output /= f"{source.stem}.png"
+        if output.exists():  # the user did not name it, so it may be an unrelated picture
+            raise InputError(f"{output} exists; to replace it, give that name to -o")
     suffix = folder.suffix(".png") if source.is_dir() else output.suffix
     written_as = picture_format(suffix)
     if written_as is None:

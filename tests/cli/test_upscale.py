@@ -27,9 +27,10 @@ def test_a_picture_is_enlarged_by_the_scale_of_the_model_or_the_one_asked_for(cl
     assert "Output: 9x6" in cli(UPSCALE + "in.png -o out.png --scale 1.5").out
 
 
-def test_one_picture_goes_into_a_folder_but_never_over_itself(cli):
+def test_one_picture_goes_into_a_folder_but_never_over_a_file(cli):
     Path("large").mkdir()
     assert cli(UPSCALE + "in.png -o large").status == 0
+    assert "in.png exists" in cli(UPSCALE + "in.png -o large --scale 3").err
     assert cli(UPSCALE + "in.png -o .").status == 1
     with Image.open("large/in.png") as large, Image.open("in.png") as small:
         assert (large.size, small.size) == ((12, 8), (6, 4))
