@@ -1,8 +1,5 @@
 """The upscaler in models/ is worth shipping, and the README's first command works."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +7,7 @@ import pytest
 from PIL import Image
 
 from pyncnn_vk import Net
+from support.processes import run_program
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 MODEL = CHECKOUT / "models" / "upscale2x.param"
@@ -26,8 +24,7 @@ def psnr(result, truth):
 
 
 def run_script(*arguments, **environment):
-    command = [sys.executable, CHECKOUT / "tools" / "run_model.py", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    return run_program("tools/run_model.py", *arguments, **environment)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,7 +1,5 @@
 """The scripts in examples/, run as their users would, on models whose right answer is known."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from pyncnn_vk.model import format_tagged
+from support.processes import run_program
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 
@@ -32,8 +31,7 @@ Concat rows 2 1 boxes scores out0
 
 
 def run_example(name, *arguments):
-    command = [sys.executable, CHECKOUT / "examples" / f"{name}.py", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    done = run_program(f"examples/{name}.py", *arguments)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 

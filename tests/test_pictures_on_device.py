@@ -93,8 +93,7 @@ def test_bad_arguments(call, message):
         call()
 
 
-# No bias: with Vulkan's minimum of four bindings, that would be a dispatch of its own in fp16.
-CONVOLUTION = [single_layer("Convolution", {0: 3, 1: 3, 4: 1, 6: 81})]
+CONVOLUTION = [single_layer("Convolution", {0: 3, 1: 3, 4: 1, 5: 1, 6: 81})]
 
 
 @each_device
@@ -115,7 +114,9 @@ def test_a_picture_is_swapped_letterboxed_and_normalised(device, batch):
 
 @pytest.mark.parametrize("side", [5, 301])
 def test_a_picture_comes_back_as_bytes(side, precision):
-    net, x = load(*build_model(CONVOLUTION, ["in0"]), precision=precision), pixels(side, side, 3)
+    # No bias: with Vulkan's minimum of four bindings, that would be a dispatch of its own in fp16.
+    model = build_model([single_layer("Convolution", {0: 3, 1: 3, 4: 1, 6: 81})], ["in0"])
+    net, x = load(*model, precision=precision), pixels(side, side, 3)
     both = dict.fromkeys(("in0", "out0"), Picture(swap_rb=True))
     y = net.run(x, pictures=both)["out0"]
     assert len(net._backend.executables()[0].launches) <= 3

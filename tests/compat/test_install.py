@@ -2,14 +2,12 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 
 from pyncnn_vk.random_weights import random_weights
-from support.processes import run_python
+from support.processes import run_program, run_python
 
 ROOT = Path(__file__).resolve().parents[2]
 CLASSIFIER = b"""7767517
@@ -49,8 +47,7 @@ def test_the_launcher_runs_the_wheels_model_zoo_with_the_wheels_results(tmp_path
     (tmp_path / "zoo.py").write_text(ZOO_PROGRAM)
     scores = {}
     for launcher in [[], ["-m", "pyncnn_vk.compat"]]:
-        command = [sys.executable, *launcher, tmp_path / "zoo.py", tmp_path / "m"]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=100)
+        done = run_program(*launcher, tmp_path / "zoo.py", tmp_path / "m")
         assert done.returncode == 0, done.stderr
         module, printed = done.stdout.splitlines()
         scores[module] = json.loads(printed)

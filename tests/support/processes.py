@@ -14,8 +14,12 @@ def start_python(*parts, **environment):
     """The script is the parts joined. It can import the package and `support`."""
     script = "\n".join(map(textwrap.dedent, parts))
     prelude = f"import sys; sys.path += [{str(_TESTS)!r}]\n"
+    return _start(["-c", prelude + script], environment)
+
+
+def _start(arguments, environment):
     return subprocess.Popen(
-        [sys.executable, "-c", prelude + script],
+        [sys.executable, *arguments],
         env=os.environ | environment,
         cwd=_TESTS.parent,
         stdin=subprocess.DEVNULL,
@@ -35,3 +39,8 @@ def finish(process):
 
 def run_python(*parts, **environment):
     return finish(start_python(*parts, **environment))
+
+
+def run_program(*arguments, **environment):
+    """`python ARGUMENTS`, in the checkout."""
+    return finish(_start(arguments, environment))
