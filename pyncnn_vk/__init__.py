@@ -1,11 +1,11 @@
 """Runs ncnn models on Vulkan, compiled and fused, from pure Python."""
 
-from .device_choice import devices
-from .errors import DeviceError, Error, InputError, ModelError, RuntimeNotice
+from .errors import DeviceError, Error, InputError, ModelError, OutOfMemoryError, RuntimeNotice
 from .gpu import DeviceInfo
 from .net import Net
-from .pixels import Picture
-from .resizing import resize
+from .pictures.picture import Picture
+from .pictures.resize import resize
+from .runtime.backends import devices
 from .upscaling import upscale
 
 __version__ = "0.1.0"
@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "Net",
+    "OutOfMemoryError",
     "Picture",
     "RuntimeNotice",
     "__version__",

@@ -4,13 +4,13 @@ Convolution and matrix product as an implicit GEMM. See Contract in compiler/ops
 A unit (a subgroup, or one invocation) keeps a tile of sums in registers and loads its operands straight
 from the tensors, through the cache. Shared memory and barriers appear only where units split one sum.
 #}
-{% import "space.glsl" as space %}
-{% from "lanes.glsl" import lane_sum %}
+{% import "include/space.glsl" as space %}
+{% from "include/lanes.glsl" import lane_sum %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate_pixel", walk) }}
 {{ space.locator("locate_slice", slices) }}
 {{ space.windows(reaches, walk, rows) }}
-{% include "operands.glsl" %}
+{% include "include/operands.glsl" %}
 
 #define ACROSS {{ across }}
 #define TILES {{ tiles }}

@@ -12,7 +12,7 @@ int lane() { return int(gl_SubgroupInvocationID); }
 #define Operand {{ "Left" if fragments.pixels_are_rows else "Right" }}
 
 {% if fragments.staged %}
-{% from "lanes.glsl" import lane_sum %}
+{% from "include/lanes.glsl" import lane_sum %}
 #define FRAGMENT ({{ fragments.pixels }} * DEPTH)
 shared float16_t staged[THREADS / {{ fragments.lanes }} * FRAGMENT];
 

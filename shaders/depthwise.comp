@@ -1,4 +1,4 @@
-{% extends "window.glsl" %}
+{% extends "include/window.glsl" %}
 {% block combine %}
 #define NOTHING T(0)
 

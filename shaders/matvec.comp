@@ -1,10 +1,10 @@
 {# A matrix times one vector. Its time is that of reading the weights, so a team streams each four rows. #}
-{% import "space.glsl" as space %}
+{% import "include/space.glsl" as space %}
 {{ space.positions(slices.rank) }}
 {{ space.locator("locate_slice", slices) }}
-{% include "operands.glsl" %}
+{% include "include/operands.glsl" %}
 
-{% include "team.glsl" %}
+{% include "include/team.glsl" %}
 
 
 void kernel() {

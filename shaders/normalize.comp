@@ -1,4 +1,4 @@
-{% extends "rows.glsl" %}
+{% extends "include/rows.glsl" %}
 {% block row %}
 {% if kind == "centred" %}
     FOLD_ROW(sum, SUM, T(0), x)

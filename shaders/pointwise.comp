@@ -1,5 +1,5 @@
 {# A kernel without a head: all its work is in the generated `finish`. #}
-{% import "space.glsl" as space %}
+{% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate", walk) }}
 

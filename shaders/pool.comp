@@ -1,4 +1,4 @@
-{% extends "window.glsl" %}
+{% extends "include/window.glsl" %}
 {% block combine %}
 T tap_factor(int p[RANK], int tap, int k) { return T(1); }
 {% if kind == "max" %}

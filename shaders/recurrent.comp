@@ -3,7 +3,7 @@
 #define WIDTH {{ width }}
 #define QUADS (WIDTH / 4)
 #define GATES {{ gates }}
-{% include "team.glsl" %}
+{% include "include/team.glsl" %}
 
 shared vec4 hidden[QUADS], fresh[QUADS], cell[QUADS];
 

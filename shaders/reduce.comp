@@ -1,4 +1,4 @@
-{% extends "rows.glsl" %}
+{% extends "include/rows.glsl" %}
 {% block row %}
 {% if kind == "max" %}
     FOLD_ROW(total, max, T(-uintBitsToFloat(INFINITY_BITS)), x)

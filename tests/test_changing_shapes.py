@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk.model import LayerSpec
+from pyncnn_vk.net import planner_of
 from support.harness import assert_close, build_model, load, random_array, single_layer
 
 pytestmark = pytest.mark.vulkan
@@ -24,7 +25,7 @@ def test_decoding_equals_one_pass_and_soon_makes_no_pipeline(precision):
         results = net.run({"x": tokens[n : n + 1], "mask": np.zeros((1, n + 1))} | caches)
         caches = {"k": results["new_k"], "v": results["new_v"]}
         assert_close(results["y"], expected[n : n + 1], precision)
-        pipelines.append(net._backend.device.pipelines_created)
+        pipelines.append(planner_of(net).backend.device.pipelines_created)
     assert pipelines[-1] == pipelines[4], pipelines
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from pyncnn_vk import Net
 from pyncnn_vk.model import read_graph
-from pyncnn_vk.pictures import read_picture
+from pyncnn_vk.pictures.files import read_picture
 from support.harness import half
 from support.oracle import oracle
 

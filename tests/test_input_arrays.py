@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pyncnn_vk import InputError, Net
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.runtime import workers
 
 PICTURE = "Input in 0 1 x 0=8 1=6 2=3"

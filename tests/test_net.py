@@ -43,7 +43,7 @@ def load(request):
 
 
 def test_the_public_names():
-    errors = ["DeviceError", "Error", "InputError", "ModelError", "RuntimeNotice"]
+    errors = ["DeviceError", "Error", "InputError", "ModelError", "OutOfMemoryError", "RuntimeNotice"]
     assert sorted(pyncnn_vk.__all__) == sorted(
         [*errors, "DeviceInfo", "Net", "Picture", "__version__", "devices", "resize", "upscale"]
     )

@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyncnn_vk
-from pyncnn_vk import InputError, Picture, resize, resizing
+from pyncnn_vk import InputError, Picture, resize
 from pyncnn_vk.model import LayerSpec
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.pictures.resize import _open
 from support.harness import assert_close, build_model, load, single_layer
 from support.oracle import oracle
 
@@ -73,7 +75,7 @@ def test_a_resize_and_its_elementwise_chain_are_one_dispatch(method, dtype):
     np.testing.assert_allclose(
         y, resize(x, (20, 11), device="cpu", **options), atol=1 if dtype == np.uint8 else 1e-3
     )
-    assert len(resizing._open("vulkan")[0].executables()[-1].launches) == 1
+    assert len(_open("vulkan")[0].executables()[-1].launches) == 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,7 @@ def test_a_picture_comes_back_as_bytes(side, precision):
     net, x = load(*model, precision=precision), pixels(side, side, 3)
     both = dict.fromkeys(("in0", "out0"), Picture(swap_rb=True))
     y = net.run(x, pictures=both)["out0"]
-    assert len(net._backend.executables()[0].launches) <= 3
+    assert len(planner_of(net).backend.executables()[0].launches) <= 3
     floats = net.extract("out0", x[..., ::-1].transpose(2, 0, 1) / 255)
     assert y.dtype == np.uint8
     np.testing.assert_allclose(y, (floats * 255).clip(0, 255).transpose(1, 2, 0)[..., ::-1], atol=1)

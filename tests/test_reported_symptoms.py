@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pyncnn_vk import InputError, ModelError, Net, RuntimeNotice
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from support.harness import assert_close, load, precisions, random_array
 
 on_vulkan = pytest.mark.vulkan

@@ -7,7 +7,8 @@ import pytest
 
 from pyncnn_vk import DeviceError, RuntimeNotice
 from pyncnn_vk.model import LayerSpec, format_param, format_tagged
-from pyncnn_vk.runtime import vulkan_backend
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.runtime.vulkan import backend
 from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
 
 pytestmark = pytest.mark.vulkan
@@ -16,7 +17,7 @@ POOLS = [LayerSpec("Pooling", f"pool{n}", (f"b{n}",), (f"b{n + 1}",), {1: 3, 3: 
 
 
 def program_of(net):
-    (executable,) = net._backend.executables()
+    (executable,) = planner_of(net).backend.executables()
     return executable.program
 
 
@@ -72,9 +73,7 @@ def amplifier(gain, precision):
 @pytest.fixture
 def auto_means_half(monkeypatch):
     """As it does on hardware."""
-    monkeypatch.setattr(
-        vulkan_backend, "explicit_precision", lambda asked, _: half() if asked == "auto" else asked
-    )
+    monkeypatch.setattr(backend, "explicit_precision", lambda asked, _: half() if asked == "auto" else asked)
 
 
 def noticed(net, x):

@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image, ImageCms
 
 from pyncnn_vk import DeviceError, InputError, ModelError, Net, RuntimeNotice, upscale
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.layers.loading.random_weights import random_weights
+from pyncnn_vk.net import planner_of
 from pyncnn_vk.upscaling.geometry import MOST_OVERLAP, measure
 from pyncnn_vk.upscaling.tiling import Axis
 from support import driver, harness
@@ -135,7 +136,7 @@ def test_waifu2x_shows_no_seam(corpus):
 
 def test_the_overlap_is_the_reach_of_padding_within_reason():
     def overlap(*layers):
-        return measure(chain(*layers, DOUBLE)._model, None).rows.overlap
+        return measure(planner_of(chain(*layers, DOUBLE)).model, None).rows.overlap
 
     assert [overlap(VALID), overlap(SAME, SAME), overlap(*[SAME] * 60)] == [0, 2, MOST_OVERLAP]
 

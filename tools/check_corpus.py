@@ -33,9 +33,9 @@ from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
 from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph
-from pyncnn_vk.pictures import read_picture
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.pictures.files import read_picture
 
 
 def check_refusal(case: Case, unknown: set[str]) -> tuple[bool, str]:

@@ -9,7 +9,7 @@ sys.path.insert(0, str(CHECKOUT))
 
 from pyncnn_vk.layers import REGISTRY, HostLayer, Layer  # noqa: E402
 from pyncnn_vk.layers.base import Param  # noqa: E402
-from pyncnn_vk.layers.binding import declarations  # noqa: E402
+from pyncnn_vk.layers.loading.binding import declarations  # noqa: E402
 
 PAGE = CHECKOUT / "docs" / "layers.md"
 INTRODUCTION = """\

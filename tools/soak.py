@@ -24,6 +24,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(CHECKOUT))
 
 from pyncnn_vk import Error, Net  # noqa: E402
+from pyncnn_vk.net import planner_of  # noqa: E402
 
 MODEL = CHECKOUT / "models" / "upscale2x.param"
 ROUNDS = 4  # in each phase. The first fills the caches, and the others are compared with it.
@@ -98,7 +99,7 @@ def shares(total: int) -> list[int]:
 
 def usage(net: Net) -> Usage:
     gc.collect()
-    return Usage(resident_bytes(), sys.getallocatedblocks(), net._backend.device.allocated_bytes)
+    return Usage(resident_bytes(), sys.getallocatedblocks(), planner_of(net).backend.device.allocated_bytes)
 
 
 def grown(rounds: Iterable[Usage]) -> list[str]:

@@ -8,15 +8,15 @@ from typing import Annotated
 import typer
 
 from pyncnn_vk import __version__
-from pyncnn_vk.cli.bench import bench
-from pyncnn_vk.cli.devices import devices
-from pyncnn_vk.cli.info import info
+from pyncnn_vk.cli.commands.bench import bench
+from pyncnn_vk.cli.commands.devices import devices
+from pyncnn_vk.cli.commands.info import info
+from pyncnn_vk.cli.commands.profile import profile
+from pyncnn_vk.cli.commands.run import run
+from pyncnn_vk.cli.commands.upscale import upscale
+from pyncnn_vk.cli.commands.verify import verify
 from pyncnn_vk.cli.options import with_ray_address
-from pyncnn_vk.cli.profile import profile
-from pyncnn_vk.cli.run import run
 from pyncnn_vk.cli.terminal import complain, say, show_warning
-from pyncnn_vk.cli.upscale import upscale
-from pyncnn_vk.cli.verify import verify
 from pyncnn_vk.errors import Error
 
 app = typer.Typer(

@@ -15,7 +15,7 @@ from pyncnn_vk.cli.options import assign_to_inputs, parse_extents
 from pyncnn_vk.cli.scaling import Scaling
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import Net
-from pyncnn_vk.pictures import MODES, read_picture
+from pyncnn_vk.pictures.files import MODES, read_picture
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MODEL_SIZE = "model"  # the value of --size that means the size in the Input layer

@@ -7,11 +7,11 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from pyncnn_vk.arguments import check_blob_names
 from pyncnn_vk.errors import InputError
-from pyncnn_vk.layers.loader import LoadedModel
+from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
+from pyncnn_vk.planning.checks import check_blob_names
 from pyncnn_vk.runtime import interface
 
 LOCAL_RAY = "local"

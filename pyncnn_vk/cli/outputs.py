@@ -12,7 +12,7 @@ import numpy as np
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES
 from pyncnn_vk.cli.scaling import Array
 from pyncnn_vk.errors import InputError
-from pyncnn_vk.pictures import picture_format
+from pyncnn_vk.pictures.files import picture_format
 
 
 def check_suffix(suffix: str, path: Path, blobs: Sequence[str]) -> None:

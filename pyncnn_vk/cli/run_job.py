@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.inputs import PictureOptions, Source, read_inputs
-from pyncnn_vk.cli.jobs import Outcome, Task
 from pyncnn_vk.cli.outputs import encode_npy, encode_npz
 from pyncnn_vk.cli.ranking import top_lines
 from pyncnn_vk.cli.scaling import Array, Scaling
 from pyncnn_vk.net import Net
-from pyncnn_vk.pictures import encode_picture, picture_format
+from pyncnn_vk.pictures.files import encode_picture, picture_format
 
 
 @dataclass(frozen=True)

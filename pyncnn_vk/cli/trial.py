@@ -7,9 +7,9 @@ import numpy as np
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.terminal import format_shape, say
 from pyncnn_vk.ir import Array
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import sibling_weights
-from pyncnn_vk.net import Net
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.net import Net, planner_of
 
 
 def weights_or_noise(model: Path, weights: Path | None) -> Path | bytes | None:
@@ -21,7 +21,7 @@ def weights_or_noise(model: Path, weights: Path | None) -> Path | bytes | None:
 
 def noise_inputs(net: Net, shapes: list[str] | None, wanted: list[str]) -> dict[str, Array]:
     rng, inputs = np.random.default_rng(0), {}
-    for name, extents in options.input_shapes(net._model, shapes or [], wanted).items():
+    for name, extents in options.input_shapes(planner_of(net).model, shapes or [], wanted).items():
         say(f"Input: {name} {format_shape(extents)}")
         inputs[name] = rng.random(extents, dtype=np.float32)
     return inputs

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from ..arguments import check_blob_names
 from ..errors import InputError
+from ..planning.checks import check_blob_names
 from .failures import in_ncnn_terms
 from .mat import Mat, items_in
 from .options import Allocator

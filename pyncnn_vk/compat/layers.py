@@ -8,8 +8,8 @@ from typing import Any
 from ..errors import InputError, ModelError
 from ..ir import Array
 from ..layers.base import REGISTRY, LayerError
-from ..layers.loader import load_layers
-from ..layers.user_defined import FunctionLayer
+from ..layers.loading.loader import load_layers
+from ..layers.loading.user_defined import FunctionLayer
 from ..model import TYPE_NAMES, Graph, LayerSpec, Value, WeightReader
 from ..net import Net
 from ..runtime.numpy_backend import NumpyBackend

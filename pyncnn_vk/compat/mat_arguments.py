@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..arguments import to_array
 from ..errors import InputError
 from ..ir import Array, Shape
+from ..planning.checks import to_array
 from .failures import RankError, integer
 
 NO_BATCH_AXIS = 233

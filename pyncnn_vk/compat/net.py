@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .. import net as native
-from ..device_choice import open_backend
 from ..errors import InputError, RuntimeNotice
-from ..layers.loader import LoadedModel, load_layers
+from ..layers.loading.loader import LoadedModel, load_layers
 from ..model import BinReader, Graph, LayerSpec, Source, WeightReader, open_weights, read_graph
+from ..runtime.backends import open_backend
 from ..runtime.interface import Options
 from .devices import VulkanDevice, device_for
 from .extractor import Extractor

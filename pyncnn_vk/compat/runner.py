@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import Error, InputError
 from ..ir import Array
-from ..layers.loader import LoadedModel
+from ..layers.loading.loader import LoadedModel
 from ..net import Net
 
 Blobs = dict[str, Array]  # with the batch axis

@@ -5,7 +5,7 @@ import threading
 from functools import partial
 from typing import Any
 
-from ..errors import DeviceError
+from ..errors import DeviceError, OutOfMemoryError
 from . import api
 from .adapter import Adapter
 from .api import Handle, chain, ffi, strings, struct, vk
@@ -94,8 +94,8 @@ class Context:
         unallocated = max(0, self.adapter.heaps.sizes[heap] - self.allocated_bytes(heap))
         return unallocated if budget is None else min(budget, unallocated)
 
-    def out_of_memory(self, needed: int, available: int, refused: bool = False) -> DeviceError:
-        return DeviceError(
+    def out_of_memory(self, needed: int, available: int, refused: bool = False) -> OutOfMemoryError:
+        return OutOfMemoryError(
             f"{self.info.name} is out of memory: {needed:,} bytes are needed and {available:,} are available"
             f"{', but the driver refused them' * refused}. Use a smaller input or batch, or close other Nets."
         )

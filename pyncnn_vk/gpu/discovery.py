@@ -9,7 +9,7 @@ from ..errors import DeviceError
 from . import api
 from .adapter import Adapter
 from .instance import DRIVER_ADVICE, VULKAN_1_1, Instance, instance
-from .limits import is_minimal, lowered
+from .overrides import is_minimal, lowered
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "software", "other")
 _VARIABLE = "PYNCNN_VK_DEVICE"

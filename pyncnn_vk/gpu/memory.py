@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DeviceError
+from ..errors import DeviceError, OutOfMemoryError
 from . import api
 from .api import Handle, ffi, struct, vk
 from .context import Context
@@ -140,7 +140,7 @@ def _allocate_from(
 def _check_one_allocation_holds(context: Context, nbytes: int, what: str) -> None:
     most = context.info.capabilities.allocation_bytes
     if nbytes > most:
-        raise DeviceError(
+        raise OutOfMemoryError(
             f"{nbytes:,} bytes are needed in one {what}, and {most:,} are available on {context.info.name}."
         )
 

@@ -24,6 +24,8 @@ from .build import (
     strided_slice,
     transpose,
 )
+from .composite.conv_transposed import conv_transposed
+from .composite.resize import Method, sample
 from .evaluation import evaluate, host_shortage, reporting_memory_errors
 from .ops import (
     FUNCTIONS,
@@ -51,7 +53,6 @@ from .ops import (
     Window,
 )
 from .recurrent import GATES, Cell, Recurrent, recurrent_drive, rows_times
-from .sampling import Method, sample
 from .tensor import (
     Array,
     DType,
@@ -67,7 +68,6 @@ from .tensor import (
     topological,
     with_extent,
 )
-from .transposed import conv_transposed
 
 __all__ = [
     "FUNCTIONS",

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..errors import DeviceError
+from ..errors import OutOfMemoryError
 from .ops import Constant, Input, Remap
 from .tensor import Array, ShapeError, Tensor, topological
 
@@ -20,9 +20,9 @@ def reporting_memory_errors(subject: str) -> Iterator[None]:
         raise host_shortage(subject, error) from None
 
 
-def host_shortage(subject: str, error: MemoryError) -> DeviceError:
+def host_shortage(subject: str, error: MemoryError) -> OutOfMemoryError:
     reason = f": {str(error).rstrip('.')}" if str(error) else ""  # NumPy gives the bytes and the shape
-    return DeviceError(f"{subject} ran out of host memory{reason}. Free some, or use a smaller input.")
+    return OutOfMemoryError(f"{subject} ran out of host memory{reason}. Free some, or use a smaller input.")
 
 
 def evaluate(

@@ -6,12 +6,12 @@ from .. import ir
 from ..compiler import Program, Target
 from ..compiler.ops import Contract, Depthwise
 from ..compiler.splitting import Piece
-from .accessors import Accessors
-from .contract import contract
+from .codegen.accessors import Accessors
+from .codegen.builder import Binding, History, Launch, Source
+from .gemm.launch import contract
 from .recurrent import recurrent
-from .rows import rows
+from .reduce import rows
 from .simple import pointwise, window
-from .source import Binding, History, Launch, Source
 
 __all__ = ["Binding", "History", "Launch", "launch_for"]
 

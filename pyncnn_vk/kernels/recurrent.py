@@ -2,9 +2,9 @@
 
 from .. import ir
 from ..compiler.sequences import THREADS
-from .accessors import Accessors
-from .source import Kind, Launch, Source
-from .space import Space, bucket
+from .codegen.accessors import Accessors
+from .codegen.builder import Kind, Launch, Source
+from .codegen.index_space import Space, bucket
 
 _MOST_THREADS = 1024
 

@@ -2,10 +2,10 @@
 
 from .. import ir
 from ..compiler.ops import Depthwise, windows_of
-from .accessors import Accessors
-from .functions import quad_type
-from .source import Launch, Source
-from .space import BUSY_THREADS_PER_CORE, Space, bucket, column_rows, reaches
+from .codegen.accessors import Accessors
+from .codegen.builder import Launch, Source
+from .codegen.functions import quad_type
+from .codegen.index_space import BUSY_THREADS_PER_CORE, Space, bucket, column_rows, reaches
 
 _THREADS = 128
 _LONGEST_COLUMN = 7

@@ -11,7 +11,7 @@ import numpy as np
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import tensor_axis_or_width
+from .common.blob_axes import tensor_axis_or_width
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .matrices import as_matrix
-from .quantization import Quantized
+from .common.matrices import as_matrix
+from .common.quantization import Quantized
+from .common.stored_matrices import block_format, read_stored_matrix
 from .sdpa import attend, check_cache, mask_per_head
-from .stored_matrices import block_format, read_stored_matrix
 
 if TYPE_CHECKING:
     from ..model import WeightReader

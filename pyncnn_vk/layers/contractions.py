@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import MAX_BLOB_RANK
+from .common.blob_axes import MAX_BLOB_RANK
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -11,7 +11,7 @@ import numpy as np
 from .. import ir
 from ..ir import Tensor
 from .base import Layer, LayerError, param, register
-from .quantization import Quantizable
+from .common.quantization import Quantizable
 
 if TYPE_CHECKING:
     from ..model import WeightReader

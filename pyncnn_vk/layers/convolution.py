@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import Tensor, Window
 from .base import LayerError, param, register
+from .common.windows import as_maps, check_positive, check_windows, pad_to_same, pads_of, without_pads
 from .linear import Linear
-from .windows import as_maps, check_positive, check_windows, pad_to_same, pads_of, without_pads
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ..ir import Tensor, Window
 from .base import param, register
+from .common.windows import odd_ones_first, pad_to_same, pads_of
 from .convolution import SAME_LOWER, Filter2D, ForwardFilter
-from .windows import odd_ones_first, pad_to_same, pads_of
 
 
 @register()

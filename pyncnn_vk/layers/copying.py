@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import MAX_BLOB_RANK, UNSET, axis_names, tensor_axis_or_width, with_rank
+from .common.blob_axes import MAX_BLOB_RANK, UNSET, axis_names, tensor_axis_or_width, with_rank
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor, Window
 from .base import LayerError, param, register
+from .common.windows import check_lengths, pads_of, split_pad, without_pads
 from .convolution import SAME_LOWER, SAME_UPPER, Filter, Filter2D
 from .convolution_1d_3d import Filter3D
-from .windows import check_lengths, pads_of, split_pad, without_pads
 
 if TYPE_CHECKING:
     from ..model import WeightReader

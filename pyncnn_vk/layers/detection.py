@@ -9,9 +9,9 @@ import numpy as np
 
 from ..ir import Array, ShapeError, check_size, reporting_memory_errors
 from .base import HostLayer, LayerError, param, register
-from .blob_axes import UNSET
-from .boxes import best_first, corners, suppress
-from .windows import check_positive
+from .common.blob_axes import UNSET
+from .common.boxes import best_first, corners, suppress
+from .common.windows import check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -10,8 +10,8 @@ import numpy as np
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .quantization import Quantized, as_integers, check_not_int8, quantize_weights, steps_of
-from .windows import check_positive
+from .common.quantization import Quantized, as_integers, check_not_int8, quantize_weights, steps_of
+from .common.windows import check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -10,8 +10,8 @@ import numpy as np
 from .. import ir
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
+from .common.windows import as_maps, check_lengths, check_positive, check_windows, pads_of, pick
 from .convolution import _resolve_pads
-from .windows import as_maps, check_lengths, check_positive, check_windows, pads_of, pick
 
 if TYPE_CHECKING:
     from ..model import WeightReader

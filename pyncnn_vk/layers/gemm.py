@@ -11,9 +11,9 @@ from .. import ir
 from ..errors import RuntimeNotice
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .matrices import as_matrix, read_matrix, transposed
-from .quantization import Quantized
-from .stored_matrices import StoredMatrix, block_format, read_stored_matrix
+from .common.matrices import as_matrix, read_matrix, transposed
+from .common.quantization import Quantized
+from .common.stored_matrices import StoredMatrix, block_format, read_stored_matrix
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -8,8 +8,8 @@ from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .activations import check_fused_activation, fused_activation
 from .base import LayerError, param, register
-from .quantization import Quantizable, as_integers, quantize
-from .windows import check_positive
+from .common.quantization import Quantizable, as_integers, quantize
+from .common.windows import check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader

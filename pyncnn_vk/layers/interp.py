@@ -10,8 +10,8 @@ import numpy as np
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import named_extents
-from .expressions import Expression
+from .common.blob_axes import named_extents
+from .common.expressions import Expression
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -10,7 +10,7 @@ import numpy as np
 from .. import ir
 from ..ir import Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import axis_names
+from .common.blob_axes import axis_names
 
 if TYPE_CHECKING:
     from ..model import WeightReader

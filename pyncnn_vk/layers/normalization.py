@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
-from .blob_axes import with_rank
+from .common.blob_axes import with_rank
 from .per_channel import NEAR_ONE, check_channels, check_count, per_channel, per_plane, read_affine
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import UNSET
+from .common.blob_axes import UNSET
 
 if TYPE_CHECKING:
     from ..model import WeightReader

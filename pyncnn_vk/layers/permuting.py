@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import MAX_BLOB_RANK
-from .windows import as_maps, check_positive
+from .common.blob_axes import MAX_BLOB_RANK
+from .common.windows import as_maps, check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader

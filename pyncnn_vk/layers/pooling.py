@@ -13,16 +13,8 @@ import numpy as np
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
-from .blob_axes import UNSET
-from .windows import (
-    as_maps,
-    check_lengths,
-    check_windows,
-    odd_ones_first,
-    pad_to_same,
-    pads_of,
-    pick,
-)
+from .common.blob_axes import UNSET
+from .common.windows import as_maps, check_lengths, check_windows, odd_ones_first, pad_to_same, pads_of, pick
 
 if TYPE_CHECKING:
     from ..model import WeightReader

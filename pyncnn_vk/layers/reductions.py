@@ -12,7 +12,7 @@ from ..ir import Tensor
 from .activations import FLOAT_MAX, clip
 from .arithmetic import scaled
 from .base import Layer, LayerError, param, register
-from .blob_axes import tensor_axis, tensor_axis_or_width
+from .common.blob_axes import tensor_axis, tensor_axis_or_width
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -14,7 +14,7 @@ import numpy as np
 from .. import ir, limits
 from ..ir import ShapeError, Tensor, elementwise
 from .base import Layer, LayerError, param, register
-from .windows import as_maps
+from .common.windows import as_maps
 
 if TYPE_CHECKING:
     from ..model import WeightReader

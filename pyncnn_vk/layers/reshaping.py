@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import Shape, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import MAX_BLOB_RANK, UNSET, axis_index, axis_names, named_extents
-from .expressions import Expression
+from .common.blob_axes import MAX_BLOB_RANK, UNSET, axis_index, axis_names, named_extents
+from .common.expressions import Expression
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .quantization import Quantized
-from .windows import as_maps
+from .common.quantization import Quantized
+from .common.windows import as_maps
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -10,8 +10,8 @@ import numpy as np
 from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import UNSET, axis_names, named_extents, tensor_axis, tensor_axis_or_width
-from .expressions import Expression
+from .common.blob_axes import UNSET, axis_names, named_extents, tensor_axis, tensor_axis_or_width
+from .common.expressions import Expression
 
 if TYPE_CHECKING:
     from ..model import WeightReader

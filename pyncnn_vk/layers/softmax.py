@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import Tensor
 from .base import Layer, LayerError, param, register
-from .blob_axes import tensor_axis_or_width
+from .common.blob_axes import tensor_axis_or_width
 
 if TYPE_CHECKING:
     from ..model import WeightReader

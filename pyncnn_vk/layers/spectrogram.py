@@ -12,7 +12,7 @@ import numpy as np
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
-from .windows import as_maps, check_lengths, check_positive
+from .common.windows import as_maps, check_lengths, check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -10,9 +10,9 @@ import numpy as np
 from .. import ir
 from ..ir import Array, Shape, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
+from .common.sampling import Kernel, sample
+from .common.windows import as_maps
 from .convolution import Filter2D
-from .sampling import Kernel, sample
-from .windows import as_maps
 
 if TYPE_CHECKING:
     from ..model import WeightReader

@@ -8,8 +8,8 @@ from PIL import Image
 from .. import ir
 from ..errors import InputError
 from ..net import Net
-from ..pictures import Pixels, Unpacked, unpack
-from ..pixels import Numbers, Picture
+from ..pictures.files import Pixels, Unpacked, unpack
+from ..pictures.picture import Numbers, Picture
 from .upscaler import Upscaler
 
 

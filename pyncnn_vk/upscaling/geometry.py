@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NoReturn
 
-from .. import arguments
 from ..errors import InputError, ModelError
 from ..ir import Tensor
-from ..layers.loader import LoadedModel
-from ..layers.lowering import lower
+from ..layers.loading.loader import LoadedModel
+from ..layers.loading.lowering import lower
+from ..planning import checks
 from .reach import LONGEST_PERIOD, computed, find_reach
 from .tiling import Axis
 
@@ -58,7 +58,7 @@ class _Probe:
         if output is None and len(graph.output_names) != 1:
             self.refuse(f"it has several outputs ({', '.join(graph.output_names)}), and none was chosen")
         self.output = graph.output_names[0] if output is None else output
-        arguments.check_blob_names(graph, [self.output], "outputs", graph.output_names)
+        checks.check_blob_names(graph, [self.output], "outputs", graph.output_names)
         needed, inputs = graph.trace((), [self.output])
         if len(inputs) != 1:
             self.refuse(f"it needs {len(inputs)} inputs, not one picture")

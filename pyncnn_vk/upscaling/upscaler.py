@@ -14,9 +14,9 @@ from PIL import Image
 
 from .. import limits
 from ..errors import DeviceError, InputError, ModelError, RuntimeNotice
-from ..net import Net
-from ..pictures import Pixels
-from ..pixels import Picture
+from ..net import Net, planner_of
+from ..pictures.files import Pixels
+from ..pictures.picture import Picture
 from .geometry import Geometry, measure
 
 Progress = Callable[[int, int], None]  # gets the tiles that are done, and their count
@@ -49,7 +49,7 @@ class Upscaler:
             raise InputError(f"tile must be a whole number of pixels above 0, not {tile!r}.")
         known = _findings.setdefault(net, {})
         if output not in known:
-            geometry = measure(net._model, output)
+            geometry = measure(planner_of(net).model, output)
             known[output] = _Findings(geometry, _largest_tile(geometry, _spare_bytes(net)))
         self._net, self._scale, self._values = net, scale, values
         self.geometry = known[output].geometry
@@ -117,8 +117,9 @@ class Upscaler:
         result = self._net.extract(wanted, {fed: tile}, pictures={fed: self._values, wanted: self._values})
         expected = self.geometry.rows.made_of(tile.shape[0]), self.geometry.columns.made_of(tile.shape[1])
         if result.shape[:2] != expected:
+            source = planner_of(self._net).model.graph.source
             raise ModelError(
-                f"{self._net._model.graph.source} has no steady scale: it turns {tile.shape[:2]} pixels into "
+                f"{source} has no steady scale: it turns {tile.shape[:2]} pixels into "
                 f"{result.shape[:2]}, and other sizes suggest {expected}. `run` takes any model."
             )
         return result
@@ -126,7 +127,7 @@ class Upscaler:
 
 def _spare_bytes(net: Net) -> int:
     """Half of what is free: the rest is for weights, other programs and a rerun in fp32."""
-    device = getattr(net._backend, "device", None)
+    device = getattr(planner_of(net).backend, "device", None)
     if device is None:
         return _HOST_BYTES
     spare: int = device.available_bytes() // 2

@@ -15,12 +15,14 @@ from functools import partial
 
 import numpy as np
 
-from .. import arguments, ir
+from .. import ir
 from ..errors import DeviceError, RuntimeNotice
 from ..ir import Array, Tensor
-from ..net import Net
-from ..runtime.vulkan_backend import VulkanBackend, VulkanPlan
-from ..stages import run_host_layer, split_into_stages
+from ..net import Net, planner_of
+from ..planning import checks
+from ..planning.planner import Planner
+from ..planning.stages import run_host_layer, split_into_stages
+from ..runtime.vulkan.backend import VulkanBackend, VulkanPlan
 from .rounding import Verdict, judge
 from .subgraphs import Subgraph, as_floats, sources_of
 
@@ -37,13 +39,16 @@ class Finding:
 
 def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iterator[Finding]:
     """A finding for each blob that the device computes, up to the first that disagrees."""
-    backend, model = net._backend, net._model
+    planner = planner_of(net)
+    backend, model = planner.backend, planner.model
     if not isinstance(backend, VulkanBackend):
         raise DeviceError("There is no Vulkan device in use to compare with NumPy.")
-    blobs = {name: arguments.to_array(name, array)[None] for name, array in inputs.items()}
-    net._prepare({name: x.shape[1:] for name, x in blobs.items()}, tuple(wanted), False)  # checks the call
+    blobs = {name: checks.to_array(name, array)[None] for name, array in inputs.items()}
+    planner.prepare({name: x.shape[1:] for name, x in blobs.items()}, tuple(wanted), False)  # checks the call
     for stage in split_into_stages(model, set(blobs), wanted):
-        check = _StageCheck(net, backend, {name: blobs[name] for name in stage.inputs}, list(stage.outputs))
+        check = _StageCheck(
+            planner, backend, {name: blobs[name] for name in stage.inputs}, list(stage.outputs)
+        )
         for finding in check.findings():
             yield finding
             if not finding.verdict.agrees:
@@ -57,11 +62,13 @@ def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iter
 class _StageCheck:
     """Checks the layers between host layers. A blob goes by its tensor, which a Split's outputs share."""
 
-    def __init__(self, net: Net, backend: VulkanBackend, fed: Mapping[str, Array], wanted: list[str]) -> None:
-        self._backend, self._graph = backend, net._model.graph
+    def __init__(
+        self, planner: Planner, backend: VulkanBackend, fed: Mapping[str, Array], wanted: list[str]
+    ) -> None:
+        self._backend, self._graph = backend, planner.model.graph
         layers = self._graph.trace(fed, wanted)[0]
         names = list(dict.fromkeys([*(b for i in layers for b in self._graph.layers[i].outputs), *wanted]))
-        placeholders, tensors = net._lower({name: x.shape for name, x in fed.items()}, tuple(names))
+        placeholders, tensors = planner.lower({name: x.shape for name, x in fed.items()}, tuple(names))
         by_name = dict(zip(names, map(_as_stored, tensors), strict=True))
         self._feeds = dict(zip(placeholders, fed.values(), strict=True))
         self._wanted = {name: by_name[name] for name in wanted}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pyncnn_vk.cli.jobs import Outcome, Task, work_through
-from pyncnn_vk.cli.upscale import UpscaleJob
+from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
+from pyncnn_vk.cli.commands.upscale import UpscaleJob
 
 BOTH = pytest.mark.parametrize("command", ["upscale", "run"])
 ARGUMENTS = " m.param --device cpu in -o out"

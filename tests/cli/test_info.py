@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import pyncnn_vk
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.layers.loading.random_weights import random_weights
+from pyncnn_vk.net import planner_of
 from support.harness import half, load
 
 LAYERS = (
@@ -60,7 +61,7 @@ def test_it_predicts_the_devices_plan_without_opening_the_device(info, monkeypat
 
     net = load("m.param", random_weights("m.param"), precision=precision)
     net.run(np.zeros((3, 10, 10)))
-    ((executable,),) = [plan.executables.values() for plan in net._backend._plans]
+    ((executable,),) = [plan.executables.values() for plan in planner_of(net).backend._plans]
     weights = sum(
         {resident.buffer: resident.buffer.size for resident in executable.constants.values()}.values()
     )

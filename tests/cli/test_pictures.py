@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from pyncnn_vk.errors import InputError, RuntimeNotice
-from pyncnn_vk.pictures import encode_picture, read_picture
+from pyncnn_vk.pictures.files import encode_picture, read_picture
 
 
 def test_exif_rotation_is_applied():

@@ -14,9 +14,9 @@ import pytest
 from PIL import Image
 
 from pyncnn_vk import DeviceError
-from pyncnn_vk.cli.cluster_gpus import device_for
-from pyncnn_vk.cli.cluster_worker import Tally, work_with_care
-from pyncnn_vk.cli.jobs import Outcome, Task
+from pyncnn_vk.cli.batch.cluster_gpus import device_for
+from pyncnn_vk.cli.batch.cluster_worker import Tally, work_with_care
+from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.options import with_ray_address
 from support.processes import finish, start_python
 

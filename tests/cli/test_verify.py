@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import Net
-from pyncnn_vk.kernels.functions import GLSL
-from pyncnn_vk.runtime import executable
+from pyncnn_vk.kernels.codegen.functions import GLSL
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.runtime.vulkan import executable
 from pyncnn_vk.verification import checks, verify
 
 pytestmark = pytest.mark.vulkan
@@ -104,7 +105,7 @@ def test_a_long_model_takes_little_memory_and_few_pipelines(write_model, monkeyp
     net, x = Net.load("m.param", device="vulkan", precision="fp32"), np.ones((4, 256, 256), np.float32)
     monkeypatch.setattr(checks, "_ELEMENTS_IN_A_PLAN", 4 * x.size)
     net.run(x)
-    earlier = net._backend.device.pipelines_created
+    earlier = planner_of(net).backend.device.pipelines_created
     tracemalloc.start()
     try:
         verdicts = [finding.verdict.agrees for finding in verify(net, {"0": x}, ["60"])]
@@ -113,7 +114,7 @@ def test_a_long_model_takes_little_memory_and_few_pipelines(write_model, monkeyp
         tracemalloc.stop()
     assert verdicts == [True] * 61
     assert peak < 30 * x.nbytes
-    assert net._backend.device.pipelines_created - earlier <= 1
+    assert planner_of(net).backend.device.pipelines_created - earlier <= 1
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from support.processes import run_program, run_python
 
 ROOT = Path(__file__).resolve().parents[2]

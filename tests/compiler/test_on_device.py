@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from pyncnn_vk import gpu, ir
 from pyncnn_vk.compiler import Target
 from pyncnn_vk.compiler.ops import Convert
-from pyncnn_vk.kernels.functions import GLSL
+from pyncnn_vk.kernels.codegen.functions import GLSL
 from pyncnn_vk.model import LayerSpec
-from pyncnn_vk.runtime.executable import Executable
-from pyncnn_vk.runtime.replay import Replay
-from pyncnn_vk.runtime.workspace import Workspace
+from pyncnn_vk.runtime.vulkan.executable import Executable
+from pyncnn_vk.runtime.vulkan.replay import Replay
+from pyncnn_vk.runtime.vulkan.workspace import Workspace
 from support.graphs import graphs
 from support.harness import assert_close, build_model, load, precisions, random_array
 

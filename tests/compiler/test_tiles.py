@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyncnn_vk.kernels import tiles
+from pyncnn_vk.kernels.gemm import tiles
 from support.harness import assert_close, build_model, load, precisions, random_array, single_layer
 
 pytestmark = pytest.mark.vulkan
@@ -28,7 +28,7 @@ def test_any_tile_gives_the_convolution(seed):
         return tiles.Tile(*rng.choice(tiles.candidates(problem, capabilities)).tolist())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys.modules["pyncnn_vk.kernels.contract"], "choose_tile", any_tile)
+        patch.setattr(sys.modules["pyncnn_vk.kernels.gemm.launch"], "choose_tile", any_tile)
         result = load(*model, precision=precision).extract("out0", x)
     assert_close(result, load(*model, device="cpu").extract("out0", x), precision)
 

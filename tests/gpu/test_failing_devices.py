@@ -8,6 +8,7 @@ import pytest
 from pyncnn_vk import DeviceError, gpu
 from pyncnn_vk.gpu import submission
 from pyncnn_vk.gpu.api import vk
+from pyncnn_vk.net import planner_of
 from support import doubling, driver
 from support.doubling import POOLED, SMALL, check
 
@@ -48,7 +49,7 @@ def test_a_run_that_cannot_fit_is_refused_before_anything_is_allocated(monkeypat
     driver.pretend_memory(monkeypatch, *getattr(driver, memory))
     net = doubling.load()
     check(net)
-    device = net._backend.device
+    device = planner_of(net).backend.device
     allocated = device.allocated_bytes
     faults = driver.Faults(monkeypatch, ["vkAllocateMemory", "vkCreateComputePipelines"])
     # The input and the result fit where they have a heap to themselves, but not beside the staged input.
@@ -76,7 +77,7 @@ def test_closing_another_net_makes_room(monkeypatch):
 def test_the_number_of_allocations_is_limited_too(monkeypatch):
     driver.forget_devices(monkeypatch)
     net = doubling.load()
-    limits = net._backend.device._context.adapter.properties.limits
+    limits = planner_of(net).backend.device._context.adapter.properties.limits
     limits.maxMemoryAllocationCount = 2
     with pytest.raises(DeviceError, match="allows 2 allocations"):
         check(net)
@@ -108,7 +109,7 @@ def test_whichever_call_fails_the_next_run_is_right(monkeypatch, memory, result)
 
         net = retried(doubling.load)
         kept = [retried(check, net, POOLED, seed) for seed in range(2)]
-        device = net._backend.device
+        device = planner_of(net).backend.device
         net.close()
         assert device.allocated_bytes == 0
         assert all(np.array_equal(y, doubling.sample(POOLED, seed)[1]) for seed, y in enumerate(kept))
@@ -135,7 +136,7 @@ def test_every_net_on_a_lost_device_moves_to_one_new_device(monkeypatch, call):
     wait_by(monkeypatch, call)
     first, second = doubling.load(), doubling.load()
     kept = [check(net, POOLED, seed) for seed, net in enumerate([first, second])]
-    old = first._backend.device
+    old = planner_of(first).backend.device
     faults = driver.Faults(monkeypatch, [call, "vkCreateDevice"])
 
     faults.plan(call, vk.VK_ERROR_DEVICE_LOST)
@@ -148,7 +149,7 @@ def test_every_net_on_a_lost_device_moves_to_one_new_device(monkeypatch, call):
         check(first, shape, seed)
         check(second, shape, seed)
 
-    assert first._backend.device is second._backend.device is not old
+    assert planner_of(first).backend.device is planner_of(second).backend.device is not old
     assert all(np.array_equal(y, doubling.sample(POOLED, seed)[1]) for seed, y in enumerate(kept))
     assert held.tb and old.allocated_bytes == 0  # though a handler may still hold the error
 
@@ -158,7 +159,7 @@ def test_a_wait_that_succeeds_on_a_device_known_to_be_lost_gives_no_result(monke
     wait_by(monkeypatch, "vkWaitForFences")
     net = doubling.load()
     check(net)
-    context = net._backend.device._context
+    context = planner_of(net).backend.device._context
 
     def lost_meanwhile(real, *arguments):
         context.lost = True  # as another thread's call would

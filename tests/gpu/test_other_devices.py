@@ -13,6 +13,7 @@ from pyncnn_vk.gpu import api, discovery, instance
 from pyncnn_vk.gpu.adapter import Adapter
 from pyncnn_vk.gpu.api import ffi, struct, vk
 from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
+from pyncnn_vk.net import planner_of
 from support import doubling, driver
 
 pytestmark = pytest.mark.vulkan
@@ -197,7 +198,7 @@ def test_the_minimum_is_vulkan_1_1_with_nothing_enabled(monkeypatch):
     monkeypatch.setenv("PYNCNN_VK_LIMITS", "minimum")
     net = doubling.load()
     doubling.check(net, doubling.POOLED)
-    device = net._backend.device
+    device = planner_of(net).backend.device
     assert created == [(set(), ffi.NULL, ffi.NULL)]
     assert device._context.adapter.instance.version == instance.VULKAN_1_1
     assert (device.info.api_version, device.info.host_import) == ("1.1.0", False)

@@ -19,7 +19,8 @@ FAULTS = """
     leaked = []
 
     def extract(net, output, x):
-        leaked.append((b"x" * 2**20, [[] for _ in range(500)], net._backend.device.buffer(8192, "device")))
+        device = planner_of(net).backend.device
+        leaked.append((b"x" * 2**20, [[] for _ in range(500)], device.buffer(8192, "device")))
         return np.float32([len(leaked)])
 
     Net.extract = extract

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, Net
+from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime import workers
 from support import doubling, driver, harness
 from support.doubling import POOLED, SMALL, check
@@ -123,7 +124,7 @@ def test_runs_that_race_with_close_are_right_or_refused(monkeypatch, runs_before
 
     on_threads(work)
     gc.collect()  # of the errors' tracebacks
-    device = net._backend.device
+    device = planner_of(net).backend.device
     device.close()  # an upload that came after `close` leaves the device's staging buffer
     assert device.allocated_bytes == 0
 
@@ -132,7 +133,7 @@ def test_leaving_a_with_block_by_an_error_or_dropping_a_net_frees_its_memory(mon
     driver.pretend_memory(monkeypatch, *driver.UNIFIED_UNCACHED)
     with pytest.raises(ZeroDivisionError), doubling.load() as net:
         results = [check(net, POOLED)]
-        device = net._backend.device
+        device = planner_of(net).backend.device
         assert device.allocated_bytes > 0
         raise ZeroDivisionError
     assert device.allocated_bytes == 0
@@ -225,7 +226,7 @@ class TestSignals:
 def test_a_child_forked_while_a_net_is_busy_gets_errors_and_exits():
     script = """
         import warnings
-        from pyncnn_vk.runtime import vulkan_backend
+        from pyncnn_vk.runtime.vulkan.backend import VulkanBackend
         warnings.simplefilter("ignore")
         net = load()
         kept = check(net, POOLED)
@@ -236,14 +237,14 @@ def test_a_child_forked_while_a_net_is_busy_gets_errors_and_exits():
             forked.wait()
 
         # One thread holds the lock for runs, and one the lock for building plans.
-        submit, prepare = vk.vkQueueSubmit, vulkan_backend.VulkanBackend.prepare
+        submit, prepare = vk.vkQueueSubmit, VulkanBackend.prepare
         before("vkQueueSubmit", pause)
-        vulkan_backend.VulkanBackend.prepare = lambda *arguments: (pause(), prepare(*arguments))[1]
+        VulkanBackend.prepare = lambda *arguments: (pause(), prepare(*arguments))[1]
         threads = [threading.Thread(target=check, args=(net, shape)) for shape in (POOLED, SMALL)]
         for thread in threads:
             thread.start()
         busy.wait()
-        vk.vkQueueSubmit, vulkan_backend.VulkanBackend.prepare = submit, prepare
+        vk.vkQueueSubmit, VulkanBackend.prepare = submit, prepare
 
         if os.fork() == 0:
             signal.alarm(60)

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError, ir
-from pyncnn_vk.layers.loader import load_layers
-from pyncnn_vk.layers.lowering import lower
+from pyncnn_vk.layers.loading.loader import load_layers
+from pyncnn_vk.layers.loading.lowering import lower
+from pyncnn_vk.layers.loading.random_weights import RandomWeights
 from pyncnn_vk.model import LayerSpec, read_graph
-from pyncnn_vk.random_weights import RandomWeights
 from support.budget import few_examples
 from support.harness import build_model, check_layer, check_model, covers, run_layer, single_layer
 from support.strategies import channels, ranks, shape_params

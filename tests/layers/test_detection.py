@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyncnn_vk import InputError, ModelError
-from pyncnn_vk.layers.boxes import best_first, suppress
+from pyncnn_vk.layers.common.boxes import best_first, suppress
 from pyncnn_vk.model import LayerSpec
 from support.harness import build_model, check_layer, covers, half, load, run_layer, single_layer
 from support.oracle import oracle

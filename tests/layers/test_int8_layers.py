@@ -11,8 +11,8 @@ from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler import Target, compile_graph
 from pyncnn_vk.layers import HostLayer
-from pyncnn_vk.layers.loader import load_layers
-from pyncnn_vk.layers.lowering import lower
+from pyncnn_vk.layers.loading.loader import load_layers
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, format_tagged, open_weights, read_graph
 from support.filters import activations, filters, padded
 from support.harness import (

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import Net
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import format_param_bin, read_graph
-from pyncnn_vk.pictures import read_picture
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.pictures.files import read_picture
 from support.harness import assert_close, half, load, random_array
 from support.oracle import oracle
 

@@ -10,8 +10,8 @@ from pyncnn_vk.compiler import Target, compile_graph
 from pyncnn_vk.compiler.allocator import allocate
 from pyncnn_vk.compiler.layout import Storage
 from pyncnn_vk.kernels import launch_for
-from pyncnn_vk.layers.loader import load_layers
-from pyncnn_vk.layers.lowering import lower
+from pyncnn_vk.layers.loading.loader import load_layers
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph
 from pyncnn_vk.runtime.plan_cache import collector_paused
 from support.harness import build_model, load

@@ -4,7 +4,7 @@ import pytest
 
 from pyncnn_vk import ModelError, Net, RuntimeNotice
 from pyncnn_vk.layers import Layer, param
-from pyncnn_vk.layers.loader import load_layers
+from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.model import BinReader, LayerSpec, format_param_bin, read_graph
 
 

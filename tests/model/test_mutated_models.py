@@ -18,8 +18,8 @@ from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler import Target, TooLargeError, compile_graph
 from pyncnn_vk.kernels import launch_for
 from pyncnn_vk.layers import REGISTRY
-from pyncnn_vk.layers.loader import load_layers
-from pyncnn_vk.layers.lowering import lower
+from pyncnn_vk.layers.loading.loader import load_layers
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import open_weights, read_graph
 from support.harness import load
 from support.mutations import declared_keys, mutants, seed_case

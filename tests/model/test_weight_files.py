@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, ModelError, Net
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import BinReader, format_param_bin, format_tagged, read_graph
-from pyncnn_vk.random_weights import random_weights
 from support.oracle import oracle
 
 # An odd count, so that narrow types need padding before the next buffer.

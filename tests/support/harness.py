@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import pyncnn_vk
 from pyncnn_vk.errors import InputError, RuntimeNotice
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
-from pyncnn_vk.random_weights import random_weights
 
 from .oracle import oracle
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import Error
 from pyncnn_vk.layers import REGISTRY
-from pyncnn_vk.layers.binding import declarations
+from pyncnn_vk.layers.loading.binding import declarations
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import TYPE_NAMES, LayerSpec, format_param, format_param_bin
-from pyncnn_vk.random_weights import random_weights
 
 from .seeds import SEEDS
 

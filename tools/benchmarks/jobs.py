@@ -17,8 +17,8 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
-from pyncnn_vk.kernels.source import Source
-from pyncnn_vk.random_weights import random_weights
+from pyncnn_vk.kernels.codegen.builder import Source
+from pyncnn_vk.layers.loading.random_weights import random_weights
 
 _LOADING_THREADS = 2  # while other workers load too; ncnn's idle threads spin
 

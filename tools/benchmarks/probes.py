@@ -11,9 +11,10 @@ from benchmarks.jobs import median_ms, on_the_cpu
 from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
+from pyncnn_vk.inspection.profiling import profile
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
-from pyncnn_vk.random_weights import random_weights
-from pyncnn_vk.runtime.profiling import profile
+from pyncnn_vk.net import planner_of
 
 _WAKE_S = 1.0
 _FIRST_FEW = 5
@@ -46,7 +47,7 @@ def kernels() -> Steps:
         weights = random_weights(param)
         with Net.load(param, weights, device="vulkan") as net:
             median_ms(partial(net.run, x), _WAKE_S)
-            step = max(profile(net._backend), key=lambda step: step.flops)
+            step = max(profile(planner_of(net).backend), key=lambda step: step.flops)
             _check(net.run(x), Net.load(param, weights, device="cpu").run(x))
         rates.append(step.flops / step.seconds / 1e12)
     yield rates
@@ -76,7 +77,7 @@ def widths(case: Case, count: int, seconds: float) -> Steps:
     sizes = np.random.default_rng(0).choice(np.arange(64, 1024), count, replace=False)
     lines = [_noise(channels, height, width) for width in sizes]
     with Net.load(case.param, case.weights, device="vulkan") as net:
-        device, durations, created = net._backend.device, [], []
+        device, durations, created = planner_of(net).backend.device, [], []
         for line in lines:
             start = time.perf_counter()
             results = net.run(line)
@@ -100,8 +101,12 @@ def memory(case: Case, sides: list[int], seconds: float) -> Steps:
         with Net.load(case.param, case.weights, device="vulkan") as net:
             results = net.run(x)
             median_ms(partial(net.run, x), _WAKE_S / 2)
-            (executable,) = net._backend.executables()
-            arenas = [b.size for (kind, _), b in net._backend.workspace().buffers.items() if kind == "device"]
+            (executable,) = planner_of(net).backend.executables()
+            arenas = [
+                b.size
+                for (kind, _), b in planner_of(net).backend.workspace().buffers.items()
+                if kind == "device"
+            ]
             lives, waves = executable.program.lifetimes.items(), range(len(executable.waves) + 1)
             alive = max(sum(s.nbytes for s, (first, last) in lives if first <= n <= last) for n in waves)
             figures.append((median_ms(partial(net.run, x), seconds), sum(arenas), alive))

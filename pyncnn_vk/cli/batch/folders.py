@@ -1,0 +1,100 @@
+"""A folder in, a folder out, in this process or on Ray."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from pyncnn_vk.cli.batch.jobs import JobMaker, Outcome, Outcomes, Task, work_through
+from pyncnn_vk.cli.batch.listing import list_folder
+from pyncnn_vk.cli.outputs import write_atomically
+from pyncnn_vk.cli.terminal import complain, progress_bar, say
+from pyncnn_vk.errors import InputError
+from pyncnn_vk.net import Net
+
+
+@dataclass(frozen=True)
+class FolderOptions:
+    file_format: str | None
+    ray: str | None
+    workers: int | None
+    device: str
+
+    def check(self, is_folder: bool) -> None:
+        if not is_folder and (self.file_format or self.ray):
+            raise InputError("--format and --ray are for a folder of inputs")
+        if self.workers and not self.ray:
+            raise InputError("--workers needs --ray")
+        if self.ray and self.device not in ("auto", "vulkan", "cpu"):
+            raise InputError("Ray gives each worker its GPU, so --device can only be auto, vulkan or cpu")
+
+    @property
+    def own_device(self) -> str:
+        """With Ray, this process loads the model only to check it and to send it."""
+        return "cpu" if self.ray else self.device
+
+    def suffix(self, default: str) -> str:
+        return "." + self.file_format.lower().lstrip(".") if self.file_format else default
+
+
+def process_folder(
+    net: Net,
+    make_job: JobMaker,
+    folder: Path,
+    output: Path | None,
+    suffixes: Mapping[str, str],
+    protected: Iterable[Path],
+    settings: FolderOptions,
+) -> None:
+    """Exits with status 1 if any file failed. Only this thread writes, so an interruption leaves no part."""
+    listing = list_folder(folder, output, suffixes, protected)
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+    done, failed = 0, sum(not _deliver(outcome) for outcome in listing.refused)
+    left = len(listing.tasks)
+    try:
+        with (
+            progress_bar("files") as show,
+            closing(_outcomes(net, make_job, listing.tasks, settings)) as outcomes,
+        ):
+            show(0, left)
+            for outcome in outcomes:
+                succeeded = _deliver(outcome)
+                done, failed, left = done + succeeded, failed + (not succeeded), left - 1
+                show(len(listing.tasks) - left, len(listing.tasks))
+    finally:
+        counts = {"done before": listing.finished, "failed": failed, "left for a rerun": left}
+        counts["of other kinds ignored"] = listing.others
+        say(", ".join([f"Files: {done} done", *(f"{n} {what}" for what, n in counts.items() if n)]))
+    if failed:
+        raise typer.Exit(1)
+
+
+def _outcomes(net: Net, make_job: JobMaker, tasks: list[Task], settings: FolderOptions) -> Outcomes:
+    if settings.ray is None:
+        yield from work_through(make_job(net), tasks)
+    elif tasks:
+        from pyncnn_vk.cli.batch.cluster import spread
+
+        yield from spread(net, make_job, tasks, settings.ray, settings.workers, settings.device)
+
+
+def _deliver(outcome: Outcome) -> bool:
+    """Writes and reports it, and returns whether all went well."""
+    source, output, problem = outcome.task.source, outcome.task.output, outcome.error
+    if output and problem is None:
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(output, outcome.contents)
+        except (InputError, OSError) as error:
+            problem = str(error)
+    if problem is not None:
+        complain("error", problem if str(source) in problem else f"{source}: {problem}")
+        return False
+    for line in (f"Input: {source}", *outcome.lines) if outcome.lines else ():
+        say(line)
+    if output:
+        say(f"Wrote {output}")
+    return True

@@ -1,0 +1,99 @@
+"""Which files of a folder are still to do, and what their outputs are called."""
+
+import os
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pyncnn_vk.cli.batch.jobs import Outcome, Task
+from pyncnn_vk.errors import InputError, RuntimeNotice
+
+
+@dataclass
+class Listing:
+    tasks: list[Task] = field(default_factory=list)
+    refused: list[Outcome] = field(default_factory=list)
+    finished: int = 0  # on an earlier run
+    others: int = 0  # files of kinds that the command does not read
+
+
+def list_folder(
+    folder: Path, output: Path | None, suffixes: Mapping[str, str], protected: Iterable[Path]
+) -> Listing:
+    """`suffixes` gives the output's suffix for each that is read. `protected` are further inputs."""
+    if output and output.exists() and not output.is_dir():
+        raise InputError(f"{folder} is a folder, so the output must be one too, and {output} is a file")
+    if output and not output.exists() and output.suffix.lower() in suffixes:
+        raise InputError(f"{folder} is a folder, so the output must be one too; --format names the file type")
+    if output and output.exists() and output.samefile(folder):
+        raise InputError(f"{output} holds the inputs; choose another folder")
+    listing = Listing()
+    files = _files_under(folder, output, listing.refused)
+    sources = [path for path in files if path.suffix.lower() in suffixes]
+    listing.others = len(files) - len(sources)
+    if not sources and not listing.refused:
+        raise InputError(f"{folder} holds no file that this command reads")
+    names = _output_names([path.relative_to(folder) for path in sources], suffixes)
+    clashing = _clashing(names)
+    inputs = {path.resolve() for path in (*filter(Path.is_file, sources), *protected)}
+    for source, name in zip(sources, names, strict=True):
+        task = Task(source, output / name if output else None)
+        if not source.is_file():
+            listing.refused.append(Outcome(task, error="it is a broken link, or no plain file"))
+        elif task.output is None:
+            listing.tasks.append(task)
+        elif name in clashing:
+            problem = "another file has the same name but for its case; rename one"
+            listing.refused.append(Outcome(task, error=problem))
+        elif task.output.exists() and task.output.resolve() in inputs:
+            listing.refused.append(Outcome(task, error=f"its output, {task.output}, is an input"))
+        elif _is_finished(source, task.output):
+            listing.finished += 1
+        else:
+            listing.tasks.append(task)
+    return listing
+
+
+def _files_under(folder: Path, output: Path | None, refused: list[Outcome]) -> list[Path]:
+    """Without hidden ones, and without the output folder if it lies inside."""
+
+    def refuse(error: OSError) -> None:
+        refused.append(Outcome(Task(Path(error.filename), None), error=error.strerror))
+
+    left_out = os.path.realpath(output) if output else None
+    files = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [n for n in folders if n[0] != "." and os.path.realpath(Path(parent, n)) != left_out]
+        files += [Path(parent, name) for name in names if name[0] != "."]
+    return sorted(files)
+
+
+def _output_names(sources: Sequence[Path], suffixes: Mapping[str, str]) -> list[Path]:
+    """a.jpg gives a.png. Beside an a.png it gives a.jpg.png, and that gives a.png.png."""
+    names = [path.with_suffix(suffixes[path.suffix.lower()]) for path in sources]
+    in_full = [path.with_name(path.name + name.suffix) for path, name in zip(sources, names, strict=True)]
+    while True:
+        clashing = _clashing(names)
+        renamed = [full if name in clashing else name for name, full in zip(names, in_full, strict=True)]
+        if renamed == names:
+            return names
+        names = renamed
+
+
+def _clashing(names: Collection[Path]) -> set[Path]:
+    """Many file systems tell neither cases nor Unicode's forms apart."""
+    keys = {name: unicodedata.normalize("NFC", str(name)).casefold() for name in names}
+    counts = Counter(keys[name] for name in names)
+    return {name for name in names if counts[keys[name]] > 1}
+
+
+def _is_finished(source: Path, output: Path) -> bool:
+    if not output.is_file() or output.stat().st_size == 0:
+        return False
+    if output.stat().st_mtime < source.stat().st_mtime:
+        notice = f"{output} is older than {source}; delete it to have it made again"
+        warnings.warn(notice, RuntimeNotice, stacklevel=2)
+    return True

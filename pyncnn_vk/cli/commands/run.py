@@ -1,0 +1,125 @@
+"""`pyncnn-vk run`."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyncnn_vk.cli import options
+from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
+from pyncnn_vk.cli.batch.jobs import Task
+from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, PictureOptions, Source
+from pyncnn_vk.cli.outputs import check_suffix, check_writable, write_atomically
+from pyncnn_vk.cli.ranking import read_labels
+from pyncnn_vk.cli.run_job import RunJob
+from pyncnn_vk.cli.scaling import Scaling
+from pyncnn_vk.cli.terminal import format_shape, format_time, say
+from pyncnn_vk.errors import InputError
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.pictures.files import readable_suffixes
+from pyncnn_vk.planning.checks import check_blob_names
+
+DEFAULT_TOP = 5
+
+
+def run(
+    model: options.Model,
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Pictures, .npy or .npz files: in order, or as NAME=PATH. One may be a folder.",
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A picture, a .npy, a .npz for several blobs, or a folder."),
+    ] = None,
+    mean: options.Mean = None,
+    norm: options.Norm = None,
+    bgr: options.Bgr = False,
+    gray: options.Gray = False,
+    size: options.Size = None,
+    output_range: Annotated[
+        str | None,
+        typer.Option(metavar="LOW,HIGH", help="The values of black and white in a picture output."),
+    ] = None,
+    blobs: options.Blobs = None,
+    top: Annotated[int | None, typer.Option(min=1, metavar="K", help="Print the K highest values.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help=f"Class names, one a line. Implies --top {DEFAULT_TOP}.")
+    ] = None,
+    file_format: options.Format = None,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    storage: options.Storage = "buffer",
+) -> None:
+    """Run a model on pictures or arrays, or on each file of a folder.
+
+    \b
+    Examples:
+      pyncnn-vk run model.param photo.jpg -o result.png
+      pyncnn-vk run classifier.param cat.jpg --size 224 --top 3
+      pyncnn-vk run flow.param in0=first.png in1=second.png -o all.npz
+      pyncnn-vk run model.param photos -o results --format npy
+    """
+    top = top or (DEFAULT_TOP if labels else None)
+    if output is None and top is None:
+        raise InputError("say where the result goes: -o OUTPUT for a file, or --top K for the best classes")
+    sources = [Source.parse(argument, may_be_folder=True) for argument in inputs]
+    folders = [source.path for source in sources if source.path.is_dir()]
+    if len(folders) > 1:
+        raise InputError("only one input can be a folder; the others go with each of its files")
+    folder = FolderOptions(file_format, ray, workers, device)
+    folder.check(bool(folders))
+    class_names = read_labels(labels) if labels else []
+    pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=bool(top))
+    output_scaling = Scaling.from_range(output_range) if output_range else None
+    protected = [*options.model_files(model, weights), *filter(None, [labels]), *(s.path for s in sources)]
+
+    with options.load_net(model, weights, folder.own_device, precision, storage) as net:
+        names = list(dict.fromkeys(blobs or net.output_names))
+        check_blob_names(planner_of(net).model.graph, names, "outputs", net.output_names)
+        # Ray's workers have another working folder.
+        fed = [(s.name, None if s.path in folders else s.path.absolute() if ray else s.path) for s in sources]
+        make_job = partial(RunJob, fed, names, pictures, output_scaling, top, class_names)
+        if not ray:
+            say(f"Device: {net.device}")
+        if folders:
+            suffixes = _output_suffixes(folder, several=len(names) > 1)
+            if output:
+                check_suffix(suffixes[".png"], output, names)
+            process_folder(net, make_job, folders[0], output, suffixes, protected, folder)
+            return
+        if output:
+            check_suffix(output.suffix.lower(), output, names)
+            check_writable(output, protected)
+        _run_once(make_job(net), Task(sources[0].path, output))
+
+
+def _output_suffixes(folder: FolderOptions, several: bool) -> dict[str, str]:
+    """By the input's suffix. Unless --format says otherwise, pictures give pictures and arrays arrays."""
+    alike = dict.fromkeys(readable_suffixes(), ".png") | dict.fromkeys(ARRAY_SUFFIXES, ".npy")
+    return {read: folder.suffix(".npz" if several else written) for read, written in alike.items()}
+
+
+def _run_once(job: RunJob, task: Task) -> None:
+    arrays = job.read(task)
+    for name, array in arrays.items():
+        say(f"Input: {name} {format_shape(array.shape)}")
+    start = time.perf_counter()
+    run = job.compute(arrays)
+    say(f"Time: {format_time(time.perf_counter() - start)} (a first run, which includes compiling)")
+    for name, result in run.results.items():
+        say(f"Output: {name} {format_shape(result.shape)}")
+    outcome = job.encode(task, run)
+    for line in outcome.lines:
+        say(line)
+    if task.output:
+        write_atomically(task.output, outcome.contents)
+        say(f"Wrote {task.output}")

@@ -1,0 +1,71 @@
+"""`pyncnn-vk verify`."""
+
+from typing import Annotated
+
+import typer
+
+from pyncnn_vk.cli import options
+from pyncnn_vk.cli.inputs import PictureOptions, Source, read_inputs
+from pyncnn_vk.cli.scaling import Scaling
+from pyncnn_vk.cli.terminal import format_shape, say
+from pyncnn_vk.cli.trial import noise_inputs, weights_or_noise
+from pyncnn_vk.errors import InputError
+from pyncnn_vk.net import planner_of
+
+
+def verify(
+    model: options.Model,
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT...]", help="As for `run`. Default: seeded noise.")
+    ] = None,
+    shape: options.Shapes = None,
+    mean: options.Mean = None,
+    norm: options.Norm = None,
+    bgr: options.Bgr = False,
+    gray: options.Gray = False,
+    size: options.Size = None,
+    blobs: options.Blobs = None,
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    storage: options.Storage = "buffer",
+) -> None:
+    """Compare every blob on the device with NumPy, and name the first layer that differs.
+
+    \b
+    Examples:
+      pyncnn-vk verify model.param photo.jpg
+      pyncnn-vk verify model.param --shape 3,320,320 --precision fp32
+    """
+    from pyncnn_vk import verification
+
+    if inputs and shape:
+        raise InputError("--shape is for noise: leave out either it or the input files")
+    sources = [Source.parse(argument) for argument in inputs or []]
+    pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=True)
+    with options.load_net(model, weights_or_noise(model, weights), device, precision, storage) as net:
+        say(f"Device: {net.device}")
+        names = list(dict.fromkeys(blobs or net.output_names))
+        arrays = read_inputs(sources, net, pictures) if sources else noise_inputs(net, shape, names)
+        for name, array in arrays.items() if sources else ():
+            say(f"Input: {name} {format_shape(array.shape)}")
+        findings = list(verification.verify(net, arrays, names))
+
+    for fused, title in ((False, "Layer by layer"), (True, "Fused plan")):
+        if verdicts := [f.verdict for f in findings if f.fused == fused and f.verdict.agrees]:
+            amplified = sum(verdict.amplified for verdict in verdicts)
+            note = f"; in {amplified} the model amplifies rounding" if amplified else ""
+            worst = max(verdict.error for verdict in verdicts)
+            say(f"{title}: {len(verdicts)} blob(s) agree, with errors up to {worst:.1e}{note}")
+    if not findings or findings[-1].verdict.agrees:
+        say("The device agrees with NumPy." if findings else "No layer runs on the device.")
+        return
+    fault = findings[-1]
+    say(f"First difference: {planner_of(net).model.graph.locate(fault.layer)}")
+    say(
+        f"Blob {fault.blob!r} has an error of {fault.verdict.error:.1e}, "
+        f"and rounding explains {fault.verdict.allowed:.1e}."
+    )
+    if fault.fused:
+        say("The layer agrees by itself, and differs in one plan with the layers before it.")
+    raise typer.Exit(1)

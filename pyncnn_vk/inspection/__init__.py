@@ -1,0 +1,1 @@
+"""What a model would cost, and what it did cost."""

@@ -1,0 +1,62 @@
+"""Times each command of a Net's plans, by the device's own clock."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import gpu
+from ..runtime.vulkan.backend import VulkanBackend
+from ..runtime.vulkan.executable import Executable
+from ..runtime.vulkan.workspace import Workspace
+
+_RUNS = 7
+
+
+@dataclass(frozen=True)
+class Step:
+    """A dispatch, or a copy between host and device. Steps of one wave overlap, and share their time."""
+
+    kernel: str
+    layers: list[str]
+    wave: int
+    seconds: float
+    flops: int
+    nbytes: int  # of the tensors that it reads and writes
+
+
+def profile(backend: VulkanBackend) -> list[Step]:
+    """The steps of every plan that has run, on the inputs that it was last given."""
+    steps: list[Step] = []
+    with backend.lock:
+        workspace = backend.workspace()
+        for executable in backend.executables():
+            steps += _steps(executable, workspace, steps[-1].wave + 1 if steps else 0)
+    return steps
+
+
+def _steps(executable: Executable, workspace: Workspace, wave: int) -> list[Step]:
+    device = workspace.device
+    commands = executable.commands(workspace)
+    for source in (executable.memory(workspace, t) for t in executable.pooled):
+        host = gpu.Range(device.buffer(source.size, "readback"), 0, source.size)
+        commands += [gpu.Barrier(), gpu.Copy(source, host)]
+    recording = device.record(commands, timestamps=True)
+    submission, runs = device.submission([recording]), []
+    for _ in range(_RUNS):
+        submission.run()
+        runs.append([end - start for start, end in recording.times()])
+    workspace.clear_flags()
+
+    times, launches, steps = iter(np.median(runs, 0) / 1e9), iter(executable.launches), []
+    for command in commands:
+        if isinstance(command, gpu.Barrier):
+            wave += 1
+        elif isinstance(command, gpu.Copy):
+            steps.append(Step("copy", [], wave, next(times), 0, command.source.size))
+        elif isinstance(command, gpu.Dispatch):
+            launch = next(launches)
+            piece, nbytes = launch.piece, sum(binding.size for binding in launch.bindings)
+            steps.append(
+                Step(launch.kernel, piece.group.layer_names(), wave, next(times), piece.flops, nbytes)
+            )
+    return steps

@@ -1,0 +1,182 @@
+"""Collects one dispatch's parameters, bindings and generated functions, and joins them to a template."""
+
+import enum
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ...compiler import Target
+from ...compiler.layout import Placement
+from ...compiler.splitting import Piece
+from ...ir import Tensor
+from .templates import render
+
+UNSET = -(2**31)  # a specialisation constant of this value defers to the push constant
+
+# For the type of a unit: its VkFormat as a texel, the GLSL type that reads that, and the components used.
+_TEXELS = {
+    "vec4": ("R32G32B32A32_SFLOAT", "textureBuffer", "xyzw"),
+    "ivec4": ("R32G32B32A32_SINT", "itextureBuffer", "xyzw"),
+    "uvec4": ("R32G32B32A32_UINT", "utextureBuffer", "xyzw"),
+    "uvec2": ("R32G32_UINT", "utextureBuffer", "xy"),
+    "float": ("R32_SFLOAT", "textureBuffer", "x"),
+    "int": ("R32_SINT", "itextureBuffer", "x"),
+    "uint": ("R32_UINT", "utextureBuffer", "x"),
+}
+
+# A Net's record of its unspecialised kernels. It decides which pipeline serves a new shape, never the bits.
+History = dict[object, set[tuple[int, ...]]]
+
+
+class Kind(enum.Enum):
+    """How an integer reaches the shader."""
+
+    FIXED = enum.auto()  # always a specialisation constant: it follows from the weights
+    SHAPE = enum.auto()  # specialised for a Net's first input shape, and pushed for later ones
+    DATA = enum.auto()  # always pushed, so that layers which differ only in it share a pipeline
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A byte range of a tensor's storage."""
+
+    tensor: Tensor
+    offset: int
+    size: int
+    kind: str  # as in gpu.PipelineSpec
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A dispatch. It binds its tensors, then its overflow flag and its `uniform` words if it has them."""
+
+    piece: Piece
+    kernel: str
+    source: str
+    constants: tuple[int, ...]
+    push: tuple[int, ...]
+    uniform: tuple[int, ...]
+    bindings: tuple[Binding, ...]
+    guarded: bool
+    groups: tuple[int, int, int]
+    subgroup_size: int | None
+
+
+class Source:
+    def __init__(
+        self, piece: Piece, placements: dict[Tensor, Placement], target: Target, history: History | None
+    ) -> None:
+        self.piece, self.placements, self.target, self._history = piece, placements, target, history
+        self.specialise = history is None
+        self.code: list[str] = []
+        self.guarded = False  # something is narrowed to fp16
+        self.features: set[str] = set()
+        self._parameters: list[tuple[str, int, Kind]] = []
+        self._bindings: list[Binding] = []
+
+    def habits(self) -> set[tuple[int, ...]] | None:
+        """The choices that this kernel's earlier pipelines were made for. None if it is specialised."""
+        if self._history is None:
+            return None
+        head = self.piece.group.domain
+        weights = head.inputs[-1]
+        key = head.origin, type(head.op), weights.shape if weights.is_constant else None
+        return self._history.setdefault(key, set())
+
+    def parameter(self, value: int, name: str = "", kind: Kind = Kind.SHAPE) -> str:
+        name = name or f"p{len(self._parameters)}"
+        self._parameters.append((name, value, kind))
+        return name
+
+    def bind(self, t: Tensor, unit_type: str, access: str) -> tuple[str, int, int]:
+        """Binds just what the piece touches of `t`.
+
+        Returns a format for a unit at an index, the index of the tensor's first unit, and their count.
+        """
+        placement, (first, count) = self.placements[t], self.piece.spans[t]
+        unit = placement.layout.unit_bytes
+        begin = (placement.start + first) * unit
+        offset = begin - begin % max(self.target.capabilities.offset_alignment, 16)
+        size = begin + count * unit - offset
+        name = f"buffer{len(self._bindings)}"
+        layout = f"layout(binding = {len(self._bindings)})"
+        if self.target.capabilities.texel_reads and access == "readonly" and unit_type in _TEXELS:
+            kind, sampler, components = _TEXELS[unit_type]
+            self.code.append(f"{layout} uniform {sampler} {name};")
+            element = f"texelFetch({name}, {{}}).{components}"
+        else:
+            self.code.append(f"{layout} restrict {access} buffer Block_{name} {{ {unit_type} {name}[]; }};")
+            kind, element = "storage", f"{name}[{{}}]"
+        self._bindings.append(Binding(t, offset, size, kind))
+        return element, placement.start - offset // unit, size // unit
+
+    def bind_image(self, t: Tensor, format: str, access: str) -> str:
+        name, kind = f"image{len(self._bindings)}", "iimage3D" if format.endswith("i") else "image3D"
+        self.code.append(
+            f"layout(binding = {len(self._bindings)}, {format}) restrict {access} uniform {kind} {name};"
+        )
+        self._bindings.append(Binding(t, 0, self.placements[t].layout.nbytes, "image"))
+        return name
+
+    def launch(
+        self,
+        template: str,
+        threads: int,
+        workgroups: int,
+        *,
+        note: str = "",
+        subgroup_size: int | None = None,
+        **settings: object,
+    ) -> Launch:
+        capabilities = self.target.capabilities
+        rows = -(-workgroups // capabilities.workgroup_count)
+        self.parameter(workgroups, "workgroups")
+        room = capabilities.push_constant_bytes // 4
+        constants: list[int] = []
+        words: list[int] = []
+        declarations, assignments = [], []
+        for name, value, kind in self._parameters:
+            if kind is Kind.FIXED:
+                declarations.append(f"layout(constant_id = {len(constants)}) const int {name} = 1;")
+                constants.append(value)
+                continue
+            index = len(words) - room
+            word = f"pushed[{len(words)}]" if index < 0 else f"spilled[{index // 4}][{index % 4}]"
+            words.append(value)
+            declarations.append(f"int {name};")
+            if kind is Kind.SHAPE:
+                declarations.append(f"layout(constant_id = {len(constants)}) const int {name}_known = 1;")
+                constants.append(value if self.specialise else UNSET)
+                word = f"{name}_known != UNSET ? {name}_known : {word}"
+            assignments.append(f"    {name} = {word};")
+        push, uniform = words[:room], words[room:]
+        uniform += [0] * (-len(uniform) % 4)
+        guarded = self.guarded and len(self._bindings) < capabilities.storage_buffers
+        prelude = render(
+            "include/prelude.glsl",
+            threads=threads,
+            features=tuple(sorted(self.features)),
+            next_binding=len(self._bindings),
+            guarded=guarded,
+            rounds_halves=capabilities.rounds_halves,
+            pushed=len(push),
+            spilled=len(uniform) // 4,
+        )
+        parts = [*declarations, "void read_parameters() {", *assignments, "}", *self.code]
+        return Launch(
+            self.piece,
+            f"{template.removesuffix('.comp')} {note}".strip(),
+            _joined(prelude, "\n".join(parts), render(template, **settings)),
+            tuple(constants),
+            tuple(push),
+            tuple(uniform),
+            tuple(self._bindings),
+            guarded,
+            (-(-workgroups // rows), rows, 1),
+            subgroup_size,
+        )
+
+
+@lru_cache(maxsize=2048)
+def _joined(*parts: str) -> str:
+    """One string for all the plans that have this kernel."""
+    return "\n".join(parts)

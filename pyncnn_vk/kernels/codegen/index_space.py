@@ -1,0 +1,105 @@
+"""The positions that a dispatch covers, as the parameters of shaders/space.glsl."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ...ir import Shape, Window
+from .builder import Source
+
+BUSY_THREADS_PER_CORE = 512  # with fewer in flight, a core waits for memory
+
+
+@dataclass(frozen=True)
+class Walk:
+    """What a template needs to turn a number into a position. The last of `axes` varies fastest."""
+
+    rank: int
+    axes: tuple[int, ...]
+    quad_axis: int | None
+    stack_axis: int | None
+    stack: int
+    boxed: bool
+
+
+@dataclass(frozen=True)
+class Reach:
+    """A Window as the templates see it. The parameters before<axis> and extent<axis> complete it."""
+
+    axis: int
+    kernel: int
+    stride: int
+    dilation: int
+    padded: bool
+
+
+class Space:
+    def __init__(self, source: Source, shape: Shape, whole_axes: Iterable[int] = ()) -> None:
+        """`whole_axes` are covered from end to end of `shape`, whatever the piece's box says."""
+        self._source, self._shape = source, shape
+        self.box = list(source.piece.box or [(0, extent - 1) for extent in shape])
+        for a in whole_axes:
+            self.box[a] = 0, shape[a] - 1
+
+    def length(self, axis: int) -> int:
+        return self.box[axis][1] - self.box[axis][0] + 1
+
+    def walk(
+        self,
+        axes: Iterable[int],
+        quad_axis: int | None = None,
+        lanes: int = 4,
+        stack_axis: int | None = None,
+        stack: int = 1,
+    ) -> tuple[Walk, int]:
+        """Steps by quads along `quad_axis`, through packs of `lanes`, and by `stack` along `stack_axis`.
+
+        Returns the walk and its number of steps.
+        """
+        source, boxed = self._source, self._source.piece.box is not None
+        axes = tuple(a for a in axes if self._shape[a] > 1)
+        counts = []
+        for a in axes:
+            count = -(-self.length(a) // (4 if a == quad_axis else stack if a == stack_axis else 1))
+            counts.append(count)
+            if a == quad_axis:
+                run = count if lanes >= self._shape[a] else math.gcd(count, max(lanes // 4, 1))
+                source.parameter(run, "run")
+                count //= run
+            source.parameter(count, f"count{a}")
+            if boxed:
+                source.parameter(self.box[a][0], f"first{a}")
+        if stack > 1 and stack_axis is not None:
+            source.parameter(self.box[stack_axis][1] + 1, "stack_end")
+        walk = Walk(
+            len(self._shape), axes, quad_axis if quad_axis in axes else None, stack_axis, stack, boxed
+        )
+        return walk, math.prod(counts)
+
+
+def reaches(
+    source: Source, windows: tuple[Window, ...], shape: Shape, always_padded: int | None
+) -> tuple[Reach, ...]:
+    """The windows that move a position. Along `always_padded`, even an unpadded one checks its bounds."""
+    found = []
+    for axis, window in enumerate(windows):
+        if window != Window() or axis == always_padded:
+            padded = window.before > 0 or window.after > 0 or axis == always_padded
+            source.parameter(window.before, f"before{axis}")
+            source.parameter(shape[axis], f"extent{axis}")
+            found.append(Reach(axis, window.kernel, window.stride, window.dilation, padded))
+    return tuple(found)
+
+
+def column_rows(window: Window | None, stack: int) -> tuple[int, ...]:
+    """The input rows that `stack` results below one another read, from the first one's first."""
+    if window is None:
+        return (0,)
+    return tuple(
+        sorted({r * window.stride + k * window.dilation for r in range(stack) for k in range(window.kernel)})
+    )
+
+
+def bucket(count: int) -> int:
+    """Tiles are chosen for sizes rounded like this, so that near shapes share their pipelines."""
+    return 1 << (count - 1).bit_length()

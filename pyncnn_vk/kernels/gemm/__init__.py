@@ -1,0 +1,1 @@
+"""Convolutions and matrix products, as an implicit GEMM."""

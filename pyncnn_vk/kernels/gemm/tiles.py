@@ -1,0 +1,204 @@
+"""Chooses how a product is shared out: the tile that a model of a GPU's core predicts to be fastest."""
+
+import math
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from itertools import product
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...capabilities import Capabilities
+from ...compiler.fragments import Fragments
+from ...ir import Array
+
+_WARP = 32  # invocations that issue together, where the device's subgroup plays no part
+_REGISTERS_PER_CORE = 65536
+_DISPATCH_CYCLES = 4000
+_LONGEST_ROUND = 4
+_TOLERATED_SLOWDOWN = 2.5  # of a pipeline that exists, before another is made
+
+Habit = tuple[int, ...]  # the fields of a Tile that are written into the shader's source
+
+
+@dataclass(frozen=True)
+class Problem:
+    fragments: Fragments
+    pixels: int
+    tiles: int  # fragments along the output channels
+    slices: int  # independent products, each with its own weights
+    chunks: int  # columns of taps along the summed axis
+    taps: int  # chunks in one block of input channels
+    column: int  # taps in a column
+    stride: int  # down the column
+    height: int  # of the result, along the column
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A unit is a subgroup on cooperative matrices, and one invocation without them."""
+
+    across: int  # a unit's fragments of neighbouring pixels
+    stack: int  # times this many rows, which share their loads
+    channels: int  # a unit's fragments of channels
+    unroll: int  # chunks in one round of the loop
+    ahead: int  # chunks loaded before they are needed; 0 loads a round and then multiplies it
+    pixel_units: int
+    channel_units: int
+    parts: int  # units that share one sum
+
+    @property
+    def units(self) -> int:
+        return self.pixel_units * self.channel_units * self.parts
+
+    def describe(self, fragments: Fragments) -> str:
+        shape = f"{self.across * fragments.pixels}x{self.stack}x{self.channels * fragments.channels}"
+        return f"{shape} by {self.pixel_units}x{self.channel_units}x{self.parts}"
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In cycles of one core, for one warp."""
+
+    multiply: float  # one fragment by another
+    input_load: float
+    weight_load: float
+    input_fetch: float  # of a fragment that no other unit of the workgroup has brought into the cache
+    weight_fetch: float
+    latency: float  # of the loads that are in flight together
+    set_up: float  # of each fragment of pixels
+    store: float
+    exchange: float  # of each fragment of sums and each part
+    code: float  # fetching the instructions of one multiplication for the first time
+    launch: float  # of a workgroup
+    spare_registers: float  # those that hold no operand
+    operand_registers: float  # of each fragment in flight
+    alone: float  # how much longer a warp takes than its share of a busy core
+    prefetch: float  # the part of the latency that loading ahead leaves
+    drain: float  # the wait for the epilogue of each row of fragments
+
+
+# Fitted by least squares to the times of some 2,000 tiles each, on an H100.
+MATRIX_COSTS = Costs(2.7, 8.4, 2.4, 4.5, 7.8, 480, 6.3, 48, 69, 25, 22, 37, 4.3, 4.1, 0.29, 160)
+PLAIN_COSTS = Costs(6.5, 3.4, 11, 8.2, 1.1, 640, 1.1, 24, 40, 68, 36, 34, 3.9, 3.7, 0.12, 150)
+# A CPU hides nothing, and there `code` stands for the time to compile.
+SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0)
+
+
+def choose_tile(problem: Problem, capabilities: Capabilities, habits: set[Habit] | None) -> Tile:
+    """The best tile; or, for a pipeline that serves many shapes, one of `habits` unless all are slow.
+
+    Such a tile has the best one's `parts`, so its sums have the same bits.
+    """
+    best, flexible = _ranking(problem, capabilities)
+    if habits is None:
+        return best
+    most = _TOLERATED_SLOWDOWN * next(iter(flexible.values()))[0]
+    known = [flexible[habit] for habit in habits if habit in flexible and flexible[habit][0] <= most]
+    tile = Tile(*(min(known) if known else next(iter(flexible.values())))[1])
+    habits.add((tile.across, tile.stack, tile.channels, tile.unroll, tile.ahead))
+    return tile
+
+
+@lru_cache(maxsize=4096)
+def _ranking(
+    problem: Problem, capabilities: Capabilities
+) -> tuple[Tile, dict[Habit, tuple[float, list[int]]]]:
+    """The best tile, and for each habit, fastest first, its time and tile in the largest workgroup."""
+    tiles = candidates(problem, capabilities)
+    times = cycles(problem, tiles, capabilities.cores, costs_of(problem, capabilities)) + _DISPATCH_CYCLES
+    best = Tile(*tiles[np.argmin(times)].tolist())
+    units = tiles[:, 5:].prod(1)
+    (rows,) = np.nonzero((tiles[:, 7] == best.parts) & (units == units.max()))
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    flexible: dict[Habit, tuple[float, list[int]]] = {}
+    for time, tile in zip(times[rows].tolist(), tiles[rows].tolist(), strict=True):
+        flexible.setdefault(tuple(tile[:5]), (time, tile))
+    return best, flexible
+
+
+def costs_of(problem: Problem, capabilities: Capabilities) -> Costs:
+    if capabilities.software:
+        return SOFTWARE_COSTS
+    return MATRIX_COSTS if problem.fragments.matrix else PLAIN_COSTS
+
+
+def candidates(problem: Problem, capabilities: Capabilities) -> Array:
+    """One row for each tile, in the order of Tile's fields."""
+    threads = min(capabilities.workgroup_threads, 128 if capabilities.software else 256)
+    tiles = _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps == 3)
+    _, _, channels, _, _, _, channel_units, parts = tiles.T
+    useful: Array = tiles[(channels * channel_units < 2 * problem.tiles) & (parts <= problem.chunks)]
+    return useful
+
+
+@lru_cache
+def _candidates(lanes: int, threads: int, stacks: bool, three_taps: bool) -> Array:
+    rows = [(1, 1), (1, 2), (1, 4), (2, 4)] if stacks else [(1, 1), (2, 1), (4, 1), (8, 1)]
+    loops = [(1, 0), (3, 0), (3, 1)] if three_taps else [(1, 0), (2, 0), (2, 1), (4, 0)]
+    powers = [1 << n for n in range(9)]
+    teams = [
+        team
+        for team in product(powers, powers[:4], powers[:6])
+        if min(threads, 2 * _WARP) <= math.prod(team) * lanes <= threads and team[0] * lanes >= 8
+    ]
+    return np.array(
+        [
+            (*row, channels, *loop, *team)
+            for row, channels, loop, team in product(
+                rows[: 4 if lanes == 1 else 3], (1, 2, 3, 4), loops, teams
+            )
+            if row[0] * row[1] * channels <= 16
+        ]
+    )
+
+
+def share(problem: Problem, parts: Any) -> Any:
+    """The chunks of one part. It starts with a block if a round may hold whole blocks."""
+    grain = problem.taps if problem.taps <= _LONGEST_ROUND else 1
+    return -(-problem.chunks // (parts * grain)) * grain
+
+
+def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
+    """The busiest core's time for each of the tiles."""
+    f = problem.fragments
+    t = SimpleNamespace(**{field.name: column for field, column in zip(fields(Tile), tiles.T, strict=True)})
+    units_per_warp = 1 if f.matrix else _WARP
+    warps = t.pixel_units * t.channel_units * t.parts / units_per_warp
+
+    stacks = np.ceil(problem.height / t.stack) * problem.pixels / problem.height
+    pixel_blocks = np.ceil(stacks / (t.pixel_units * t.across * f.pixels))
+    channel_blocks = np.ceil(problem.tiles / (t.channel_units * t.channels))
+    workgroups = np.ceil(pixel_blocks * channel_blocks * problem.slices / cores)
+    rounds = np.ceil(share(problem, t.parts) / t.unroll)
+    chunks = rounds * t.unroll + t.ahead
+
+    sums = t.across * t.stack * t.channels
+    inputs = t.across * (problem.column + (t.stack - 1) * min(problem.stride, problem.column))
+    weights = problem.column * t.channels
+    in_flight = np.where(t.ahead > 0, t.ahead + 1, t.unroll)
+    sum_registers = 4 * len(f.sums.pixel_offsets) * f.sums.quads
+    registers = (
+        sums * sum_registers
+        + in_flight * (inputs + weights * (1 if f.matrix else 2)) * costs.operand_registers
+    )
+    registers = registers + costs.spare_registers
+    resident = np.clip(_REGISTERS_PER_CORE // (registers * warps * _WARP), 1, 64 // warps)
+
+    multiplying = sums * problem.column * costs.multiply
+    loading = inputs * costs.input_load + weights * costs.weight_load
+    ends = t.across * costs.set_up + sums * costs.store / t.parts + sums * costs.exchange * (t.parts > 1)
+    warp = chunks * np.hypot(multiplying, loading) + ends
+    fetching = inputs * t.pixel_units / problem.taps * costs.input_fetch / units_per_warp
+    fetching = (fetching + weights * t.channel_units * costs.weight_fetch) * t.parts * chunks
+    busy = workgroups * (np.hypot(warps * warp, fetching) + costs.launch)
+
+    waits = np.where(t.ahead > 0, chunks * costs.prefetch, rounds) * costs.latency
+    alone = (
+        costs.alone * warp + waits + t.across * t.stack * costs.drain + (t.parts - 1) * sums * costs.exchange
+    )
+    waiting = np.ceil(workgroups / resident) * alone
+    spills = np.maximum(registers / np.minimum(255, _REGISTERS_PER_CORE / (warps * _WARP)), 1) ** 8
+    total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code
+    return total

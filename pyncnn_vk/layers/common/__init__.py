@@ -1,0 +1,1 @@
+"""What several layers share. No layer is defined here."""

@@ -1,0 +1,1 @@
+"""Makes layers of a parsed model, and lowers them to primitives."""

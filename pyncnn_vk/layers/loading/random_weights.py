@@ -1,0 +1,73 @@
+"""Seeded weights for a graph that has none, for tests and benchmarks."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ... import limits
+from ...ir import Array, reporting_memory_errors
+from ...model import Source, WeightError, WeightReader, format_tagged, read_graph
+from ...model.weights import Fill
+from .loader import load_layers
+from .user_defined import CustomLayers
+
+_SMALL = (-0.1, 0.1)
+_INT8_SPREAD = 32  # the root mean square of int8 values: four times as much saturates
+
+
+class RandomWeights(WeightReader):
+    """Invents each buffer that a layer asks for, and records the .bin that would hold it."""
+
+    def __init__(self, seed: int) -> None:
+        self._generator = np.random.default_rng(seed)
+        self._buffers: list[bytes] = []
+        self._total = 0
+
+    def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> Array:
+        self._buffers.append(format_tagged(self._draw(count, fan_in, fill)))
+        return np.frombuffer(self._buffers[-1], "<f4", offset=4)
+
+    def raw(self, count: int, *, fill: Fill | None = None) -> Array:
+        self._buffers.append(self._draw(count, None, fill).astype("<f4").tobytes())
+        return np.frombuffer(self._buffers[-1], "<f4")
+
+    def quantized(self, count: int) -> Array:
+        values: Array = np.rint(self._draw(count, 1, None) * _INT8_SPREAD).clip(-127, 127).astype(np.int8)
+        self._buffers.append(format_tagged(values))
+        return values
+
+    def scales(self, count: int, *, spread: float = 1.0) -> Array:
+        typical = _INT8_SPREAD / spread
+        return self.raw(count, fill=(0.8 * typical, 1.2 * typical))
+
+    def packed(self, count: int) -> Array:
+        self._count(count)
+        self._buffers.append(self._generator.bytes(count + -count % 4))
+        return np.frombuffer(self._buffers[-1], np.uint8, count)
+
+    def contents(self) -> bytes:
+        return b"".join(self._buffers)
+
+    def _count(self, count: int) -> None:
+        self._total += count
+        if count < 0 or self._total > limits.RANDOM_WEIGHTS:
+            raise WeightError(f"its parameters ask for {count} random weights. Correct its sizes.")
+
+    def _draw(self, count: int, fan_in: int | None, fill: Fill | None) -> Array:
+        self._count(count)
+        if fan_in and not fill:
+            values = self._generator.standard_normal(count, np.float32)
+            values /= math.sqrt(fan_in)
+            return values
+        low, high = fill or _SMALL
+        return self._generator.random(count, np.float32) * np.float32(high - low) + np.float32(low)
+
+
+def random_weights(param: Source, seed: int = 0, *, layers: CustomLayers | None = None) -> bytes:
+    """The contents of a .bin that fits `param`."""
+    weights = RandomWeights(seed)
+    load_layers(read_graph(param), weights, layers)
+    with reporting_memory_errors("Making random weights"):
+        return weights.contents()

@@ -1,0 +1,1 @@
+"""Pictures: as blobs of a model, resized on the device, and in files."""

@@ -1,0 +1,149 @@
+"""`Picture`: blobs that come and go as bytes. Each adds a layer to the model, so it fuses like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import ir
+from ..errors import InputError
+from ..ir import Method, ShapeError, Tensor
+from ..layers import Layer
+from ..layers.loading.loader import LoadedModel
+from ..model import Graph, LayerSpec
+from .resize import Resizer, Sampling, Size, as_size, to_bytes
+
+Numbers = float | Sequence[float]  # one for all channels, or one for each
+_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Picture:
+    """Says that a blob is given or wanted as uint8 (h, w, c), and how the model's values relate to that.
+
+    The model's value is (pixel - mean) * norm, with the numbers in the model's channel order; with neither,
+    it is 0..1. `swap_rb` exchanges the first and third channels. `size`, as (width, height), is what an
+    input is resized to for the model, or an output for the caller. With `letterbox`, the proportions stay,
+    and pixels of the value `fill` surround the picture.
+    """
+
+    mean: Numbers | None = None
+    norm: Numbers | None = None
+    swap_rb: bool = False
+    size: Size | None = None
+    letterbox: bool = False
+    fill: float = 114
+    method: Method = "bilinear"
+    sampling: Sampling = "centre"
+    align_corners: bool = False
+
+    def __post_init__(self) -> None:
+        norm = (1 / 255 if self.mean is None else 1) if self.norm is None else self.norm
+        # As tuples they can be hashed, and so be part of a plan's key.
+        object.__setattr__(self, "norm", _as_numbers("norm", norm))
+        object.__setattr__(self, "mean", _as_numbers("mean", 0 if self.mean is None else self.mean))
+        object.__setattr__(self, "fill", _as_numbers("fill", self.fill, (1,))[0])
+        object.__setattr__(self, "size", None if self.size is None else as_size(self.size))
+        Resizer(self.method, self.sampling, self.align_corners)
+        if not np.all(self.norm):
+            raise InputError("norm cannot be 0.")
+        if self.letterbox and self.size is None:
+            raise InputError("letterbox needs a size.")
+
+    def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """Where a picture of that size lies after resizing: left, top, width, height. It maps boxes back."""
+        full_width, full_height = self.size or (width, height)
+        if not self.letterbox:
+            return 0, 0, full_width, full_height
+        scale = min(full_width / width, full_height / height)
+        width, height = max(round(width * scale), 1), max(round(height * scale), 1)
+        return (full_width - width) // 2, (full_height - height) // 2, width, height
+
+
+def _as_numbers(name: str, value: object, counts: Sequence[int] = _CHANNELS) -> tuple[float, ...]:
+    try:
+        numbers = np.asarray(value, np.float64).ravel()
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if len(numbers) not in counts or not np.isfinite(numbers).all():
+        raise InputError(f"{name} must be {' or '.join(map(str, counts))} finite numbers, not {value!r}.")
+    return tuple(numbers.tolist())
+
+
+class _PictureLayer(Layer):
+    """Its helpers take (n, c, h, w)."""
+
+    def __init__(self, picture: Picture) -> None:
+        self.picture = picture
+
+    def resized(self, x: Tensor) -> Tensor:
+        picture = self.picture
+        left, top, width, height = picture.placement(x.shape[3], x.shape[2])
+        y = Resizer(picture.method, picture.sampling, picture.align_corners)(x, (width, height), 2)
+        if picture.method == "bicubic":
+            y = ir.elementwise("clip", y, 0, 255)
+        full_width, full_height = picture.size or (width, height)
+        after = 0, 0, full_height - height - top, full_width - width - left
+        return ir.pad(y, (0, 0, top, left), after, "constant", picture.fill)
+
+    def swapped(self, x: Tensor) -> Tensor:
+        if not self.picture.swap_rb or x.shape[1] == 1:
+            return x
+        return ir.gather(x, ir.constant(np.array([2, 1, 0, 3])[: x.shape[1]].reshape(1, -1, 1, 1)), 1)
+
+    def scaling(self, channels: int) -> tuple[Tensor, Tensor]:
+        mean, norm = (
+            np.reshape(np.asarray(n), (1, -1, 1, 1)) for n in (self.picture.mean, self.picture.norm)
+        )
+        if not {mean.size, norm.size} <= {1, channels}:
+            raise ShapeError(
+                f"the picture has {channels} channels, so mean and norm need 1 or that many numbers"
+            )
+        return ir.constant(mean), ir.constant(norm)
+
+
+class _FromBytes(_PictureLayer):
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        x = ir.reshape(x, (*x.shape, 1)) if x.rank == 3 else x
+        if x.rank != 4 or x.shape[3] not in _CHANNELS or x.size == 0:
+            raise ShapeError("a picture is (h, w), or (h, w, c) with 1, 3 or 4 channels")
+        mean, norm = self.scaling(x.shape[3])
+        return (self.resized(ir.cast(self.swapped(ir.transpose(x, (0, 3, 1, 2))), "float32")) - mean) * norm
+
+
+class _ToBytes(_PictureLayer):
+    def lower(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        y = ir.reshape(x, (x.shape[0], 1, *x.shape[1:])) if x.rank == 3 else x
+        if y.rank != 4 or y.shape[1] not in _CHANNELS or y.size == 0:
+            raise ShapeError("only a blob of (h, w), or (c, h, w) with 1, 3 or 4 channels, is a picture")
+        mean, norm = self.scaling(y.shape[1])
+        y = ir.transpose(to_bytes(self.swapped(self.resized(y / norm + mean))), (0, 2, 3, 1))
+        return ir.reshape(y, y.shape[:3]) if x.rank == 3 else y
+
+
+def as_bytes(blob: str) -> str:
+    """The name of a blob's picture. No model has such a name, as it holds a blank."""
+    return f"{blob} as a picture"
+
+
+def with_pictures(model: LoadedModel, pictures: Mapping[str, Picture], fed: Collection[str]) -> LoadedModel:
+    """The model with a layer for each picture. It shares the weights."""
+    entries = list(zip(model.graph.layers, model.layers, model.origins, strict=True))
+    for blob, picture in pictures.items():
+        name, origin = as_bytes(blob), ir.Origin(-1, as_bytes(blob))
+        if blob not in fed:
+            entries.append((LayerSpec("Picture", blob, (blob,), (name,)), _ToBytes(picture), origin))
+            continue
+        for index, (spec, layer, its_origin) in enumerate(entries):
+            if blob in spec.outputs:
+                outputs = [f"{blob} unused" if output == blob else output for output in spec.outputs]
+                entries[index] = replace(spec, outputs=outputs), layer, its_origin
+        entries.insert(0, (LayerSpec("Picture", blob, (name,), (blob,)), _FromBytes(picture), origin))
+    specs, layers, origins = map(list, zip(*entries, strict=True))
+    return LoadedModel(
+        Graph(model.graph.source, specs), layers, origins, [], frozenset(map(as_bytes, pictures))
+    )

@@ -1,0 +1,1 @@
+"""From a call of a Net to the plan that serves it."""

@@ -1,0 +1,1 @@
+"""The back end that runs compiled graphs on a Vulkan device."""

@@ -1,0 +1,103 @@
+{# The start of every kernel. The generated parameters and accessors follow it, and then the template. #}
+#version 450
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_samplerless_texture_functions : require
+{% if "half_storage" in features %}
+#extension GL_EXT_shader_16bit_storage : require
+{% endif %}
+{% if "matrix" in features %}
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+{% endif %}
+{% if "matrix" in features or "half_arithmetic" in features %}
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+{% endif %}
+{% if "int8_dot" in features %}
+#extension GL_EXT_integer_dot_product : require
+{% endif %}
+
+#define THREADS {{ threads }}
+#define UNSET int(0x80000000u)
+#define LOWEST -3.402823466e38
+layout(local_size_x = THREADS) in;
+layout(push_constant) uniform Pushed { int pushed[{{ pushed }}]; };
+{% if spilled %}
+layout(binding = {{ next_binding + guarded }}) uniform Spilled { ivec4 spilled[{{ spilled }}]; };
+{% endif %}
+
+// Coordinates are never negative, and unsigned division is the cheaper one.
+int divide(int a, int b) { return int(uint(a) / uint(b)); }
+int modulo(int a, int b) { return int(uint(a) % uint(b)); }
+
+// A grid too long for one axis is folded over two.
+int workgroup() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+int invocation() { return workgroup() * THREADS + int(gl_LocalInvocationID.x); }
+
+vec4 choose(bvec4 condition, vec4 yes, vec4 no) { return mix(no, yes, condition); }
+ivec4 choose(bvec4 condition, ivec4 yes, ivec4 no) { return mix(no, yes, condition); }
+
+// Which lanes of the quad at `first` lie within `extent`. Folds away if the extent is whole quads.
+bvec4 real_lanes(int first, int extent) {
+    return (extent & 3) == 0 ? bvec4(true) : lessThan(ivec4(0, 1, 2, 3), ivec4(extent - first));
+}
+vec4 fill_spare(vec4 v, int first, int extent, float fill) { return choose(real_lanes(first, extent), v, vec4(fill)); }
+ivec4 fill_spare(ivec4 v, int first, int extent, int fill) { return choose(real_lanes(first, extent), v, ivec4(fill)); }
+
+vec4 unpack_halves(uvec2 v) { return vec4(unpackHalf2x16(v.x), unpackHalf2x16(v.y)); }
+uvec2 pack_halves(vec4 v) { return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw)); }
+float half_of(uint pair, int which) { return unpackHalf2x16(pair >> (16 * which)).x; }
+ivec4 unpack_bytes(int v) { return ivec4(v) << ivec4(24, 16, 8, 0) >> 24; }
+ivec4 unpack_bytes(uint v) { return ivec4(uvec4(v) >> uvec4(0, 8, 16, 24) & 255u); }
+uint pack_bytes(ivec4 v) {
+    uvec4 bytes = (uvec4(v) & 255u) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
+int dot_bytes(uint a, uint b) {
+{% if "int8_dot" in features %}
+    return dotPacked4x8EXT(int(a), int(b));
+{% else %}
+    ivec4 products = unpack_bytes(int(a)) * unpack_bytes(int(b));
+    return products.x + products.y + products.z + products.w;
+{% endif %}
+}
+
+{% if guarded %}
+// The overflow guard. With the sign shifted out, the finite floats that round to an fp16 infinity are one
+// range of bit patterns, so it is enough to keep the least distance above that range's start.
+layout(binding = {{ next_binding }}) restrict writeonly buffer Flag { uint overflowed; };
+const uint FIRST_OVERFLOW = 0x477ff000u << 1, INFINITE = 0x7f800000u << 1;
+uint nearest_overflow = 0xffffffffu;
+void watch(vec4 v) {
+    uvec4 above = floatBitsToUint(v) * 2u - FIRST_OVERFLOW;
+    nearest_overflow = min(min(nearest_overflow, min(above.x, above.y)), min(above.z, above.w));
+}
+{% else %}
+void watch(vec4 v) {}
+{% endif %}
+
+// Watches a value that is about to become fp16. Vulkan lets that conversion truncate, which would shrink
+// the values a little in every layer, so it is rounded here first.
+vec4 narrowed(vec4 v) {
+    watch(v);
+{% if rounds_halves %}
+    return v;
+{% else %}
+    uvec4 bits = floatBitsToUint(v);
+    return choose(isnan(v), v, uintBitsToFloat(bits + 0xfffu + (bits >> 13 & 1u) & ~0x1fffu));
+{% endif %}
+}
+{% if "math" in features %}
+{% include "include/math.glsl" %}
+{% endif %}
+
+void read_parameters();
+void kernel();
+
+void main() {
+    read_parameters();
+    kernel();
+{% if guarded %}
+    if (nearest_overflow < INFINITE - FIRST_OVERFLOW) overflowed = 1u;
+{% endif %}
+}
