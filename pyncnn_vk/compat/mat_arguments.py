@@ -11,7 +11,7 @@ import numpy as np
 from .. import limits
 from ..errors import InputError
 from ..ir import Array, Shape
-from ..planning.checks import to_array
+from ..runtime.arrays import to_array
 from .failures import RankError, integer
 
 NO_BATCH_AXIS = 233

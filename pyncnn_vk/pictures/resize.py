@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from .. import ir, limits
 from ..errors import InputError
 from ..ir import Array, Method, Shape, Tensor
-from ..planning import checks
+from ..runtime.arrays import to_array
 from ..runtime.backends import check_device, open_backend
 from ..runtime.interface import Backend, Options, Plan, check_choice
 from ..runtime.plan_cache import PlanCache
@@ -83,7 +83,7 @@ def resize(
     saturated; anything else gives float32. `then` adds elementwise operations to the same dispatch: it gets
     the resized floats as a tensor of `pyncnn_vk.custom` with all four axes, once for each shape.
     """
-    array, size = checks.to_array("pictures", pictures), as_size(size)
+    array, size = to_array("pictures", pictures), as_size(size)
     resizer, is_bytes = Resizer(method, sampling, align_corners), array.dtype == np.uint8
     check_device(device)
     if not 2 <= array.ndim <= 4 or array.size == 0:

@@ -5,32 +5,15 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from ..errors import InputError
-from ..ir.tensor import Array, Shape
+from ..ir.tensor import Shape
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
 from ..model import Graph
 
-REAL_KINDS = "fiub"
 _MOST_NAMES_LISTED = 12
 _MOST_CHANNELS = 4  # of a picture
 _REARRANGING = {"Split", "Permute", "ExpandDims", "Squeeze", "Reshape"}
-
-
-def to_array(name: str, value: ArrayLike) -> Array:
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"Input {name!r} cannot be made an array: {error}") from error
-    if array.dtype.kind not in REAL_KINDS:
-        raise InputError(
-            f"Input {name!r} must be an array of real numbers, "
-            f"not {type(value).__name__} with dtype {array.dtype}."
-        )
-    return array
 
 
 def name_single_input(model: LoadedModel) -> str:

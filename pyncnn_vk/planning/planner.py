@@ -15,6 +15,7 @@ from ..ir import Array, Shape, Tensor
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 from ..pictures.picture import Picture, as_bytes, with_pictures
+from ..runtime.arrays import REAL_KINDS, to_array
 from ..runtime.interface import Backend, Plan
 from ..runtime.plan_cache import PlanCache
 from . import checks
@@ -50,8 +51,8 @@ class Planner:
         arrays = []
         shapes = []
         for name, array in named:
-            if type(array) is not np.ndarray or array.dtype.kind not in checks.REAL_KINDS:
-                array = checks.to_array(name, array)
+            if type(array) is not np.ndarray or array.dtype.kind not in REAL_KINDS:
+                array = to_array(name, array)
             arrays.append(array)
             shapes.append((name, array.shape))
         key = (batch, wanted, pictures is None or _pictures_key(pictures), *shapes)

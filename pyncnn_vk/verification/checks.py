@@ -19,9 +19,9 @@ from .. import ir
 from ..errors import DeviceError, RuntimeNotice
 from ..ir import Array, Tensor
 from ..net import Net, planner_of
-from ..planning import checks
 from ..planning.planner import Planner
 from ..planning.stages import run_host_layer, split_into_stages
+from ..runtime.arrays import to_array
 from ..runtime.vulkan.backend import VulkanBackend, VulkanPlan
 from .rounding import Verdict, judge
 from .subgraphs import Subgraph, as_floats, sources_of
@@ -43,7 +43,7 @@ def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iter
     backend, model = planner.backend, planner.model
     if not isinstance(backend, VulkanBackend):
         raise DeviceError("There is no Vulkan device in use to compare with NumPy.")
-    blobs = {name: checks.to_array(name, array)[None] for name, array in inputs.items()}
+    blobs = {name: to_array(name, array)[None] for name, array in inputs.items()}
     planner.prepare({name: x.shape[1:] for name, x in blobs.items()}, tuple(wanted), False)  # checks the call
     for stage in split_into_stages(model, set(blobs), wanted):
         check = _StageCheck(

@@ -5,17 +5,13 @@ Whether a blob is int8 follows from the graph alone, so one that is fed means wh
 means: whole numbers, already scaled.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from ... import ir
 from ...ir import Tensor
+from ...model import Graph
 from ..base import Layer
 from ..common.quantization import Quantizable
-
-if TYPE_CHECKING:
-    from .loader import LoadedModel
 
 # The layer types that keep a blob's scale, and so leave an int8 blob int8.
 _JOINING = {"Concat", "CopyTo"}
@@ -26,9 +22,9 @@ _MOVING = {
 }  # fmt: skip
 
 
-def find_int8_blobs(model: LoadedModel) -> set[str]:
+def find_int8_blobs(graph: Graph, layers: Sequence[Layer]) -> set[str]:
     found: set[str] = set()
-    for spec, layer in zip(model.graph.layers, model.layers, strict=True):
+    for spec, layer in zip(graph.layers, layers, strict=True):
         if isinstance(layer, Quantizable) and layer.gives_int8:
             found.update(spec.outputs)
         elif found.isdisjoint(spec.inputs):

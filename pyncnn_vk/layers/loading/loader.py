@@ -49,7 +49,7 @@ class LoadedModel:
 
     @cached_property
     def int8_blobs(self) -> set[str]:
-        return find_int8_blobs(self)
+        return find_int8_blobs(self.graph, self.layers)
 
     @cached_property
     def _hinted_shapes(self) -> dict[str, Shape | None]:
