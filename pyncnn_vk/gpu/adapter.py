@@ -47,8 +47,8 @@ class Adapter:
         self._version = min(instance.version, properties.apiVersion)
         offered = enumerated(vk.vkEnumerateDeviceExtensionProperties, "ExtensionProperties", raw, ffi.NULL)
         self._extensions = {text(extension.extensionName) for extension in offered}
-        if instance.minimal:  # the first must be enabled where it is offered; the second only gives a name
-            self._extensions &= {_PORTABILITY, _DRIVER}
+        if instance.minimal:  # the first must be enabled where it is offered; the rest only describe
+            self._extensions &= {_PORTABILITY, _DRIVER, _NVIDIA_CORES, _AMD_CORES}
 
         self._ids = self._property("IDProperties")
         self._driver = self._property("DriverProperties", _DRIVER)

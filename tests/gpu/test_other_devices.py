@@ -9,7 +9,7 @@ import pytest
 
 from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
 from pyncnn_vk.capabilities import MatrixShape
-from pyncnn_vk.gpu import api, discovery, instance
+from pyncnn_vk.gpu import api, discovery, instance, overrides
 from pyncnn_vk.gpu.adapter import Adapter
 from pyncnn_vk.gpu.api import ffi, struct, vk
 from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
@@ -66,9 +66,10 @@ def made_up(monkeypatch, vendor=NVIDIA, *, narrowest=32, kind=2, name="made up",
 
     class MadeUp(Adapter):
         def _query(self, head, name, extension):
-            return struct(f"PhysicalDevice{name}", **answers.get(name, {}))
+            is_hidden = extension in extensions and extension not in self._extensions
+            return struct(f"PhysicalDevice{name}", **({} if is_hidden else answers.get(name, {})))
 
-    real = discovery.adapters(minimal=False)[0]
+    real = discovery.adapters(overrides.is_minimal())[0]
     properties = ffi.new("VkPhysicalDeviceProperties*", real.properties[0])
     properties.vendorID, properties.deviceType, properties.deviceName = vendor, kind, name.encode()
     with monkeypatch.context() as patch:
@@ -106,6 +107,14 @@ def test_only_real_matrix_units_are_used(monkeypatch, vendor, traits, subgroup_s
     else:
         assert capabilities.matrix == MatrixShape(16, 16, 16, subgroup_size)
         assert capabilities.workgroup_threads <= 16 * subgroup_size
+
+
+@pytest.mark.parametrize("limits", ["", "minimum"])
+def test_the_minimum_limits_leave_a_gpu_its_cores(monkeypatch, limits):
+    monkeypatch.setenv("PYNCNN_VK_LIMITS", limits)
+    cores = {"ShaderSMBuiltinsPropertiesNV": {"shaderSMCount": 132}}
+    install(monkeypatch, made_up(monkeypatch, extensions=["VK_NV_shader_sm_builtins"], **cores))
+    assert gpu.choose_device(None).capabilities.cores == 132
 
 
 def test_fp16_arithmetic_is_avoided_on_old_adreno(monkeypatch):
