@@ -1,6 +1,7 @@
 """The public API."""
 
 import gc
+import inspect
 import os
 import subprocess
 import sys
@@ -43,10 +44,9 @@ def load(request):
 
 
 def test_the_public_names():
-    errors = ["DeviceError", "Error", "InputError", "ModelError", "OutOfMemoryError", "RuntimeNotice"]
-    assert sorted(pyncnn_vk.__all__) == sorted(
-        [*errors, "DeviceInfo", "Net", "Picture", "__version__", "devices", "resize", "upscale"]
-    )
+    """tests/promises holds those that must stay."""
+    names = {name for name, value in vars(pyncnn_vk).items() if not inspect.ismodule(value)}
+    assert {name for name in names if not name.startswith("_")} | {"__version__"} == set(pyncnn_vk.__all__)
     assert all(issubclass(kind, Error) for kind in (DeviceError, InputError, ModelError))
 
 
