@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -43,6 +44,14 @@ def temporary_pipeline_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYNCNN_VK_CACHE_DIR", folder)
         yield
+
+
+@pytest.fixture
+def ctrl_c():
+    """Lets SIGINT interrupt, as in a terminal. A shell starts a background job with it ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(autouse=True)

@@ -98,7 +98,7 @@ def test_run_pairs_each_file_with_the_other_inputs(cli, write_model):
     assert [line.split()[0] for line in lines[1:7]] == ["Input:", "Top", "0", "Input:", "Top", "1"]
 
 
-def test_ctrl_c_leaves_whole_files_and_a_rerun_finishes(cli, monkeypatch):
+def test_ctrl_c_leaves_whole_files_and_a_rerun_finishes(cli, monkeypatch, ctrl_c):
     make_pictures(*(f"in/{n:02}.png" for n in range(12)))
     compute = UpscaleJob.compute
 

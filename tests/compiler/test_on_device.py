@@ -1,9 +1,11 @@
 """What the compiler's choices come to on a device."""
 
 import itertools
+import math
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyncnn_vk import gpu, ir
+from pyncnn_vk import OutOfMemoryError, gpu, ir
 from pyncnn_vk.compiler import Target
 from pyncnn_vk.compiler.ops import Convert
 from pyncnn_vk.kernels.codegen.functions import GLSL
 from pyncnn_vk.model import LayerSpec
+from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan.executable import Executable
 from pyncnn_vk.runtime.vulkan.replay import Replay
 from pyncnn_vk.runtime.vulkan.workspace import Workspace
@@ -43,14 +46,18 @@ def test_each_packing_conversion_keeps_the_values(source, result, precision):
 
 
 def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):
+    """Checks the results, and says whether any kernel was split."""
     model = build_model(specs, inputs)
     expected = load(*model, device="cpu").run(inputs, outputs)
     with pytest.MonkeyPatch.context() as patch:
         limits = filter(None, [os.environ.get("PYNCNN_VK_LIMITS"), f"binding_bytes={binding_bytes}"])
         patch.setenv("PYNCNN_VK_LIMITS", ",".join(limits))
-        results = load(*model, precision=precision).run(inputs, outputs)
+        net = load(*model, precision=precision)
+        results = net.run(inputs, outputs)
     for name, reference in expected.items():
         assert_close(results[name], reference, precision, name)
+    (executable,) = planner_of(net).backend.executables()
+    return any(launch.piece.box for launch in executable.launches)
 
 
 def test_weights_and_blobs_beyond_one_binding_are_split(precision):
@@ -61,14 +68,26 @@ def test_weights_and_blobs_beyond_one_binding_are_split(precision):
         LayerSpec("InnerProduct", "dense", ("pool",), ("dense",), {0: 40, 1: 1, 2: 40 * 96 * 8}),
     ]
     inputs = {"in0": random_array(np.random.default_rng(0), (3, 40, 40))}
-    run_with_small_bindings(specs, inputs, ["b", "dense"], 32768, precision)
+    assert run_with_small_bindings(specs, inputs, ["b", "dense"], 32768, precision)
 
 
-@given(graphs(6), st.data())
-def test_random_graphs_survive_splitting(graph, data):
-    inputs = {"in0": random_array(np.random.default_rng(0), graph.shapes["in0"], (-1, 1))}
-    precision = data.draw(st.sampled_from(precisions()))
-    run_with_small_bindings(graph.with_splits(), inputs, graph.outputs, 16384, precision)
+def test_random_graphs_survive_splitting():
+    outcomes = Counter()
+
+    @given(graphs(6, sides=st.integers(8, 14)), st.sampled_from(precisions()))
+    def check(graph, precision):
+        inputs = {"in0": random_array(np.random.default_rng(0), graph.shapes["in0"], (-1, 1))}
+        binding_bytes = 3 * max(map(math.prod, graph.shapes.values()))  # of the largest blob's 4 a value
+        try:
+            was_split = run_with_small_bindings(
+                graph.with_splits(), inputs, graph.outputs, binding_bytes, precision
+            )
+            outcomes["split" if was_split else "whole"] += 1
+        except OutOfMemoryError:  # a layer needs all of that blob at once
+            outcomes["refused"] += 1
+
+    check()
+    assert outcomes["split"] >= 0.6 * outcomes.total(), outcomes
 
 
 @pytest.mark.skipif(os.environ.get("PYNCNN_VK_VALIDATE") != "1", reason="needs the validation layer")
@@ -77,7 +96,7 @@ def test_the_validation_layer_notices_a_missing_barrier():
     script = """
 import numpy as np, pyncnn_vk
 from pyncnn_vk import gpu
-from pyncnn_vk.runtime.executable import Executable
+from pyncnn_vk.runtime.vulkan.executable import Executable
 
 def hazards():
     pyncnn_vk.Net.load("models/upscale2x.param", device="vulkan").run(np.zeros((3, 8, 8)))

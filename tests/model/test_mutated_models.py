@@ -6,7 +6,6 @@ before its size is checked stands out.
 
 import re
 import tracemalloc
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -49,14 +48,17 @@ def run(case, device="cpu", **options):
     return results
 
 
-def run_in_little_memory(case):
-    tracemalloc.start()
+def survives(function, *arguments, refusals=Error):
     try:
-        with suppress(Error):
-            run(case)
-        assert tracemalloc.get_traced_memory()[1] < MOST_BYTES, case
-    finally:
-        tracemalloc.stop()
+        function(*arguments)
+    except refusals:
+        return False
+    return True
+
+
+def assert_both_occurred(survived):
+    """Refusing every mutant would test nothing behind the checks, and refusing none would test no check."""
+    assert 0.1 <= np.mean(survived) <= 0.95, f"{sum(survived)} of {len(survived)} mutants ran"
 
 
 def generate_shaders(case, target, history=None, batch=1):
@@ -88,37 +90,59 @@ def test_the_seeds_are_valid_and_hold_every_type():
 
 @pytest.mark.parametrize("value", [0, -1, 2**24, 2**31 - 1])
 def test_any_integer_parameter_may_be_extreme(value):
-    for seed in SEEDS:
-        for key, kind in declared_keys(seed.type).items():
-            if kind == "int":
-                with suppress(Error):
-                    run(seed_case(seed, {key: value}))
+    keys = [(seed, key) for seed in SEEDS for key, kind in declared_keys(seed.type).items() if kind == "int"]
+    assert_both_occurred([survives(run, seed_case(seed, {key: value})) for seed, key in keys])
 
 
-@settings(max_examples=settings().max_examples * 80)
-@given(mutants())
-def test_a_mutant_on_numpy(case):
-    run_in_little_memory(case)
+def test_a_mutant_on_numpy():
+    survived = []
+
+    @settings(max_examples=settings().max_examples * 80)
+    @given(mutants())
+    def check(case):
+        tracemalloc.start()
+        try:
+            survived.append(survives(run, case))
+            assert tracemalloc.get_traced_memory()[1] < MOST_BYTES, case
+        finally:
+            tracemalloc.stop()
+
+    check()
+    assert_both_occurred(survived)
 
 
-@settings(max_examples=settings().max_examples * 60)
-@given(mutants(), st.sampled_from(TARGETS), st.booleans(), st.integers(1, 2))
-def test_a_mutant_in_the_compiler(case, target, specialise, batch):
-    with suppress(Error, TooLargeError):
-        generate_shaders(case, target, None if specialise else {}, batch)
+def test_a_mutant_in_the_compiler():
+    survived = []
+
+    @settings(max_examples=settings().max_examples * 60)
+    @given(mutants(), st.sampled_from(TARGETS), st.booleans(), st.integers(1, 2))
+    def check(case, target, specialise, batch):
+        history = None if specialise else {}
+        survived.append(
+            survives(generate_shaders, case, target, history, batch, refusals=(Error, TooLargeError))
+        )
+
+    check()
+    assert_both_occurred(survived)
 
 
 @pytest.mark.vulkan
-@settings(max_examples=settings().max_examples * 4)
-@given(mutants())
-def test_a_mutant_on_vulkan_ends_as_on_numpy(case):
-    try:
-        expected = run(case)
-    except Error as error:
-        with pytest.raises(type(error)):
-            run(case, "vulkan")
-    else:
-        results = run(case, "vulkan")
-        assert {name: y.shape[1:] for name, y in results.items()} == {
-            n: y.shape[1:] for n, y in expected.items()
-        }
+def test_a_mutant_on_vulkan_ends_as_on_numpy():
+    survived = []
+
+    @settings(max_examples=settings().max_examples * 4)
+    @given(mutants())
+    def check(case):
+        try:
+            expected = run(case)
+        except Error as error:
+            survived.append(False)
+            with pytest.raises(type(error)):
+                run(case, "vulkan")
+        else:
+            survived.append(True)
+            shapes = {name: y.shape[1:] for name, y in run(case, "vulkan").items()}
+            assert shapes == {name: y.shape[1:] for name, y in expected.items()}
+
+    check()
+    assert_both_occurred(survived)

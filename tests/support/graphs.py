@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from pyncnn_vk.model import LayerSpec
 
 CHANNELS = st.sampled_from((3, 4, 6, 8, 16, 24, 33))
+SIDES = st.integers(3, 11)
 
 
 class RandomGraph:
-    def __init__(self, draw):
+    def __init__(self, draw, sides):
         self.draw = draw
         self.specs = []
-        self.shapes = {"in0": (draw(CHANNELS), draw(st.integers(3, 11)), draw(st.integers(3, 11)))}
+        self.shapes = {"in0": (draw(CHANNELS), draw(sides), draw(sides))}
 
     @property
     def outputs(self):
@@ -132,8 +133,8 @@ STEPS = (
 
 
 @st.composite
-def graphs(draw, layers):
-    graph = RandomGraph(draw)
+def graphs(draw, layers, sides=SIDES):
+    graph = RandomGraph(draw, sides)
     while len(graph.specs) < layers:
         blob = graph.blob()
         draw(st.sampled_from(STEPS))(graph, blob, *graph.shapes[blob])
