@@ -36,6 +36,10 @@ install_package() {
   cmp -s pyproject.toml "$stamp" && return
   note "Installing pyncnn-vk and its dependencies into .venv"
   python -m pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}"
+  if [ "${1:-}" = test ]; then
+    # Without the PyTorch that pnnx asks for, which is large and which only the dev extra's tests use.
+    python -m pip install --quiet --disable-pip-version-check --no-deps pnnx
+  fi
   cp pyproject.toml "$stamp"
 }
 

@@ -1,0 +1,1 @@
+"""From ONNX and TorchScript to ncnn's files, through pnnx."""
