@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+BUDGETS = ("cores", "core_registers", "thread_registers", "core_submission_flops")
+
 
 @dataclass(frozen=True)
 class MatrixShape:
@@ -15,7 +17,10 @@ class MatrixShape:
 
 @dataclass(frozen=True)
 class Capabilities:
-    """A device's limits and features. The defaults are what Vulkan 1.1 guarantees."""
+    """A device's limits and features. The defaults are what Vulkan 1.1 guarantees.
+
+    It says nothing of the BUDGETS, whose defaults are those of a mid-sized NVIDIA card.
+    """
 
     shared_bytes: int = 16384
     workgroup_threads: int = 128  # along x, the only axis that kernels use
@@ -32,6 +37,9 @@ class Capabilities:
     int8_dot: bool = False  # accelerated signed packed 4x8 dot product
     matrix: MatrixShape | None = None
     cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
+    core_registers: int = 65536  # of 32 bits, which a core's threads share
+    thread_registers: int = 255  # beyond which a kernel spills, or leaves too few threads to hide latency
+    core_submission_flops: int = 2 * 10**9  # a core's work in one submission, well within any watchdog's time
     rounds_halves: bool = False  # conversions to fp16 are known to round to the nearest
     texel_reads: bool = False  # reading through texel buffers is much the faster way
     software: bool = False  # the driver runs on the CPU

@@ -4,7 +4,7 @@ from .api import check_not_forked
 from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
 from .device import Device, open_device
 from .discovery import DeviceInfo, choose_device, list_devices, preferred_device
-from .glsl import compile_glsl
+from .glsl import ShaderFailed, compile_glsl, compiler
 from .instance import validation_messages
 from .memory import Buffer, Image
 from .pipelines import Pipeline, PipelineSpec
@@ -25,10 +25,12 @@ __all__ = [
     "PipelineSpec",
     "Range",
     "Recording",
+    "ShaderFailed",
     "Submission",
     "check_not_forked",
     "choose_device",
     "compile_glsl",
+    "compiler",
     "list_devices",
     "open_device",
     "preferred_device",

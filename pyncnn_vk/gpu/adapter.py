@@ -4,7 +4,9 @@ import os
 from typing import Any
 
 from ..capabilities import Capabilities, MatrixShape
+from . import families
 from .api import chain, enumerated, ffi, struct, text, vk
+from .families import AMD, INTEL, NVIDIA, QUALCOMM
 from .heaps import Heaps
 from .instance import VULKAN_1_1, VULKAN_1_2, VULKAN_1_3, Instance
 
@@ -17,6 +19,8 @@ _MAINTENANCE4 = "VK_KHR_maintenance4"
 _DRIVER = "VK_KHR_driver_properties"
 _NVIDIA_CORES = "VK_NV_shader_sm_builtins"
 _AMD_CORES = "VK_AMD_shader_core_properties"
+_ARM_CORES = "VK_ARM_shader_core_builtins"
+_LAYERED = "VK_MSFT_layered_driver"
 _HOST_IMPORT = "VK_EXT_external_memory_host"
 _BUDGET = "VK_EXT_memory_budget"
 _PORTABILITY = "VK_KHR_portability_subset"
@@ -29,7 +33,7 @@ _CORE_SINCE = {
     _MAINTENANCE4: VULKAN_1_3,
 }
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
-_AMD, _INTEL, _NVIDIA, _QUALCOMM = 0x1002, 0x8086, 0x10DE, 0x5143
+_MOLTENVK, _VENUS, _DOZEN = 14, 22, 23  # of VkDriverId
 _MOST_BINDINGS = 32
 _MOST_PORTABLE_BUFFERS = 24  # Metal has 31 slots, which uniforms and push constants share
 _MOST_BYTES = 2**32 - 2**16  # shaders address with 32 bits; a round figure survives alignment
@@ -47,11 +51,14 @@ class Adapter:
         self._version = min(instance.version, properties.apiVersion)
         offered = enumerated(vk.vkEnumerateDeviceExtensionProperties, "ExtensionProperties", raw, ffi.NULL)
         self._extensions = {text(extension.extensionName) for extension in offered}
+        layered = _LAYERED in self._extensions
         if instance.minimal:  # the first must be enabled where it is offered; the rest only describe
-            self._extensions &= {_PORTABILITY, _DRIVER, _NVIDIA_CORES, _AMD_CORES}
+            self._extensions &= {_PORTABILITY, _DRIVER, _NVIDIA_CORES, _AMD_CORES, _ARM_CORES}
 
         self._ids = self._property("IDProperties")
         self._driver = self._property("DriverProperties", _DRIVER)
+        # It passes the work on to another driver: Direct3D 12's, or that of a virtual machine's host.
+        self.is_wrapper = layered or self._driver.driverID in (_DOZEN, _VENUS)
         self._sizes = self._property("SubgroupSizeControlProperties", _SIZE_CONTROL)
         self._dots = self._property("ShaderIntegerDotProductProperties", _DOT)
         self._storage16 = self._feature("16BitStorageFeatures")
@@ -67,6 +74,11 @@ class Adapter:
         vk.vkGetPhysicalDeviceMemoryProperties(raw, memory)
         self.heaps = Heaps.of(memory, unified=self.kind in ("integrated", "software"))
         self.queue_family, self.timestamp_bits = self._queue_family()
+        self.family = (
+            families.SOFTWARE
+            if self.kind == "software"
+            else families.family_of(properties.vendorID, self.name, self._sizes.minSubgroupSize)
+        )
         self.capabilities = self._capabilities()
 
     @classmethod
@@ -87,7 +99,12 @@ class Adapter:
     def duplicates(self, other: "Adapter") -> bool:
         """Whether this is the same GPU under another driver. One driver may give two GPUs one UUID."""
         drivers = {(bytes(a._ids.driverUUID), a._driver.driverID) for a in (self, other)}
-        return any(self._ids.deviceUUID) and self.uuid == other.uuid and len(drivers) == 2
+        return len(drivers) == 2 and not self._identifiers().isdisjoint(other._identifiers())
+
+    def _identifiers(self) -> set[bytes]:
+        """A wrapper makes up a UUID of its own, but on Windows all drivers give a GPU the same LUID."""
+        luid = bytes(self._ids.deviceLUID) if self._ids.deviceLUIDValid else b""
+        return {identifier for identifier in (bytes(self._ids.deviceUUID), luid) if any(identifier)}
 
     @property
     def driver(self) -> str:
@@ -146,7 +163,8 @@ class Adapter:
 
     def _import_alignment(self) -> int:
         """Of host memory that the device can copy to and from; 0 if it imports none."""
-        if _HOST_IMPORT not in self._extensions:
+        # MoltenVK advertises it, then refuses each buffer and prints an error.
+        if _HOST_IMPORT not in self._extensions or self._driver.driverID == _MOLTENVK:
             return 0
         wanted = struct(
             "PhysicalDeviceExternalBufferInfo",
@@ -182,7 +200,7 @@ class Adapter:
         storage16 = bool(self._storage16.storageBuffer16BitAccess)
         # Adreno drivers that lack 16-bit storage get fp16 arithmetic wrong.
         float16 = bool(self._feature("ShaderFloat16Int8Features", _FLOAT16).shaderFloat16) and (
-            storage16 or self.properties.vendorID != _QUALCOMM
+            storage16 or self.properties.vendorID != QUALCOMM
         )
         dot = self._feature("ShaderIntegerDotProductFeatures", _DOT).shaderIntegerDotProduct
         matrix = self._matrix() if storage16 and float16 else None
@@ -218,8 +236,11 @@ class Adapter:
             int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
             matrix=matrix,
             cores=self._cores(),
+            core_registers=self.family.core_registers,
+            thread_registers=self.family.thread_registers,
+            core_submission_flops=self.family.core_submission_flops,
             texel_reads=self._reads_texels_faster(),
-            rounds_halves=self.properties.vendorID == _NVIDIA,
+            rounds_halves=self.properties.vendorID == NVIDIA,
             software=software,
         )
 
@@ -242,17 +263,18 @@ class Adapter:
         return int(
             self._property("ShaderSMBuiltinsPropertiesNV", _NVIDIA_CORES).shaderSMCount
             or amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray
-            or (32 if self.kind == "discrete" else 8)
+            or self._property("ShaderCoreBuiltinsPropertiesARM", _ARM_CORES).shaderCoreCount
+            or (self.family.discrete_cores if self.kind == "discrete" else self.family.integrated_cores)
         )
 
     def _matrix_units_are_real(self) -> bool:
         """Some drivers advertise cooperative matrices that are emulated, slow or wrong."""
         vendor = self.properties.vendorID
-        if vendor == _AMD:  # the units came with RDNA3, as did this instruction
+        if vendor == AMD:  # the units came with RDNA3, as did this instruction
             return bool(self._dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
-        if vendor == _INTEL:  # Xe2 dropped subgroups of 8
+        if vendor == INTEL:  # Xe2 dropped subgroups of 8
             return bool(self._sizes.minSubgroupSize >= 16)
-        return bool(vendor != _QUALCOMM)
+        return bool(vendor != QUALCOMM)
 
     def _matrix(self) -> MatrixShape | None:
         stages = self._property("CooperativeMatrixPropertiesKHR", _MATRIX).cooperativeMatrixSupportedStages
@@ -277,6 +299,6 @@ class Adapter:
             return None
         m, n, k = max(shapes, key=lambda shape: (shape == (16, 16, 16), max(shape) <= 16, min(shape), shape))
         # The matrix units of AMD and Intel are as wide as their narrowest subgroup, not their default one.
-        narrow = self.properties.vendorID in (_AMD, _INTEL)
+        narrow = self.properties.vendorID in (AMD, INTEL)
         size = self._sizes.minSubgroupSize if narrow else self._property("SubgroupProperties").subgroupSize
         return MatrixShape(m, n, k, size)

@@ -6,14 +6,13 @@ not failures.
 
 import ctypes
 import functools
-import importlib
 import os
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from ..errors import DeviceError
+from .loader import Loader, load
 
 # The process whose driver state this module holds is another one: nothing may be used or destroyed.
 forked = False
@@ -23,6 +22,10 @@ class CallFailed(DeviceError):
     """A Vulkan call returned the error code `result`."""
 
     result = 0
+
+    @property
+    def out_of_memory(self) -> bool:
+        return self.result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY)
 
 
 def _mark_forked() -> None:
@@ -49,27 +52,16 @@ def pin(thing: object) -> None:
 
 
 @functools.cache
-def _package() -> Any:
-    if sys.maxsize < 2**32:  # the package declares Vulkan's 64-bit handles as pointers
-        raise DeviceError("The 'vulkan' package needs a 64-bit Python.")
-    try:
-        package = importlib.import_module("vulkan")
-    except ImportError as error:
-        raise DeviceError(f"The 'vulkan' package cannot be imported ({error}): pip install vulkan") from error
-    except OSError as error:
-        raise DeviceError(
-            "The Vulkan loader is not installed. Install libvulkan1 (Debian, Ubuntu), vulkan-loader "
-            "(Fedora), the GPU's driver (Windows) or the Vulkan SDK (macOS; put the folder of "
-            "libvulkan.dylib on DYLD_LIBRARY_PATH)."
-        ) from error
-    pin(package.lib)  # cffi would unload the loader, and the drivers with it
+def loader() -> Loader:
+    loaded = load()
+    pin(loaded.lib)  # cffi would unload the loader, and the drivers with it
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_mark_forked)
-    return package
+    return loaded
 
 
 class _Late:
-    """Stands for `vulkan.lib` or `vulkan.ffi`, which are loaded when first touched."""
+    """Stands for the loader's `lib` or `ffi`, which are loaded when first touched."""
 
     def __init__(self, part: str) -> None:
         self._part = part
@@ -77,7 +69,7 @@ class _Late:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # probes by test collectors and debuggers must not load Vulkan
             raise AttributeError(name)
-        value = getattr(getattr(_package(), self._part), name)
+        value = getattr(getattr(loader(), self._part), name)
         setattr(self, name, value)
         return value
 

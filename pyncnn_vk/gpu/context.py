@@ -6,17 +6,20 @@ from functools import partial
 from typing import Any
 
 from ..errors import DeviceError, OutOfMemoryError
-from . import api
+from . import api, losses
 from .adapter import Adapter
 from .api import Handle, chain, ffi, strings, struct, vk
 from .discovery import DeviceInfo
 
 
 class Context:
-    def __init__(self, adapter: Adapter, info: DeviceInfo) -> None:
+    def __init__(self, adapter: Adapter, info: DeviceInfo, earlier_losses: int) -> None:
         self.adapter = adapter
         self.info = info
         self.lost = False
+        self.earlier_losses = earlier_losses
+        # Of host memory. None until the driver has taken or refused an import.
+        self.imports_work: bool | None = None
         # The heap and size of each allocation. A dict needs no lock, which a finalizer could not safely take.
         self.allocations: dict[object, tuple[int, int]] = {}
         self.queue_lock = threading.RLock()
@@ -52,6 +55,7 @@ class Context:
             if error.result != vk.VK_ERROR_DEVICE_LOST:
                 raise
             self.lost = True
+            losses.remember(self.info, self.earlier_losses + 1)
             raise self._loss() from error
 
     def check_usable(self) -> None:
@@ -62,7 +66,7 @@ class Context:
     def _loss(self) -> DeviceError:
         return DeviceError(
             f"The device {self.info.name} was lost: it was reset, hung or removed. "
-            "The next call starts afresh; if this recurs, use a smaller input."
+            "The next call starts afresh, with shorter submissions; if this recurs, use a smaller input."
         )
 
     def call(self, name: str, *arguments: Any) -> None:

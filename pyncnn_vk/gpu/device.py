@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from . import api
+from . import api, losses
 from .commands import Command
 from .context import Context
 from .discovery import DeviceInfo, adapters
@@ -21,10 +21,11 @@ from .upload import Uploader, Write
 class Device:
     """Made by `open_device`. Any thread may call any method."""
 
-    def __init__(self, info: DeviceInfo) -> None:
+    def __init__(self, info: DeviceInfo, earlier_losses: int = 0) -> None:
         self.info = info
-        self.capabilities = info.capabilities
-        self._context = Context(adapters(info.minimal)[info.index], info)
+        self.earlier_losses = earlier_losses
+        self.capabilities = losses.shortened(info.capabilities, earlier_losses)
+        self._context = Context(adapters(info.minimal)[info.index], info, earlier_losses)
         self._pipelines = PipelineStore(self._context)
         self._uploader = Uploader(self._context)
         # If so, "upload" and "readback" buffers use the device's memory too.
@@ -118,10 +119,12 @@ def open_device(info: DeviceInfo) -> Device:
     """The process's shared Device for this physical device and these capabilities."""
     api.check_not_forked()
     with _lock:
-        if info in _devices and _devices[info].lost:
-            _devices[info]._uploader.release()
-        if info not in _devices or _devices[info].lost:
-            _devices[info] = Device(info)
+        last = _devices.get(info)
+        if last is None:
+            _devices[info] = Device(info, losses.remembered(info))
+        elif last.lost:
+            last._uploader.release()
+            _devices[info] = Device(info, last.earlier_losses + 1)
         return _devices[info]
 
 

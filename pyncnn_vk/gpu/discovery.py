@@ -8,7 +8,8 @@ from ..capabilities import Capabilities
 from ..errors import DeviceError
 from . import api
 from .adapter import Adapter
-from .instance import DRIVER_ADVICE, VULKAN_1_1, Instance, instance
+from .advice import driver_advice
+from .instance import VULKAN_1_1, Instance, instance
 from .overrides import is_minimal, lowered
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "software", "other")
@@ -29,6 +30,8 @@ class DeviceInfo:
     capabilities: Capabilities
     host_import: bool = False
     minimal: bool = False  # held to Vulkan 1.1 with no optional feature
+    family: str = "unknown"  # which its budgets come from
+    wrapper: bool = False  # the driver passes the work on to another
 
 
 def adapters(minimal: bool) -> list[Adapter]:
@@ -41,14 +44,14 @@ def _adapters(of: Instance) -> list[Adapter]:
     try:
         found = Adapter.all(of)
     except api.CallFailed as error:
-        raise DeviceError(f"No Vulkan driver found a device ({error}). {DRIVER_ADVICE}") from error
+        raise DeviceError(f"No Vulkan driver found a device ({error}). {driver_advice()}") from error
     if not found:
-        raise DeviceError(f"No device supports compute with Vulkan 1.1 or later. {DRIVER_ADVICE}")
+        raise DeviceError(f"No device supports compute with Vulkan 1.1 or later. {driver_advice()}")
     unique: list[Adapter] = []
-    for adapter in found:
+    for adapter in sorted(found, key=lambda adapter: adapter.is_wrapper):
         if not any(map(adapter.duplicates, unique)):
             unique.append(adapter)
-    return unique
+    return [adapter for adapter in found if adapter in unique]
 
 
 def list_devices() -> list[DeviceInfo]:
@@ -71,6 +74,8 @@ def _describe(index: int, adapter: Adapter) -> DeviceInfo:
         capabilities=capabilities,
         host_import=host_import,
         minimal=minimal,
+        family=adapter.family.name,
+        wrapper=adapter.is_wrapper,
     )
 
 
@@ -96,4 +101,9 @@ def choose_device(wanted: int | str | None = None) -> DeviceInfo:
     if not matches:
         listing = "; ".join(f"{device.index}: {device.name}" for device in devices)
         raise DeviceError(f"{source}There is no Vulkan device {wanted!r}. The devices are {listing}.")
-    return min(matches, key=lambda device: _BEST_FIRST.index(device.kind))
+    return min(matches, key=_rank)
+
+
+def _rank(device: DeviceInfo) -> tuple[bool, bool, int]:
+    """A wrapper that could not be matched with its GPU still comes after every GPU's own driver."""
+    return device.kind in ("software", "other"), device.wrapper, _BEST_FIRST.index(device.kind)

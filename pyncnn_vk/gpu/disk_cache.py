@@ -68,3 +68,6 @@ class DiskCache:
             total += status.st_size
             if total > self._most_bytes:
                 path.unlink(missing_ok=True)
+
+
+findings = DiskCache("findings", 1 << 20)  # what was learnt about compilers, devices and drivers

@@ -9,13 +9,10 @@ from typing import Any
 
 from ..errors import DeviceError
 from . import api
+from .advice import driver_advice
 from .api import enumerated, ffi, strings, struct, text, vk
 
 VULKAN_1_1, VULKAN_1_2, VULKAN_1_3 = (1 << 22 | minor << 12 for minor in (1, 2, 3))
-DRIVER_ADVICE = (
-    "Install the GPU's Vulkan driver, or mesa-vulkan-drivers, which includes a software one. In an NVIDIA "
-    "container, add 'graphics' to NVIDIA_DRIVER_CAPABILITIES. If VK_DRIVER_FILES is set, check its path."
-)
 _VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 _PORTABILITY = "VK_KHR_portability_enumeration"
 
@@ -49,7 +46,7 @@ def instance(minimal: bool) -> Instance:
 def _create(minimal: bool) -> Instance:
     if sys.platform == "darwin":  # Metal's fast math assumes that no value is infinite, which hides overflow
         os.environ.setdefault("MVK_CONFIG_FAST_MATH_ENABLED", "0")
-    version = min(_loader_version(), VULKAN_1_1 if minimal else VULKAN_1_3)
+    version = min(loader_version(), VULKAN_1_1 if minimal else VULKAN_1_3)
     offered = enumerated(vk.vkEnumerateInstanceExtensionProperties, "ExtensionProperties", ffi.NULL)
     portable = any(text(extension.extensionName) == _PORTABILITY for extension in offered)
     validate = os.environ.get("PYNCNN_VK_VALIDATE", "") not in ("", "0")
@@ -75,14 +72,14 @@ def _create(minimal: bool) -> Instance:
                 f"PYNCNN_VK_VALIDATE is set, but {_VALIDATION_LAYER} cannot be loaded. Install the Vulkan "
                 "validation layers, or point VK_LAYER_PATH at them."
             ) from error
-        raise DeviceError(f"No Vulkan driver works ({error}). {DRIVER_ADVICE}") from error
+        raise DeviceError(f"No Vulkan driver works ({error}). {driver_advice()}") from error
     created = Instance(out[0], version, minimal)
     if validate:
         _collect_messages(created)
     return created
 
 
-def _loader_version() -> int:
+def loader_version() -> int:
     call = "vkEnumerateInstanceVersion"
     address = vk.vkGetInstanceProcAddr(ffi.NULL, call.encode())
     if not address:

@@ -103,7 +103,7 @@ def _allocate(context: Context, size: int, allowed: int, kind: str) -> tuple[Han
             try:
                 return _allocate_from(context, memory_type, size), memory_type.flags
             except api.CallFailed as error:
-                if error.result not in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY):
+                if not error.out_of_memory:
                     raise
     raise context.out_of_memory(size, available, refused=size <= available)
 
@@ -179,7 +179,9 @@ def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
 
 def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
     alignment, address, size = context.adapter.import_alignment, array.ctypes.data, array.nbytes
-    if not (context.info.host_import and array.flags.c_contiguous and array.flags.writeable):
+    if not context.info.host_import or context.imports_work is False:
+        return None
+    if not (array.flags.c_contiguous and array.flags.writeable):
         return None
     if address % alignment or size % alignment or not 0 < size <= context.info.capabilities.allocation_bytes:
         return None
@@ -204,8 +206,12 @@ def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
         memory = _allocate_from(context, suited[0], size, imported=array)
         backing.append(memory)
         context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
-    except api.CallFailed:
+    except api.CallFailed as error:
+        # A driver that refuses the very first will refuse them all, and may print an error each time.
+        if context.imports_work is None and error.result and not error.out_of_memory:
+            context.imports_work = False
         return None
+    context.imports_work = True
     return Buffer(context, handle, size, memory.raw, array, coherent=True)
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import asdict, replace
 from typing import Any
 
-from ..capabilities import Capabilities
+from ..capabilities import BUDGETS, Capabilities
 from ..errors import DeviceError
 
 _VARIABLE = "PYNCNN_VK_LIMITS"
@@ -43,8 +43,8 @@ def _entries() -> list[str]:
 def _requested() -> list[tuple[str, int]]:
     limits = []
     for entry in _entries():
-        if entry == "minimum":  # Vulkan says nothing of cores
-            limits += [(name, value or 0) for name, value in _MINIMUM.items() if name != "cores"]
+        if entry == "minimum":
+            limits += [(name, value or 0) for name, value in _MINIMUM.items() if name not in BUDGETS]
         else:
             limits.append(_parse(entry))
     return limits

@@ -13,7 +13,7 @@ from ..errors import DeviceError
 from .api import CallFailed, Handle, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
-from .glsl import compile_glsl
+from .glsl import compile_glsl, shader_failed
 
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
 _PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
@@ -168,6 +168,15 @@ class PipelineStore:
             raise DeviceError(f"A shader needs a fixed subgroup size, which {info.name} cannot promise.")
 
     def _create(self, spec: PipelineSpec, layout: Layout, code: bytes) -> Pipeline:
+        try:
+            return self._create_pipeline(spec, layout, code)
+        except CallFailed as error:
+            if error.out_of_memory:
+                raise
+            message = f"The driver of {self._context.info.name} refuses a shader: {error}."
+            raise shader_failed(message, spec.source) from error
+
+    def _create_pipeline(self, spec: PipelineSpec, layout: Layout, code: bytes) -> Pipeline:
         context, cache = self._context, self._cache
         module = context.create("ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
         count = len(spec.constants)

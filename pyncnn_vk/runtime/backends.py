@@ -32,6 +32,7 @@ def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
     left_to_us = device == "auto" and preferred is None
     try:
         info = gpu.choose_device(None if device in ("auto", "vulkan") else device)
+        gpu.compiler()  # without one nothing could run
         # Imported late, so that the NumPy path does not pay for the compiler and its templates.
         from .vulkan.backend import VulkanBackend
 

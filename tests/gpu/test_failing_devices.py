@@ -1,6 +1,8 @@
 """A Net on a device that runs out of memory or is lost."""
 
 import re
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -152,6 +154,30 @@ def test_every_net_on_a_lost_device_moves_to_one_new_device(monkeypatch, call):
     assert planner_of(first).backend.device is planner_of(second).backend.device is not old
     assert all(np.array_equal(y, doubling.sample(POOLED, seed)[1]) for seed, y in enumerate(kept))
     assert held.tb and old.allocated_bytes == 0  # though a handler may still hold the error
+
+
+def test_each_loss_shortens_submissions_here_and_in_later_processes(monkeypatch, tmp_path):
+    def lose(device):
+        with pytest.raises(DeviceError, match="shorter submissions"):
+            device._context.check(vk.VK_ERROR_DEVICE_LOST, "vkQueueSubmit")
+
+    def shortening():
+        return (
+            info.capabilities.core_submission_flops / gpu.open_device(info).capabilities.core_submission_flops
+        )
+
+    monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(tmp_path))
+    driver.forget_devices(monkeypatch)
+    info = replace(gpu.choose_device(None), kind="discrete")
+    for expected in (1, 4, 16, 64, 64):
+        assert shortening() == pytest.approx(expected)
+        lose(gpu.open_device(info))
+    driver.forget_devices(monkeypatch)
+    assert shortening() == pytest.approx(64)
+    driver.forget_devices(monkeypatch)
+    next_week = time.time() + 8 * 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: next_week)
+    assert shortening() == 1
 
 
 def test_a_wait_that_succeeds_on_a_device_known_to_be_lost_gives_no_result(monkeypatch):

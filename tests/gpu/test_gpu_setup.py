@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pyncnn_vk import gpu
-from pyncnn_vk.capabilities import Capabilities
+from pyncnn_vk.capabilities import BUDGETS, Capabilities
 from pyncnn_vk.errors import DeviceError
 from pyncnn_vk.gpu import glsl
 from pyncnn_vk.gpu.disk_cache import DiskCache
@@ -45,7 +45,7 @@ def test_choosing():
 def test_limits_only_lower(monkeypatch):
     real = gpu.choose_device(None).capabilities
     monkeypatch.setenv("PYNCNN_VK_LIMITS", "minimum")
-    kept = {name: getattr(real, name) for name in ("cores", "software")}
+    kept = {name: getattr(real, name) for name in (*BUDGETS, "software")}
     assert gpu.choose_device(None).capabilities == Capabilities(**kept)
     limits = (
         "fp16_storage=0, binding_bytes=65536,storage_buffers=99,offset_alignment=1,matrix=1,host_import=0"
@@ -87,7 +87,7 @@ def test_spirv_cache_spares_the_compiler_and_survives_damage(tmp_path, monkeypat
     stored.write_bytes(stored.read_bytes()[:-4])
     assert gpu.compile_glsl(EMPTY) == code
     with monkeypatch.context() as patch:
-        patch.setattr(glsl, "_session", None)
+        patch.setattr(glsl.compiler(), "compile", None)
         assert gpu.compile_glsl(EMPTY) == code
     monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(stored))  # a file, so nothing can be written under it
     assert gpu.compile_glsl(EMPTY) == code

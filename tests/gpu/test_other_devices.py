@@ -9,7 +9,7 @@ import pytest
 
 from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
 from pyncnn_vk.capabilities import MatrixShape
-from pyncnn_vk.gpu import api, discovery, instance, overrides
+from pyncnn_vk.gpu import api, discovery, families, instance, overrides
 from pyncnn_vk.gpu.adapter import Adapter
 from pyncnn_vk.gpu.api import ffi, struct, vk
 from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
@@ -19,6 +19,7 @@ from support import doubling, driver
 pytestmark = pytest.mark.vulkan
 
 NVIDIA, AMD, INTEL, QUALCOMM = 0x10DE, 0x1002, 0x8086, 0x5143
+LAYERED = "VK_MSFT_layered_driver"
 MATRIX_DEVICE = {
     "16BitStorageFeatures": {"storageBuffer16BitAccess": 1},
     "ShaderFloat16Int8Features": {"shaderFloat16": 1},
@@ -130,6 +131,72 @@ def test_one_gpu_under_two_drivers_is_listed_once_but_twins_twice(monkeypatch):
 
     install(monkeypatch, card(1), card(3), card(1))
     assert [device.name for device in gpu.list_devices()] == ["driver 1", "driver 1"]
+
+
+@pytest.mark.parametrize("wrapping", [{"DriverProperties": {"driverID": 23}}, {"extensions": [LAYERED]}])
+def test_a_native_driver_wins_over_a_wrapper(monkeypatch, wrapping):
+    def card(name, uuid, luid, **traits):
+        ids = {"deviceUUID": [uuid] * 16, "driverUUID": [uuid] * 16, "deviceLUID": [luid] * 8}
+        return made_up(monkeypatch, name=name, IDProperties=ids | {"deviceLUIDValid": luid > 0}, **traits)
+
+    def listed(*adapters):
+        install(monkeypatch, *adapters)
+        return [device.name for device in gpu.list_devices()], gpu.choose_device(None).name
+
+    monkeypatch.delenv("PYNCNN_VK_DEVICE", raising=False)
+    wrapper, software = card("wrapper", 1, 5, **wrapping), card("software", 3, 0, kind=4)
+    assert listed(wrapper, card("native", 2, 5)) == (["native"], "native")
+    assert listed(wrapper, card("native", 2, 0)) == (["wrapper", "native"], "native")
+    assert listed(software, wrapper) == (["software", "wrapper"], "wrapper")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "traits", "family"),
+    [
+        (NVIDIA, {}, families.GEFORCE),
+        (AMD, {"narrowest": 64}, families.GCN),
+        (AMD, {"narrowest": 0}, families.GCN),
+        (AMD, {"narrowest": 32}, families.RDNA),
+        (0x13B5, {}, families.MALI),
+        (0x10005, {"name": "Apple M1 (G13G B1)"}, families.AGX),
+        (0x4D4F4351, {"name": "Qualcomm(R) Adreno(TM) X1-85 GPU"}, families.ADRENO),
+        (0x1234, {}, families.UNKNOWN),
+    ],
+)
+def test_budgets_follow_the_family(monkeypatch, vendor, traits, family):
+    capabilities = made_up(monkeypatch, vendor, kind=1, **traits).capabilities
+    assert capabilities.cores == family.integrated_cores
+    for budget in ("core_registers", "thread_registers", "core_submission_flops"):
+        assert getattr(capabilities, budget) == getattr(family, budget)
+
+
+def test_moltenvk_is_never_asked_to_import_memory(monkeypatch):
+    def importable(physical, wanted, answer):
+        answer.externalMemoryProperties.externalMemoryFeatures = vk.VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT
+
+    monkeypatch.setattr(vk, "vkGetPhysicalDeviceExternalBufferProperties", importable)
+    importing = {
+        "extensions": ["VK_EXT_external_memory_host"],
+        "ExternalMemoryHostPropertiesEXT": {"minImportedHostPointerAlignment": 4096},
+    }
+    assert made_up(monkeypatch, **importing).import_alignment == 4096
+    assert made_up(monkeypatch, DriverProperties={"driverID": 14}, **importing).import_alignment == 0
+
+
+def test_a_driver_that_refuses_the_first_import_is_not_asked_again(monkeypatch):
+    tries = []
+
+    def allocate(real, device, info, *rest):
+        if info.pNext == ffi.NULL:
+            return real(device, info, *rest)
+        tries.append(info.allocationSize)
+        return vk.VK_ERROR_INVALID_EXTERNAL_HANDLE
+
+    driver.forget_devices(monkeypatch)
+    driver.wrap(monkeypatch, "vkAllocateMemory", allocate)
+    net = doubling.load()
+    kept = [doubling.check(net, doubling.POOLED, seed) for seed in range(3)]
+    assert len(tries) == gpu.choose_device(None).host_import < len(kept)
 
 
 def test_hardware_is_preferred_unless_the_environment_says_otherwise(monkeypatch):

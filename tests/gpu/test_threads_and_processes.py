@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pyncnn_vk import InputError, Net
+from pyncnn_vk import InputError, Net, gpu
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime import workers
 from support import doubling, driver, harness
@@ -307,10 +307,10 @@ def test_processes_share_the_disk_cache_and_survive_its_damage(tmp_path):
     for process in [start(), start()]:
         assert_clean(finish(process))
     sound = files()
-    assert {path.parent.name for path in sound} == {"spirv", "pipelines"}
+    assert {path.parent.name for path in sound} == {"findings", "spirv", "pipelines"}
     assert len(list(tmp_path.glob("pipelines/*"))) == 1
     no_compiler = """
-        glsl._session = None
+        glsl.compiler().compile = None
         real = vk.vkCreatePipelineCache
         vk.vkCreatePipelineCache = lambda *call: (print(call[1].initialDataSize > 0), real(*call))[1]
     """
@@ -340,6 +340,6 @@ def test_a_read_only_cache_is_read_and_not_missed(monkeypatch, tmp_path):
         for method in ("write_bytes", "mkdir", "unlink", "replace"):
             patch.setattr(type(tmp_path), method, refuse)
         fresh_run((4, 7))  # a shader that is not there yet
-        patch.setattr("pyncnn_vk.gpu.glsl._session", None)
+        patch.setattr(gpu.compiler(), "compile", None)
         fresh_run(SMALL)
     assert sorted(tmp_path.rglob("*")) == stored

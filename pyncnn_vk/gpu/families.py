@@ -1,0 +1,52 @@
+"""What Vulkan does not say about a GPU, by family: its registers, its size and its patience."""
+
+from dataclasses import dataclass
+
+AMD, APPLE, ARM, BROADCOM = 0x1002, 0x106B, 0x13B5, 0x14E4
+INTEL, NVIDIA, QUALCOMM, SAMSUNG = 0x8086, 0x10DE, 0x5143, 0x144D
+
+
+@dataclass(frozen=True)
+class Family:
+    """See `Capabilities`. The cores are those of a small member, for drivers that do not count them."""
+
+    name: str
+    core_registers: int
+    thread_registers: int
+    core_submission_flops: int
+    integrated_cores: int
+    discrete_cores: int
+
+
+_MEGA = 10**6
+# Windows resets a GPU after 2 s, and Linux's drivers for Mali, Adreno and VideoCore after about 0.5 s. The
+# work in a submission is a small part of what a family's slowest members can do in that time.
+GEFORCE = Family("NVIDIA", 65536, 255, 2000 * _MEGA, 8, 32)
+GCN = Family("AMD GCN", 65536, 128, 500 * _MEGA, 8, 32)  # with more, a SIMD holds only one wave
+RDNA = Family("AMD RDNA", 65536, 256, 2000 * _MEGA, 8, 32)
+XE = Family("Intel", 57344, 128, 1000 * _MEGA, 4, 16)
+AGX = Family("Apple", 53248, 128, 2000 * _MEGA, 8, 8)
+ADRENO = Family("Adreno", 32768, 96, 250 * _MEGA, 2, 2)
+MALI = Family("Mali", 16384, 64, 125 * _MEGA, 2, 2)
+VIDEOCORE = Family("VideoCore", 16384, 64, 50 * _MEGA, 1, 1)
+SOFTWARE = Family("software", 65536, 255, 2000 * _MEGA, 1, 1)
+UNKNOWN = Family("unknown", 16384, 64, 125 * _MEGA, 2, 8)
+
+_BY_VENDOR = {
+    NVIDIA: GEFORCE,
+    INTEL: XE,
+    APPLE: AGX,
+    QUALCOMM: ADRENO,
+    ARM: MALI,
+    BROADCOM: VIDEOCORE,
+    SAMSUNG: RDNA,  # Xclipse
+}
+# Asahi's driver gives Mesa's vendor number, and Windows an Adreno's ACPI one.
+_BY_NAME = {"Apple": AGX, "Adreno": ADRENO}
+
+
+def family_of(vendor: int, name: str, narrowest_subgroup: int) -> Family:
+    """Of a GPU. `narrowest_subgroup` is 0 if the driver does not say."""
+    if vendor == AMD:  # waves of 32 came with RDNA
+        return RDNA if narrowest_subgroup == 32 else GCN
+    return _BY_VENDOR.get(vendor) or next((_BY_NAME[word] for word in _BY_NAME if word in name), UNKNOWN)

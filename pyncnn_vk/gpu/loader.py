@@ -1,0 +1,69 @@
+"""Finds Vulkan's loader, and the declarations through which to call it."""
+
+import contextlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import DeviceError
+from . import places
+from .advice import installing
+
+_LOADERS = ("libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "libvulkan.dylib", "libvulkan.so")
+_MOLTENVK = ("libMoltenVK.dylib",)  # a driver that also serves as its own loader
+_ANDROID = Path("/system/lib64")
+
+
+class Loader(NamedTuple):
+    ffi: Any
+    lib: Any
+    path: str  # a bare name, if the system found it
+
+
+def load() -> Loader:
+    if sys.maxsize < 2**32:  # the package declares Vulkan's 64-bit handles as pointers
+        raise DeviceError("The 'vulkan' package needs a 64-bit Python.")
+    ffi = _declarations()
+    for path in _candidates():
+        with contextlib.suppress(OSError):
+            loader = Loader(ffi, ffi.dlopen(path), path)
+            _show_the_sdks_driver(Path(path))
+            return loader
+    raise DeviceError(f"The Vulkan loader is not installed. To get it: {installing().vulkan}")
+
+
+def _declarations() -> Any:
+    """The `vulkan` package's cffi module alone: importing it all fails where its own search does."""
+    try:
+        package = importlib.util.find_spec("vulkan")
+        folders = package.submodule_search_locations if package else None
+        spec = importlib.machinery.PathFinder.find_spec("_vulkancache", folders or [])
+        if spec is None or spec.loader is None:
+            raise ImportError("it is not installed")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            "The Vulkan loader is not installed for Python: the 'vulkan' package cannot be imported "
+            f"({error}). To get it: pip install vulkan"
+        ) from error
+    return module.ffi
+
+
+def _candidates() -> Iterator[str]:
+    for names in (_LOADERS, _MOLTENVK):
+        yield from names
+        for folder in (*(prefix / "lib" for prefix in places.prefixes()), _ANDROID):
+            yield from (str(folder / name) for name in names if os.path.isfile(folder / name))
+
+
+def _show_the_sdks_driver(loader: Path) -> None:
+    """A loader in an SDK's own folder does not look beside itself for MoltenVK."""
+    sdk = loader.parent.parent
+    manifest = sdk / "share/vulkan/icd.d/MoltenVK_icd.json"
+    if loader.is_absolute() and sdk in places.sdks() and os.path.isfile(manifest):
+        os.environ.setdefault("VK_ADD_DRIVER_FILES", str(manifest))
