@@ -1,7 +1,11 @@
-"""The errors and the warning that users meet."""
+"""The errors and the warning that users meet, and the advice in their messages."""
+
+from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Mapping
+from enum import Enum
 
 
 class Error(Exception):
@@ -34,3 +38,38 @@ def warn(notice: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(notice, RuntimeNotice, stacklevel=level)
+
+
+class Advice(Enum):
+    """The parts of messages that a front end puts in its own terms. The values are the Python API's."""
+
+    BATCH = "pass batch=True"
+    CUSTOM_LAYERS = "Net.load(..., layers={name: function or class})"
+    GIVE_WEIGHTS = "Give the .bin along with the .param"
+    ALLOW_UNUSED_WEIGHTS = "pass allow_unused_weights=True"
+
+
+class Message(str):
+    """A text that remembers its parts. Those may be strings, advice, messages, or errors that hold one."""
+
+    parts: list[str | Advice]
+
+    def __new__(cls, *given: str | Advice | Exception) -> Message:
+        parts = [part for item in given for part in _parts_of(item)]
+        message = super().__new__(cls, _joined(parts, {}))
+        message.parts = parts
+        return message
+
+
+def reworded(error: Exception, terms: Mapping[Advice, str]) -> str:
+    return _joined(_parts_of(error), terms)
+
+
+def _parts_of(item: str | Advice | Exception) -> list[str | Advice]:
+    if isinstance(item, Exception):
+        item = item.args[0] if item.args and isinstance(item.args[0], Message) else str(item)
+    return item.parts if isinstance(item, Message) else [item]
+
+
+def _joined(parts: list[str | Advice], terms: Mapping[Advice, str]) -> str:
+    return "".join(terms.get(part, part.value) if isinstance(part, Advice) else part for part in parts)

@@ -7,6 +7,8 @@ RANDOM_WEIGHTS = 1 << 31  # values in all; no file's length bounds them
 
 # Shaders index with 32-bit ints. The margin is for grids and packs, which are rounded up.
 TENSOR_VALUES = (1 << 31) - (1 << 24)
+# Of a picture file, or an upscaled picture: whatever `upscale` makes can be read again.
+PICTURE_PIXELS = TENSOR_VALUES
 # Of a kernel, stride, dilation, pad or resized axis. float32 tells no more positions apart.
 LENGTH = 1 << 24
 # The taps that a pooling window may have beyond twice the length of its axis.

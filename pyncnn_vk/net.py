@@ -13,7 +13,7 @@ from .model import Source, open_weights, read_graph
 from .planning import checks
 from .planning.planner import Inputs, Pictures, Planner
 from .runtime.backends import check_device, open_backend
-from .runtime.interface import Backend, Options, Precision, Storage
+from .runtime.interface import Backend, Options, Precision, StorageMode
 
 
 class Net:
@@ -23,7 +23,7 @@ class Net:
         self._planner = Planner(model, backend)
         self._device = device
         self._default_outputs = tuple(model.graph.output_names)
-        self._load_again: Callable[[], Net] | None = None
+        self._load_again: Callable[..., Net] | None = None
 
     @classmethod
     def load(
@@ -34,14 +34,16 @@ class Net:
         device: int | str = "auto",
         precision: Precision = "auto",
         max_elempack: int | None = None,
-        storage: Storage = "buffer",
+        storage: StorageMode = "buffer",
         fuse: bool = True,
         layers: CustomLayers | None = None,
+        allow_unused_weights: bool = False,
     ) -> Net:
         """Loads a .param or .param.bin and its .bin, each given as a path or as bytes.
 
         `weights` defaults to the .bin beside `param`. `device` is "auto", "vulkan", "cpu", an index or part
         of a name from `devices()`. `layers` defines custom layer types, by name: see `pyncnn_vk.custom`.
+        `allow_unused_weights` takes a .bin that is too long, as it is after cutting off the last layers.
         """
         options = Options(precision=precision, max_elempack=max_elempack, storage=storage, fuse=fuse)
         check_device(device)
@@ -50,18 +52,17 @@ class Net:
         graph = read_graph(param)
         reader = open_weights(weights, param)
         model = load_layers(graph, reader, layers)
-        reader.finish()
-        for notice in model.notices:
+        for notice in (*reader.finish(allow_unused_weights), *model.notices):
             warn(notice)
         net = cls(model, *open_backend(device, options))
         keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
+        keywords["allow_unused_weights"] = allow_unused_weights
         net._load_again = partial(cls.load, graph.contents, reader.contents, **keywords)
         return net
 
     def __reduce__(self) -> tuple[Callable[[], Net], tuple[()]]:
         """A pickle is a call of `load` on the files' contents, so that any later release opens it."""
-        assert self._load_again
-        return self._load_again, ()
+        return loader_of(self), ()
 
     @property
     def input_names(self) -> list[str]:
@@ -127,3 +128,9 @@ class Net:
 def planner_of(net: Net) -> Planner:
     """For the rest of this package: the model, the back end and the plans behind a Net."""
     return net._planner
+
+
+def loader_of(net: Net) -> Callable[..., Net]:
+    """For the rest of this package: a picklable call that loads the Net anew. Keywords replace its own."""
+    assert net._load_again
+    return net._load_again

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import pyncnn_vk
 from pyncnn_vk import InputError, Picture, resize
@@ -64,6 +65,35 @@ def test_resize_agrees_with_ncnn(method, align, h, w, height, width, channels, a
 )
 def test_where_samples_lie(options, expected, device):
     assert resize(np.uint8([[0, 30, 60]]), (5, 1), device=device, **options).tolist() == [expected]
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize(
+    ("device", "size"), [("vulkan", (9, 40)), ("cpu", (9, 40)), ("cpu", (1, 2)), ("cpu", (47, 30))]
+)
+def test_antialiasing_is_pillows(device, size, method):
+    x, options = pixels(31, 47, 3), {"method": method, "antialias": True}
+    as_pillow = Image.Resampling[method.upper()]
+    floats = np.float32(x[..., 0])
+    expected = Image.fromarray(floats).resize(size, as_pillow)
+    np.testing.assert_allclose(resize(floats, size, device=device, **options), expected, atol=1e-3)
+
+    expected = np.int16(Image.fromarray(x).resize(size, as_pillow))
+    net = load(*build_model([single_layer("ReLU", {})], ["in0"]), device=device, precision="fp32")
+    fed = net.extract("out0", x, pictures={"in0": Picture(norm=1, size=size, **options)})
+    for y in (resize(x, size, device=device, **options), fed.transpose(1, 2, 0)):
+        assert np.abs(y - expected).max() <= 1
+        assert np.mean(y != expected) < 0.02  # a tie may round the other way
+
+
+def test_a_picture_pickled_without_antialias_has_none():
+    old = Picture(size=(3, 2))
+    del vars(old)["antialias"]
+    picture = pickle.loads(pickle.dumps(old))
+    assert {picture} == {Picture(size=(3, 2))}
+    net, x = load(*build_model([single_layer("ReLU", {})], ["in0"]), device="cpu"), pixels(9, 9)
+    y = net.extract("out0", x, pictures={"in0": picture})
+    np.testing.assert_allclose(y[0] * 255, resize(np.float32(x), (3, 2), device="cpu"), rtol=1e-5)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image, ImageCms
 
-from pyncnn_vk import DeviceError, InputError, ModelError, Net, RuntimeNotice, upscale
+from pyncnn_vk import DeviceError, InputError, ModelError, Net, OutOfMemoryError, RuntimeNotice, upscale
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.upscaling.geometry import MOST_OVERLAP, measure
@@ -54,14 +54,14 @@ def assert_within_a_level(actual, expected):
     assert np.abs(actual.astype(int) - expected).max() <= 1
 
 
-def record_tiles(monkeypatch, most_pixels=np.inf, failure="the device is out of memory"):
+def record_tiles(monkeypatch, most_pixels=np.inf, failure=OutOfMemoryError):
     shapes, extract = [], Net.extract
 
     def recording(net, output, inputs, **options):
         (tile,) = inputs.values()
         shapes.append(tile.shape)
         if tile[..., 0].size > most_pixels:
-            raise DeviceError(failure)
+            raise failure("it says out of memory, whatever it is")
         return extract(net, output, inputs, **options)
 
     monkeypatch.setattr(Net, "extract", recording)
@@ -204,10 +204,10 @@ def test_tiles_shrink_when_memory_runs_out_and_stay_small(monkeypatch):
     assert set(shapes) == {(48, 48, 3)}
 
 
-@pytest.mark.parametrize(("failure", "attempts"), [("it was lost", 1), ("it is out of memory", 3)])
+@pytest.mark.parametrize(("failure", "attempts"), [(DeviceError, 1), (OutOfMemoryError, 3)])
 def test_what_smaller_tiles_cannot_cure_is_raised(monkeypatch, recwarn, failure, attempts):
     shapes = record_tiles(monkeypatch, 0, failure)
-    with pytest.raises(DeviceError, match=failure):
+    with pytest.raises(failure):
         upscale(chain(DOUBLE), noise(50, 50, 3))
     assert len(shapes) == attempts
 

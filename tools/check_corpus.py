@@ -36,6 +36,7 @@ from pyncnn_vk.layers import REGISTRY
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph
 from pyncnn_vk.pictures.files import read_picture
+from pyncnn_vk.pictures.resize import resize
 
 
 def check_refusal(case: Case, unknown: set[str]) -> tuple[bool, str]:
@@ -65,7 +66,8 @@ def picture_inputs(case: Case, corpus: Path) -> Arrays:
     inputs = case.inputs()
     for number, (name, noise) in enumerate(inputs.items()):
         if noise.ndim == 3 and len(noise) == 3 and min(noise.shape[1:]) >= 32:
-            photo = read_picture(corpus / "images" / "astronaut.jpg", 3, noise.shape[:0:-1], False) / 255
+            photo = read_picture(corpus / "images" / "astronaut.jpg")
+            photo = resize(photo, noise.shape[:0:-1], antialias=True, device="cpu").transpose(2, 0, 1) / 255
             inputs[name] = np.roll(noise.min() + photo * np.ptp(noise), number, 2).astype(np.float32)
     return inputs
 

@@ -16,8 +16,10 @@ from pyncnn_vk.cli.commands.run import run
 from pyncnn_vk.cli.commands.upscale import upscale
 from pyncnn_vk.cli.commands.verify import verify
 from pyncnn_vk.cli.options import with_ray_address
-from pyncnn_vk.cli.terminal import complain, say, show_warning
-from pyncnn_vk.errors import Error
+from pyncnn_vk.cli.terminal import complain, replace_closed_streams, say, show_warning
+from pyncnn_vk.errors import Advice, Error, reworded
+
+_COMMANDS_TERMS = {Advice.ALLOW_UNUSED_WEIGHTS: "add --allow-unused-weights"}
 
 app = typer.Typer(
     help="""Run ncnn models on Vulkan. A model is a .param file, with its .bin beside it.
@@ -49,12 +51,13 @@ def _before_any_command(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit. What a user can mend is reported without a traceback."""
+    replace_closed_streams()
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:
             app(with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="pyncnn-vk")
         except (Error, OSError) as error:
-            complain("error", str(error))
+            complain("error", reworded(error, _COMMANDS_TERMS))
             sys.exit(1)
         except MemoryError:
             complain("error", "out of memory; try a smaller input")

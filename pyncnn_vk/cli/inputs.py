@@ -4,32 +4,36 @@ import os
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
 from pyncnn_vk.cli.options import assign_to_inputs, parse_extents
-from pyncnn_vk.cli.scaling import Scaling
+from pyncnn_vk.cli.scaling import check_channels
 from pyncnn_vk.errors import InputError
-from pyncnn_vk.net import Net
-from pyncnn_vk.pictures.files import MODES, read_picture
+from pyncnn_vk.ir import Array, Shape
+from pyncnn_vk.net import Net, planner_of
+from pyncnn_vk.pictures.files import read_picture
+from pyncnn_vk.pictures.picture import Picture
+from pyncnn_vk.planning.hints import declared_picture
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MODEL_SIZE = "model"  # the value of --size that means the size in the Input layer
+# A larger picture is resized as it is read, so that a photo takes neither the device's memory nor a plan.
+_MOST_PIXELS_SENT = 1 << 21
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """One INPUT argument: PATH or NAME=PATH."""
 
     name: str | None
     path: Path
 
     @classmethod
-    def parse(cls, argument: str, may_be_folder: bool = False) -> "Source":
+    def parse(cls, argument: str, may_be_folder: bool = False) -> "InputFile":
         name, _, path = argument.partition("=")
         is_named = name and path and not os.path.exists(argument)
         source = cls(name, Path(path)) if is_named else cls(None, Path(argument))
@@ -39,25 +43,48 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Feed:
+    """What `Net.run` takes: arrays by blob name, and how to treat those that are pictures."""
+
+    arrays: dict[str, Array] = field(default_factory=dict)
+    pictures: dict[str, Picture] = field(default_factory=dict)
+
+    def shapes(self) -> dict[str, Shape]:
+        """As the model gets them."""
+        shapes = {name: array.shape for name, array in self.arrays.items()}
+        for name, picture in self.pictures.items():
+            height, width, channels = shapes[name]
+            shapes[name] = channels, *(picture.size or (width, height))[::-1]
+        return shapes
+
+    def values(self, net: Net) -> dict[str, Array]:
+        """As the model gets them."""
+        pixels = {name: self.arrays[name] for name in self.pictures}
+        return self.arrays | (net.run(pixels, list(pixels), pictures=self.pictures) if pixels else {})
+
+
+@dataclass(frozen=True)
 class PictureOptions:
-    scaling: Scaling
+    scaling: Picture
     size: str | None
-    bgr: bool
     gray: bool
     prefer_model_size: bool
 
-    def read(self, path: Path, hint: tuple[int, ...] | None) -> NDArray[np.float32]:
-        """A picture as a model's input, whose Input layer may hint at a shape."""
-        if hint is not None and len(hint) != 3:
-            hint = None
-        if hint and hint[0] not in MODES and hint[2] in MODES:
-            hint = hint[::-1]  # early converters wrote the Input layer's extents in the opposite order
-        channels = hint[0] if hint and hint[0] in MODES else 3
-        pixels = read_picture(path, 1 if self.gray else channels, self._size(hint), self.bgr)
-        return self.scaling.to_values(pixels)
+    def read(self, path: Path, net: Net, blob: str) -> tuple[Array, Picture]:
+        """The pixels for a blob, and what makes the model's values of them."""
+        planner = planner_of(net)
+        channels = 1 if self.gray else planner.picture_channels(blob, 3)
+        check_channels(self.scaling, channels)
+        declared = declared_picture(planner.model, blob) or planner.model.hinted_shape(blob)
+        picture = replace(self.scaling, size=self._size(declared), antialias=True)
+        image = read_picture(path, channels)
+        # Pillow's filter is the same, except that it weighs colours by their alpha.
+        if picture.size and (channels == 4 or image.width * image.height > _MOST_PIXELS_SENT):
+            image = image.resize(picture.placement(*image.size)[2:], Image.Resampling.BILINEAR)
+        return np.atleast_3d(np.asarray(image)), picture
 
-    def _size(self, hint: tuple[int, ...] | None) -> tuple[int, int] | None:
-        model_size = (hint[2], hint[1]) if hint else None
+    def _size(self, declared: Shape | None) -> tuple[int, int] | None:
+        model_size = (declared[2], declared[1]) if declared and len(declared) == 3 else None
         if self.size is None:
             return model_size if self.prefer_model_size else None
         if self.size == MODEL_SIZE:
@@ -70,21 +97,24 @@ class PictureOptions:
         return extents[0], extents[-1]
 
 
-def read_inputs(sources: Sequence[Source], net: Net, pictures: PictureOptions) -> dict[str, NDArray[Any]]:
-    """The arrays by blob name. Pictures are read last, as that depends on the input that they feed."""
-    items: list[tuple[str | None, NDArray[Any] | Path]] = []
+def read_inputs(sources: Sequence[InputFile], net: Net, pictures: PictureOptions) -> Feed:
+    """Pictures are read last, as that depends on the input that they feed."""
+    items: list[tuple[str | None, Array | Path]] = []
     for source in sources:
         if source.path.suffix.lower() in ARRAY_SUFFIXES:
             items += _read_arrays(source, net.input_names)
         else:
             items.append((source.name, source.path))
-    return {
-        name: pictures.read(item, net.input_shapes.get(name)) if isinstance(item, Path) else item
-        for name, (_, item) in zip(assign_to_inputs(items, net.input_names), items, strict=True)
-    }
+    feed = Feed()
+    for name, (_, item) in zip(assign_to_inputs(items, net.input_names), items, strict=True):
+        if isinstance(item, Path):
+            feed.arrays[name], feed.pictures[name] = pictures.read(item, net, name)
+        else:
+            feed.arrays[name] = item
+    return feed
 
 
-def _read_arrays(source: Source, input_names: Sequence[str]) -> list[tuple[str | None, NDArray[Any]]]:
+def _read_arrays(source: InputFile, input_names: Sequence[str]) -> list[tuple[str | None, Array]]:
     try:
         with source.path.open("rb") as file:
             contents = np.load(file, allow_pickle=False)

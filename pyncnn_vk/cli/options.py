@@ -12,6 +12,7 @@ from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.planning.checks import check_blob_names
+from pyncnn_vk.planning.hints import declared_shape
 from pyncnn_vk.runtime import interface
 
 LOCAL_RAY = "local"
@@ -21,17 +22,20 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL.param", help="The model's 
 Weights = Annotated[
     Path | None, typer.Option("--bin", help="The model's weights. Default: the .bin beside the .param.")
 ]
-Device = Annotated[
+AllowUnusedWeights = Annotated[
+    bool, typer.Option("--allow-unused-weights", help="Run a .param whose last layers were cut off.")
+]
+DeviceName = Annotated[
     str, typer.Option(help="auto, vulkan, cpu, or a device's index or part of its name (see `devices`).")
 ]
-Precision = Annotated[
+PrecisionName = Annotated[
     str,
     typer.Option(help=f"{', '.join(get_args(interface.Precision))}. auto is fp16 on hardware that has it."),
 ]
-Storage = Annotated[
-    str, typer.Option(help=f"Where blobs live on the device: {' or '.join(get_args(interface.Storage))}.")
+StorageName = Annotated[
+    str, typer.Option(help=f"Where blobs live on the device: {' or '.join(get_args(interface.StorageMode))}.")
 ]
-Blobs = Annotated[
+BlobNames = Annotated[
     list[str] | None,
     typer.Option("--blob", metavar="NAME", help="A blob to extract; repeatable. Default: all outputs."),
 ]
@@ -52,7 +56,7 @@ Norm = Annotated[
 ]
 Bgr = Annotated[bool, typer.Option("--bgr", help="The model's channels are blue, green, red.")]
 Gray = Annotated[bool, typer.Option("--gray", help="Feed pictures as one channel.")]
-Size = Annotated[
+PictureSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="Resize pictures; 'model' is the size in the Input layer.")
 ]
 Format = Annotated[
@@ -87,13 +91,29 @@ def model_files(model: Path, weights: Path | None) -> list[Path]:
 
 def runtime_options(precision: str, storage: str = "buffer") -> interface.Options:
     """Making them checks the values."""
-    return interface.Options(cast(interface.Precision, precision), storage=cast(interface.Storage, storage))
+    return interface.Options(
+        cast(interface.Precision, precision), storage=cast(interface.StorageMode, storage)
+    )
 
 
-def load_net(model: Path, weights: Path | bytes | None, device: str, precision: str, storage: str) -> Net:
+def load_net(
+    model: Path,
+    weights: Path | bytes | None,
+    device: str,
+    precision: str,
+    storage: str,
+    allow_unused_weights: bool,
+) -> Net:
     chosen = int(device) if device.isdecimal() else device
     checked = runtime_options(precision, storage)
-    return Net.load(model, weights, device=chosen, precision=checked.precision, storage=checked.storage)
+    return Net.load(
+        model,
+        weights,
+        device=chosen,
+        precision=checked.precision,
+        storage=checked.storage,
+        allow_unused_weights=allow_unused_weights,
+    )
 
 
 def parse_extents(text: str, option: str) -> tuple[int, ...]:
@@ -118,7 +138,7 @@ def input_shapes(
     check_blob_names(graph, wanted, "outputs", graph.output_names)
     for name in graph.trace(shapes, wanted)[1]:
         if name not in model.caches:
-            hint = model.hinted_shape(name)
+            hint = declared_shape(model, name)
             if hint is None:
                 raise InputError(f"the model gives no shape for '{name}': add, say, --shape {name}=3,224,224")
             shapes[name] = hint

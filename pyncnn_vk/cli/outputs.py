@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES
-from pyncnn_vk.cli.scaling import Array
 from pyncnn_vk.errors import InputError
+from pyncnn_vk.ir import Array
 from pyncnn_vk.pictures.files import picture_format
 
 

@@ -1,15 +1,18 @@
 """What `run` does to one set of inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
-from pyncnn_vk.cli.inputs import PictureOptions, Source, read_inputs
+from pyncnn_vk.cli.inputs import Feed, InputFile, PictureOptions, read_inputs
 from pyncnn_vk.cli.outputs import encode_npy, encode_npz
 from pyncnn_vk.cli.ranking import top_lines
-from pyncnn_vk.cli.scaling import Array, Scaling
-from pyncnn_vk.net import Net
-from pyncnn_vk.pictures.files import encode_picture, picture_format
+from pyncnn_vk.cli.scaling import to_pixels
+from pyncnn_vk.ir import Array, Shape
+from pyncnn_vk.net import Net, planner_of
+from pyncnn_vk.pictures.files import check_format_holds, encode_picture, picture_format
+from pyncnn_vk.pictures.picture import CHANNELS, Picture
+from pyncnn_vk.planning.hints import result_shapes
 
 
 @dataclass(frozen=True)
@@ -23,18 +26,30 @@ class RunJob:
     fed: list[tuple[str | None, Path | None]]  # blobs and their files, where None is the task's file
     blobs: list[str]
     pictures: PictureOptions
-    output_scaling: Scaling | None
+    output_scaling: Picture | None
     top: int | None
     labels: list[str]
     net: Net
+    _checked: set[object] = field(default_factory=set)
 
-    def read(self, task: Task) -> dict[str, Array]:
-        sources = [Source(name, path or task.source) for name, path in self.fed]
-        return read_inputs(sources, self.net, self.pictures)
+    def read(self, task: Task) -> Feed:
+        sources = [InputFile(name, path or task.source) for name, path in self.fed]
+        feed = read_inputs(sources, self.net, self.pictures)
+        if task.output and (file_format := picture_format(task.output.suffix)):
+            self._check_result_fits(feed.shapes(), file_format)
+        return feed
 
-    def compute(self, data: dict[str, Array]) -> Run:
-        results = self.net.run(data, self.blobs)
-        return Run(next((array.shape for array in data.values()), ()), results)
+    def _check_result_fits(self, shapes: dict[str, Shape], file_format: str) -> None:
+        if (key := (file_format, *shapes.items())) not in self._checked:
+            for shape in result_shapes(planner_of(self.net).model, shapes, self.blobs) or ():
+                if len(shape) == 2 or (len(shape) == 3 and shape[0] in CHANNELS):
+                    channels, height, width = (1, *shape)[-3:]
+                    check_format_holds(file_format, (width, height), channels)
+            self._checked.add(key)
+
+    def compute(self, data: Feed) -> Run:
+        results = self.net.run(data.arrays, self.blobs, pictures=data.pictures)
+        return Run(next(iter(data.shapes().values()), ()), results)
 
     def encode(self, task: Task, result: Run) -> Outcome:
         lines: list[str] = []
@@ -55,6 +70,6 @@ class RunJob:
         if planes.ndim == 3:
             # A result with other channels than the input is a mask or a map, which is not scaled like it.
             like_input = planes.shape[:1] == run.input_shape[:1]
-            scaling = self.output_scaling or (self.pictures.scaling if like_input else Scaling())
-            planes = scaling.to_pixels(planes)
-        return encode_picture(planes, file_format, self.pictures.bgr)
+            scaling = self.output_scaling or (self.pictures.scaling if like_input else Picture())
+            planes = to_pixels(scaling, planes)
+        return encode_picture(planes, file_format, self.pictures.scaling.swap_rb)

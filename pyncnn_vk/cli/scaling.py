@@ -1,54 +1,44 @@
-"""The mapping between pixel values and a model's values."""
-
-from dataclasses import dataclass
+"""The options that relate pixel values to a model's values, as a `Picture`."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pyncnn_vk.errors import InputError
+from pyncnn_vk.ir import Array
+from pyncnn_vk.pictures.picture import CHANNELS, Picture
 
-Array = NDArray[np.float32]
+
+def scaling_from(mean: str | None, norm: str | None, bgr: bool) -> Picture:
+    means = None if mean is None else _parse_numbers(mean or "0", "--mean")
+    norms = None if norm is None else _parse_numbers(norm or "1", "--norm")
+    if norms and 0 in norms:
+        raise InputError("--norm cannot be 0")
+    for option, numbers in (("--mean", means), ("--norm", norms)):
+        if numbers and len(numbers) not in CHANNELS:
+            raise InputError(f"{option} takes one number, or one for each of 3 or 4 channels")
+    return Picture(mean=means, norm=norms, swap_rb=bgr)
 
 
-@dataclass(frozen=True)
-class Scaling:
-    """value = (pixel - mean) * norm, with one number for all channels or one for each. By default, 0..1."""
+def scaling_of_range(text: str) -> Picture:
+    """The scaling that takes black and white to the two numbers in `text`."""
+    ends = _parse_numbers(text, "--output-range")
+    if len(ends) != 2 or ends[0] == ends[1]:
+        raise InputError(f"--output-range takes two different numbers, such as 0,1, not '{text}'")
+    norm = (ends[1] - ends[0]) / 255
+    return Picture(mean=-ends[0] / norm, norm=norm)
 
-    mean: tuple[float, ...] = (0.0,)
-    norm: tuple[float, ...] = (1 / 255,)
 
-    @classmethod
-    def from_options(cls, mean: str | None, norm: str | None) -> "Scaling":
-        """As in ncnn's substract_mean_normalize, the one that is left out does nothing."""
-        if mean is None and norm is None:
-            return cls()
-        scaling = cls(_parse_numbers(mean or "0", "--mean"), _parse_numbers(norm or "1", "--norm"))
-        if 0 in scaling.norm:
-            raise InputError("--norm cannot be 0")
-        return scaling
+def check_channels(scaling: Picture, channels: int) -> None:
+    for option, numbers in (("--mean", scaling.mean), ("--norm", scaling.norm)):
+        if (count := np.size(np.asarray(numbers))) not in (1, channels):
+            raise InputError(f"{option} has {count} numbers for {channels} channel(s)")
 
-    @classmethod
-    def from_range(cls, text: str) -> "Scaling":
-        """The scaling that takes black and white to the two numbers in `text`."""
-        ends = _parse_numbers(text, "--output-range")
-        if len(ends) != 2 or ends[0] == ends[1]:
-            raise InputError(f"--output-range takes two different numbers, such as 0,1, not '{text}'")
-        norm = (ends[1] - ends[0]) / 255
-        return cls((-ends[0] / norm,), (norm,))
 
-    def to_values(self, pixels: NDArray[np.uint8]) -> Array:
-        mean, norm = self._for_channels(len(pixels))
-        return (pixels.astype(np.float32) - mean) * norm
-
-    def to_pixels(self, values: Array) -> Array:
-        mean, norm = self._for_channels(len(values))
-        return values / norm + mean
-
-    def _for_channels(self, channels: int) -> tuple[Array, Array]:
-        for option, numbers in (("--mean", self.mean), ("--norm", self.norm)):
-            if len(numbers) not in (1, channels):
-                raise InputError(f"{option} has {len(numbers)} numbers for {channels} channel(s)")
-        return np.array(self.mean, np.float32)[:, None, None], np.array(self.norm, np.float32)[:, None, None]
+def to_pixels(scaling: Picture, planes: Array) -> Array:
+    """On the host, as only the result tells which scaling suits it, and bytes would hide a NaN."""
+    check_channels(scaling, len(planes))
+    mean, norm = (np.array(numbers, np.float32)[:, None, None] for numbers in (scaling.mean, scaling.norm))
+    pixels: Array = planes / norm + mean
+    return pixels
 
 
 def _parse_numbers(text: str, option: str) -> tuple[float, ...]:

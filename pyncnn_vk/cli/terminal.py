@@ -1,5 +1,7 @@
 """All output goes through here, so that names from models and files are only ever plain text."""
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,11 +12,20 @@ from rich.table import Table
 from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000  # a table is never cut to fit: its figures matter more than its looks
+# Control characters, the marks that end a line or reverse its direction, and a file name's stray bytes.
+_OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    """Spells out what a terminal would obey. The spaces and joiners of any script stay."""
+    return _OBEYED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def replace_closed_streams() -> None:
+    """Python has None for a stream that was closed at its start, as by `>&-` or pythonw."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115  (stays open)
 
 
 def say(line: str) -> None:

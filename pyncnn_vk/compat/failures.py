@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import DeviceError, Error, InputError
+from ..errors import Advice, DeviceError, Error, InputError, OutOfMemoryError, reworded
 
-# The native API's advice, and the same in the wheel's.
-_ADVICE = {
-    "pass batch=True": "pass batch_index=0 to Mat",
-    "Net.load(..., layers={name: function or class})": "net.register_custom_layer",
-    "Give the .bin along with the .param": "Call load_model after load_param",
+_WHEELS_TERMS = {
+    Advice.BATCH: "pass batch_index=0 to Mat",
+    Advice.CUSTOM_LAYERS: "net.register_custom_layer",
+    Advice.GIVE_WEIGHTS: "Call load_model after load_param",
 }
 
 
@@ -27,12 +26,10 @@ def in_ncnn_terms() -> Iterator[None]:
     try:
         yield
     except DeviceError as error:
-        raise DeviceError(f"The device failed: {error}") from error
+        kind = OutOfMemoryError if isinstance(error, OutOfMemoryError) else DeviceError
+        raise kind(f"The device failed: {error}") from error
     except Error as error:
-        text = str(error)
-        for native, ours in _ADVICE.items():
-            text = text.replace(native, ours)
-        error.args = (text,)
+        error.args = (reworded(error, _WHEELS_TERMS),)
         raise
 
 

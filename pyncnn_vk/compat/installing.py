@@ -5,13 +5,12 @@ from __future__ import annotations
 import importlib.metadata
 import importlib.util
 import sys
-import warnings
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from ..errors import RuntimeNotice
+from ..errors import warn
 
 WHEEL_VERSION = "1.0.20261020"  # whose API this package has
 _ORIGIN = "pyncnn_vk.compat"
@@ -48,7 +47,7 @@ def install() -> None:
     imported = [name for name in list(sys.modules) if name.partition(".")[0] == "ncnn"]
     if imported:
         notice = "ncnn was imported before install(), and the modules that imported it go on using the wheel."
-        warnings.warn(notice, RuntimeNotice, stacklevel=2)
+        warn(notice)
     for name in imported:
         del sys.modules[name]
 

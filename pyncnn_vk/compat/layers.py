@@ -18,7 +18,7 @@ from .mat import Mat, items_in, mat_of
 from .options import Option
 from .parameters import ListedWeights, ModelBin, ModelBinFromMatArray, ParamDict
 
-Blobs = Mat | list[Mat]
+Mats = Mat | list[Mat]
 
 
 class Layer:
@@ -58,7 +58,7 @@ class Layer:
         raise ModelError(f"{type(self).__name__} must define forward_inplace.")
 
 
-def _listed(blobs: Blobs) -> list[Mat]:
+def _listed(blobs: Mats) -> list[Mat]:
     return list(blobs) if isinstance(blobs, list | tuple) else [blobs]
 
 
@@ -116,14 +116,14 @@ class _BuiltIn(Layer):
         self._buffers = mb._buffers
         return 0
 
-    def forward(self, bottom_blob: Blobs, top_blob: Blobs, opt: Option) -> int:
+    def forward(self, bottom_blob: Mats, top_blob: Mats, opt: Option) -> int:
         tops = _listed(top_blob)
         results = run_layer(self.type, self._params, _listed(bottom_blob), len(tops), self._buffers)
         for top, result in zip(tops, results, strict=True):
             top._hold(result)
         return 0
 
-    def forward_inplace(self, bottom_top_blob: Blobs, opt: Option) -> int:
+    def forward_inplace(self, bottom_top_blob: Mats, opt: Option) -> int:
         mats = _listed(bottom_top_blob)
         results = run_layer(self.type, self._params, mats, len(mats), self._buffers)
         for mat, result in zip(mats, results, strict=True):

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import limits
 from ..errors import InputError
-from ..ir import Array, Shape
-from ..runtime.arrays import to_array
+from ..ir import Array, Shape, reporting_memory_errors
+from ..pictures.images import as_array
 from .failures import RankError, integer
 
 NO_BATCH_AXIS = 233
@@ -47,14 +47,15 @@ def new_items(
     shape = (integer("n", n, 1), *shape_from(args, keywords))
     if math.prod(max(1, size) for size in shape) > limits.TENSOR_VALUES:
         raise InputError(f"A Mat of {shape[1:]} is too large: the limit is {limits.TENSOR_VALUES} values.")
-    return np.zeros(shape, _DTYPES[elemsize])
+    with reporting_memory_errors("Making a Mat"):
+        return np.zeros(shape, _DTYPES[elemsize])
 
 
 def items_of(array: Any, batch_index: int = NO_BATCH_AXIS) -> tuple[Array, bool]:
     """The array with the batch axis first, and whether that is the caller's memory, as in the wheel."""
     if isinstance(array, list):
         raise InputError("Give a Mat's sizes as a tuple, or its values as an array, but not as a list.")
-    values = to_array("array", memoryview(array) if isinstance(array, bytes) else array)
+    values = as_array("array", memoryview(array) if isinstance(array, bytes) else array)
     batched = batch_index != NO_BATCH_AXIS
     if values.ndim - batched not in _SIZE_NAMES:
         raise RankError(

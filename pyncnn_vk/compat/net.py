@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from .. import net as native
-from ..errors import InputError, RuntimeNotice
+from ..errors import InputError, warn
 from ..layers.loading.loader import LoadedModel, load_layers
 from ..model import BinReader, Graph, LayerSpec, Source, WeightReader, open_weights, read_graph
 from ..runtime.backends import open_backend
@@ -129,10 +128,9 @@ class Net:
             model = load_layers(graph, reader, custom)
         finally:
             pending.clear()  # the definition outlives this Net in a cache
-        if isinstance(reader, BinReader):
-            reader.finish()
-        for notice in model.notices:
-            warnings.warn(notice, RuntimeNotice, stacklevel=3)
+        unused = reader.finish(allow_unused=True) if isinstance(reader, BinReader) else []
+        for notice in (*unused, *model.notices):
+            warn(notice)
         self._model = model
         return model
 

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from .. import limits
 from ..errors import InputError
 from ..ir import Array
+from ..pictures.images import as_array, images_in
 from .failures import integer
 from .options import Allocator
 
@@ -77,6 +78,7 @@ def _name_arguments(extra: Sequence[str], args: Sequence[Any], keywords: Mapping
 
 def _as_picture(buffer: Any, w: int, h: int, channels: int, stride: int | None) -> Array:
     """An (h, w, channels) array. The wheel reads raw memory; here an array's axes and strides count."""
+    buffer = as_array("array", buffer) if images_in(buffer) else buffer
     array = np.asarray(memoryview(buffer) if isinstance(buffer, bytes) else buffer)
     if array.dtype != np.uint8:
         raise InputError(

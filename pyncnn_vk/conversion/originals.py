@@ -18,7 +18,7 @@ _ONNX_TYPES = {"float": "float32", "double": "float64"}  # the other names are N
 
 
 @dataclass(frozen=True)
-class Slot:
+class InputSpec:
     """What a file says of one input."""
 
     name: str
@@ -28,7 +28,7 @@ class Slot:
 
 class Original(Protocol):
     suffix: str  # which pnnx should find on the file
-    slots: list[Slot]  # empty if the file does not say
+    slots: list[InputSpec]  # empty if the file does not say
     is_traced: bool  # then pnnx takes no first shapes but those of the slots
 
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
@@ -64,7 +64,7 @@ class _Onnx:
         for node in self._session.get_inputs():
             kind = node.type.removeprefix("tensor(").removesuffix(")")
             shape = tuple("?" if extent is None else extent for extent in node.shape)
-            self.slots.append(Slot(node.name, _ONNX_TYPES.get(kind, kind), shape))
+            self.slots.append(InputSpec(node.name, _ONNX_TYPES.get(kind, kind), shape))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with _blaming(f"{self._path} itself refuses inputs of {[x.shape for x in inputs]}"):
@@ -88,7 +88,7 @@ class _TorchScript:
             self._path, self.slots = path, []
             for node in list(self._module.graph.inputs())[1:] if self.is_traced else ():
                 dtype = str(node.type().dtype()).removeprefix("torch.")
-                self.slots.append(Slot(node.debugName(), dtype, tuple(node.type().sizes())))
+                self.slots.append(InputSpec(node.debugName(), dtype, tuple(node.type().sizes())))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         import torch

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..ir import Array, Shape, ShapeError, check_size
-from .originals import Original, Slot
+from .originals import InputSpec, Original
 
 Sample = list[Array]  # an array for each input
 
@@ -57,26 +57,26 @@ def _shapes(sample: Sample) -> list[Shape]:
     return [x.shape for x in sample]
 
 
-def _is_free(slot: Slot, axis: int) -> bool:
+def _is_free(slot: InputSpec, axis: int) -> bool:
     """A free first axis is the batch, which an ncnn graph does not have."""
     return isinstance(slot.shape[axis], str) and (axis > 0 or len(slot.shape) == 1)
 
 
-def _filled(slot: Slot) -> Shape:
+def _filled(slot: InputSpec) -> Shape:
     return tuple(
         n if isinstance(n, int) else _FREE_EXTENT if _is_free(slot, axis) else 1
         for axis, n in enumerate(slot.shape)
     )
 
 
-def _with_other_free_extents(x: Array, slot: Slot) -> Array:
+def _with_other_free_extents(x: Array, slot: InputSpec) -> Array:
     if x.ndim != len(slot.shape):
         return x
     shape = [2 * n if _is_free(slot, axis) else n for axis, n in enumerate(x.shape)]
     return noise(shape, x.dtype.name, 1)
 
 
-def _parse_sample(texts: Sequence[str], slots: Sequence[Slot], seed: int) -> Sample:
+def _parse_sample(texts: Sequence[str], slots: Sequence[InputSpec], seed: int) -> Sample:
     if slots and len(texts) != len(slots):
         names = ", ".join(slot.name for slot in slots)
         raise InputError(f"the model has {len(slots)} input(s) ({names}), and needs a shape for each")

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import DeviceError
+from ..errors import DeviceError, OutOfMemoryError
 from .loader import Loader, load
 
 # The process whose driver state this module holds is another one: nothing may be used or destroyed.
@@ -23,9 +23,9 @@ class CallFailed(DeviceError):
 
     result = 0
 
-    @property
-    def out_of_memory(self) -> bool:
-        return self.result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY)
+
+class CallRanOutOfMemory(CallFailed, OutOfMemoryError):
+    """Any call may say so, not only an allocation."""
 
 
 def _mark_forked() -> None:
@@ -81,7 +81,9 @@ ffi = _Late("ffi")
 def check(result: int, call: str) -> None:
     """Raise if `result` is an error. Every result passes through here."""
     if result < 0:
-        error = CallFailed(f"{call} failed with {ffi.string(ffi.cast('VkResult', result))}")
+        is_shortage = result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY)
+        kind = CallRanOutOfMemory if is_shortage else CallFailed
+        error = kind(f"{call} failed with {ffi.string(ffi.cast('VkResult', result))}")
         error.result = result
         try:
             raise error

@@ -1,5 +1,6 @@
 """Buffers and images, each with an allocation of its own."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -100,11 +101,8 @@ def _allocate(context: Context, size: int, allowed: int, kind: str) -> tuple[Han
         room = context.available_bytes(memory_type.heap)
         available = max(available, room)
         if size <= room:
-            try:
+            with suppress(OutOfMemoryError):
                 return _allocate_from(context, memory_type, size), memory_type.flags
-            except api.CallFailed as error:
-                if not error.out_of_memory:
-                    raise
     raise context.out_of_memory(size, available, refused=size <= available)
 
 
@@ -208,7 +206,7 @@ def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
         context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
     except api.CallFailed as error:
         # A driver that refuses the very first will refuse them all, and may print an error each time.
-        if context.imports_work is None and error.result and not error.out_of_memory:
+        if context.imports_work is None and error.result and not isinstance(error, OutOfMemoryError):
             context.imports_work = False
         return None
     context.imports_work = True

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from ..errors import DeviceError
+from ..errors import DeviceError, OutOfMemoryError
 from .api import CallFailed, Handle, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
@@ -37,7 +37,7 @@ class PipelineSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class PipelineLayout:
     descriptor_types: tuple[int, ...]
     descriptor_set: Handle
     pipeline: Handle
@@ -46,7 +46,7 @@ class Layout:
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     spec: PipelineSpec
-    layout: Layout
+    layout: PipelineLayout
     handle: Handle
 
 
@@ -60,7 +60,7 @@ class PipelineStore:
         self._lookup_lock = threading.Lock()  # separate, so that finding never waits for creating
         self._live: weakref.WeakValueDictionary[PipelineSpec, Pipeline] = weakref.WeakValueDictionary()
         self._recent: OrderedDict[Pipeline, None] = OrderedDict()
-        self._layouts: weakref.WeakValueDictionary[object, Layout] = weakref.WeakValueDictionary()
+        self._layouts: weakref.WeakValueDictionary[object, PipelineLayout] = weakref.WeakValueDictionary()
         self._disk = DiskCache("pipelines", 4 * _MOST_CACHE_BYTES)
         device = context.adapter.properties
         self._key = repr((device.vendorID, device.deviceID, context.info.driver, [*device.pipelineCacheUUID]))
@@ -127,7 +127,7 @@ class PipelineStore:
         rest = zip(specs[len(made) :], layouts[len(made) :], strict=True)
         return made + [self._create(spec, layout, compile_glsl(spec.source)) for spec, layout in rest]
 
-    def _layout(self, spec: PipelineSpec) -> Layout:
+    def _layout(self, spec: PipelineSpec) -> PipelineLayout:
         self._check_fits(spec)
         key = (spec.bindings, spec.push_bytes)
         layout = self._layouts.get(key)
@@ -149,7 +149,7 @@ class PipelineStore:
                 pushConstantRangeCount=1 if spec.push_bytes else 0,
                 pPushConstantRanges=struct("PushConstantRange", stageFlags=compute, size=spec.push_bytes),
             )
-            layout = self._layouts[key] = Layout(types, descriptor_set, pipeline)
+            layout = self._layouts[key] = PipelineLayout(types, descriptor_set, pipeline)
         return layout
 
     def _check_fits(self, spec: PipelineSpec) -> None:
@@ -167,16 +167,16 @@ class PipelineStore:
         if spec.subgroup_size and not self._context.adapter.controls_subgroups:
             raise DeviceError(f"A shader needs a fixed subgroup size, which {info.name} cannot promise.")
 
-    def _create(self, spec: PipelineSpec, layout: Layout, code: bytes) -> Pipeline:
+    def _create(self, spec: PipelineSpec, layout: PipelineLayout, code: bytes) -> Pipeline:
         try:
             return self._create_pipeline(spec, layout, code)
+        except OutOfMemoryError:
+            raise
         except CallFailed as error:
-            if error.out_of_memory:
-                raise
             message = f"The driver of {self._context.info.name} refuses a shader: {error}."
             raise shader_failed(message, spec.source) from error
 
-    def _create_pipeline(self, spec: PipelineSpec, layout: Layout, code: bytes) -> Pipeline:
+    def _create_pipeline(self, spec: PipelineSpec, layout: PipelineLayout, code: bytes) -> Pipeline:
         context, cache = self._context, self._cache
         module = context.create("ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
         count = len(spec.constants)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import ir
-from ..errors import RuntimeNotice
+from ..errors import warn
 from ..ir import ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .common.matrices import as_matrix, read_matrix, transposed
@@ -105,7 +104,7 @@ class Gemm(Layer):
                 f"A Gemm has an operand of shape {stacks[0]}. As in ncnn, it reads one row of each channel, "
                 "and no more of B than A is wide. The model was probably converted wrongly."
             )
-            warnings.warn(notice, RuntimeNotice, stacklevel=1)
+            warn(notice)
             b = ir.narrow(b, 1, 0, min(a.shape[2], b.shape[1])) if isinstance(b, Tensor) else b
         y = self._product(a, b)
         if self.scaled_c is not None:

@@ -15,7 +15,7 @@ from .common.blob_axes import UNSET, named_extents
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-Size = tuple[float, float]  # width, height
+BoxSize = tuple[float, float]  # width, height
 
 
 @register()
@@ -93,8 +93,8 @@ class PriorBox(Layer):
         first = self.offset * (step - 1 if self.center_mmdetection and in_pixels else step)
         return first + np.arange(cells) * step
 
-    def _caffe_sizes(self) -> list[Size]:
-        sizes: list[Size] = []
+    def _caffe_sizes(self) -> list[BoxSize]:
+        sizes: list[BoxSize] = []
         for number, side in enumerate(self.min_sizes):
             sizes.append((side, side))
             if self.max_sizes:
@@ -106,7 +106,7 @@ class PriorBox(Layer):
                     sizes.append((side / root, side * root))
         return sizes
 
-    def _mxnet_sizes(self, height_per_width: float) -> list[Size]:
+    def _mxnet_sizes(self, height_per_width: float) -> list[BoxSize]:
         """Every size as a square, then the first size in every ratio but the first."""
         first = self.min_sizes[0]
         sizes = [(side, side) for side in self.min_sizes]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .. import limits
-from ..errors import DeviceError, InputError, ModelError
+from ..errors import InputError, ModelError, OutOfMemoryError
 from .graph import MAGIC, Graph
 from .param_binary import parse_param_bin
 from .param_text import parse_param
@@ -97,7 +97,7 @@ def _read(
             file.seek(0)
             return file.readall(), name
     except MemoryError:
-        raise DeviceError(f"Reading {name} ran out of host memory.") from None
+        raise OutOfMemoryError(f"Reading {name} ran out of host memory.") from None
     except (OSError, ValueError) as error:
         raise _unreadable(name, role, error) from None
 

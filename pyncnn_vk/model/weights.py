@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from ..errors import ModelError
+from ..errors import Advice, Message, ModelError
 
 _FLOAT32_TAGS = (0, 0x0002C056)
 _FLOAT16_TAG = 0x01306B47
@@ -96,24 +96,27 @@ class BinReader(WeightReader):
             self._offset += 4
         return self._take(count, "u1")
 
-    def finish(self) -> None:
-        """Refuses bytes that no layer read: they are the only sign of another model's weights."""
-        if self.contents is not None and self._offset < len(self.contents):
-            raise ModelError(
-                f"{self._source} is too long: it has {len(self.contents)} bytes, "
-                f"and the layers read only {self._offset}. "
-                + (
-                    self._suspicion
-                    or f"It belongs to another model, or has bytes appended. {_SAME_CONVERSION}"
-                )
-            )
+    def finish(self, allow_unused: bool = False) -> list[str]:
+        """Bytes that no layer read are the only sign of another model's weights: an error, or a notice."""
+        if self.contents is None or self._offset == len(self.contents):
+            return []
+        problem = (
+            f"{self._source} is too long: it has {len(self.contents)} bytes, "
+            f"and the layers read only {self._offset}. "
+        )
+        if allow_unused:
+            risk = "That is right if only the last layers were cut from the .param; else results are wrong."
+            return [f"{problem}The rest is ignored. {self._suspicion or risk}"]
+        cause = self._suspicion or f"It belongs to another model, or has bytes appended. {_SAME_CONVERSION}"
+        if_cut = " If the last layers were cut from the .param on purpose, "
+        raise ModelError(Message(problem, cause, if_cut, Advice.ALLOW_UNUSED_WEIGHTS, "."))
 
     def _take(self, count: int, dtype: str) -> NDArray[Any]:
         if count < 0:
             raise WeightError(f"its parameters give it {count} weights. Correct its sizes.")
         if self.contents is None:
             raise WeightError(
-                f"it has weights, but {self._source} is missing. Give the .bin along with the .param."
+                Message(f"it has weights, but {self._source} is missing. ", Advice.GIVE_WEIGHTS, ".")
             )
         size = int(count) * np.dtype(dtype).itemsize
         start, end = self._offset, self._offset + size + -size % 4

@@ -16,7 +16,7 @@ from ..model import Graph, LayerSpec
 from .resize import Resizer, Sampling, Size, as_size, to_bytes
 
 Numbers = float | Sequence[float]  # one for all channels, or one for each
-_CHANNELS = (1, 3, 4)
+CHANNELS = (1, 3, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,7 @@ class Picture:
     method: Method = "bilinear"
     sampling: Sampling = "centre"
     align_corners: bool = False
+    antialias: bool = False  # a pickle of release 0.1.0 lacks it, and so finds this default
 
     def __post_init__(self) -> None:
         norm = (1 / 255 if self.mean is None else 1) if self.norm is None else self.norm
@@ -46,11 +47,14 @@ class Picture:
         object.__setattr__(self, "mean", _as_numbers("mean", 0 if self.mean is None else self.mean))
         object.__setattr__(self, "fill", _as_numbers("fill", self.fill, (1,))[0])
         object.__setattr__(self, "size", None if self.size is None else as_size(self.size))
-        Resizer(self.method, self.sampling, self.align_corners)
+        self._resizer()  # checks its settings
         if not np.all(self.norm):
             raise InputError("norm cannot be 0.")
         if self.letterbox and self.size is None:
             raise InputError("letterbox needs a size.")
+
+    def _resizer(self) -> Resizer:
+        return Resizer(self.method, self.sampling, self.align_corners, self.antialias)
 
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """Where a picture of that size lies after resizing: left, top, width, height. It maps boxes back."""
@@ -62,7 +66,13 @@ class Picture:
         return (full_width - width) // 2, (full_height - height) // 2, width, height
 
 
-def _as_numbers(name: str, value: object, counts: Sequence[int] = _CHANNELS) -> tuple[float, ...]:
+def channels_scaled(picture: Picture) -> int | None:
+    """The channel count, if `mean` or `norm` implies one."""
+    count = max(np.size(np.asarray(numbers)) for numbers in (picture.mean, picture.norm))
+    return count if count > 1 else None
+
+
+def _as_numbers(name: str, value: object, counts: Sequence[int] = CHANNELS) -> tuple[float, ...]:
     try:
         numbers = np.asarray(value, np.float64).ravel()
     except (TypeError, ValueError):
@@ -78,10 +88,10 @@ class _PictureLayer(Layer):
     def __init__(self, picture: Picture) -> None:
         self.picture = picture
 
-    def resized(self, x: Tensor) -> Tensor:
+    def resized(self, x: Tensor, is_bytes: bool) -> Tensor:
         picture = self.picture
         left, top, width, height = picture.placement(x.shape[3], x.shape[2])
-        y = Resizer(picture.method, picture.sampling, picture.align_corners)(x, (width, height), 2)
+        y = picture._resizer()(x, (width, height), 2, is_bytes)
         if picture.method == "bicubic":
             y = ir.elementwise("clip", y, 0, 255)
         full_width, full_height = picture.size or (width, height)
@@ -108,20 +118,21 @@ class _FromBytes(_PictureLayer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         x = ir.reshape(x, (*x.shape, 1)) if x.rank == 3 else x
-        if x.rank != 4 or x.shape[3] not in _CHANNELS or x.size == 0:
+        if x.rank != 4 or x.shape[3] not in CHANNELS or x.size == 0:
             raise ShapeError("a picture is (h, w), or (h, w, c) with 1, 3 or 4 channels")
         mean, norm = self.scaling(x.shape[3])
-        return (self.resized(ir.cast(self.swapped(ir.transpose(x, (0, 3, 1, 2))), "float32")) - mean) * norm
+        planes = ir.cast(self.swapped(ir.transpose(x, (0, 3, 1, 2))), "float32")
+        return (self.resized(planes, is_bytes=True) - mean) * norm
 
 
 class _ToBytes(_PictureLayer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         y = ir.reshape(x, (x.shape[0], 1, *x.shape[1:])) if x.rank == 3 else x
-        if y.rank != 4 or y.shape[1] not in _CHANNELS or y.size == 0:
+        if y.rank != 4 or y.shape[1] not in CHANNELS or y.size == 0:
             raise ShapeError("only a blob of (h, w), or (c, h, w) with 1, 3 or 4 channels, is a picture")
         mean, norm = self.scaling(y.shape[1])
-        y = ir.transpose(to_bytes(self.swapped(self.resized(y / norm + mean))), (0, 2, 3, 1))
+        y = ir.transpose(to_bytes(self.swapped(self.resized(y / norm + mean, is_bytes=False))), (0, 2, 3, 1))
         return ir.reshape(y, y.shape[:3]) if x.rank == 3 else y
 
 

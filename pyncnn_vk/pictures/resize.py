@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ from numpy.typing import ArrayLike
 from .. import ir, limits
 from ..errors import InputError
 from ..ir import Array, Method, Shape, Tensor
-from ..runtime.arrays import to_array
 from ..runtime.backends import check_device, open_backend
 from ..runtime.interface import Backend, Options, Plan, check_choice
 from ..runtime.plan_cache import PlanCache
+from .images import as_array
 
 Sampling = Literal["centre", "top-left"]
 Size = tuple[int, int]  # width and height
@@ -35,23 +36,33 @@ def as_size(size: object) -> Size:
 
 @dataclass(frozen=True)
 class Resizer:
+    """Its tables depend on the settings and the two extents alone."""
+
     method: Method = "bilinear"
     sampling: Sampling = "centre"
     align_corners: bool = False
+    antialias: bool = False
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, get_args(Method))
         check_choice("sampling", self.sampling, get_args(Sampling))
         check_choice("align_corners", self.align_corners, (False, True))
+        check_choice("antialias", self.antialias, (False, True))
 
-    def __call__(self, x: Tensor, size: Size, row_axis: int) -> Tensor:
-        """Columns are the axis after the rows'."""
-        for axis, extent in ((row_axis + 1, size[0]), (row_axis, size[1])):
-            if extent != x.shape[axis]:
-                x = ir.sample(x, axis, self._coordinates(x.shape[axis], extent), self.method)
+    def __call__(self, x: Tensor, size: Size, row_axis: int, is_bytes: bool) -> Tensor:
+        """Columns are the axis after the rows'. `is_bytes` says that the floats in `x` were bytes."""
+        for axis, new in ((row_axis + 1, size[0]), (row_axis, size[1])):
+            old = x.shape[axis]
+            if new == old:
+                continue
+            if self.antialias and self.method != "nearest":
+                x = ir.resample(x, axis, *self.filter_taps(old, new))
+                x = ir.cast(to_bytes(x), "float32") if is_bytes else x  # Pillow rounds after each axis
+            else:
+                x = ir.sample(x, axis, self.coordinates(old, new), self.method)
         return x
 
-    def _coordinates(self, old: int, new: int) -> Array:
+    def coordinates(self, old: int, new: int) -> Array:
         """Multiplying first keeps whole numbers whole, which decides the nearest pixel in a tie."""
         numbers, to_nearest = np.arange(new), 0.5 if self.method == "nearest" else 0.0
         if self.align_corners:
@@ -59,6 +70,25 @@ class Resizer:
         if self.sampling == "top-left":
             return numbers * old / new
         return (numbers + 0.5) * old / new + (to_nearest - 0.5)
+
+    def filter_taps(self, old: int, new: int) -> tuple[Array, Array]:
+        """Source positions and their weights, each (new, taps), for antialiasing.
+
+        The filter widens by the factor by which the axis shrinks. Its part beyond an end is left out.
+        """
+        widening = max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
+        radius = widening * (2 if self.method == "bicubic" else 1)
+        centres, taps = self.coordinates(old, new)[:, None], min(math.ceil(2 * radius), old)
+        positions = (np.floor(centres - radius).astype(np.int64) + 1).clip(0, old - taps) + np.arange(taps)
+        distance = np.abs(positions - centres) / widening
+        weights = _catmull_rom(distance) if self.method == "bicubic" else np.maximum(1 - distance, 0)
+        return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def _catmull_rom(distance: Array) -> Array:
+    """The cubic with a = -0.5, which Pillow takes, and PyTorch when it antialiases."""
+    near, far = 1 + distance**2 * (1.5 * distance - 2.5), -0.5 * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 def to_bytes(x: Tensor) -> Tensor:
@@ -73,18 +103,19 @@ def resize(
     method: Method = "bilinear",
     sampling: Sampling = "centre",
     align_corners: bool = False,
+    antialias: bool = False,
     channels_first: bool = False,
     then: Callable[[Tensor], Tensor] | None = None,
     device: int | str = "auto",
 ) -> Array:
-    """Resizes (h, w), (h, w, c) or (n, h, w, c) to `size`, which is (width, height), without antialiasing.
+    """Resizes (h, w), (h, w, c) or (n, h, w, c) to `size`, which is (width, height).
 
     With `channels_first`, the shapes are (h, w), (c, h, w) and (n, c, h, w). uint8 gives uint8, rounded and
     saturated; anything else gives float32. `then` adds elementwise operations to the same dispatch: it gets
     the resized floats as a tensor of `pyncnn_vk.custom` with all four axes, once for each shape.
     """
-    array, size = to_array("pictures", pictures), as_size(size)
-    resizer, is_bytes = Resizer(method, sampling, align_corners), array.dtype == np.uint8
+    array, size = as_array("pictures", pictures), as_size(size)
+    resizer, is_bytes = Resizer(method, sampling, align_corners, antialias), array.dtype == np.uint8
     check_device(device)
     if not 2 <= array.ndim <= 4 or array.size == 0:
         raise InputError(f"pictures must have 2 to 4 axes and some pixels, not the shape {array.shape}.")
@@ -98,7 +129,7 @@ def resize(
         try:
             ir.check_size(shape)
             x = ir.placeholder("pictures", shape, "uint8" if is_bytes else "float32")
-            y = resized = resizer(ir.cast(x, "float32"), size, 2 if channels_first else 1)
+            y = resized = resizer(ir.cast(x, "float32"), size, 2 if channels_first else 1, is_bytes)
             y = then(y) if then else y
         except ir.ShapeError as error:
             raise InputError(f"Cannot resize {shape} to {size}: {error}.") from error
@@ -108,7 +139,8 @@ def resize(
         return backend.prepare([x], [to_bytes(y) if is_bytes else y])
 
     key = array.shape, is_bytes, size, resizer, bool(channels_first), then
-    (result,) = (plans.find(key) or plans.find_or_build(key, prepare)).run([array])
+    with ir.reporting_memory_errors("Resizing"):
+        (result,) = (plans.find(key) or plans.find_or_build(key, prepare)).run([array])
     return result.squeeze(added)
 
 

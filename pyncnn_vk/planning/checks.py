@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..errors import InputError
+from ..errors import Advice, InputError, Message
 from ..ir.tensor import Shape
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
@@ -58,7 +58,7 @@ def check_nothing_is_missing(missing: Sequence[str], wanted: Sequence[str]) -> N
 
 def check_is_one_item(name: str, shape: Shape) -> None:
     if shape[0] != 1:
-        raise InputError(f"Blob {name!r} is a batch of {shape[0]} items. Pass batch=True.")
+        raise InputError(Message(f"Blob {name!r} is a batch of {shape[0]} items: ", Advice.BATCH, "."))
 
 
 def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Shape]:
@@ -66,11 +66,12 @@ def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Sha
     result = {name: shape if batched else (1, *shape) for name, shape in shapes.items()}
     for name, shape in result.items():
         if not 2 <= len(shape) <= 5:
+            problem = f"Input {name!r} has shape {shapes[name]}, but a blob has 1 to 4 axes."
             if batched:
-                advice = " With batch=True, one more axis comes first."
-            else:
-                advice = " If its first axis is a batch, pass batch=True." if len(shape) == 6 else ""
-            raise InputError(f"Input {name!r} has shape {shapes[name]}, but a blob has 1 to 4 axes.{advice}")
+                problem += " With batch=True, one more axis comes first."
+            elif len(shape) == 6:
+                problem = Message(problem, " If its first axis is a batch, ", Advice.BATCH, ".")
+            raise InputError(problem)
     counts = {shape[0] for shape in result.values()}
     if 0 in counts or len(counts - {1}) > 1:
         found = ", ".join(f"{shape[0]} in {name!r}" for name, shape in result.items())
@@ -80,24 +81,26 @@ def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Sha
     return result
 
 
-def shape_advice(model: LoadedModel, shapes: Mapping[str, Shape]) -> str:
+def shape_advice(model: LoadedModel, shapes: Mapping[str, Shape]) -> Message:
     """Guesses why fed blobs (shapes with the batch axis) did not fit."""
-    advice = ""
+    advice: list[str | Advice] = []
     for name, (_, *extents) in shapes.items():
         shape, hint = tuple(extents), model.hinted_shape(name)
         if name not in model.graph.input_names or name in model.caches | model.byte_blobs:
             continue
         if hint and shape != hint:
-            advice += f" Input {name!r} has shape {shape}, and the model declares {hint}."
+            advice.append(f" Input {name!r} has shape {shape}, and the model declares {hint}.")
         if 0 in shape:
-            advice += f" Input {name!r} is empty."
+            advice.append(f" Input {name!r} is empty.")
         elif len(shape) == (len(hint) + 1 if hint else 4):
-            advice += f" If the first axis of {name!r} is a batch, pass batch=True."
+            advice += [f" If the first axis of {name!r} is a batch, ", Advice.BATCH, "."]
             if _is_picture(shape[:0:-1]):
-                advice += " If it is (n, h, w, c), also pass it as (n, c, h, w): array.transpose(0, 3, 1, 2)."
+                advice.append(
+                    " If it is (n, h, w, c), also pass it as (n, c, h, w): array.transpose(0, 3, 1, 2)."
+                )
         elif len(shape) == 3 and shape[2] <= _MOST_CHANNELS < shape[0]:
-            advice += f" If {name!r} is (h, w, c), pass it as (c, h, w): array.transpose(2, 0, 1)."
-    return advice
+            advice.append(f" If {name!r} is (h, w, c), pass it as (c, h, w): array.transpose(2, 0, 1).")
+    return Message(*advice)
 
 
 def as_declared(model: LoadedModel, shapes: Mapping[str, Shape]) -> dict[str, Shape]:

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import ir
-from ..errors import InputError
+from ..errors import InputError, Message
 from ..ir import Array, Shape, Tensor
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
-from ..pictures.picture import Picture, as_bytes, with_pictures
-from ..runtime.arrays import REAL_KINDS, to_array
+from ..pictures.images import as_array, images_in, own_channels
+from ..pictures.picture import Picture, as_bytes, channels_scaled, with_pictures
+from ..runtime.arrays import REAL_KINDS
 from ..runtime.interface import Backend, Plan
 from ..runtime.plan_cache import PlanCache
-from . import checks
+from . import checks, hints
 from .stages import LendingPlan, StagedPlan, split_into_stages
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
@@ -32,6 +33,7 @@ class Planner:
         self.model = model
         self.backend = backend
         self._plans = PlanCache()
+        self._picture_channels: dict[tuple[str, int], int] = {}
         self._closed = False
 
     def close(self) -> None:
@@ -52,7 +54,7 @@ class Planner:
         shapes = []
         for name, array in named:
             if type(array) is not np.ndarray or array.dtype.kind not in REAL_KINDS:
-                array = to_array(name, array)
+                array = self._as_array(name, array, pictures)
             arrays.append(array)
             shapes.append((name, array.shape))
         key = (batch, wanted, pictures is None or _pictures_key(pictures), *shapes)
@@ -68,6 +70,20 @@ class Planner:
             return plan.run(arrays)
         except MemoryError as error:
             raise ir.host_shortage("The run", error) from None
+
+    def _as_array(self, name: str, value: ArrayLike, pictures: Pictures | None) -> Array:
+        """PIL images that are fed as a picture get the channels that the model takes."""
+        images = images_in(value) if pictures else []
+        picture = dict(_pictures_key(pictures)).get(name) if images else None
+        if picture is None:
+            return as_array(name, value)
+        preferred = channels_scaled(picture) or max(map(own_channels, images))
+        return as_array(name, value, self.picture_channels(name, preferred))
+
+    def picture_channels(self, blob: str, preferred: int) -> int:
+        if (blob, preferred) not in self._picture_channels:
+            self._picture_channels[blob, preferred] = hints.picture_channels(self.model, blob, preferred)
+        return self._picture_channels[blob, preferred]
 
     def _check_is_open(self) -> None:
         if self._closed:
@@ -116,8 +132,11 @@ class Planner:
             return  # the layers refuse the declared layout, so it is the declaration that is wrong
         mistaken = {name: shape for name, shape in fed.items() if shape != meant[name]}
         raise InputError(
-            f"{model.graph.source} takes pictures as (c, h, w).{checks.shape_advice(model, mistaken)} "
-            "If the shape is right, remove the sizes from the model's Input layer."
+            Message(
+                f"{model.graph.source} takes pictures as (c, h, w).",
+                checks.shape_advice(model, mistaken),
+                " If the shape is right, remove the sizes from the model's Input layer.",
+            )
         )
 
     def _find_stage(self, fed: tuple[tuple[str, Shape], ...], wanted: tuple[str, ...]) -> Plan:
@@ -132,7 +151,7 @@ class Planner:
         try:
             return lower(self.model, fed, wanted)
         except InputError as error:
-            raise InputError(f"{error}{checks.shape_advice(self.model, fed)}") from error.__cause__
+            raise InputError(Message(error, checks.shape_advice(self.model, fed))) from error.__cause__
 
 
 def _pictures_key(pictures: object) -> tuple[tuple[str, Picture], ...]:

@@ -10,20 +10,20 @@ from ..errors import InputError
 from ..ir.tensor import Array, Tensor
 
 Precision = Literal["auto", "fp32", "fp16", "fp16-packed", "fp16-arithmetic"]
-Storage = Literal["buffer", "image"]
+StorageMode = Literal["buffer", "image"]
 
 
 @dataclass(frozen=True)
 class Options:
     precision: Precision = "auto"
     max_elempack: int | None = None  # None: the widest that pays
-    storage: Storage = "buffer"
+    storage: StorageMode = "buffer"
     fuse: bool = True
 
     def __post_init__(self) -> None:
         check_choice("precision", self.precision, get_args(Precision))
         check_choice("max_elempack", self.max_elempack, (None, 16, 8, 4, 1))
-        check_choice("storage", self.storage, get_args(Storage))
+        check_choice("storage", self.storage, get_args(StorageMode))
         check_choice("fuse", self.fuse, (True, False))
 
 

@@ -8,7 +8,8 @@ from PIL import Image
 from .. import ir
 from ..errors import InputError
 from ..net import Net
-from ..pictures.files import Pixels, Unpacked, unpack
+from ..pictures.files import Unpacked, unpack
+from ..pictures.images import Pixels
 from ..pictures.picture import Numbers, Picture
 from .upscaler import Upscaler
 

@@ -10,14 +10,14 @@ from ..ir import Tensor
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 from ..planning import checks
-from .reach import LONGEST_PERIOD, computed, find_reach
+from ..planning.hints import PICTURE_CHANNELS, declared_picture
+from .reach import LONGEST_PERIOD, computed, find_edge_effect
 from .tiling import Axis
 
 # Deep models see hundreds of pixels, but what lies that far off has next to no weight.
 MOST_OVERLAP = 40
 _FIRST_SIZE = 192
 _GROWTH = LONGEST_PERIOD * 3 * 5  # a multiple of any likely period
-_CHANNELS = (3, 1, 4)  # the likeliest first
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,8 @@ class Geometry:
 def measure(model: LoadedModel, output: str | None) -> Geometry:
     """Raises ModelError, with the reason, unless the model takes a picture to one at least as large."""
     probe = _Probe(model, output)
-    hint = model.hinted_shape(probe.input) or ()
-    if len(hint) == 3 and hint[0] not in _CHANNELS:
-        hint = hint[::-1]  # early converters wrote the extents in the opposite order
-    hint = hint if len(hint) == 3 and hint[0] in _CHANNELS else ()
-    for probe.channels in dict.fromkeys(hint[:1] + _CHANNELS):
+    hint = declared_picture(model, probe.input) or ()
+    for probe.channels in dict.fromkeys(hint[:1] + PICTURE_CHANNELS):
         sizes = range(_FIRST_SIZE, _FIRST_SIZE + LONGEST_PERIOD)
         size = next((size for size in sizes if probe.result(size, size)), None)
         if size and (geometry := _of_any_size(probe, size)):
@@ -53,7 +50,7 @@ def measure(model: LoadedModel, output: str | None) -> Geometry:
 class _Probe:
     def __init__(self, model: LoadedModel, output: str | None) -> None:
         self._model, graph = model, model.graph
-        self.channels, self.first_failure = _CHANNELS[0], ""
+        self.channels, self.first_failure = PICTURE_CHANNELS[0], ""
         self._results: dict[tuple[int, int, int], Tensor | None] = {}
         if output is None and len(graph.output_names) != 1:
             self.refuse(f"it has several outputs ({', '.join(graph.output_names)}), and none was chosen")
@@ -97,8 +94,8 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
         return None
     if min(scales) < 1:
         probe.refuse(f"it shrinks pictures to {min(scales)} of their size")
-    reaches = [find_reach(square, longer, _GROWTH) for longer in (tall, wide)]
-    period = math.lcm(*(reach.period for reach in reaches), *(scale.denominator for scale in scales))
+    effects = [find_edge_effect(square, longer, _GROWTH) for longer in (tall, wide)]
+    period = math.lcm(*(effect.period for effect in effects), *(scale.denominator for scale in scales))
 
     def eaten(length: int) -> list[Fraction]:
         result = probe.result(length, length)
@@ -114,10 +111,10 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
         size = min(lengths, key=lambda length: sum(map(abs, eaten(length))))
     smallest = next(n for n in range(size % period or period, size + 1, period) if eaten(n) == eaten(size))
     rows, columns = (
-        Axis(scale, int(lost), smallest, period, _overlap(reach.depth))
-        for scale, lost, reach in zip(scales, eaten(size), reaches, strict=True)
+        Axis(scale, int(lost), smallest, period, _overlap(effect.depth))
+        for scale, lost, effect in zip(scales, eaten(size), effects, strict=True)
     )
-    is_local = all(reach.depth is not None for reach in reaches)
+    is_local = all(effect.depth is not None for effect in effects)
     return Geometry(probe.input, probe.output, probe.channels, rows, columns, is_local, _footprint(wide))
 
 

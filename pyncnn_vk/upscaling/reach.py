@@ -18,7 +18,7 @@ Pitches = dict[int, Fraction]  # by axis
 
 
 @dataclass(frozen=True)
-class Reach:
+class EdgeEffect:
     period: int  # input pixels to an element of the coarsest grid
     depth: int | None  # in input pixels; None if a pixel depends on the whole picture, or on its place in it
 
@@ -27,11 +27,11 @@ def computed(result: Tensor) -> list[Tensor]:
     return ir.topological([result], lambda tensor: not tensor.is_constant)
 
 
-def find_reach(short: Tensor, long: Tensor, growth: int) -> Reach:
+def find_edge_effect(short: Tensor, long: Tensor, growth: int) -> EdgeEffect:
     """`long` is the result for an input of `growth` more pixels along one axis."""
     tensors, twins = computed(short), computed(long)
     if [(type(t.op), t.rank) for t in tensors] != [(type(t.op), t.rank) for t in twins]:
-        return Reach(LONGEST_PERIOD, None)
+        return EdgeEffect(LONGEST_PERIOD, None)
     pitches: dict[Tensor, Pitches] = {}
     depths: dict[Tensor, Fraction] = {}
     is_local = True
@@ -46,7 +46,7 @@ def find_reach(short: Tensor, long: Tensor, growth: int) -> Reach:
         coarsest = max(pitches[tensor].values(), default=Fraction(1))
         depths[tensor] = math.ceil(depth / coarsest) * coarsest
     period = math.lcm(*{pitch.numerator for found in pitches.values() for pitch in found.values()})
-    return Reach(period, math.ceil(depths[short]) if is_local and all(pitches.values()) else None)
+    return EdgeEffect(period, math.ceil(depths[short]) if is_local and all(pitches.values()) else None)
 
 
 def _made_up(tensor: Tensor, axis: int) -> int:

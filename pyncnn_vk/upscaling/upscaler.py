@@ -3,8 +3,6 @@
 import itertools
 import math
 import numbers
-import re
-import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from .. import limits
-from ..errors import DeviceError, InputError, ModelError, RuntimeNotice
+from ..errors import InputError, ModelError, OutOfMemoryError, warn
 from ..net import Net, planner_of
-from ..pictures.files import Pixels
+from ..pictures.images import Pixels
 from ..pictures.picture import Picture
 from .geometry import Geometry, measure
 
@@ -24,8 +22,6 @@ Progress = Callable[[int, int], None]  # gets the tiles that are done, and their
 # Few sizes, so that a little more or less free memory does not change the tiles.
 _TILES = (2048, 1536, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16)
 _HOST_BYTES = 512 << 20  # for NumPy and software drivers, which gain nothing from larger tiles
-_SHORTAGE = re.compile(r"out.of.(host.|device.)?memory|does not fit|bytes are needed", re.IGNORECASE)
-_CALLER_OF_UPSCALE = 4
 
 
 @dataclass
@@ -55,32 +51,39 @@ class Upscaler:
         self.geometry = known[output].geometry
         self._findings = known[output] if tile is None else _Findings(self.geometry, int(tile))
 
+    def result_size(self, width: int, height: int) -> tuple[int, int]:
+        size = natural = self._natural_size(width, height)
+        if self._scale is not None:
+            scale = min(self._scale, limits.PICTURE_PIXELS)
+            size = max(round(width * scale), 1), max(round(height * scale), 1)
+        if max(math.prod(size), math.prod(natural)) > limits.PICTURE_PIXELS:
+            raise InputError(f"The result would have more than {limits.PICTURE_PIXELS:,} pixels.")
+        return size
+
+    def _natural_size(self, width: int, height: int) -> tuple[int, int]:
+        return self.geometry.columns.result_length(width), self.geometry.rows.result_length(height)
+
     def __call__(self, pixels: Pixels, progress: Progress | None = None) -> Pixels:
         """Takes and gives (h, w, c): grey or RGB, with or without alpha."""
         height, width, channels = pixels.shape
         geometry, findings = self.geometry, self._findings
-        size = natural = geometry.columns.result_length(width), geometry.rows.result_length(height)
-        if self._scale is not None:
-            scale = min(self._scale, limits.TENSOR_VALUES)
-            size = max(round(width * scale), 1), max(round(height * scale), 1)
         if pixels.size == 0:
             raise InputError(f"The picture is empty: {width}x{height}.")
-        if max(math.prod(size), math.prod(natural)) > limits.TENSOR_VALUES:
-            raise InputError(f"The result would have more than {limits.TENSOR_VALUES:,} pixels.")
+        size, natural = self.result_size(width, height), self._natural_size(width, height)
         result = np.empty((natural[1], natural[0], channels), np.uint8)
         while True:
             tile = findings.tile
             try:
                 count = self._fill(result, pixels, tile, progress)
                 break
-            except DeviceError as error:
+            except OutOfMemoryError:
                 smaller = [side for side in _TILES if side <= 0.75 * min(tile, max(height, width))]
-                if not smaller or geometry.rows.is_fixed or not _SHORTAGE.search(str(error)):
+                if not smaller or geometry.rows.is_fixed:
                     raise
             findings.tile = smaller[0]
-            _warn(f"Memory ran out with tiles of {tile} pixels, so they are now {smaller[0]}.")
+            warn(f"Memory ran out with tiles of {tile} pixels, so they are now {smaller[0]}.")
         if count > 1 and not geometry.is_local:
-            _warn("This model looks at the whole of a tile, so tiles may show in spite of their overlap.")
+            warn("This model looks at the whole of a tile, so tiles may show in spite of their overlap.")
         if channels in (2, 4) and geometry.channels != 4:
             result[..., -1] = _resized(pixels[..., -1], natural, Image.Resampling.BICUBIC)
         if size == natural:
@@ -154,7 +157,3 @@ def _cut(pixels: Pixels, rows: range, columns: range) -> Pixels:
 
 def _resized(plane: Pixels, size: tuple[int, int], method: Image.Resampling) -> Pixels:
     return np.asarray(Image.fromarray(np.ascontiguousarray(plane)).resize(size, method))
-
-
-def _warn(notice: str) -> None:
-    warnings.warn(notice, RuntimeNotice, stacklevel=_CALLER_OF_UPSCALE)

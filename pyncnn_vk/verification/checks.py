@@ -6,7 +6,6 @@ That leaves out fusion, packing and the sharing of memory, so the plan that a Ne
 
 from __future__ import annotations
 
-import warnings
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from functools import partial
 import numpy as np
 
 from .. import ir
-from ..errors import DeviceError, RuntimeNotice
+from ..errors import DeviceError, warn
 from ..ir import Array, Tensor
 from ..net import Net, planner_of
 from ..planning.planner import Planner
@@ -120,7 +119,7 @@ class _StageCheck:
             elements += part.elements()
             if not has_nan and (has_nan := any(np.isnan(x).any() for x in expected)):
                 notice = f"{self._graph.locate(index)} gives NaN on NumPy too. Such values are not compared."
-                warnings.warn(notice, RuntimeNotice, stacklevel=1)
+                warn(notice)
             self._values |= zip(outputs, expected, strict=True)
             readers.subtract(self._sources[step])
             for tensor in (*self._sources[step], *outputs):

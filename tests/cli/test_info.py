@@ -84,7 +84,7 @@ def test_shapes_behind_a_host_layer_are_unknown_unless_given(info, cli):
     assert info("--shape found=7,6", LAYERS + HEAD)["outputs"]["z"] == [7, 6]
 
 
-@pytest.mark.parametrize("first", ["Input x 0 1 x", "Input x 0 1 x 0=3 1=10 2=10"])
+@pytest.mark.parametrize("first", ["Input x 0 1 x", "Input x 0 1 x 0=5 1=10 2=10"])
 def test_without_a_usable_shape_it_gives_the_rest(info, first):
     report = info("--device cpu", (first, *LAYERS[1:]))
     assert (report["parameters"], report["flops"], report["outputs"]["y"]) == (5568, None, None)

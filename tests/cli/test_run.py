@@ -1,4 +1,6 @@
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -102,6 +104,44 @@ def test_top_with_labels(cli, encoding):
     ranked = [line.split() for line in result.out.splitlines()[-2:]]
     assert ranked == [["2", "0.9000", "[b]dog\\x07"], ["0", "0.5000", "café"]]
     assert result.err == ""
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_labels_keep_their_spaces_and_joiners(cli, end):
+    labels = ["a\xa0b\xa0", "\u0645\u06cc\u200c\u0631", "\u3000", "\U0001f469\u200d\U0001f52c", "a\u202eb"]
+    np.save("in.npy", [5.0, 4, 3, 2, 1])
+    Path("labels.txt").write_bytes(end.join(labels).encode())
+    shown = [line.partition(".0000  ")[2] for line in cli(RUN + "in.npy --labels labels.txt").out.split("\n")]
+    assert shown[-6:-1] == [*labels[:4], "a\\u202eb"]
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("café", "cp1252"), ("柴犬", "gbk"), ("cat", "utf-16-le")])
+def test_labels_that_are_not_unicode_are_refused(cli, label, encoding):
+    Path("labels.txt").write_bytes(label.encode(encoding))
+    result = cli(RUN + "in.png --labels labels.txt")
+    assert result.status == 1
+    assert "labels.txt is not Unicode" in result.err
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_the_work_is_done_with_a_closed_stream(cli, stream):
+    with mock.patch.object(sys, stream, None):
+        assert cli(RUN + "in.png -o out.png").status == 0
+        assert cli(RUN + "missing.png -o out.png").status == 1
+        getattr(sys, stream).close()
+    np.testing.assert_array_equal(read_pixels("out.png"), PIXELS)
+
+
+@pytest.mark.parametrize(("mode", "size"), [("RGB", (61, 47)), ("RGBA", (61, 47)), ("L", (2000, 1100))])
+def test_size_gives_what_pillow_gives(cli, write_model, mode, size):
+    write_model(f"Input x 0 1 x 0=13 1=9 2={len(mode)}", IDENTITY)
+    image = Image.frombytes(mode, size, np.random.default_rng(0).bytes(size[0] * size[1] * len(mode)))
+    image.save("in.tiff")
+    cli(RUN + "in.tiff -o out.npy --size model --norm 1")
+    expected = np.atleast_3d(image.resize((13, 9), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+    difference = np.abs(np.load("out.npy") - expected)
+    assert difference.max() <= 1
+    assert difference.mean() < 0.01  # Pillow sums in fixed point, so a tie may round the other way
 
 
 def test_a_warning_is_one_plain_line(cli):

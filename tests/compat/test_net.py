@@ -284,7 +284,6 @@ def test_custom_layers_get_their_parameters_and_weights_and_are_destroyed():
         (lambda: ncnn.Net().load_param("nowhere.param"), ModelError, "nowhere.param"),
         (lambda: ncnn.Net().create_extractor(), InputError, "load_param first"),
         (lambda: load(weights=BIN[:-4]), ModelError, "too short"),
-        (lambda: load(weights=BIN * 2), ModelError, "too long"),
         (lambda: load(weights=None).create_extractor(), ModelError, "Call load_model"),
         (lambda: load(GRAPH.replace("ReLU", "Odd")), ModelError, "register_custom_layer"),
         (lambda: load().create_extractor().input("data", ncnn.Mat(1)), InputError, "no blob 'data'"),

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import pickle
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,8 +17,8 @@ from pyncnn_vk.cli.batch.cluster_worker import Tally, Worker
 from pyncnn_vk.cli.batch.jobs import JobMaker, Outcomes, Task
 from pyncnn_vk.cli.options import LOCAL_RAY
 from pyncnn_vk.cli.terminal import say
-from pyncnn_vk.errors import DeviceError, InputError, RuntimeNotice
-from pyncnn_vk.net import Net
+from pyncnn_vk.errors import DeviceError, InputError, warn
+from pyncnn_vk.net import Net, loader_of
 
 _MOST_IN_A_BATCH = 4  # within a batch, reading and encoding overlap with the GPU
 # Ray reads these when it is imported.
@@ -33,7 +32,6 @@ def spread(
     net: Net, make_job: JobMaker, tasks: list[Task], address: str, workers: int | None, device: str
 ) -> Outcomes:
     """An outcome for each task, in any order. Each worker loads `net` anew, on its own device."""
-    assert net._load_again
     with _connected(address, workers, device) as ray:
         workers, gpus_each = _size_pool(ray, workers, device)
         workers = min(workers, len(tasks))
@@ -45,7 +43,7 @@ def spread(
         tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Tally).remote()
         replies = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
             Worker,
-            fn_constructor_args=(net._load_again, make_job, device, Path.cwd(), tally),
+            fn_constructor_args=(loader_of(net), make_job, device, Path.cwd(), tally),
             compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=0 if gpus_each else 1,
             num_gpus=gpus_each,
@@ -59,7 +57,7 @@ def spread(
                     announced.add(reply.worker)
                     say(f"Worker: {reply.worker}")
                 for notice in reply.notices:
-                    warnings.warn(notice, RuntimeNotice, stacklevel=1)
+                    warn(notice)
                 yield from reply.outcomes
 
 
@@ -76,7 +74,7 @@ def _size_pool(ray: Any, workers: int | None, device: str) -> tuple[int, int]:
             f"Ray knows of no GPU, so each of {workers} worker(s) takes its machine's default device, "
             "which they may share. A node declares GPUs with `ray start --num-gpus N`."
         )
-        warnings.warn(notice, RuntimeNotice, stacklevel=1)
+        warn(notice)
     return workers, min(gpus, 1)
 
 

@@ -1,15 +1,15 @@
 """Which files of a folder are still to do, and what their outputs are called."""
 
 import os
+import stat
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
-from pyncnn_vk.errors import InputError, RuntimeNotice
+from pyncnn_vk.errors import InputError, warn
 
 
 @dataclass
@@ -38,23 +38,38 @@ def list_folder(
         raise InputError(f"{folder} holds no file that this command reads")
     names = _output_names([path.relative_to(folder) for path in sources], suffixes)
     clashing = _clashing(names)
-    inputs = {path.resolve() for path in (*filter(Path.is_file, sources), *protected)}
+    inputs = {os.path.realpath(path) for path in (*filter(os.path.isfile, sources), *protected)}
     for source, name in zip(sources, names, strict=True):
         task = Task(source, output / name if output else None)
-        if not source.is_file():
-            listing.refused.append(Outcome(task, error="it is a broken link, or no plain file"))
-        elif task.output is None:
-            listing.tasks.append(task)
-        elif name in clashing:
-            problem = "another file has the same name but for its case; rename one"
-            listing.refused.append(Outcome(task, error=problem))
-        elif task.output.exists() and task.output.resolve() in inputs:
-            listing.refused.append(Outcome(task, error=f"its output, {task.output}, is an input"))
-        elif _is_finished(source, task.output):
-            listing.finished += 1
-        else:
-            listing.tasks.append(task)
+        try:
+            _check_task(task, name in clashing, inputs)
+            if task.output and _is_finished(source, task.output):
+                listing.finished += 1
+            else:
+                listing.tasks.append(task)
+        except (InputError, OSError) as error:
+            listing.refused.append(Outcome(task, error=str(error)))
     return listing
+
+
+def _check_task(task: Task, clashes: bool, inputs: Collection[str]) -> None:
+    status = _status(task.source, "it cannot be read")
+    if status is None or not stat.S_ISREG(status.st_mode):
+        raise InputError("it is a broken link, or no plain file")
+    if task.output and clashes:
+        raise InputError("another file has the same name but for its case; rename one")
+    if task.output and os.path.exists(task.output) and os.path.realpath(task.output) in inputs:
+        raise InputError(f"its output, {task.output}, is an input")
+
+
+def _status(path: Path, problem: str) -> os.stat_result | None:
+    """None if there is no such file. A locked folder or a name that is too long is a `problem`."""
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"{problem}: {error.strerror}") from error
 
 
 def _files_under(folder: Path, output: Path | None, refused: list[Outcome]) -> list[Path]:
@@ -91,9 +106,10 @@ def _clashing(names: Collection[Path]) -> set[Path]:
 
 
 def _is_finished(source: Path, output: Path) -> bool:
-    if not output.is_file() or output.stat().st_size == 0:
+    status = _status(output, f"cannot write {output}")
+    if status is None or not stat.S_ISREG(status.st_mode) or status.st_size == 0:
         return False
-    if output.stat().st_mtime < source.stat().st_mtime:
+    if status.st_mtime < source.stat().st_mtime:
         notice = f"{output} is older than {source}; delete it to have it made again"
-        warnings.warn(notice, RuntimeNotice, stacklevel=2)
+        warn(notice)
     return True

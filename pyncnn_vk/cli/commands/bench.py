@@ -16,11 +16,12 @@ def bench(
     model: options.Model,
     shape: options.Shapes = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 2.0,
-    blobs: options.Blobs = None,
+    blobs: options.BlobNames = None,
     weights: options.Weights = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    storage: options.Storage = "buffer",
+    allow_unused_weights: options.AllowUnusedWeights = False,
+    device: options.DeviceName = "auto",
+    precision: options.PrecisionName = "auto",
+    storage: options.StorageName = "buffer",
 ) -> None:
     """Time a model, host array to host array. Without a .bin it gets seeded random weights.
 
@@ -30,7 +31,7 @@ def bench(
     """
     source = weights_or_noise(model, weights)
     start = time.perf_counter()
-    with options.load_net(model, source, device, precision, storage) as net:
+    with options.load_net(model, source, device, precision, storage, allow_unused_weights) as net:
         say(f"Device: {net.device}")
         names = blobs or net.output_names
         inputs = noise_inputs(net, shape, names)

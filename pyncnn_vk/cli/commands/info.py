@@ -1,7 +1,6 @@
 """`pyncnn-vk info`."""
 
 import json
-import warnings
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -10,7 +9,8 @@ import typer
 from pyncnn_vk import gpu
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.terminal import format_bytes, format_shape, say, show_table
-from pyncnn_vk.errors import DeviceError, InputError, RuntimeNotice
+from pyncnn_vk.errors import DeviceError, InputError, warn
+from pyncnn_vk.planning.hints import declared_shape
 from pyncnn_vk.runtime.backends import check_device
 
 _UNKNOWN = "?"
@@ -20,9 +20,9 @@ def info(
     model: options.Model,
     shape: options.Shapes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
-    blobs: options.Blobs = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    blobs: options.BlobNames = None,
+    device: options.DeviceName = "auto",
+    precision: options.PrecisionName = "auto",
 ) -> None:
     """Describe a model: its blobs, its layers and the memory that it needs. The .bin is not read.
 
@@ -35,7 +35,7 @@ def info(
     settings = options.runtime_options(precision)
     outline, parameters = analysis.load_outline(model)
     for notice in outline.notices:
-        _warn(notice)
+        warn(notice)
     chosen = _choose_device(device)
     target = analysis.target_of(chosen, settings) if chosen else None
     wanted = blobs or outline.graph.output_names
@@ -46,7 +46,7 @@ def info(
         if shape:
             raise
         found = analysis.analyse(outline, None, wanted, target)
-        _warn(f"Shapes, FLOPs and memory are left out until --shape gives the inputs' shapes: {error}")
+        warn(f"Shapes, FLOPs and memory are left out until --shape gives the inputs' shapes: {error}")
 
     memory = None
     if found.weight_bytes is not None and found.blob_bytes is not None:
@@ -56,7 +56,8 @@ def info(
         "device": chosen.name if chosen else "cpu",
         "precision": target.precision if target else "fp32",
         "inputs": {
-            name: found.shapes.get(name, outline.hinted_shape(name)) for name in outline.graph.input_names
+            name: found.shapes.get(name) or declared_shape(outline, name)
+            for name in outline.graph.input_names
         },
         "outputs": {name: found.shapes.get(name) for name in wanted},
         "parameters": parameters,
@@ -70,10 +71,6 @@ def info(
         _show(report)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeNotice, stacklevel=2)
-
-
 def _choose_device(device: str) -> gpu.DeviceInfo | None:
     check_device(device)
     preferred = gpu.preferred_device()
@@ -84,7 +81,7 @@ def _choose_device(device: str) -> gpu.DeviceInfo | None:
     except DeviceError as error:
         if device != "auto" or preferred is not None:
             raise
-        _warn(f"The model would run on NumPy. {error}")
+        warn(f"The model would run on NumPy. {error}")
         return None
 
 

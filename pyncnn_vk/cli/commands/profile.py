@@ -28,11 +28,12 @@ def profile(
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Also write a trace that ui.perfetto.dev opens.")
     ] = None,
-    blobs: options.Blobs = None,
+    blobs: options.BlobNames = None,
     weights: options.Weights = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    storage: options.Storage = "buffer",
+    allow_unused_weights: options.AllowUnusedWeights = False,
+    device: options.DeviceName = "auto",
+    precision: options.PrecisionName = "auto",
+    storage: options.StorageName = "buffer",
 ) -> None:
     """List each dispatch with its layers, kernel and time on the GPU, then the host's share.
 
@@ -42,7 +43,8 @@ def profile(
     """
     if trace:
         check_writable(trace, options.model_files(model, weights))
-    with options.load_net(model, weights_or_noise(model, weights), device, precision, storage) as net:
+    source = weights_or_noise(model, weights)
+    with options.load_net(model, source, device, precision, storage, allow_unused_weights) as net:
         if not isinstance(backend := planner_of(net).backend, VulkanBackend):
             raise DeviceError("a profile needs a Vulkan device; `bench` times NumPy")
         say(f"Device: {net.device}")

@@ -10,11 +10,11 @@ import typer
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
 from pyncnn_vk.cli.batch.jobs import Task
-from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, PictureOptions, Source
+from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, InputFile, PictureOptions
 from pyncnn_vk.cli.outputs import check_suffix, check_writable, write_atomically
 from pyncnn_vk.cli.ranking import read_labels
 from pyncnn_vk.cli.run_job import RunJob
-from pyncnn_vk.cli.scaling import Scaling
+from pyncnn_vk.cli.scaling import scaling_from, scaling_of_range
 from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import planner_of
@@ -41,12 +41,12 @@ def run(
     norm: options.Norm = None,
     bgr: options.Bgr = False,
     gray: options.Gray = False,
-    size: options.Size = None,
+    size: options.PictureSize = None,
     output_range: Annotated[
         str | None,
         typer.Option(metavar="LOW,HIGH", help="The values of black and white in a picture output."),
     ] = None,
-    blobs: options.Blobs = None,
+    blobs: options.BlobNames = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="K", help="Print the K highest values.")] = None,
     labels: Annotated[
         Path | None, typer.Option(help=f"Class names, one a line. Implies --top {DEFAULT_TOP}.")
@@ -55,9 +55,10 @@ def run(
     ray: options.Ray = None,
     workers: options.Workers = None,
     weights: options.Weights = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    storage: options.Storage = "buffer",
+    allow_unused_weights: options.AllowUnusedWeights = False,
+    device: options.DeviceName = "auto",
+    precision: options.PrecisionName = "auto",
+    storage: options.StorageName = "buffer",
 ) -> None:
     """Run a model on pictures or arrays, or on each file of a folder.
 
@@ -71,18 +72,18 @@ def run(
     top = top or (DEFAULT_TOP if labels else None)
     if output is None and top is None:
         raise InputError("say where the result goes: -o OUTPUT for a file, or --top K for the best classes")
-    sources = [Source.parse(argument, may_be_folder=True) for argument in inputs]
+    sources = [InputFile.parse(argument, may_be_folder=True) for argument in inputs]
     folders = [source.path for source in sources if source.path.is_dir()]
     if len(folders) > 1:
         raise InputError("only one input can be a folder; the others go with each of its files")
     folder = FolderOptions(file_format, ray, workers, device)
     folder.check(bool(folders))
     class_names = read_labels(labels) if labels else []
-    pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=bool(top))
-    output_scaling = Scaling.from_range(output_range) if output_range else None
+    pictures = PictureOptions(scaling_from(mean, norm, bgr), size, gray, prefer_model_size=bool(top))
+    output_scaling = scaling_of_range(output_range) if output_range else None
     protected = [*options.model_files(model, weights), *filter(None, [labels]), *(s.path for s in sources)]
 
-    with options.load_net(model, weights, folder.own_device, precision, storage) as net:
+    with options.load_net(model, weights, folder.own_device, precision, storage, allow_unused_weights) as net:
         names = list(dict.fromkeys(blobs or net.output_names))
         check_blob_names(planner_of(net).model.graph, names, "outputs", net.output_names)
         # Ray's workers have another working folder.
@@ -109,11 +110,11 @@ def _output_suffixes(folder: FolderOptions, several: bool) -> dict[str, str]:
 
 
 def _run_once(job: RunJob, task: Task) -> None:
-    arrays = job.read(task)
-    for name, array in arrays.items():
-        say(f"Input: {name} {format_shape(array.shape)}")
+    feed = job.read(task)
+    for name, shape in feed.shapes().items():
+        say(f"Input: {name} {format_shape(shape)}")
     start = time.perf_counter()
-    run = job.compute(arrays)
+    run = job.compute(feed)
     say(f"Time: {format_time(time.perf_counter() - start)} (a first run, which includes compiling)")
     for name, result in run.results.items():
         say(f"Output: {name} {format_shape(result.shape)}")

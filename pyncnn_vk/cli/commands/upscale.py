@@ -11,7 +11,7 @@ from pyncnn_vk.cli import options
 from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.outputs import check_writable, write_atomically
-from pyncnn_vk.cli.scaling import Scaling
+from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.cli.terminal import format_shape, format_time, progress_bar, say
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import Net
@@ -42,9 +42,10 @@ def upscale(
         str | None, typer.Option(metavar="NAME", help="The result, if the model has several outputs.")
     ] = None,
     weights: options.Weights = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    storage: options.Storage = "buffer",
+    allow_unused_weights: options.AllowUnusedWeights = False,
+    device: options.DeviceName = "auto",
+    precision: options.PrecisionName = "auto",
+    storage: options.StorageName = "buffer",
 ) -> None:
     """Enlarge a picture, or a folder of them, with a super-resolution model.
 
@@ -72,11 +73,9 @@ def upscale(
     protected = options.model_files(model, weights)
     if not source.is_dir():
         check_writable(output, [source, *protected])
-    scaling = Scaling.from_options(mean, norm)
-    values = Picture(mean=scaling.mean, norm=scaling.norm, swap_rb=bgr)
-    make_job = partial(UpscaleJob, written_as, scale, tile, values, blob)
+    make_job = partial(UpscaleJob, written_as, scale, tile, scaling_from(mean, norm, bgr), blob)
 
-    with options.load_net(model, weights, folder.own_device, precision, storage) as net:
+    with options.load_net(model, weights, folder.own_device, precision, storage, allow_unused_weights) as net:
         job = make_job(net)
         if not ray:
             say(f"Device: {net.device}")
@@ -105,7 +104,8 @@ class UpscaleJob:
 
     def read(self, task: Task) -> Unpacked:
         picture = read_unpacked(task.source)
-        picture.check_fits(self._file_format)
+        height, width, _ = picture.pixels.shape
+        picture.check_fits(self._file_format, self._upscaler.result_size(width, height))
         return picture
 
     def compute(self, data: Unpacked, progress: Progress | None = None) -> Unpacked:

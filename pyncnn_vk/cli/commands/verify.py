@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from pyncnn_vk.cli import options
-from pyncnn_vk.cli.inputs import PictureOptions, Source, read_inputs
-from pyncnn_vk.cli.scaling import Scaling
+from pyncnn_vk.cli.inputs import InputFile, PictureOptions, read_inputs
+from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.cli.terminal import format_shape, say
 from pyncnn_vk.cli.trial import noise_inputs, weights_or_noise
 from pyncnn_vk.errors import InputError
@@ -23,12 +23,13 @@ def verify(
     norm: options.Norm = None,
     bgr: options.Bgr = False,
     gray: options.Gray = False,
-    size: options.Size = None,
-    blobs: options.Blobs = None,
+    size: options.PictureSize = None,
+    blobs: options.BlobNames = None,
     weights: options.Weights = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    storage: options.Storage = "buffer",
+    allow_unused_weights: options.AllowUnusedWeights = False,
+    device: options.DeviceName = "auto",
+    precision: options.PrecisionName = "auto",
+    storage: options.StorageName = "buffer",
 ) -> None:
     """Compare every blob on the device with NumPy, and name the first layer that differs.
 
@@ -41,12 +42,15 @@ def verify(
 
     if inputs and shape:
         raise InputError("--shape is for noise: leave out either it or the input files")
-    sources = [Source.parse(argument) for argument in inputs or []]
-    pictures = PictureOptions(Scaling.from_options(mean, norm), size, bgr, gray, prefer_model_size=True)
-    with options.load_net(model, weights_or_noise(model, weights), device, precision, storage) as net:
+    sources = [InputFile.parse(argument) for argument in inputs or []]
+    pictures = PictureOptions(scaling_from(mean, norm, bgr), size, gray, prefer_model_size=True)
+    source = weights_or_noise(model, weights)
+    with options.load_net(model, source, device, precision, storage, allow_unused_weights) as net:
         say(f"Device: {net.device}")
         names = list(dict.fromkeys(blobs or net.output_names))
-        arrays = read_inputs(sources, net, pictures) if sources else noise_inputs(net, shape, names)
+        arrays = (
+            read_inputs(sources, net, pictures).values(net) if sources else noise_inputs(net, shape, names)
+        )
         for name, array in arrays.items() if sources else ():
             say(f"Input: {name} {format_shape(array.shape)}")
         findings = list(verification.verify(net, arrays, names))

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...errors import ModelError
+from ...errors import Advice, Message, ModelError
 from ...ir import Origin, Shape, reporting_memory_errors
 from ...model import Graph, LayerSpec, WeightReader
 from ..base import REGISTRY, Layer, LayerError
@@ -78,7 +78,7 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
                 layer = definition() if isinstance(definition, type) else FunctionLayer(definition)
                 _load_layer(layer, spec, weights)
         except (ValueError, ArithmeticError) as error:  # LayerError, WeightError, or NumPy on absurd sizes
-            raise ModelError(f"{place}: {error}") from error
+            raise ModelError(Message(place, ": ", error)) from error
         model.layers.append(UsersLayer(layer, place) if is_custom else layer)
         model.origins.append(Origin(index, spec.name, layer.needs_fp32 or _forbids_fp16(spec)))
         for notice in layer.notices:
@@ -136,7 +136,5 @@ def _check_types_are_known(graph: Graph, definitions: Collection[str]) -> None:
         lines.append(line)
     if len(unknown) > _MOST_TYPES:
         lines.append(f"  and {len(unknown) - _MOST_TYPES} more")
-    lines.append(
-        "Define them with Net.load(..., layers={name: function or class}), or convert the model without them."
-    )
-    raise ModelError("\n".join(lines))
+    lines.append("Define them with ")
+    raise ModelError(Message("\n".join(lines), Advice.CUSTOM_LAYERS, ", or convert the model without them."))

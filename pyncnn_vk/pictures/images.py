@@ -1,0 +1,149 @@
+"""What a PIL image means, wherever one is taken: the colours that a viewer shows, the right way up."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from ..errors import Error, InputError, warn
+from ..ir import Array, host_shortage
+from ..runtime.arrays import to_array
+
+Pixels = NDArray[np.uint8]
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
+_SHALLOW_FORMATS = ("PNG", "PPM")  # they end at 16 bits, though Pillow may hold their grey in 32
+
+
+def images_in(value: object) -> list[Image.Image]:
+    """An image by itself, or the images of a batch. Anything else holds none."""
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    return list(items) if all(isinstance(item, Image.Image) for item in items) else []
+
+
+def as_array(name: str, value: Any, channels: int | None = None) -> Array:
+    """Any input as an array. Images get `channels` of 8 bits if that is given, and else keep their own."""
+    if isinstance(value, list | tuple) and any(isinstance(item, Image.Image) for item in value):
+        value = [as_array(name, item, channels) for item in value]
+    elif isinstance(value, Image.Image):
+        label = getattr(value, "filename", "") or f"the image for {name!r}"
+        with reading(label):
+            if channels:
+                value = np.asarray(with_channels(as_shown(value, label), channels, label))
+            else:
+                value = np.asarray(_upright(value) if _holds_numbers(value) else as_shown(value, label))
+    return to_array(name, value)
+
+
+def own_channels(image: Image.Image) -> int:
+    """The count among MODES that is nearest to the image's mode."""
+    return 1 if _is_grey(image) else 4 if image.mode in ("RGBA", "RGBa") else 3
+
+
+def as_shown(image: Image.Image, name: object) -> Image.Image:
+    """Upright, in the mode L, LA, RGB or RGBA. What cannot be kept is announced; `name` is for messages."""
+    if image.mode == "F":  # Pillow would take 0..1 for the darkest two of 256 levels
+        raise InputError(f"{name} holds floats, which a picture's 8 bits cannot; save them as a .npy file")
+    # A camera's JPEG may hold a preview as a second frame.
+    if getattr(image, "is_animated", False) and image.format != "MPO":
+        warn(f"{name} has several frames, and only one is used")
+    bits = _bits(image)
+    shown = _upright(image)
+    if shown.mode.startswith("I"):
+        shown = _grey_in_bytes(shown, bits, name)
+    if 8 < bits <= 16:
+        warn(f"{name} has {bits} bits a channel, and is read with 8; `run` keeps them all in a .npy file")
+    mode = ("L" if _is_grey(shown) else "RGB") + "A" * shown.has_transparency_data
+    if shown.mode in ("CMYK", "LAB") and shown.info.get("icc_profile"):
+        return _to_srgb(shown, name)
+    if shown.mode == "La":  # Pillow converts it to nothing else
+        shown = shown.convert("LA")
+    return shown if shown.mode == mode else shown.convert(mode)
+
+
+def with_channels(shown: Image.Image, channels: int, name: object) -> Image.Image:
+    if shown.mode == MODES[channels]:
+        return shown
+    if channels != 4 and shown.mode.endswith("A") and np.asarray(shown.getchannel("A")).min() < 255:
+        warn(f"the transparency of {name} is ignored")
+    return shown.convert(MODES[channels])
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Pillow decodes when pixels are first needed, and its decoders raise all kinds on a damaged file."""
+    try:
+        yield
+    except (Error, Warning):
+        raise
+    except MemoryError as error:
+        raise host_shortage(f"Reading {name}", error) from None
+    except Exception as error:
+        raise InputError(f"cannot read {name} as a picture: {error}") from error
+
+
+def _holds_numbers(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return image.mode in ("1", "L", "LA", "La") or _holds_numbers(image)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # a TIFF turns itself as it loads
+    if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        return image  # exif_transpose would copy it
+    return ImageOps.exif_transpose(image) or image
+
+
+def _bits(image: Image.Image) -> int:
+    """Of a channel in the file. Pillow has no deep colour mode, so only the decoder's arguments tell."""
+    if image.mode.startswith("I"):
+        if stated := getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample):
+            return int(stated[0])
+        return 32 if image.mode == "I" and image.format not in _SHALLOW_FORMATS else 16
+    return 16 if any(_is_deep(tile[0], tile[3]) for tile in getattr(image, "tile", ())) else 8
+
+
+def _is_deep(decoder: str, arguments: Any) -> bool:
+    if decoder.startswith("ppm") and isinstance(arguments[-1], int):
+        return arguments[-1] > 255
+    return re.search(r";16[BLN]", str(arguments)) is not None
+
+
+def _grey_in_bytes(image: Image.Image, bits: int, name: object) -> Image.Image:
+    """Pillow would clip at 255 instead of scaling. No convention says which 32-bit integer is white."""
+    levels, info = np.asarray(image), dict(image.info)
+    white = 2**bits - 1 if bits <= 16 else 255
+    if levels.size and not 0 <= levels.min() <= levels.max() <= white:
+        raise InputError(
+            f"{name} holds {bits}-bit integers from {levels.min()} to {levels.max()}, and does not say which "
+            "are black and white; save it with 8 or 16 unsigned bits, or as a .npy file"
+        )
+    grey = Image.fromarray((levels / np.float32(white / 255)).round().astype(np.uint8))
+    if "transparency" in info:
+        grey.putalpha(Image.fromarray(levels != info.pop("transparency")))
+    grey.info = info
+    return grey
+
+
+def _to_srgb(image: Image.Image, name: object) -> Image.Image:
+    """For colours that a model cannot take, and whose profile would be wrong for the result."""
+    from PIL import ImageCms  # some builds of Pillow lack it
+
+    info = dict(image.info)
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(info.pop("icc_profile")))
+        srgb = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB")
+    except (OSError, ImageCms.PyCMSError):
+        warn(f"the colour profile of {name} does not fit its {image.mode} colours, and is ignored")
+        srgb = None
+    srgb = srgb or image.convert("RGB")
+    srgb.info = info
+    return srgb

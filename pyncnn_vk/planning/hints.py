@@ -1,0 +1,78 @@
+"""What a model tells of its inputs' shapes: in its Input layers, and by what its first layers accept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+
+from ..errors import InputError, ModelError
+from ..ir import Shape
+from ..layers.loading.loader import LoadedModel
+from ..layers.loading.lowering import lower
+
+PICTURE_CHANNELS = (3, 1, 4)  # the likeliest first
+_USUAL_SIDE = 224
+_FIRST_LAYERS = 16  # enough to get past a model's own pre-processing
+
+
+def result_shapes(model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence[str]) -> list[Shape] | None:
+    """Without batch axes. None if the model refuses the inputs, or only a run can tell."""
+    if not model.graph.blob_names.issuperset([*fed, *wanted]):
+        return None
+    needed, missing = model.graph.trace(fed, wanted)
+    if not model.caches.issuperset(missing) or any(model.layers[index].runs_on_host for index in needed):
+        return None
+    if not all(1 <= len(shape) <= 4 for shape in fed.values()):
+        return None
+    try:
+        return [x.shape[1:] for x in lower(model, {k: (1, *shape) for k, shape in fed.items()}, wanted)[1]]
+    except (InputError, ModelError):
+        return None
+
+
+def declared_shape(model: LoadedModel, blob: str) -> Shape | None:
+    """The shape in the Input layer, turned round if the layers behind it accept only that."""
+    readings = _readings(model, blob)
+    return _best_fit(model, blob, readings) if readings else None
+
+
+def declared_picture(model: LoadedModel, blob: str) -> Shape | None:
+    """The Input layer's (c, h, w), for a blob that is known to be a picture."""
+    return next((x for x in _readings(model, blob) if len(x) == 3 and x[0] in PICTURE_CHANNELS), None)
+
+
+def picture_channels(model: LoadedModel, blob: str, preferred: int) -> int:
+    """The count that the model declares, or else one that its first layers accept."""
+    if declared := declared_picture(model, blob):
+        return declared[0]
+    counts = dict.fromkeys((preferred, *PICTURE_CHANNELS))
+    return _best_fit(model, blob, [(count, _USUAL_SIDE, _USUAL_SIDE) for count in counts])[0]
+
+
+def _readings(model: LoadedModel, blob: str) -> list[Shape]:
+    """Early converters wrote an Input layer's three extents in the opposite order, channels first."""
+    hint = model.hinted_shape(blob)
+    if hint is None:
+        return []
+    return [hint, hint[::-1]] if len(hint) == 3 and hint != hint[::-1] else [hint]
+
+
+def _best_fit(model: LoadedModel, blob: str, shapes: Sequence[Shape]) -> Shape:
+    """The first of the shapes that get furthest into the model."""
+    steps = [model.graph.layers[index].outputs for index in islice(_readers(model, blob), _FIRST_LAYERS)]
+    if len(shapes) == 1 or result_shapes(model, {blob: shapes[0]}, [*chain(*steps)]) is not None:
+        return shapes[0]
+    return max(shapes, key=lambda x: sum(result_shapes(model, {blob: x}, step) is not None for step in steps))
+
+
+def _readers(model: LoadedModel, blob: str) -> Iterator[int]:
+    """The layers that depend on the blob and on no other input, in order, up to the host layers."""
+    constants, derived = set(model.caches), {blob}
+    for index, (spec, layer) in enumerate(zip(model.graph.layers, model.layers, strict=True)):
+        if spec.type == "Input" or layer.runs_on_host:
+            continue
+        if constants.issuperset(spec.inputs):
+            constants.update(spec.outputs)
+        elif all(name in constants or name in derived for name in spec.inputs):
+            derived.update(spec.outputs)
+            yield index
