@@ -1,21 +1,54 @@
 {#
-Convolution and matrix product as an implicit GEMM. See Contract in compiler/ops.py and Tile in kernels/tiles.py.
+Convolution and matrix product as an implicit GEMM: result[M, N] = inputs[M, K] * weights[K, N].
 
-A unit (a subgroup, or one invocation) keeps a tile of sums in registers and loads its operands straight
-from the tensors, through the cache. Shared memory and barriers appear only where units split one sum.
+  M  the result's pixels (or tokens, and batch items). The inputs are never laid out as a matrix: an element
+     is loaded from the tensor at the pixel that a tap of the window meets, and is zero in the padding.
+  N  the output channels.
+  K  input channels times taps. A step along K is one fragment of input channels at one column of taps: the
+     COLUMN taps below one another. TAPS steps, one for each column, finish a block of channels.
+
+A fragment is the smallest product, fragments.m x fragments.n x fragments.k: a cooperative matrix product, or
+1 x 4 x 4 without matrix units. A worker computes it: a subgroup, or one invocation. It keeps its sums in
+registers, and loads operands straight from the tensors, through the cache.
+
+                  N ->   n_workers * N_FRAGMENTS fragments
+               +-----------+-----------+
+            M  | 0   0   0 | 2   2   2 |   One workgroup's tile. Each number is a fragment of sums and names its
+            |  | 1   1   1 | 3   3   3 |   worker. Here m_workers = n_workers = 2, M_FRAGMENTS = 2 and
+            v  | 0   0   0 | 2   2   2 |   N_FRAGMENTS = 3. Each fragment stands for STACK rows of the picture,
+               | 1   1   1 | 3   3   3 |   whose windows overlap, so that ROWS loads serve STACK * COLUMN taps.
+               +-----------+-----------+
+     x split_k such sets of workers, each with its own run of K; they add up through shared memory
+
+Written into the source (kernels/gemm/launch.py renders it; PYNCNN_VK_DUMP shows the result):
+  M_FRAGMENTS, N_FRAGMENTS, STACK   a worker's tile
+  UNROLL, ahead                     steps in one round of the loop; how many are loaded before they are needed
+  tap_depth                         channels of one tap in a step: under FRAGMENT_K, several taps share a step
+  axis                              the tensor axis that holds the channels
+  exchange                          quads of shared memory for each invocation, for split-K
+
+Parameters, which are specialisation constants or come with the dispatch:
+  m_total, input_channels, k_steps  M (in stacks), and K in channels and in steps
+  first_n_fragment, n_end           the dispatch's range of N: its first fragment, and its end in channels
+  m_workers, n_workers, split_k     a workgroup's workers along M, N and K
+  steps_per_split                   the steps that each split of K takes
+  m_blocks, n_blocks, workgroups    the grid. It also runs over slices: products with weights of their own.
+
+Generated for the fused group: load(position), weight_words(...), the epilogue finish(position, sum), and
+store(position, value). A position is an int[RANK] in the tensor's axes; see include/space.glsl.
 #}
 {% import "include/space.glsl" as space %}
-{% from "include/lanes.glsl" import lane_sum %}
+{% from "include/ownership.glsl" import thread_sum %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate_pixel", walk) }}
 {{ space.locator("locate_slice", slices) }}
-{{ space.windows(reaches, walk, rows) }}
+{{ space.sliding(windows, walk, rows) }}
 {% include "include/operands.glsl" %}
 
-#define ACROSS {{ across }}
-#define TILES {{ tiles }}
+#define M_FRAGMENTS {{ m_fragments }}
+#define N_FRAGMENTS {{ n_fragments }}
 #define UNROLL {{ unroll }}
-#define DEPTH {{ fragments.depth }}
+#define FRAGMENT_K {{ fragments.k }}
 #define SLOTS {{ fragments.inputs.pixel_offsets | length }} // an invocation's pixels in one fragment
 #define INPUT_QUADS {{ fragments.inputs.quads }}
 #define SUM_QUADS {{ fragments.sums.quads }}
@@ -23,110 +56,110 @@ const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ")
 
 struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
 {% block fragments %}
-{# Defines unit, lane, Operand, operand(Inputs), Sums, multiply_add(Operand, Weights, Sums) and sum_quad. #}
+{# Defines worker, thread, Operand, operand(Inputs), Sums, multiply_add(Operand, Weights, Sums) and sum_quad. #}
 {% endblock %}
 
-int pixel_at[ACROSS * SLOTS][RANK];
-bool real_pixel[ACROSS * SLOTS];
-int tile_at;
-Inputs inputs[UNROLL][ACROSS * ROWS];
-Weights weights[UNROLL][COLUMN * TILES];
-Sums sums[ACROSS * STACK * TILES];
+int pixel_at[M_FRAGMENTS * SLOTS][RANK];
+bool real_pixel[M_FRAGMENTS * SLOTS];
+int own_n_fragment;
+Inputs inputs[UNROLL][M_FRAGMENTS * ROWS];
+Weights weights[UNROLL][COLUMN * N_FRAGMENTS];
+Sums sums[M_FRAGMENTS * STACK * N_FRAGMENTS];
 
-int last_tile() { return divide(channel_end - 1, {{ fragments.channels }}); }
+int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
 
-{% macro load_chunk(round, slot) %}
+{% macro load_step(round, slot) %}
 {
     const int slot = {{ slot }};
-    int round = {{ round }}, chunk = part * share + round * UNROLL + slot;
-    bool due = whole_rounds || round * UNROLL + slot < share && chunk < chunks;
+    int round = {{ round }}, k_step = split * steps_per_split + round * UNROLL + slot;
+    bool due = whole_rounds || round * UNROLL + slot < steps_per_split && k_step < k_steps;
     [[unroll]] for (int q = 0; q < INPUT_QUADS; q++) {
-        int k = {{ lane_sum(fragments.inputs.channel_terms) }} + q * 4;
-    {% if tap_depth < fragments.depth %}
-        int tap = divide(chunk * DEPTH + k, {{ tap_depth }}), channel = modulo(k, {{ tap_depth }});
+        int k = {{ thread_sum(fragments.inputs.channel_terms) }} + q * 4;
+    {% if tap_depth < fragments.k %}
+        int tap = divide(k_step * FRAGMENT_K + k, {{ tap_depth }}), channel = modulo(k, {{ tap_depth }});
         bool real = due && tap < TAPS && channel < input_channels;
     {% else %}
         // Spelt out for whole blocks, so that each slot's tap is a constant.
-        int tap = UNROLL % TAPS == 0 ? slot % TAPS : modulo(chunk, TAPS);
-        int block = UNROLL % TAPS == 0 ? part * (share / TAPS) + round * (UNROLL / TAPS) + slot / TAPS : divide(chunk, TAPS);
-        int channel = block * DEPTH + k;
-        bool real = due && (input_channels % DEPTH == 0 || channel < input_channels);
+        int tap = UNROLL % TAPS == 0 ? slot % TAPS : modulo(k_step, TAPS);
+        int block = UNROLL % TAPS == 0 ? split * (steps_per_split / TAPS) + round * (UNROLL / TAPS) + slot / TAPS : divide(k_step, TAPS);
+        int channel = block * FRAGMENT_K + k;
+        bool real = due && (input_channels % FRAGMENT_K == 0 || channel < input_channels);
     {% endif %}
-        [[unroll]] for (int a = 0; a < ACROSS; a++)
+        [[unroll]] for (int a = 0; a < M_FRAGMENTS; a++)
         [[unroll]] for (int r = 0; r < ROWS; r++)
         [[unroll]] for (int s = 0; s < SLOTS; s++) {
             int p[RANK] = pixel_at[a * SLOTS + s];
             p[{{ axis }}] = real ? channel : 0;
-            bool inside = reach(p, tap, ROW_OFFSETS[r]) && real;
+            bool inside = to_input(p, tap, ROW_OFFSETS[r]) && real;
             QUAD x = real_channels(load(AT(p)), channel);
             inputs[slot][a * ROWS + r].quads[s * INPUT_QUADS + q] = inside ? x : QUAD(0);
         }
     }
-    int step = (whole_rounds ? chunk : min(chunk, chunks - 1)) * COLUMN;
+    int step = (whole_rounds ? k_step : min(k_step, k_steps - 1)) * COLUMN;
     [[unroll]] for (int k = 0; k < COLUMN; k++)
-    [[unroll]] for (int t = 0; t < TILES; t++)
-        weights[slot][k * TILES + t] = load_weights(
-            pixel_at[0], min(tile_at + t, last_tile()), step + k, lane() * {{ fragments.weight_order.size // fragments.lanes }});
+    [[unroll]] for (int t = 0; t < N_FRAGMENTS; t++)
+        weights[slot][k * N_FRAGMENTS + t] = load_weights(
+            pixel_at[0], min(own_n_fragment + t, last_n_fragment()), step + k, thread() * {{ fragments.weight_order.size // fragments.threads }});
 }
 {% endmacro %}
 
-{% macro multiply_chunk(slot) %}
+{% macro multiply_step(slot) %}
 {
-    Operand operands[ACROSS * ROWS];
-    [[unroll]] for (int n = 0; n < ACROSS * ROWS; n++) operands[n] = operand(inputs[{{ slot }}][n]);
+    Operand operands[M_FRAGMENTS * ROWS];
+    [[unroll]] for (int n = 0; n < M_FRAGMENTS * ROWS; n++) operands[n] = operand(inputs[{{ slot }}][n]);
     [[unroll]] for (int k = 0; k < COLUMN; k++)
-    [[unroll]] for (int a = 0; a < ACROSS; a++)
+    [[unroll]] for (int a = 0; a < M_FRAGMENTS; a++)
     [[unroll]] for (int s = 0; s < STACK; s++)
-    [[unroll]] for (int t = 0; t < TILES; t++) {
-        int n = (a * STACK + s) * TILES + t;
+    [[unroll]] for (int t = 0; t < N_FRAGMENTS; t++) {
+        int n = (a * STACK + s) * N_FRAGMENTS + t;
         sums[n] = multiply_add(
-            operands[a * ROWS + ROW_OF[s * COLUMN + k]], weights[{{ slot }}][k * TILES + t], sums[n]);
+            operands[a * ROWS + ROW_OF[s * COLUMN + k]], weights[{{ slot }}][k * N_FRAGMENTS + t], sums[n]);
     }
 }
 {% endmacro %}
 
-// Each part takes a run of `share` chunks, so the order of a sum depends on nothing else in the tile.
-void accumulate(int part) {
-    int rounds = divide(share + UNROLL - 1, UNROLL);
-    bool whole_rounds = rounds * UNROLL * parts == chunks;
-    [[unroll]] for (int n = 0; n < ACROSS * STACK * TILES; n++) sums[n] = Sums(0);
+// Each split takes a run of `steps_per_split` k_steps, so the order of a sum depends on nothing else in the tile.
+void accumulate(int split) {
+    int rounds = divide(steps_per_split + UNROLL - 1, UNROLL);
+    bool whole_rounds = rounds * UNROLL * split_k == k_steps;
+    [[unroll]] for (int n = 0; n < M_FRAGMENTS * STACK * N_FRAGMENTS; n++) sums[n] = Sums(0);
 {% for slot in range(ahead) %}
-    {{ load_chunk(0, slot) }}
+    {{ load_step(0, slot) }}
 {% endfor %}
     [[dont_unroll]] for (int current = 0; current < rounds; current++) {
 {% for slot in range(unroll) %}
     {% if slot + ahead < unroll %}
-        {{ load_chunk("current", slot + ahead) }}
+        {{ load_step("current", slot + ahead) }}
     {% else %}
-        {{ load_chunk("min(current + 1, rounds - 1)", slot + ahead - unroll) }}
+        {{ load_step("min(current + 1, rounds - 1)", slot + ahead - unroll) }}
     {% endif %}
     {% if ahead %}
-        {{ multiply_chunk(slot) }}
+        {{ multiply_step(slot) }}
     {% endif %}
 {% endfor %}
 {% for slot in range(unroll) if not ahead %}
-        {{ multiply_chunk(slot) }}
+        {{ multiply_step(slot) }}
 {% endfor %}
     }
 }
 
 #define FRAGMENT_QUADS (SLOTS * SUM_QUADS)
-#define TOTALS (ACROSS * STACK * TILES * FRAGMENT_QUADS)
+#define TOTALS (M_FRAGMENTS * STACK * N_FRAGMENTS * FRAGMENT_QUADS)
 T totals[TOTALS];
 
 {% if exchange %}
 #define BATCH (TOTALS < {{ exchange }} ? TOTALS : {{ exchange }})
 shared T exchanged[BATCH * THREADS];
 
-// Leaves the whole sums with part 0.
-void add_parts(int part) {
-    int self = unit() * {{ fragments.lanes }} + lane(), distance = THREADS / parts;
+// Leaves the whole sums with split 0.
+void add_splits(int split) {
+    int self = worker() * {{ fragments.threads }} + thread(), distance = THREADS / split_k;
     [[unroll]] for (int first = 0; first < TOTALS; first += BATCH) {
         if (first > 0) barrier();
         [[unroll]] for (int n = 0; n < BATCH; n++)
-            if (part > 0 && first + n < TOTALS) exchanged[n * THREADS + self] = totals[first + n];
+            if (split > 0 && first + n < TOTALS) exchanged[n * THREADS + self] = totals[first + n];
         barrier();
-        for (int other = 1; part == 0 && other < parts; other++)
+        for (int other = 1; split == 0 && other < split_k; other++)
             [[unroll]] for (int n = 0; n < BATCH; n++)
                 if (first + n < TOTALS) totals[first + n] += exchanged[n * THREADS + self + other * distance];
     }
@@ -136,45 +169,45 @@ void add_parts(int part) {
 // The position of quad n among a row of the tile's fragments. False if it lies outside the result.
 bool locate_total(int a, int s, int n, out int p[RANK]) {
     int t = n / FRAGMENT_QUADS, slot = n % FRAGMENT_QUADS / SUM_QUADS;
-    int channel = (tile_at + t) * {{ fragments.channels }} + {{ lane_sum(fragments.sums.channel_terms) }} + n % SUM_QUADS * 4;
+    int channel = (own_n_fragment + t) * {{ fragments.n }} + {{ thread_sum(fragments.sums.channel_terms) }} + n % SUM_QUADS * 4;
     p = pixel_at[a * SLOTS + slot];
-    p[{{ axis }}] = min(channel, channel_end - 1 & ~3);
+    p[{{ axis }}] = min(channel, n_end - 1 & ~3);
     bool real_row = descend(p, s);
-    return real_row && real_pixel[a * SLOTS + slot] && channel < channel_end;
+    return real_row && real_pixel[a * SLOTS + slot] && channel < n_end;
 }
 
 void kernel() {
     if (workgroup() >= workgroups) return;
-    int pixel_unit = modulo(unit(), pixel_units);
-    int channel_unit = modulo(divide(unit(), pixel_units), channel_units);
-    int part = parts == 1 ? 0 : divide(unit(), pixel_units * channel_units);
-    int block = divide(workgroup(), channel_blocks);
-    tile_at = first_tile + (modulo(workgroup(), channel_blocks) * channel_units + channel_unit) * TILES;
+    int m_worker = modulo(worker(), m_workers);
+    int n_worker = modulo(divide(worker(), m_workers), n_workers);
+    int split = split_k == 1 ? 0 : divide(worker(), m_workers * n_workers);
+    int block = divide(workgroup(), n_blocks);
+    own_n_fragment = first_n_fragment + (modulo(workgroup(), n_blocks) * n_workers + n_worker) * N_FRAGMENTS;
 
     int slice[RANK] = ORIGIN;
-    locate_slice(divide(block, pixel_blocks), slice);
-    int first_fragment = modulo(block, pixel_blocks) * ACROSS * pixel_units + pixel_unit;
-    bool idle = tile_at > last_tile() || first_fragment * {{ fragments.pixels }} >= pixels;
-    // To lavapipe a subgroup's barrier is the workgroup's, so a unit that stages its operands stays.
-    if (idle && parts == 1 && !{{ fragments.staged | lower }}) return;
-    [[unroll]] for (int n = 0; n < ACROSS * SLOTS; n++) {
-        int pixel = (first_fragment + n / SLOTS * pixel_units) * {{ fragments.pixels }}
-            + {{ lane_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];
-        real_pixel[n] = pixel < pixels;
+    locate_slice(divide(block, m_blocks), slice);
+    int first_fragment = modulo(block, m_blocks) * M_FRAGMENTS * m_workers + m_worker;
+    bool idle = own_n_fragment > last_n_fragment() || first_fragment * {{ fragments.m }} >= m_total;
+    // To lavapipe a subgroup's barrier is the workgroup's, so a worker that stages its operands stays.
+    if (idle && split_k == 1 && !{{ fragments.staged | lower }}) return;
+    [[unroll]] for (int n = 0; n < M_FRAGMENTS * SLOTS; n++) {
+        int pixel = (first_fragment + n / SLOTS * m_workers) * {{ fragments.m }}
+            + {{ thread_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];
+        real_pixel[n] = pixel < m_total;
         pixel_at[n] = slice;
-        locate_pixel(min(pixel, pixels - 1), pixel_at[n]);
+        locate_pixel(min(pixel, m_total - 1), pixel_at[n]);
     }
 
-    accumulate(part);
+    accumulate(split);
     [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = checked(sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS));
 {% if exchange %}
-    if (parts > 1) add_parts(part);
-    if (part > 0) return;
+    if (split_k > 1) add_splits(split);
+    if (split > 0) return;
 {% endif %}
 
     // A row's epilogues all come before its stores, so that their loads are in flight together.
-    [[unroll]] for (int row = 0; row < ACROSS * STACK; row++) {
-        const int QUADS = TILES * FRAGMENT_QUADS;
+    [[unroll]] for (int row = 0; row < M_FRAGMENTS * STACK; row++) {
+        const int QUADS = N_FRAGMENTS * FRAGMENT_QUADS;
         RESULT results[QUADS];
         int p[RANK];
         [[unroll]] for (int n = 0; n < QUADS; n++) {

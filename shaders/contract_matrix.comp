@@ -2,8 +2,8 @@
 {% extends "contract.glsl" %}
 {% block fragments %}
 {% set shape = fragments.matrix %}
-int unit() { return int(gl_SubgroupID); }
-int lane() { return int(gl_SubgroupInvocationID); }
+int worker() { return int(gl_SubgroupID); }
+int thread() { return int(gl_SubgroupInvocationID); }
 
 #define Left coopmat<float16_t, gl_ScopeSubgroup, {{ shape.m }}, {{ shape.k }}, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, {{ shape.k }}, {{ shape.n }}, gl_MatrixUseB>
@@ -12,19 +12,19 @@ int lane() { return int(gl_SubgroupInvocationID); }
 #define Operand {{ "Left" if fragments.pixels_are_rows else "Right" }}
 
 {% if fragments.staged %}
-{% from "include/lanes.glsl" import lane_sum %}
-#define FRAGMENT ({{ fragments.pixels }} * DEPTH)
-shared float16_t staged[THREADS / {{ fragments.lanes }} * FRAGMENT];
+{% from "include/ownership.glsl" import thread_sum %}
+#define FRAGMENT ({{ fragments.m }} * FRAGMENT_K)
+shared float16_t staged[THREADS / {{ fragments.threads }} * FRAGMENT];
 
 Operand operand(Inputs x) {
-    int first = unit() * FRAGMENT + ({{ lane_sum(fragments.inputs.pixel_terms) }}) * DEPTH + {{ lane_sum(fragments.inputs.channel_terms) }};
+    int first = worker() * FRAGMENT + ({{ thread_sum(fragments.inputs.pixel_terms) }}) * FRAGMENT_K + {{ thread_sum(fragments.inputs.channel_terms) }};
     subgroupBarrier();
     [[unroll]] for (int n = 0; n < SLOTS * INPUT_QUADS; n++)
     [[unroll]] for (int i = 0; i < 4; i++)
-        staged[first + SLOT_OFFSETS[n / INPUT_QUADS] * DEPTH + n % INPUT_QUADS * 4 + i] = unpackFloat2x16(x.quads[n][i / 2])[i % 2];
+        staged[first + SLOT_OFFSETS[n / INPUT_QUADS] * FRAGMENT_K + n % INPUT_QUADS * 4 + i] = unpackFloat2x16(x.quads[n][i / 2])[i % 2];
     subgroupBarrier();
     Operand matrix;
-    coopMatLoad(matrix, staged, unit() * FRAGMENT, DEPTH,
+    coopMatLoad(matrix, staged, worker() * FRAGMENT, FRAGMENT_K,
         gl_CooperativeMatrixLayout{{ "Row" if fragments.pixels_are_rows else "Column" }}Major);
     return matrix;
 }

@@ -1,8 +1,8 @@
 {# Without matrix units a fragment is one pixel by four channels, and belongs to one invocation. #}
 {% extends "contract.glsl" %}
 {% block fragments %}
-int unit() { return int(gl_LocalInvocationID.x); }
-int lane() { return 0; }
+int worker() { return int(gl_LocalInvocationID.x); }
+int thread() { return 0; }
 
 #define Sums T
 #define Operand QUAD

@@ -6,7 +6,7 @@ T tap_factor(int p[RANK], int tap, int k) {
     int w[RANK] = ORIGIN;
     w[0] = p[0];
     w[1] = p[1];
-{% for r in reaches | reverse %}
+{% for r in windows | reverse %}
     {% if r.axis == walk.stack_axis %}
     w[{{ r.axis }}] = k;
     {% else %}

@@ -1,4 +1,4 @@
-{# A kernel without a head: all its work is in the generated `finish`. #}
+{# A kernel without an anchor: all its work is in the generated `finish`. #}
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate", walk) }}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import DeviceError, RuntimeNotice
+from pyncnn_vk.compiler import PRECISIONS
 from pyncnn_vk.model import LayerSpec, format_param, format_tagged
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import backend
@@ -73,7 +74,9 @@ def amplifier(gain, precision):
 @pytest.fixture
 def auto_means_half(monkeypatch):
     """As it does on hardware."""
-    monkeypatch.setattr(backend, "explicit_precision", lambda asked, _: half() if asked == "auto" else asked)
+    monkeypatch.setattr(
+        backend, "explicit_precision", lambda asked, _: PRECISIONS[half() if asked == "auto" else asked]
+    )
 
 
 def noticed(net, x):

@@ -1,6 +1,19 @@
-"""Passes from an IR graph to waves of dispatches with their memory. Pure Python: no device is needed."""
+"""Passes from a graph whose kernels are chosen to waves of dispatches with their memory. Needs no device."""
 
-from .program import ALIGNMENT, Program, aligned, compile_graph
+from .dump import Dump
+from .precision import FP32, PRECISIONS, Precision
+from .program import ALIGNMENT, Program, aligned, build_program
 from .target import Target, TooLargeError
 
-__all__ = ["ALIGNMENT", "Program", "Target", "TooLargeError", "aligned", "compile_graph"]
+__all__ = [
+    "ALIGNMENT",
+    "FP32",
+    "PRECISIONS",
+    "Dump",
+    "Precision",
+    "Program",
+    "Target",
+    "TooLargeError",
+    "aligned",
+    "build_program",
+]

@@ -8,13 +8,17 @@ from .layout import Storage
 from .target import TooLargeError
 
 Lifetime = tuple[int, int]  # the first and the last wave
+Address = tuple[int, int]  # the arena, and the offset in it
 Runs = list[int]  # the starts and ends, by turns, of ranges of addresses that do not touch
 
 _MOST_GAPS = 64  # tried for one storage, before it goes above all that are alive with it
 
 
-def allocate(lifetimes: dict[Storage, Lifetime], arena_bytes: int, alignment: int) -> list[int]:
-    """Places the largest first, each in the lowest gap that fits. Returns the size of each arena."""
+def allocate(
+    lifetimes: dict[Storage, Lifetime], arena_bytes: int, alignment: int
+) -> tuple[dict[Storage, Address], list[int]]:
+    """Places the largest first, each in the lowest gap that fits. Also returns the size of each arena."""
+    addresses: dict[Storage, Address] = {}
     arenas: list[int] = []
     pitch = -(-arena_bytes // alignment) * alignment  # addresses run on from one arena to the next
     taken = _Taken(max((last for _, last in lifetimes.values()), default=0) + 1)
@@ -35,10 +39,10 @@ def allocate(lifetimes: dict[Storage, Lifetime], arena_bytes: int, alignment: in
         else:
             address = _within_arena(max(runs[-1] for runs in obstacles), size, arena_bytes, pitch)
         taken.add(lifetimes[storage], address, address + size + -size % alignment)
-        storage.arena, storage.offset = divmod(address, pitch)
-        arenas += [0] * (storage.arena + 1 - len(arenas))
-        arenas[storage.arena] = max(arenas[storage.arena], storage.offset + size)
-    return arenas
+        arena, offset = addresses[storage] = divmod(address, pitch)
+        arenas += [0] * (arena + 1 - len(arenas))
+        arenas[arena] = max(arenas[arena], offset + size)
+    return addresses, arenas
 
 
 class _Taken:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate
 
 from .. import ir
 from ..ir import Tensor
-from .layout import lanes_for
+from .layout import elempack_for
 from .ops import Convert
 from .target import Target
 
@@ -18,29 +17,29 @@ class Spot:
     whole: Tensor
     axis: int
     start: int
-    lanes: int
+    elempack: int
 
 
 class ConcatPlacer:
-    def __init__(self, natural: dict[Tensor, int], target: Target) -> None:
-        self.natural, self.target = natural, target
+    def __init__(self, axes: dict[Tensor, int], target: Target) -> None:
+        self.axes, self.target = axes, target
         self.spots: dict[Tensor, Spot] = {}
         self.parts: dict[Tensor, list[Tensor]] = {}  # what a placed concatenation's readers wait for
 
     def place(self, t: Tensor, can_write_in_place: Callable[[Tensor, int], bool]) -> list[Tensor] | None:
         """Places a concatenation, consumers first. Returns the copies that it still needs, or None."""
         allowed = self.target.fuse and not self.target.images
-        if not isinstance(t.op, ir.Concat) or not allowed or self.natural.get(t) != t.op.axis:
+        if not isinstance(t.op, ir.Concat) or not allowed or self.axes.get(t) != t.op.axis:
             return None
         axis = t.op.axis
-        starts = [0, *accumulate(x.shape[axis] for x in t.inputs[:-1])]
+        starts = t.op.starts(t)
         spot = self.spots.get(t) or self._existing_run(t, axis, starts) or self._new_spot(t, axis, starts)
-        if spot is None or any(start % spot.lanes for start in starts):
+        if spot is None or any(start % spot.elempack for start in starts):
             return None
         self.spots[t], self.parts[t] = spot, []
         copies = []
         for part, start in zip(t.inputs, starts, strict=True):
-            wanted = Spot(spot.whole, axis, spot.start + start, spot.lanes)
+            wanted = Spot(spot.whole, axis, spot.start + start, spot.elempack)
             if self.spots.get(part) != wanted and (part in self.spots or not can_write_in_place(part, axis)):
                 part = Tensor(Convert(axis), (part,), part.shape, part.dtype, False)
                 part.origin = t.origin
@@ -54,16 +53,16 @@ class ConcatPlacer:
         first = self.spots.get(t.inputs[0])
         if first is None:
             return None
-        run = [Spot(first.whole, axis, first.start + start, first.lanes) for start in starts]
+        run = [Spot(first.whole, axis, first.start + start, first.elempack) for start in starts]
         return first if run == [self.spots.get(x) for x in t.inputs] else None
 
     def _new_spot(self, t: Tensor, axis: int, starts: list[int]) -> Spot | None:
-        lanes = lanes_for(t.shape[axis], self.target.elempack)
-        while any(start % lanes for start in starts):
-            lanes //= 2
-        padded_bytes = t.size // t.shape[axis] * (t.shape[axis] + lanes) * 4
+        elempack = elempack_for(t.shape[axis], self.target.elempack)
+        while any(start % elempack for start in starts):
+            elempack //= 2
+        padded_bytes = t.size // t.shape[axis] * (t.shape[axis] + elempack) * 4
         return (
-            Spot(t, axis, 0, lanes)
-            if lanes >= 4 and padded_bytes <= self.target.capabilities.binding_bytes
+            Spot(t, axis, 0, elempack)
+            if elempack >= 4 and padded_bytes <= self.target.capabilities.binding_bytes
             else None
         )

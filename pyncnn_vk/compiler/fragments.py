@@ -6,7 +6,9 @@ the weights agree. Both are renumbered here so that each invocation owns whole q
 then load and store them straight from tensors, with no trip through shared memory.
 """
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +21,7 @@ class Ownership:
     """An invocation's share of a pixels-by-channels fragment.
 
     Element e is the pixel `first pixel + pixel_offsets[slot]` and the channel `first channel + index`,
-    where (slot, index) = elements[e]. The firsts are sums of one term per set bit of the lane's number.
+    where (slot, index) = elements[e]. The firsts are sums of one term per set bit of the thread's number.
     """
 
     pixel_terms: tuple[int, ...] = ()
@@ -35,23 +37,32 @@ class Ownership:
         return (self.pixel_terms, self.pixel_offsets) == (other.pixel_terms, other.pixel_offsets)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fragments:
-    """One step of a product: `pixels` by `depth` inputs times `depth` by `channels` weights."""
+    """The smallest product that a kernel makes: m pixels by k inputs, times k by n channels of weights."""
 
-    pixels: int
-    channels: int
-    depth: int
-    weight_order: Array  # channel * depth + k of each stored weight, lane after lane
+    m: int
+    n: int
+    k: int
+    weight_order: Array  # channel * k + input of each stored weight, invocation after invocation
     inputs: Ownership = Ownership()
     sums: Ownership = Ownership()
-    matrix: MatrixShape | None = None  # None: one invocation does the step alone
+    matrix: MatrixShape | None = None  # None: one invocation does it alone
     pixels_are_rows: bool = True
     staged: bool = False  # no invocation owns quads of inputs, so they do pass through shared memory
 
     @property
-    def lanes(self) -> int:
+    def threads(self) -> int:
+        """The invocations that hold one fragment together: a worker."""
         return self.matrix.subgroup_size if self.matrix else 1
+
+    @cached_property
+    def _order_digest(self) -> str:
+        return hashlib.blake2b(self.weight_order.astype(np.int32).tobytes(), digest_size=8).hexdigest()
+
+    def __repr__(self) -> str:
+        """Weights on the device are told apart by the text of their operations, so it covers the order."""
+        return f"Fragments({self.m}x{self.n}x{self.k}, order {self._order_digest})"
 
 
 # Floats are stored as four channels for each k, to be scaled and added; bytes as four k for a dot product.
@@ -60,7 +71,7 @@ PLAIN_INT8 = Fragments(1, 4, 4, np.arange(16, dtype=np.int32))
 
 
 def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fragments | None:
-    """Reads (lane, element) tables of row-major positions. None if no lane owns quads of sums."""
+    """Reads (thread, element) tables of row-major positions. None if no thread owns quads of sums."""
     a_m, a_k = np.divmod(a, shape.k)
     b_k, b_n = np.divmod(b, shape.n)
     c_m, c_n = np.divmod(c, shape.n)
@@ -88,15 +99,15 @@ def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fr
 
 
 def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, Array] | None:
-    """The lanes' common pattern, and the new number of each channel."""
-    owned = [tuple(np.unique(lane).tolist()) for lane in channel]
+    """The threads' common pattern, and the new number of each channel."""
+    owned = [tuple(np.unique(thread).tolist()) for thread in channel]
     shares = sorted(set(owned))
     old_numbers = [number for share in shares for number in share]
     if sorted(old_numbers) != list(range(channels)) or any(len(share) % 4 for share in shares):
         return None
     new_number = np.argsort(old_numbers)
-    offsets, pixel_terms = _split_by_lane(pixel)
-    indices, channel_terms = _split_by_lane(new_number[channel])
+    offsets, pixel_terms = _split_by_thread(pixel)
+    indices, channel_terms = _split_by_thread(new_number[channel])
     if pixel_terms is None or channel_terms is None:
         return None
     pixel_offsets = tuple(sorted(set(offsets)))
@@ -106,8 +117,8 @@ def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, 
     return Ownership(pixel_terms, pixel_offsets, channel_terms, elements), new_number
 
 
-def _split_by_lane(table: Array) -> tuple[list[int], tuple[int, ...] | None]:
-    """Lane 0's row, and what each bit of the lane's number adds to it, if that explains the table."""
+def _split_by_thread(table: Array) -> tuple[list[int], tuple[int, ...] | None]:
+    """Thread 0's row, and what each bit of the thread's number adds to it, if that explains the table."""
     bits = np.arange((len(table) - 1).bit_length())
     terms = table[1 << bits, 0] - table[0, 0]
     firsts = (np.arange(len(table))[:, None] >> bits & 1) @ terms

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from .layout import Image, Layout, Storage
+from .layout import ImageKind, Layout, Storage
 from .target import Target
 
 # By element type, for quads and for single elements. Every device can store to these formats.
@@ -13,29 +13,27 @@ _SINGLE_FORMATS = {"f32": "r32f", "i32": "r32i"}
 
 def texel_counts(layout: Layout) -> dict[int, int]:
     """The texels along each axis that has several, outermost first. The last is x, then y; the rest is z."""
-    per_texel = min(layout.lanes, 4)
+    per_texel = min(layout.elempack, 4)
     wide = [a for a in layout.order if layout.shape[a] > 1]
     return {a: -(-layout.shape[a] // (per_texel if a == layout.axis else 1)) for a in wide}
 
 
-def image_for(layout: Layout, target: Target) -> Image | None:
+def image_for(layout: Layout, target: Target) -> ImageKind | None:
     """None if the blob stays in a buffer."""
     *outer, height, width = 1, 1, *texel_counts(layout).values()
     extent = width, height, math.prod(outer)
     capabilities = target.capabilities
     if max(extent) > capabilities.image_extent or layout.nbytes * 2 > capabilities.binding_bytes:
         return None
-    return Image(extent, (_QUAD_FORMATS if layout.lanes > 1 else _SINGLE_FORMATS)[layout.element])
+    return ImageKind(extent, (_QUAD_FORMATS if layout.elempack > 1 else _SINGLE_FORMATS)[layout.element])
 
 
-def number_images(lifetimes: dict[Storage, tuple[int, int]]) -> dict[tuple[Image, int], int]:
-    """Blobs of one kind of image take turns in as few as they can. Returns the bytes of each image."""
-    busy_until: dict[Image, list[int]] = defaultdict(list)
-    sizes = {}
+def number_images(lifetimes: dict[Storage, tuple[int, int]]) -> dict[Storage, int]:
+    """Blobs of one kind of image take turns in as few as they can."""
+    busy_until: dict[ImageKind | None, list[int]] = defaultdict(list)
+    numbers = {}
     for storage, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1]):
-        assert storage.image
         ends = busy_until[storage.image]
-        storage.arena = next((n for n, end in enumerate(ends) if end < first), len(ends))
-        ends[storage.arena : storage.arena + 1] = [last]
-        sizes[storage.image, storage.arena] = storage.nbytes
-    return sizes
+        number = numbers[storage] = next((n for n, end in enumerate(ends) if end < first), len(ends))
+        ends[number : number + 1] = [last]
+    return numbers

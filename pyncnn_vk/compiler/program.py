@@ -1,17 +1,16 @@
-"""Runs the passes in order."""
+"""Runs the passes in order. None of them changes what it is given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import ir
 from ..ir import Tensor
-from .allocator import Lifetime, allocate
-from .axes import natural_axes
-from .concat import ConcatPlacer
-from .fusion import fuse
+from .allocator import Address, Lifetime, allocate
+from .boundary import as_result
+from .dump import Dump
+from .fusion import Group, fuse
 from .images import number_images
-from .layout import Image, Placement, Storage
-from .legalize import legalize
+from .layout import ImageKind, Placement, Storage
 from .packing import pack
 from .schedule import schedule
 from .splitting import Piece, split
@@ -35,30 +34,50 @@ class Program:
     placements: dict[Tensor, Placement]
     direct_results: set[Tensor]
     lifetimes: dict[Storage, Lifetime]
-    arenas: list[int]
-    images: dict[tuple[Image, int], int]  # the bytes of each, by kind and number
+    addresses: dict[Storage, Address]
+    arenas: list[int]  # the bytes of each
+    image_numbers: dict[Storage, int]  # among the images of one kind
+
+    @property
+    def images(self) -> dict[tuple[ImageKind, int], int]:
+        """The bytes of each, by kind and number."""
+        return {(s.image, number): s.nbytes for s, number in self.image_numbers.items() if s.image}
 
 
-def compile_graph(outputs: Sequence[Tensor], target: Target) -> Program:
-    results = legalize(outputs, target)
+def build_program(outputs: Sequence[Tensor], target: Target, dump: Dump) -> Program:
+    """From a graph whose kernels are chosen."""
+    results = [as_result(x, target) for x in outputs]
+    dump.graph("chosen", results)
     order = ir.topological(results, lambda t: not t.is_constant)
-    natural = natural_axes(order)
-    placer = ConcatPlacer(natural, target)
-    groups = fuse(order, results, natural, placer, target)
-    placements = pack(order, groups, results, natural, placer.spots, target)
-    waves = schedule(groups, placer.parts)
+    fusion = fuse(order, results, target)
+    dump.write("fused.txt", lambda: map(dump.group, fusion.groups))
+    groups, placements = pack(order, fusion, results, target)
+    dump.table("packed", lambda: placements)
+    waves = schedule(groups, fusion.parts)
+    dump.table("scheduled", lambda: {g.root: f"wave {n}" for n, wave in enumerate(waves) for g in wave})
 
     computed = {t for t in results if not t.is_constant}
     direct = {t for t in computed if placements[t].layout.nbytes <= _DIRECT_RESULT_BYTES}
+    lifetimes = _lifetimes(waves, placements, computed, direct)
+    images = number_images({storage: life for storage, life in lifetimes.items() if storage.image})
+    in_buffers = {storage: life for storage, life in lifetimes.items() if not storage.image}
+    addresses, arenas = allocate(in_buffers, target.capabilities.allocation_bytes, ALIGNMENT)
+    dump.table("allocated", lambda: {t: addresses.get(p.storage, "apart") for t, p in placements.items()})
+    pieces = [[piece for group in wave for piece in split(group, placements, target)] for wave in waves]
+    dump.write(
+        "split.txt", lambda: (f"{dump.name(p.group.root)}: {p.box or 'whole'}" for w in pieces for p in w)
+    )
+    return Program(pieces, results, placements, direct, lifetimes, addresses, arenas, images)
+
+
+def _lifetimes(
+    waves: list[list[Group]], placements: dict[Tensor, Placement], results: set[Tensor], apart: set[Tensor]
+) -> dict[Storage, Lifetime]:
     lifetimes: dict[Storage, Lifetime] = {}
     for index, wave in enumerate(waves):
         for t in (t for group in wave for t in (*group.reads, group.root)):
-            if not t.is_constant and t not in direct:
+            if not t.is_constant and t not in apart:
                 storage = placements[t].storage
                 first, last = lifetimes.get(storage, (0 if isinstance(t.op, ir.Input) else index, index))
-                lifetimes[storage] = first, max(last, len(waves) if t in computed else index)
-    images = number_images({storage: life for storage, life in lifetimes.items() if storage.image})
-    in_buffers = {storage: life for storage, life in lifetimes.items() if not storage.image}
-    arenas = allocate(in_buffers, target.capabilities.allocation_bytes, ALIGNMENT)
-    pieces = [[piece for group in wave for piece in split(group, placements, target)] for wave in waves]
-    return Program(pieces, results, placements, direct, lifetimes, arenas, images)
+                lifetimes[storage] = first, max(last, len(waves) if t in results else index)
+    return lifetimes

@@ -4,26 +4,24 @@ from dataclasses import dataclass
 
 from ..capabilities import Capabilities
 from .fragments import Fragments
+from .precision import FP32, Precision
 
 
 @dataclass(frozen=True)
 class Target:
     capabilities: Capabilities
-    precision: str = "fp32"  # one of the explicit precisions of `Net.load`
+    precision: Precision = FP32
     elempack: int = 4
     fuse: bool = True
     matrix: Fragments | None = None  # set when products run on cooperative matrices
     images: bool = False  # blobs live in images where they can
-
-    @property
-    def half(self) -> bool:
-        return self.precision != "fp32"
+    kernels_off: frozenset[str] = frozenset()  # names of optional candidates
 
     @property
     def read_budget(self) -> int:
         """How many tensors a kernel may read, beside its result and, in fp16, its overflow flag."""
         buffers, images = self.capabilities.storage_buffers, self.capabilities.storage_images
-        return (min(buffers, images) if self.images else buffers) - (2 if self.half else 1)
+        return (min(buffers, images) if self.images else buffers) - (2 if self.precision.half_quads else 1)
 
     @property
     def submission_flops(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +10,12 @@ from typing import Literal
 import numpy as np
 
 from .. import ir
-from ..compiler import Program, Target, TooLargeError, aligned, compile_graph
+from ..compiler import Program, Target, TooLargeError, aligned
 from ..compiler.fragments import Fragments
-from ..compiler.splitting import flops
 from ..errors import InputError, OutOfMemoryError
 from ..gpu import DeviceInfo
 from ..ir import Array, Shape, Tensor
+from ..kernels import compile_graph
 from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.loading.lowering import lower
 from ..model import Source, WeightError, WeightReader, read_graph
@@ -122,7 +121,7 @@ def analyse(
     work: Counter[int] = Counter()
     for tensor in computed:
         if tensor.origin and not isinstance(tensor.op, ir.Input):
-            work[tensor.origin.index] += _flops(tensor)
+            work[tensor.origin.index] += tensor.op.flops(tensor)
     lowered = set(graph.trace(shapes, blobs)[0])
     for index, report in enumerate(reports):
         if report.outputs and all(name in blobs for name in report.outputs):
@@ -160,25 +159,15 @@ def _lower_up_to_host_layers(
         raise InputError(f"{error}{checks.shape_advice(model, fed)}") from error.__cause__
 
 
-def _flops(tensor: Tensor) -> int:
-    if isinstance(tensor.op, ir.Conv):
-        return 2 * tensor.size * math.prod(tensor.inputs[1].shape[2:])
-    if isinstance(tensor.op, ir.MatMul):
-        return 2 * tensor.size * tensor.inputs[0].shape[-1]
-    if isinstance(tensor.op, ir.Resample):
-        return 2 * tensor.size * tensor.inputs[1].shape[1]
-    return 0 if isinstance(tensor.op, ir.Remap | ir.Cast) else flops(tensor)
-
-
 def _add_program(analysis: Analysis, program: Program) -> None:
     for tensor, placement in program.placements.items():  # a Concat in place has no kernel
         if tensor.origin and needs_computing(tensor) and tensor.origin.index >= 0:
-            analysis.layers[tensor.origin.index].elempack = placement.layout.lanes
+            analysis.layers[tensor.origin.index].elempack = placement.layout.elempack
     groups = dict.fromkeys(piece.group for wave in program.waves for piece in wave)
     for number, group in enumerate(groups):
         for index in {tensor.origin.index for tensor in group.members if tensor.origin} - {-1}:
             analysis.layers[index].kernels.append(number)
-            analysis.layers[index].elempack = program.placements[group.root].layout.lanes
+            analysis.layers[index].elempack = program.placements[group.root].layout.elempack
     layouts = [placement.layout for tensor, placement in program.placements.items() if tensor.is_constant]
     analysis.weight_bytes = sum(aligned(layout.nbytes) for layout in layouts)
     analysis.blob_bytes = sum(program.arenas) + sum(program.images.values())

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import limits
 from . import ops
+from .leaves import Constant, Input
 from .tensor import (
     Array,
     DType,
@@ -57,7 +58,7 @@ def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
 
 
 def placeholder(name: str, shape: Sequence[int], dtype: DType = "float32") -> Tensor:
-    tensor = Tensor(ops.Input(name), (), tuple(shape), dtype, False)
+    tensor = Tensor(Input(name), (), tuple(shape), dtype, False)
     return tensor if tensor.size else constant(np.zeros(shape, dtype))
 
 
@@ -65,7 +66,7 @@ def constant(array: Array) -> Tensor:
     """A tensor on the memory of `array`; a dtype that tensors lack becomes int32 or float32."""
     if array.dtype.type not in _TENSOR_DTYPES:
         array = array.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
-    return Tensor(ops.Constant(array), (), array.shape, _TENSOR_DTYPES[array.dtype.type], True)
+    return Tensor(Constant(array), (), array.shape, _TENSOR_DTYPES[array.dtype.type], True)
 
 
 def full(shape: Sequence[int], value: float) -> Tensor:
@@ -80,6 +81,9 @@ def elementwise(function: str, *operands: Tensor | float) -> Tensor:
         x if isinstance(x, Tensor) else constant(np.array(x, like.dtype, ndmin=like.rank)) for x in operands
     ]
     return _build(ops.Elementwise(function), *tensors)
+
+
+Tensor.elementwise = elementwise
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

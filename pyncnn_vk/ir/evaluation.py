@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..errors import OutOfMemoryError
-from .ops import Constant, Input, Remap
+from .families import Remap
+from .leaves import Constant, Input
 from .tensor import Array, ShapeError, Tensor, topological
 
 

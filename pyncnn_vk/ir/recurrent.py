@@ -1,5 +1,6 @@
 """The recurrent primitive. One step of its cell is written in the other primitives."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,14 +9,16 @@ import numpy as np
 from . import build
 from .build import elementwise, narrow
 from .evaluation import evaluate
-from .tensor import Array, DType, Op, Shape, Tensor, with_extent
+from .families import OFTEN, Anchor
+from .index_map import Box, whole_box
+from .tensor import Array, DType, Shape, Tensor, with_extent
 
 Cell = Literal["rnn", "gru", "lstm"]
 GATES: dict[Cell, int] = {"rnn": 1, "gru": 3, "lstm": 4}
 
 
 @dataclass(frozen=True)
-class Recurrent(Op):
+class Recurrent(Anchor):
     """The state after each step, (n, steps, states, width): the hidden one, then an LSTM's cell.
 
     The operands, whose width is a multiple of 4:
@@ -30,6 +33,7 @@ class Recurrent(Op):
 
     cell: Cell
     projected: bool = False
+    stores_wide = False
 
     @property
     def states(self) -> int:
@@ -52,6 +56,24 @@ class Recurrent(Op):
             feeds["drive"] = drive[:, time + 1, None]
             result[:, time, None] = feeds["state"] = evaluate([step], feeds)[0]
         return result
+
+    def flops(self, t: Tensor) -> int:
+        return 2 * t.shape[0] * t.shape[1] * t.inputs[1].size
+
+    def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int:
+        return 3
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        return [(box[0], *whole_box(x.shape)[1:]) for x in t.inputs]
+
+    def grains(self, t: Tensor) -> Sequence[int | None]:
+        return 1, None, None, None
+
+    def rereads(self, t: Tensor, cores: int) -> int:
+        return OFTEN
+
+    def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
+        return t, *t.inputs  # errors in a state add up from step to step
 
     def step(self, state: Tensor, drive: Tensor, weights: Tensor, table: Tensor) -> Tensor:
         """The next state, from one step of the drive."""

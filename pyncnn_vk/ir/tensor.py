@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
@@ -39,28 +40,37 @@ class Origin:
     precise: bool = False  # the layer's values never pass through fp16
 
 
-class Op:
-    """A primitive. Subclasses are frozen dataclasses that hold its attributes."""
+class Op(ABC):
+    """A primitive. Subclasses are frozen dataclasses that hold its attributes; see also families.py."""
 
+    @abstractmethod
     def shape(self, *shapes: Shape) -> Shape:
         """The shape of the result, or a ShapeError."""
-        raise NotImplementedError
 
+    @abstractmethod
     def dtype(self, *dtypes: DType) -> DType:
-        """The dtype of the result: by default the one that all operands share."""
-        if dtypes.count(dtypes[0]) != len(dtypes):
-            raise ShapeError(f"operands must have one dtype, but have {', '.join(dtypes)}")
-        return dtypes[0]
+        """The dtype of the result, or a ShapeError."""
 
+    @abstractmethod
     def evaluate(self, *arrays: Array) -> Array:
         """The result in NumPy. It may be a view; the operands are never written."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def flops(self, t: Tensor) -> int:
+        """The arithmetic for its result `t`, with a multiply-add counted as two."""
+
+
+def common_dtype(dtypes: Sequence[DType]) -> DType:
+    if dtypes.count(dtypes[0]) != len(dtypes):
+        raise ShapeError(f"operands must have one dtype, but have {', '.join(dtypes)}")
+    return dtypes[0]
 
 
 class Tensor:
     """The result of a primitive. Axis 0 is the batch; an extent of 1 there is shared by all items."""
 
-    __slots__ = ("dtype", "inputs", "is_constant", "op", "origin", "shape", "size")
+    __slots__ = ("__weakref__", "dtype", "inputs", "is_constant", "op", "origin", "shape", "size")
+    elementwise: ClassVar[Callable[..., Tensor]]  # the builder behind the operators; build.py sets it
 
     def __init__(
         self, op: Op, inputs: tuple[Tensor, ...], shape: Shape, dtype: DType, is_constant: bool
@@ -79,41 +89,43 @@ class Tensor:
     def rank(self) -> int:
         return len(self.shape)
 
+    def with_inputs(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        """The same node on other operands of the same shapes."""
+        if inputs == self.inputs:
+            return self
+        twin = Tensor(self.op, inputs, self.shape, self.dtype, all(x.is_constant for x in inputs))
+        twin.origin = self.origin
+        return twin
+
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"
 
     def __add__(self, other: Tensor | float) -> Tensor:
-        return _elementwise("add", self, other)
+        return Tensor.elementwise("add", self, other)
 
     def __radd__(self, other: float) -> Tensor:
-        return _elementwise("add", other, self)
+        return Tensor.elementwise("add", other, self)
 
     def __sub__(self, other: Tensor | float) -> Tensor:
-        return _elementwise("sub", self, other)
+        return Tensor.elementwise("sub", self, other)
 
     def __rsub__(self, other: float) -> Tensor:
-        return _elementwise("sub", other, self)
+        return Tensor.elementwise("sub", other, self)
 
     def __mul__(self, other: Tensor | float) -> Tensor:
-        return _elementwise("mul", self, other)
+        return Tensor.elementwise("mul", self, other)
 
     def __rmul__(self, other: float) -> Tensor:
-        return _elementwise("mul", other, self)
+        return Tensor.elementwise("mul", other, self)
 
     def __truediv__(self, other: Tensor | float) -> Tensor:
-        return _elementwise("div", self, other)
+        return Tensor.elementwise("div", self, other)
 
     def __rtruediv__(self, other: float) -> Tensor:
-        return _elementwise("div", other, self)
+        return Tensor.elementwise("div", other, self)
 
     def __neg__(self) -> Tensor:
-        return _elementwise("neg", self)
-
-
-def _elementwise(function: str, *operands: Tensor | float) -> Tensor:
-    from .build import elementwise  # the builders import this module
-
-    return elementwise(function, *operands)
+        return Tensor.elementwise("neg", self)
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:

@@ -1,35 +1,22 @@
-"""For each fused group: which shader, which tile and what grid."""
+"""The kernels. Each module registers its candidates with the chooser, and the launch of its shader."""
 
-from collections.abc import Callable
+import importlib
+import pkgutil
+from collections.abc import Sequence
 
-from .. import ir
-from ..compiler import Program, Target
-from ..compiler.ops import Contract, Depthwise
-from ..compiler.splitting import Piece
-from .codegen.accessors import Accessors
-from .codegen.builder import Binding, History, Launch, Source
-from .gemm.launch import contract
-from .recurrent import recurrent
-from .reduce import rows
-from .simple import pointwise, window
+from ..compiler import Dump, Program, Target, build_program
+from ..ir import Tensor
+from .chooser import choose_all, optional_kernels
+from .codegen.builder import Binding, History, Launch
+from .launching import launch_for
 
-__all__ = ["Binding", "History", "Launch", "launch_for"]
+__all__ = ["Binding", "History", "Launch", "compile_graph", "launch_for", "optional_kernels"]
 
-_HEADS: dict[type[ir.Op], Callable[[Source, Accessors], Launch]] = {
-    Contract: contract,
-    Depthwise: window,
-    ir.Pool: window,
-    ir.Reduce: rows,
-    ir.Normalize: rows,
-    ir.Softmax: rows,
-    ir.Recurrent: recurrent,
-}
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
 
 
-def launch_for(piece: Piece, program: Program, target: Target, history: History | None) -> Launch:
-    """Without a history, the kernel is specialised for its shapes."""
-    source = Source(piece, program.placements, target, history)
-    accessors = Accessors(source)
-    accessors.define_result()
-    head = piece.group.head
-    return (_HEADS[type(head.op)] if head else pointwise)(source, accessors)
+def compile_graph(outputs: Sequence[Tensor], target: Target, dump: Dump | None = None) -> Program:
+    dump = dump or Dump()
+    dump.graph("lowered", outputs)
+    return build_program(choose_all(outputs, target), target, dump)

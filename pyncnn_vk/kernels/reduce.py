@@ -3,11 +3,14 @@
 import math
 
 from .. import ir
-from ..compiler.ops import row_axes
+from ..compiler import Target
+from ..ir import Tensor
+from .chooser import candidate, general
 from .codegen.accessors import Accessors
-from .codegen.builder import Launch, Source
+from .codegen.builder import Launch, ShaderBuilder
 from .codegen.functions import quad_type
 from .codegen.index_space import BUSY_THREADS_PER_CORE, Space, bucket
+from .launching import launcher
 
 _THREADS = 256
 _LONG_ROW_THREADS = 1024
@@ -15,33 +18,40 @@ _LONG_ROW = 4096
 _MOST_STEPS = 256  # of one invocation along its row
 
 
-def team_size(source: Source, rows: int, length: int, threads: int) -> int:
+def team_size(shader: ShaderBuilder, rows: int, length: int, threads: int) -> int:
     """As many invocations for each row as it takes to keep the device busy."""
-    busy = source.target.capabilities.cores * BUSY_THREADS_PER_CORE
+    busy = shader.target.capabilities.cores * BUSY_THREADS_PER_CORE
     wanted = max(bucket(busy) // bucket(rows), bucket(length) // _MOST_STEPS, 1)
     return min(wanted, max(bucket(length) // 2, 1), threads)
 
 
-def rows(source: Source, accessors: Accessors) -> Launch:
-    group, capabilities = source.piece.group, source.target.capabilities
-    head = group.domain
-    op, (x,), axis = head.op, head.inputs, group.axis
-    along = row_axes(op)
+@candidate("rows", ir.Reduce, ir.Normalize, ir.Softmax, cost=general, optional=False)
+def in_one_stage(t: Tensor, target: Target) -> Tensor:
+    return t
+
+
+@launcher(ir.Reduce, ir.Normalize, ir.Softmax)
+def rows(shader: ShaderBuilder, accessors: Accessors) -> Launch:
+    group, capabilities = shader.piece.group, shader.target.capabilities
+    anchor = group.domain
+    op, (x,), axis = anchor.op, anchor.inputs, group.axis
+    assert isinstance(op, ir.AlongRows)
+    along = op.row_axes
     accessors.define_load("load", x, axis)
-    space = Space(source, x.shape, along)
+    space = Space(shader, x.shape, along)
     order = (axis, *(a for a in range(x.rank) if a != axis))
-    lanes = source.target.elempack
-    across, row_count = space.walk([a for a in order if a not in along], axis, lanes)
-    within, length = space.walk([a for a in order if a in along], axis, lanes)
+    elempack = shader.target.elempack
+    across, row_count = space.walk([a for a in order if a not in along], axis, elempack)
+    within, length = space.walk([a for a in order if a in along], axis, elempack)
 
     threads = _LONG_ROW_THREADS if length >= _LONG_ROW else _THREADS
     threads = min(threads, 1 << capabilities.workgroup_threads.bit_length() - 1)
-    team = team_size(source, row_count, length, threads)
-    source.parameter(team, "team")
-    source.parameter(row_count, "rows")
-    source.parameter(length, "row_steps")
-    source.parameter(math.prod(x.shape[a] for a in along), "row_elements")
-    source.parameter(x.shape[axis], "quad_extent")
+    team = team_size(shader, row_count, length, threads)
+    shader.parameter(team, "team")
+    shader.parameter(row_count, "rows")
+    shader.parameter(length, "row_steps")
+    shader.parameter(math.prod(x.shape[a] for a in along), "row_elements")
+    shader.parameter(x.shape[axis], "quad_extent")
     if isinstance(op, ir.Normalize):
         accessors.define_number("eps", op.eps)
         template, kind = "normalize.comp", "centred" if op.centre else "plain"
@@ -50,7 +60,7 @@ def rows(source: Source, accessors: Accessors) -> Launch:
     else:
         assert isinstance(op, ir.Reduce)
         template, kind = "reduce.comp", op.kind
-    return source.launch(
+    return shader.launch(
         template,
         threads,
         -(-row_count * team // threads),

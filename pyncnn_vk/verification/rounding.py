@@ -14,7 +14,8 @@ from itertools import count
 import numpy as np
 
 from .. import ir
-from ..ir.tensor import Array, Shape, Tensor
+from ..compiler import Precision
+from ..ir.tensor import Array, DType, Shape, Tensor
 from .subgraphs import Subgraph
 
 _MARGIN = 4  # an error may be so many times the movement
@@ -30,7 +31,7 @@ class Rounding:
 
 _SINGLE = Rounding(1e-4, 2**-18, 2**-126)  # the step allows for long sums and inexact functions
 _HALF = Rounding(1e-2, 2**-11, 2**-14)
-_BY_PRECISION = {"fp32": _SINGLE, "fp16-arithmetic": Rounding(2e-2, 2**-9, 2**-14)}
+_HALF_PRODUCTS = Rounding(2e-2, 2**-9, 2**-14)
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,10 @@ class Verdict:
 
 
 def judge(
-    subgraph: Subgraph, actual: Sequence[Array], expected: Sequence[Array], precision: str
+    subgraph: Subgraph, actual: Sequence[Array], expected: Sequence[Array], precision: Precision
 ) -> list[Verdict]:
     """For each output, whether rounding explains the difference."""
-    rounding = _BY_PRECISION.get(precision, _HALF)
+    rounding = _HALF_PRODUCTS if precision.half_arithmetic else _HALF if precision.half_quads else _SINGLE
     errors = np.array([_errors(*pair) for pair in zip(actual, expected, strict=True)])
     allowed = np.full_like(errors, rounding.tolerance)
     if (errors > allowed).any():
@@ -119,6 +120,12 @@ class _Nudge(ir.Op):
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return dtypes[0]
+
+    def flops(self, t: Tensor) -> int:
+        return t.size
 
     def evaluate(self, *arrays: Array) -> Array:
         (x,) = arrays

@@ -3,10 +3,10 @@
 struct Weights { uvec4 words[WORDS]; };
 
 // One invocation's share of a step's weights, which start at element `first` of the fragment.
-Weights load_weights(int p[RANK], int tile, int step, int first) {
+Weights load_weights(int p[RANK], int n_fragment, int step, int first) {
     Weights w;
     [[unroll]] for (int n = 0; n < WORDS; n++)
-        w.words[n] = weight_words({% for a in weight_axes %}p[{{ a }}], {% endfor %}tile, step, first + n * {{ {"f32": 4, "f16": 8, "i8": 16}[element] }});
+        w.words[n] = weight_words({% for a in weight_axes %}p[{{ a }}], {% endfor %}n_fragment, step, first + n * {{ {"f32": 4, "f16": 8, "i8": 16}[element] }});
     return w;
 }
 

@@ -1,4 +1,4 @@
-{# Positions are int arrays, and AT(p) passes one to an accessor. See pyncnn_vk/kernels/space.py. #}
+{# Positions are int arrays, and AT(p) passes one to an accessor. See pyncnn_vk/kernels/codegen/index_space.py. #}
 
 {% macro positions(rank) %}
 #define RANK {{ rank }}
@@ -34,13 +34,13 @@ void {{ name }}(int number, inout int p[RANK]) {
 {% endmacro %}
 
 {# Windows. The taps along the stack's axis form a column; `tap` numbers the columns. #}
-{% macro windows(reaches, walk, rows) %}
-{% set column = reaches | selectattr("axis", "eq", walk.stack_axis) | first | default(none) %}
+{% macro sliding(windows, walk, rows) %}
+{% set column = windows | selectattr("axis", "eq", walk.stack_axis) | first | default(none) %}
 {% set count = namespace(taps=1) %}
 // Turns a result's position into that of an input in its window. False if that is padding.
-bool reach(inout int p[RANK], int tap, int row) {
+bool to_input(inout int p[RANK], int tap, int row) {
     bool inside = true;
-{% for r in reaches | reverse %}
+{% for r in windows | reverse %}
     {% if r.axis == walk.stack_axis %}
     p[{{ r.axis }}] = p[{{ r.axis }}] * {{ r.stride }} - before{{ r.axis }} + row;
     {% else %}

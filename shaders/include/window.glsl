@@ -2,7 +2,7 @@
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate", walk) }}
-{{ space.windows(reaches, walk, rows) }}
+{{ space.sliding(windows, walk, rows) }}
 #define T {{ T }}
 {% block combine %}
 {# Defines NOTHING (the value of padding), tap_factor, add_tap and complete. #}
@@ -22,7 +22,7 @@ void kernel() {
         T values[ROWS];
         [[unroll]] for (int r = 0; r < ROWS; r++) {
             int p[RANK] = first;
-            bool inside = reach(p, tap, ROW_OFFSETS[r]);
+            bool inside = to_input(p, tap, ROW_OFFSETS[r]);
             values[r] = choose(bvec4(inside), load(AT(p)), NOTHING);
         }
         [[unroll]] for (int k = 0; k < COLUMN; k++) {

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target, TooLargeError, compile_graph
+from pyncnn_vk.compiler import Target, TooLargeError
 from pyncnn_vk.compiler.allocator import allocate
 from pyncnn_vk.compiler.layout import Storage
+from pyncnn_vk.kernels import compile_graph
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph
@@ -24,26 +25,27 @@ def compiled(specs, shapes, outputs, **target):
     return compile_graph(results, Target(Capabilities(storage_buffers=8), **target))
 
 
-def assert_live_storages_are_apart(lifetimes, arenas):
-    for storage in lifetimes:
-        assert storage.offset + storage.nbytes <= arenas[storage.arena]
+def assert_live_storages_are_apart(lifetimes, addresses, arenas):
+    for storage, (arena, offset) in addresses.items():
+        assert offset + storage.nbytes <= arenas[arena]
     for (a, a_life), (b, b_life) in itertools.combinations(lifetimes.items(), 2):
-        if a.arena == b.arena and a_life[0] <= b_life[1] and b_life[0] <= a_life[1]:
-            assert a.offset + a.nbytes <= b.offset or b.offset + b.nbytes <= a.offset
+        (a_arena, a_offset), (b_arena, b_offset) = addresses[a], addresses[b]
+        if a_arena == b_arena and a_life[0] <= b_life[1] and b_life[0] <= a_life[1]:
+            assert a_offset + a.nbytes <= b_offset or b_offset + b.nbytes <= a_offset
 
 
 @settings(max_examples=200)
 @given(st.lists(st.tuples(st.integers(1, 4000), st.integers(0, 12), st.integers(0, 5)), max_size=30))
 def test_live_blobs_never_overlap(blobs):
     lifetimes = {Storage(nbytes): (first, first + length) for nbytes, first, length in blobs}
-    arenas = allocate(lifetimes, 8192, 256)
+    addresses, arenas = allocate(lifetimes, 8192, 256)
     assert max(arenas, default=0) <= 8192
-    assert all(storage.offset % 256 == 0 for storage in lifetimes)
-    assert_live_storages_are_apart(lifetimes, arenas)
+    assert all(offset % 256 == 0 for _, offset in addresses.values())
+    assert_live_storages_are_apart(lifetimes, addresses, arenas)
 
 
 def test_a_chain_reuses_its_memory():
-    assert allocate({Storage(1024): (n, n + 1) for n in range(50)}, 1 << 20, 256) == [2048]
+    assert allocate({Storage(1024): (n, n + 1) for n in range(50)}, 1 << 20, 256)[1] == [2048]
 
 
 def test_a_blob_beyond_one_allocation_is_refused():
@@ -55,7 +57,7 @@ def test_a_blob_beyond_one_allocation_is_refused():
 @given(graphs(14), st.booleans())
 def test_a_blob_is_alive_whenever_it_is_used(graph, fuse):
     program = compiled(graph.with_splits(), {"in0": graph.shapes["in0"]}, graph.outputs, fuse=fuse)
-    assert_live_storages_are_apart(program.lifetimes, program.arenas)
+    assert_live_storages_are_apart(program.lifetimes, program.addresses, program.arenas)
     for number, wave in enumerate(program.waves):
         written = {piece.group.root for piece in wave}
         for piece in wave:

@@ -1,6 +1,5 @@
 """What the compiler's choices come to on a device."""
 
-import itertools
 import math
 import os
 import subprocess
@@ -13,15 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyncnn_vk import OutOfMemoryError, gpu, ir
-from pyncnn_vk.compiler import Target
+from pyncnn_vk import OutOfMemoryError, ir
 from pyncnn_vk.compiler.ops import Convert
 from pyncnn_vk.kernels.codegen.functions import GLSL
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan.executable import Executable
-from pyncnn_vk.runtime.vulkan.replay import Replay
-from pyncnn_vk.runtime.vulkan.workspace import Workspace
 from support.graphs import graphs
 from support.harness import assert_close, build_model, load, precisions, random_array
 
@@ -32,17 +27,21 @@ def test_every_elementwise_function_has_a_shader_form():
     assert GLSL.keys() == ir.FUNCTIONS.keys()
 
 
-@pytest.mark.parametrize(("source", "result"), list(itertools.product((1, 4, 8), repeat=2)))
-def test_each_packing_conversion_keeps_the_values(source, result, precision):
-    x = ir.placeholder("x", (1, 22, 5, 3))
-    first = ir.apply(Convert(1, always=True, lanes=source), x)
-    second = ir.apply(Convert(1, always=True, lanes=result), first)
-    workspace = Workspace(gpu.open_device(gpu.choose_device(None)))
-    executable = Executable(workspace, [x], [second], Target(workspace.device.capabilities, precision), None)
-    placements = executable.program.placements
-    assert [placements[t].layout.lanes for t in (first, second)] == [source, result]
+@pytest.mark.parametrize("elempack", [1, 4, 8, 16])
+def test_each_packing_conversion_keeps_the_values(elempack, precision):
+    """From the host's layout to each packed axis in turn, and back."""
+    x = ir.placeholder("x", (1, 30, 15, 29))
+    y = x
+    for axis in (1, 3, 2):
+        y = ir.apply(Convert(axis, always=True), y)
+    net = load(*build_model([], ["x"]), precision=precision, max_elempack=elempack)
+    backend = planner_of(net).backend
     values = random_array(np.random.default_rng(0), x.shape)
-    np.testing.assert_array_equal(Replay(executable, workspace).run([values])[0], values)
+    plan = backend.prepare([x], [y])
+    np.testing.assert_array_equal(plan.run([values])[0], values)
+    (executable,) = backend.executables()
+    layouts = [p.layout for t, p in executable.program.placements.items() if isinstance(t.op, Convert)]
+    assert sorted((layout.axis, layout.elempack) for layout in layouts) == [(a, elempack) for a in (1, 2, 3)]
 
 
 def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):

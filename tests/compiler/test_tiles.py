@@ -24,7 +24,7 @@ def test_any_tile_gives_the_convolution(seed):
     model = build_model([single_layer("Convolution", params)], ["in0"])
     x, precision = random_array(rng, (inputs, 13, 19)), str(rng.choice(precisions()))
 
-    def any_tile(problem, capabilities, habits):
+    def any_tile(problem, capabilities, variants):
         return tiles.Tile(*rng.choice(tiles.candidates(problem, capabilities)).tolist())
 
     with pytest.MonkeyPatch.context() as patch:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target, compile_graph
+from pyncnn_vk.compiler import Target
 from pyncnn_vk.compiler.allocator import allocate
 from pyncnn_vk.compiler.layout import Storage
-from pyncnn_vk.kernels import launch_for
+from pyncnn_vk.kernels import compile_graph, launch_for
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph
@@ -138,9 +138,11 @@ def test_blobs_stay_apart_among_more_gaps_than_the_allocator_tries():
     """Every other large blob dies early, and leaves a gap that a small one does not quite fill."""
     lifetimes = {Storage(512): (0, 2 * (n % 2)) for n in range(1000)}
     lifetimes |= {Storage(384): (1, 2) for _ in range(1000)}
-    (size,) = allocate(lifetimes, 1 << 30, 128)
+    addresses, (size,) = allocate(lifetimes, 1 << 30, 128)
     for wave in range(3):
-        alive = sorted((s.offset, s.offset + s.nbytes) for s, (a, b) in lifetimes.items() if a <= wave <= b)
+        alive = sorted(
+            (addresses[s][1], addresses[s][1] + s.nbytes) for s, (a, b) in lifetimes.items() if a <= wave <= b
+        )
         ends = [address for span in alive for address in span]
         assert ends == sorted(ends) and ends[-1] <= size
 

@@ -10,7 +10,8 @@ import pytest
 
 from pyncnn_vk import DeviceError, InputError, ModelError, Net, custom, ir, limits
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target, TooLargeError, compile_graph
+from pyncnn_vk.compiler import Target, TooLargeError
+from pyncnn_vk.kernels import compile_graph
 from pyncnn_vk.layers import detection
 from pyncnn_vk.model import format_tagged
 from support.harness import assert_close, build_model, load, random_array, single_layer

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import Error, InputError, limits
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target, TooLargeError, compile_graph
-from pyncnn_vk.kernels import launch_for
+from pyncnn_vk.compiler import PRECISIONS, Target, TooLargeError
+from pyncnn_vk.kernels import compile_graph, launch_for
 from pyncnn_vk.layers import REGISTRY
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::pyncnn
 FEW_VALUES = 1 << 16
 MOST_BYTES = 32 << 20
 INT32 = range(-(2**31), 2**31)
-TARGETS = (Target(Capabilities()), Target(Capabilities(storage_buffers=16), "fp16", 8))
+TARGETS = (Target(Capabilities()), Target(Capabilities(storage_buffers=16), PRECISIONS["fp16"], 8))
 
 
 @pytest.fixture(scope="module", autouse=True)

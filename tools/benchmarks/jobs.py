@@ -17,7 +17,7 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
-from pyncnn_vk.kernels.codegen.builder import Source
+from pyncnn_vk.kernels.codegen.builder import ShaderBuilder
 from pyncnn_vk.layers.loading.random_weights import random_weights
 
 _LOADING_THREADS = 2  # while other workers load too; ncnn's idle threads spin
@@ -82,7 +82,9 @@ def with_and_without_guard(case: Case, precision: str, seconds: float) -> Steps:
     for variant in ("guarded", "unguarded"):
         net = Net.load(case.param, case.weights, device="vulkan", precision=precision)
         runs[variant] = partial(net.run, inputs, case.outputs)
-        never = mock.patch.object(Source, "guarded", property(lambda _: False, lambda *_: None), create=True)
+        never = mock.patch.object(
+            ShaderBuilder, "guarded", property(lambda _: False, lambda *_: None), create=True
+        )
         with never if variant == "unguarded" else nullcontext():
             blobs = runs[variant]()
     yield from _rounds(Loaded(net.device, 0, blobs), runs, seconds)

@@ -54,7 +54,7 @@ def info(
         memory = {"weights": found.weight_bytes, "blobs": found.blob_bytes, "total": total}
     report = {
         "device": chosen.name if chosen else "cpu",
-        "precision": target.precision if target else "fp32",
+        "precision": target.precision.name if target else "fp32",
         "inputs": {
             name: found.shapes.get(name) or declared_shape(outline, name)
             for name in outline.graph.input_names

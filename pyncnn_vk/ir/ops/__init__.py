@@ -1,33 +1,31 @@
 """The primitives. Axes are non-negative and count the batch axis; operands have equal rank."""
 
-from .pointwise import FUNCTIONS, Cast, Constant, Elementwise, Function, Input
+from .elementwise import Cast, Elementwise
 from .products import Attention, MatMul
-from .reductions import Normalize, Reduce, Reduction, Softmax
-from .remap import Concat, Gather, Pad, Remap, Resample, Reshape, Slice, Transpose
-from .sliding import Conv, Pool, Window
+from .reductions import AlongRows, Normalize, Reduce, Reduction, Softmax
+from .remap import Concat, Gather, Pad, Resample
+from .sliding import Conv, Pool, Window, Windowed
+from .views import Reshape, Slice, Transpose
 
 __all__ = [
-    "FUNCTIONS",
+    "AlongRows",
     "Attention",
     "Cast",
     "Concat",
-    "Constant",
     "Conv",
     "Elementwise",
-    "Function",
     "Gather",
-    "Input",
     "MatMul",
     "Normalize",
     "Pad",
     "Pool",
     "Reduce",
     "Reduction",
-    "Remap",
     "Resample",
     "Reshape",
     "Slice",
     "Softmax",
     "Transpose",
     "Window",
+    "Windowed",
 ]

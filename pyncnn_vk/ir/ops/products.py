@@ -1,10 +1,11 @@
 """Matrix products, and attention, which is two of them."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..tensor import Array, DType, Op, Shape, ShapeError, broadcast_shapes
+from ..tensor import Array, DType, Op, Shape, ShapeError, Tensor, broadcast_shapes, common_dtype
 from .reductions import Softmax
 
 # The most elements in a scratch array of an evaluation.
@@ -15,7 +16,7 @@ class Product(Op):
     """A sum of products of two operands. int8 operands give int32 sums."""
 
     def dtype(self, *dtypes: DType) -> DType:
-        dtype = super().dtype(*dtypes)
+        dtype = common_dtype(dtypes)
         if dtype not in ("float32", "int8"):
             raise ShapeError(f"products need float32 or int8 operands, not {dtype}")
         return "int32" if dtype == "int8" else dtype
@@ -28,9 +29,9 @@ class Product(Op):
             return sums.astype(np.int64).astype(np.int32)
         return self.multiply(a, b)
 
+    @abstractmethod
     def multiply(self, a: Array, b: Array) -> Array:
         """The result for float operands, in their dtype."""
-        raise NotImplementedError
 
 
 def _for_blas(x: Array) -> Array:
@@ -55,6 +56,9 @@ class MatMul(Product):
         product: Array = _for_blas(a) @ _for_blas(b)
         return product.reshape(shape)
 
+    def flops(self, t: Tensor) -> int:
+        return 2 * t.size * t.inputs[0].shape[-1]
+
 
 @dataclass(frozen=True)
 class Attention(Op):
@@ -77,6 +81,13 @@ class Attention(Op):
             if any(given not in (1, due) for given, due in zip(mask[1:], scores, strict=True)):
                 raise ShapeError(f"expected a mask of shape {scores}, got {mask[1:]}")
         return broadcast_shapes(*[shape[:1] for shape in shapes]) + (q[1], q[2], v[3])
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return common_dtype(dtypes)
+
+    def flops(self, t: Tensor) -> int:
+        q, k, v = t.inputs[:3]
+        return 2 * t.shape[0] * t.shape[1] * t.shape[2] * k.shape[2] * (q.shape[3] + v.shape[3])
 
     def evaluate(self, *arrays: Array) -> Array:
         result = np.zeros(self.shape(*[x.shape for x in arrays]), np.float32)

@@ -1,71 +1,20 @@
 """The primitives that move elements about."""
 
-import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
 
-from ..tensor import Array, DType, Op, Shape, ShapeError, broadcast_shapes, with_extent
-
-
-class Remap(Op):
-    """A primitive that only copies values, and so can work on float16 as it is."""
-
-
-@dataclass(frozen=True)
-class Reshape(Remap):
-    to: Shape
-
-    def shape(self, *shapes: Shape) -> Shape:
-        if min(self.to, default=0) < 0 or math.prod(self.to) != math.prod(shapes[0]):
-            raise ShapeError(f"cannot reshape {shapes[0]} to {self.to}")
-        return self.to
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0].reshape(self.to)
+from ..evaluation import evaluate
+from ..families import Aligned, Remap, largest_operands_axis
+from ..index_map import Box, clip_box, whole_box, with_span
+from ..tensor import Array, DType, Shape, ShapeError, Tensor, broadcast_shapes, common_dtype, with_extent
 
 
 @dataclass(frozen=True)
-class Transpose(Remap):
-    order: tuple[int, ...]
-
-    def shape(self, *shapes: Shape) -> Shape:
-        (x,) = shapes
-        if sorted(self.order) != list(range(len(x))):
-            raise ShapeError(f"{self.order} is no order of the axes of {x}")
-        return tuple([x[axis] for axis in self.order])
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0].transpose(self.order)
-
-
-@dataclass(frozen=True)
-class Slice(Remap):
-    """out[i] = x[starts + i * steps], always in range. A step of -1 flips, a step of 0 repeats."""
-
-    starts: tuple[int, ...]
-    steps: tuple[int, ...]
-    sizes: Shape
-
-    def shape(self, *shapes: Shape) -> Shape:
-        for extent, start, step, size in zip(shapes[0], self.starts, self.steps, self.sizes, strict=True):
-            last = start + (size - 1) * step
-            if size < 0 or (size > 0 and not (0 <= start < extent and 0 <= last < extent)):
-                raise ShapeError(f"cannot take {size} elements from position {start} of an axis of {extent}")
-        return self.sizes
-
-    def evaluate(self, *arrays: Array) -> Array:
-        index = tuple(
-            slice(start, None, step) if step else slice(start, start + 1)
-            for start, step in zip(self.starts, self.steps, strict=True)
-        )
-        taken = arrays[0][index][tuple(slice(size) for size in self.sizes)]
-        return np.broadcast_to(taken, self.sizes)
-
-
-@dataclass(frozen=True)
-class Pad(Remap):
+class Pad(Remap, Aligned):
     """Pads are not negative; a reflected one is smaller than the extent."""
 
     before: tuple[int, ...]
@@ -98,9 +47,22 @@ class Pad(Remap):
         padded[tuple(inside)] = x
         return padded
 
+    def values(self, t: Tensor) -> Sequence[Tensor]:
+        return t.inputs
+
+    def keeps_quads(self, t: Tensor, axis: int) -> bool:
+        return self.before[axis] == 0 and self.after[axis] == 0
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        shifted = [(lo - pad, hi - pad) for (lo, hi), pad in zip(box, self.before, strict=True)]
+        if self.mode != "reflect":
+            return [tuple(shifted)]
+        spans = zip(shifted, t.inputs[0].shape, strict=True)
+        return [tuple((min(lo, 2 * n - 2 - hi), max(hi, -lo)) for (lo, hi), n in spans)]
+
 
 @dataclass(frozen=True)
-class Concat(Remap):
+class Concat(Remap, Aligned):
     axis: int
 
     def shape(self, *shapes: Shape) -> Shape:
@@ -114,9 +76,28 @@ class Concat(Remap):
     def evaluate(self, *arrays: Array) -> Array:
         return np.concatenate(arrays, self.axis)
 
+    def values(self, t: Tensor) -> Sequence[Tensor]:
+        return t.inputs
+
+    def starts(self, t: Tensor) -> list[int]:
+        return [0, *accumulate(x.shape[self.axis] for x in t.inputs[:-1])]
+
+    def keeps_quads(self, t: Tensor, axis: int) -> bool:
+        return axis != self.axis or all(x.shape[axis] % 4 == 0 for x in t.inputs[:-1])
+
+    def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int | None:
+        return largest_operands_axis(t, known)  # storing it repacks its parts, whatever their sizes
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        axis, (low, high) = self.axis, box[self.axis]
+        return [
+            with_span(box, axis, (low - s, high - s)) if s <= high and low < s + part.shape[axis] else None
+            for part, s in zip(t.inputs, self.starts(t), strict=True)
+        ]
+
 
 @dataclass(frozen=True)
-class Gather(Remap):
+class Gather(Remap, Aligned):
     """(x, int32 indices): take_along_axis, with indices clamped into range. The other axes broadcast."""
 
     axis: int
@@ -140,9 +121,19 @@ class Gather(Remap):
             return x.take(indices.ravel(), self.axis)
         return np.take_along_axis(x, indices, self.axis)
 
+    def values(self, t: Tensor) -> Sequence[Tensor]:
+        return t.inputs[:1]
+
+    def keeps_quads(self, t: Tensor, axis: int) -> bool:
+        return axis != self.axis and t.inputs[1].shape[axis] == 1
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        rows = clip_box(box, t.inputs[1].shape)
+        return [with_span(box, self.axis, _looked_up(t, self.axis, rows)), rows]
+
 
 @dataclass(frozen=True)
-class Resample(Op):
+class Resample(Aligned):
     """(x, taps): out[.., i, ..] = sum over t of taps[i, t, 1] * x[.., taps[i, t, 0], ..].
 
     `taps` is a float constant of shape (extent, count, 2) whose positions are in range.
@@ -156,6 +147,9 @@ class Resample(Op):
             raise ShapeError(f"taps must have the shape (extent, count, 2), not {taps}")
         return with_extent(x, self.axis, taps[0])
 
+    def dtype(self, *dtypes: DType) -> DType:
+        return common_dtype(dtypes)
+
     def evaluate(self, *arrays: Array) -> Array:
         x, taps = arrays
         total = np.zeros(self.shape(x.shape, taps.shape), np.float32)
@@ -165,3 +159,31 @@ class Resample(Op):
             term *= weights.reshape(along_axis)
             total += term
         return total
+
+    def flops(self, t: Tensor) -> int:
+        return 2 * t.size * self.loads(t)
+
+    def values(self, t: Tensor) -> Sequence[Tensor]:
+        return t.inputs[:1]
+
+    def loads(self, t: Tensor) -> int:
+        return t.inputs[1].shape[1]
+
+    def keeps_quads(self, t: Tensor, axis: int) -> bool:
+        return axis != self.axis
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        rows = (box[self.axis], *whole_box(t.inputs[1].shape)[1:])
+        return [with_span(box, self.axis, _looked_up(t, self.axis, with_span(rows, 2, (0, 0)))), rows]
+
+    def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
+        return t.inputs if is_exact else ()
+
+
+def _looked_up(t: Tensor, axis: int, rows: Box) -> tuple[int, int]:
+    """The span of positions along `axis` that a part of the table can name."""
+    x, table = t.inputs
+    if not table.is_constant:
+        return 0, x.shape[axis] - 1
+    positions = evaluate([table], {})[0][tuple(slice(lo, hi + 1) for lo, hi in rows)]
+    return int(positions.min()), int(positions.max())

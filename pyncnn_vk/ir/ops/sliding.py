@@ -1,6 +1,8 @@
 """The primitives that slide a window over the axes from 2 on."""
 
 import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,7 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ... import limits
-from ..tensor import Array, Op, Shape, ShapeError, broadcast_shapes, with_extent
+from ..families import OFTEN, Anchor
+from ..index_map import Box
+from ..tensor import Array, DType, Shape, ShapeError, Tensor, broadcast_shapes, with_extent
 from .products import SCRATCH, Product
 from .remap import Pad
 
@@ -45,6 +49,33 @@ class Window:
         """The same slide, with only `count` of the taps."""
         skipped, dropped = first * self.dilation, (self.kernel - first - count) * self.dilation
         return replace(self, kernel=count, before=self.before - skipped, after=self.after - dropped)
+
+
+class Windowed(Anchor):
+    """Each result reads a window of the first operand."""
+
+    @property
+    @abstractmethod
+    def axis_windows(self) -> tuple[Window, ...]:
+        """One for each axis, the batch and the channels included."""
+
+    @property
+    def taps(self) -> int:
+        return math.prod(window.kernel for window in self.axis_windows)
+
+    @property
+    def overlaps(self) -> bool:
+        return any(window.span > window.stride for window in self.axis_windows)
+
+    def windowed(self, shape: Shape) -> Shape:
+        return tuple([w.output_size(extent) for extent, w in zip(shape, self.axis_windows, strict=True)])
+
+    def footprint(self, box: Box) -> Box:
+        """What the windows of a box of results cover."""
+        return tuple(
+            (lo * w.stride - w.before, hi * w.stride - w.before + w.span - 1)
+            for (lo, hi), w in zip(box, self.axis_windows, strict=True)
+        )
 
 
 def _output_sizes(shape: Shape, windows: tuple[Window, ...]) -> Shape:
@@ -113,6 +144,9 @@ class Conv(Product):
             raise ShapeError(f"expected {weights[2] * self.groups} channels, got shape {x[1:]}")
         return broadcast_shapes(x[:1], weights[:1]) + (weights[1],) + sizes
 
+    def flops(self, t: Tensor) -> int:
+        return 2 * t.size * math.prod(t.inputs[1].shape[2:])
+
     def multiply(self, a: Array, b: Array) -> Array:
         result = np.zeros(self.shape(a.shape, b.shape), a.dtype)
         if a.size == 0:
@@ -148,7 +182,7 @@ class Conv(Product):
 
 
 @dataclass(frozen=True)
-class Pool(Op):
+class Pool(Windowed):
     """Over the axes from 2 on. Padding is skipped: an empty window gives the lowest finite float, or 0.
 
     The sum is multiplied by `scale`, so that an average never holds the sum in a tensor.
@@ -157,9 +191,13 @@ class Pool(Op):
     kind: Literal["max", "sum"]
     windows: tuple[Window, ...]
     scale: float = 1.0
+    stores_wide = False
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0][:2] + _output_sizes(shapes[0], self.windows)
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return dtypes[0]
 
     def passes(self, shape: Shape) -> list[tuple[Window, ...]]:
         """The windows for one axis at a time: k + k taps and not k * k. Axes that grow come last."""
@@ -181,3 +219,25 @@ class Pool(Op):
             for tap in np.ndindex(patches.shape[x.ndim :]):
                 combine(x, patches[(..., *tap)], out=x)
         return x * np.float32(self.scale) if self.kind == "sum" and self.scale != 1 else x
+
+    @property
+    def axis_windows(self) -> tuple[Window, ...]:
+        return (Window(), Window(), *self.windows)
+
+    def flops(self, t: Tensor) -> int:
+        return 2 * t.size * self.taps
+
+    def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int:
+        return 1
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        return [self.footprint(box)]
+
+    def grains(self, t: Tensor) -> Sequence[int | None]:
+        return [1] * t.rank
+
+    def rereads(self, t: Tensor, cores: int) -> int:
+        return OFTEN if self.overlaps else 1
+
+    def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
+        return ()

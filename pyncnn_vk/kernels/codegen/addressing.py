@@ -1,11 +1,11 @@
-"""GLSL that reads and writes stored tensors. It alone knows elempack, element type and placement."""
+"""GLSL that reads and writes stored tensors. It hides elempack, element type and placement."""
 
 from collections.abc import Callable
 
 from ...compiler.images import texel_counts
-from ...compiler.layout import Image, Layout
+from ...compiler.layout import ImageKind, Layout
 from ...ir import Tensor
-from .builder import Kind, Source
+from .builder import Kind, ShaderBuilder
 
 # For each element type: the type of a stored quad, and how one is unpacked and packed.
 _QUADS = {
@@ -29,13 +29,13 @@ _TEXELS = {
 Position = list[str]  # a GLSL expression for each coordinate
 
 
-class Memory:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+class Addressing:
+    def __init__(self, shader: ShaderBuilder) -> None:
+        self._shader = shader
         self._arrays: dict[Tensor, Callable[[Position], str]] = {}
 
     def layout(self, t: Tensor) -> Layout:
-        return self._source.placements[t].layout
+        return self._shader.placements[t].layout
 
     def unit(self, t: Tensor, position: Position) -> str:
         """The stored quad or single element that holds `position`."""
@@ -52,7 +52,7 @@ class Memory:
 
     def single(self, t: Tensor, position: Position) -> str:
         layout, unit = self.layout(t), self.unit(t, position)
-        if layout.lanes == 1:
+        if layout.elempack == 1:
             return f"float({unit})" if layout.element == "f16" else unit
         lane = position[layout.axis]
         if layout.element == "f16" and not self._image(t):
@@ -76,9 +76,9 @@ class Memory:
 
         lines = [f"value = fill_spare(value, {position[axis]}, {extent}, 0);"]
         if layout.element == "f16":
-            self._source.guarded = True
+            self._shader.guarded = True
             lines.append("value = narrowed(value);")
-        if layout.lanes > 1:
+        if layout.elempack > 1:
             return [*lines, write(position, _QUADS[layout.element][2].format("value"))]
         for lane in range(4):
             moved = [f"({i} + {lane})" if a == axis else i for a, i in enumerate(position)]
@@ -86,8 +86,8 @@ class Memory:
             lines.append(f"if ({moved[axis]} < {extent}) {write(moved, single)}")
         return lines
 
-    def _image(self, t: Tensor) -> Image | None:
-        return self._source.placements[t].storage.image
+    def _image(self, t: Tensor) -> ImageKind | None:
+        return self._shader.placements[t].storage.image
 
     def _texel(self, t: Tensor, position: Position) -> str:
         if t not in self._arrays:
@@ -96,14 +96,14 @@ class Memory:
 
     def _bind_image(self, t: Tensor, access: str) -> Callable[[Position], str]:
         """Returns what gives the image and a texel's coordinates, as arguments."""
-        source, layout, image = self._source, self.layout(t), self._image(t)
+        shader, layout, image = self._shader, self.layout(t), self._image(t)
         assert image
-        name, counts = source.bind_image(t, image.format, access), texel_counts(layout)
-        depths = [source.parameter(count) for count in list(counts.values())[1:-2]]
+        name, counts = shader.bind_image(t, image.format, access), texel_counts(layout)
+        depths = [shader.parameter(count) for count in list(counts.values())[1:-2]]
 
         def arguments(position: Position) -> str:
             texels = [
-                f"({position[a]} >> {2 if a == layout.axis and layout.lanes > 1 else 0})" for a in counts
+                f"({position[a]} >> {2 if a == layout.axis and layout.elempack > 1 else 0})" for a in counts
             ]
             z, *planes, y, x = ["0"] * (3 - len(texels)) + texels
             for plane, depth in zip(planes, depths, strict=True):
@@ -114,29 +114,29 @@ class Memory:
 
     def _unit_type(self, t: Tensor) -> str:
         layout = self.layout(t)
-        if layout.lanes > 1:
+        if layout.elempack > 1:
             return _QUADS[layout.element][0]
         if layout.element == "f16":
-            self._source.features.add("half_storage")
+            self._shader.features.add("half_storage")
         return _SINGLES[layout.element]
 
     def _bind(self, t: Tensor, unit_type: str, access: str, merged: int = 1) -> Callable[[Position], str]:
         """Returns what indexes the binding. `merged` of the layout's units make one `unit_type`."""
-        source, layout = self._source, self.layout(t)
-        element, start, length = source.bind(t, unit_type, access)
-        base = source.parameter(start // merged, kind=Kind.DATA) if start or source.piece.box else "0"
+        shader, layout = self._shader, self.layout(t)
+        element, start, length = shader.bind(t, unit_type, access)
+        base = shader.parameter(start // merged, kind=Kind.DATA) if start or shader.piece.box else "0"
         wide = [a for a in layout.order if t.shape[a] > 1]
         kind = Kind.FIXED if t.is_constant and merged > 1 and t.rank == 3 else Kind.SHAPE
-        strides = {a: source.parameter(layout.strides[a] // merged, kind=kind) for a in wide[:-1]}
+        strides = {a: shader.parameter(layout.strides[a] // merged, kind=kind) for a in wide[:-1]}
         # Spare lanes and padded windows may point outside a piece's range; their values are never used.
-        last = source.parameter(length // merged - 1) if source.piece.box and access == "readonly" else None
+        last = shader.parameter(length // merged - 1) if shader.piece.box and access == "readonly" else None
         # The width of a pack follows its axis's extent, so it is a parameter like that.
-        depth = max(layout.lanes // 4, 1).bit_length() - 1
+        depth = max(layout.elempack // 4, 1).bit_length() - 1
         quads_log = (
-            source.parameter(depth) if layout.lanes > 1 and merged == 1 and not t.is_constant else depth
+            shader.parameter(depth) if layout.elempack > 1 and merged == 1 and not t.is_constant else depth
         )
         strides.update(dict.fromkeys(wide[-1:], f"(1 << {quads_log})"))
-        shift = (min(layout.lanes, 4) * merged).bit_length() - 1
+        shift = (min(layout.elempack, 4) * merged).bit_length() - 1
 
         def index(position: Position) -> str:
             terms = [base]

@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from ...compiler import Target
 from ...compiler.layout import Placement
@@ -45,6 +46,12 @@ class Binding:
     kind: str  # as in gpu.PipelineSpec
 
 
+class BoundArray(NamedTuple):
+    element: str  # a format for the unit at an index
+    start: int  # the index of the tensor's first unit
+    length: int
+
+
 @dataclass(frozen=True)
 class Launch:
     """A dispatch. It binds its tensors, then its overflow flag and its `uniform` words if it has them."""
@@ -61,7 +68,7 @@ class Launch:
     subgroup_size: int | None
 
 
-class Source:
+class ShaderBuilder:
     def __init__(
         self, piece: Piece, placements: dict[Tensor, Placement], target: Target, history: History | None
     ) -> None:
@@ -73,13 +80,13 @@ class Source:
         self._parameters: list[tuple[str, int, Kind]] = []
         self._bindings: list[Binding] = []
 
-    def habits(self) -> set[tuple[int, ...]] | None:
+    def variants(self) -> set[tuple[int, ...]] | None:
         """The choices that this kernel's earlier pipelines were made for. None if it is specialised."""
         if self._history is None:
             return None
-        head = self.piece.group.domain
-        weights = head.inputs[-1]
-        key = head.origin, type(head.op), weights.shape if weights.is_constant else None
+        anchor = self.piece.group.domain
+        weights = anchor.inputs[-1]
+        key = anchor.origin, type(anchor.op), weights.shape if weights.is_constant else None
         return self._history.setdefault(key, set())
 
     def parameter(self, value: int, name: str = "", kind: Kind = Kind.SHAPE) -> str:
@@ -87,11 +94,8 @@ class Source:
         self._parameters.append((name, value, kind))
         return name
 
-    def bind(self, t: Tensor, unit_type: str, access: str) -> tuple[str, int, int]:
-        """Binds just what the piece touches of `t`.
-
-        Returns a format for a unit at an index, the index of the tensor's first unit, and their count.
-        """
+    def bind(self, t: Tensor, unit_type: str, access: str) -> BoundArray:
+        """Binds just what the piece touches of `t`."""
         placement, (first, count) = self.placements[t], self.piece.spans[t]
         unit = placement.layout.unit_bytes
         begin = (placement.start + first) * unit
@@ -107,7 +111,7 @@ class Source:
             self.code.append(f"{layout} restrict {access} buffer Block_{name} {{ {unit_type} {name}[]; }};")
             kind, element = "storage", f"{name}[{{}}]"
         self._bindings.append(Binding(t, offset, size, kind))
-        return element, placement.start - offset // unit, size // unit
+        return BoundArray(element, placement.start - offset // unit, size // unit)
 
     def bind_image(self, t: Tensor, format: str, access: str) -> str:
         name, kind = f"image{len(self._bindings)}", "iimage3D" if format.endswith("i") else "image3D"

@@ -1,4 +1,4 @@
-"""The GLSL form of the IR's elementwise functions. `T` is the operands' type; see shaders/math.glsl."""
+"""The GLSL form of the IR's elementwise functions. `T` is the operands' type."""
 
 from ...ir import DType
 
@@ -33,7 +33,7 @@ GLSL = {
     "where": "choose(notEqual({0}, {T}(0)), {1}, {2})",
     "clip": "min(max({0}, {1}), {2})",
 }
-# These need shaders/math.glsl.
+# These need shaders/include/math.glsl.
 LIBRARY = frozenset((*_OUR_OWN, "round_away", "erf", "erfc", "pow", "atan2", "fmod", "fma"))
 
 _RANGES = {"int32": (-2147483648, 2147483520), "int8": (-128, 127), "uint8": (0, 255)}

@@ -1,11 +1,11 @@
-"""The positions that a dispatch covers, as the parameters of shaders/space.glsl."""
+"""The positions that a dispatch covers, as the parameters of shaders/include/space.glsl."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...ir import Shape, Window
-from .builder import Source
+from .builder import ShaderBuilder
 
 BUSY_THREADS_PER_CORE = 512  # with fewer in flight, a core waits for memory
 
@@ -23,7 +23,7 @@ class Walk:
 
 
 @dataclass(frozen=True)
-class Reach:
+class AxisWindow:
     """A Window as the templates see it. The parameters before<axis> and extent<axis> complete it."""
 
     axis: int
@@ -34,10 +34,10 @@ class Reach:
 
 
 class Space:
-    def __init__(self, source: Source, shape: Shape, whole_axes: Iterable[int] = ()) -> None:
+    def __init__(self, shader: ShaderBuilder, shape: Shape, whole_axes: Iterable[int] = ()) -> None:
         """`whole_axes` are covered from end to end of `shape`, whatever the piece's box says."""
-        self._source, self._shape = source, shape
-        self.box = list(source.piece.box or [(0, extent - 1) for extent in shape])
+        self._shader, self._shape = shader, shape
+        self.box = list(shader.piece.box or [(0, extent - 1) for extent in shape])
         for a in whole_axes:
             self.box[a] = 0, shape[a] - 1
 
@@ -48,46 +48,46 @@ class Space:
         self,
         axes: Iterable[int],
         quad_axis: int | None = None,
-        lanes: int = 4,
+        elempack: int = 4,
         stack_axis: int | None = None,
         stack: int = 1,
     ) -> tuple[Walk, int]:
-        """Steps by quads along `quad_axis`, through packs of `lanes`, and by `stack` along `stack_axis`.
+        """Steps by quads along `quad_axis`, through packs of `elempack`, and by `stack` along `stack_axis`.
 
         Returns the walk and its number of steps.
         """
-        source, boxed = self._source, self._source.piece.box is not None
+        shader, boxed = self._shader, self._shader.piece.box is not None
         axes = tuple(a for a in axes if self._shape[a] > 1)
         counts = []
         for a in axes:
             count = -(-self.length(a) // (4 if a == quad_axis else stack if a == stack_axis else 1))
             counts.append(count)
             if a == quad_axis:
-                run = count if lanes >= self._shape[a] else math.gcd(count, max(lanes // 4, 1))
-                source.parameter(run, "run")
+                run = count if elempack >= self._shape[a] else math.gcd(count, max(elempack // 4, 1))
+                shader.parameter(run, "run")
                 count //= run
-            source.parameter(count, f"count{a}")
+            shader.parameter(count, f"count{a}")
             if boxed:
-                source.parameter(self.box[a][0], f"first{a}")
+                shader.parameter(self.box[a][0], f"first{a}")
         if stack > 1 and stack_axis is not None:
-            source.parameter(self.box[stack_axis][1] + 1, "stack_end")
+            shader.parameter(self.box[stack_axis][1] + 1, "stack_end")
         walk = Walk(
             len(self._shape), axes, quad_axis if quad_axis in axes else None, stack_axis, stack, boxed
         )
         return walk, math.prod(counts)
 
 
-def reaches(
-    source: Source, windows: tuple[Window, ...], shape: Shape, always_padded: int | None
-) -> tuple[Reach, ...]:
+def axis_windows(
+    shader: ShaderBuilder, windows: tuple[Window, ...], shape: Shape, always_padded: int | None
+) -> tuple[AxisWindow, ...]:
     """The windows that move a position. Along `always_padded`, even an unpadded one checks its bounds."""
     found = []
     for axis, window in enumerate(windows):
         if window != Window() or axis == always_padded:
             padded = window.before > 0 or window.after > 0 or axis == always_padded
-            source.parameter(window.before, f"before{axis}")
-            source.parameter(shape[axis], f"extent{axis}")
-            found.append(Reach(axis, window.kernel, window.stride, window.dilation, padded))
+            shader.parameter(window.before, f"before{axis}")
+            shader.parameter(shape[axis], f"extent{axis}")
+            found.append(AxisWindow(axis, window.kernel, window.stride, window.dilation, padded))
     return tuple(found)
 
 

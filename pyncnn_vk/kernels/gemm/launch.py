@@ -4,109 +4,111 @@ import math
 from typing import Any
 
 from ...compiler.layout import ELEMENT_TYPES
-from ...compiler.ops import Contract
 from ..codegen.accessors import Accessors
-from ..codegen.builder import Kind, Launch, Source
-from ..codegen.index_space import Space, column_rows, reaches
+from ..codegen.builder import Kind, Launch, ShaderBuilder
+from ..codegen.index_space import Space, axis_windows, column_rows
+from ..launching import launcher
 from ..reduce import team_size
-from .tiles import Problem, choose_tile, share
+from .op import Contract
+from .tiles import Problem, choose_tile, steps_per_split
 
 _MATVEC_THREADS = 128
-_EXCHANGE_BYTES = 32768  # of shared memory, for adding up the parts of a split sum
+_EXCHANGE_BYTES = 32768  # of shared memory, for adding up the splits of K
 
 
-def contract(source: Source, accessors: Accessors) -> Launch:
-    head, capabilities = source.piece.group.domain, source.target.capabilities
-    op, (x, weights) = head.op, head.inputs
+@launcher(Contract)
+def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
+    anchor, capabilities = shader.piece.group.domain, shader.target.capabilities
+    op, (x, weights) = anchor.op, anchor.inputs
     assert isinstance(op, Contract)
     fragments = op.fragments
-    element = source.placements[weights].layout.element
-    half_products = element == "f16" and source.target.precision == "fp16-arithmetic" and not fragments.matrix
+    element = shader.placements[weights].layout.element
+    half_products = element == "f16" and shader.target.precision.half_arithmetic and not fragments.matrix
     accessors.define_load(
         "load", x, op.axis, packed=bool(fragments.matrix) or element == "i8" or half_products
     )
     if half_products:
-        source.features.add("half_arithmetic")
-        source.guarded = True
+        shader.features.add("half_arithmetic")
+        shader.guarded = True
     accessors.define_words("weight_words", weights)
     if fragments.matrix:
-        source.features.add("matrix")
+        shader.features.add("matrix")
     if element == "i8" and capabilities.int8_dot:
-        source.features.add("int8_dot")
+        shader.features.add("int8_dot")
 
-    space = Space(source, head.shape)
+    space = Space(shader, anchor.shape)
     first_channel, last_channel = space.box[op.axis]
-    tiles = -(-space.length(op.axis) // fragments.channels)
+    n_fragments = -(-space.length(op.axis) // fragments.n)
     slices, slice_count = space.walk(op.weight_axes)
-    pixel_axes = [a for a in range(head.rank) if a != op.axis and a not in op.weight_axes]
+    pixel_axes = [a for a in range(anchor.rank) if a != op.axis and a not in op.weight_axes]
     column = None if op.column_axis is None else op.windows[op.column_axis]
     taps = math.prod(w.kernel for a, w in enumerate(op.windows) if a != op.column_axis)
-    chunks = math.ceil(math.ceil(x.shape[op.axis] / op.tap_depth) * op.tap_depth * taps / fragments.depth)
+    k_steps = math.ceil(math.ceil(x.shape[op.axis] / op.tap_depth) * op.tap_depth * taps / fragments.k)
     kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
-    source.parameter(x.shape[op.axis], "input_channels", kind)
-    source.parameter(chunks, "chunks", kind)
-    source.parameter(first_channel // fragments.channels, "first_tile", kind)
-    source.parameter(last_channel + 1, "channel_end", kind)
+    shader.parameter(x.shape[op.axis], "input_channels", kind)
+    shader.parameter(k_steps, "k_steps", kind)
+    shader.parameter(first_channel // fragments.n, "first_n_fragment", kind)
+    shader.parameter(last_channel + 1, "n_end", kind)
     settings: dict[str, Any] = {
         "axis": op.axis,
         "slices": slices,
         "weight_axes": op.weight_axes,
         "element": element,
         "half_products": half_products,
-        "words": weights.shape[-1] // fragments.lanes * ELEMENT_TYPES[element].itemsize // 16,
+        "words": weights.shape[-1] // fragments.threads * ELEMENT_TYPES[element].itemsize // 16,
     }
 
-    pixel_count = math.prod(head.shape[a] for a in pixel_axes)
+    pixel_count = math.prod(anchor.shape[a] for a in pixel_axes)
     if pixel_count == 1 and not fragments.matrix and all(w.kernel == 1 and w.before == 0 for w in op.windows):
-        rows = tiles * slice_count
-        team = team_size(source, rows, chunks * 4, _MATVEC_THREADS)
-        for name, value in (("team", team), ("rows", rows), ("tiles", tiles)):
-            source.parameter(value, name)
-        return source.launch("matvec.comp", _MATVEC_THREADS, -(-rows * team // _MATVEC_THREADS), **settings)
+        rows = n_fragments * slice_count
+        team = team_size(shader, rows, k_steps * 4, _MATVEC_THREADS)
+        for name, value in (("team", team), ("rows", rows), ("n_fragments", n_fragments)):
+            shader.parameter(value, name)
+        return shader.launch("matvec.comp", _MATVEC_THREADS, -(-rows * team // _MATVEC_THREADS), **settings)
 
     problem = Problem(
         fragments,
         _rounded(pixel_count),
-        -(-op.channels // fragments.channels),
+        -(-op.channels // fragments.n),
         math.prod(weights.shape[:-3]),
-        chunks,
+        k_steps,
         taps,
         column.kernel if column else 1,
         column.stride if column else 1,
-        _rounded(head.shape[head.rank - 2]) if column else 1,
+        _rounded(anchor.shape[anchor.rank - 2]) if column else 1,
     )
-    tile = choose_tile(problem, capabilities, source.habits())
+    tile = choose_tile(problem, capabilities, shader.variants())
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
-    pixel_blocks = -(-count // (tile.pixel_units * tile.across * fragments.pixels))
-    channel_blocks = -(-tiles // (tile.channel_units * tile.channels))
+    m_blocks = -(-count // (tile.m_workers * tile.m_fragments * fragments.m))
+    n_blocks = -(-n_fragments // (tile.n_workers * tile.n_fragments))
     for name, value in (
-        ("pixels", count),
-        ("pixel_units", tile.pixel_units),
-        ("channel_units", tile.channel_units),
-        ("parts", tile.parts),
-        ("share", share(problem, tile.parts)),
-        ("pixel_blocks", pixel_blocks),
-        ("channel_blocks", channel_blocks),
+        ("m_total", count),
+        ("m_workers", tile.m_workers),
+        ("n_workers", tile.n_workers),
+        ("split_k", tile.split_k),
+        ("steps_per_split", steps_per_split(problem, tile.split_k)),
+        ("m_blocks", m_blocks),
+        ("n_blocks", n_blocks),
     ):
-        source.parameter(value, name)
-    threads = tile.units * fragments.lanes
-    return source.launch(
+        shader.parameter(value, name)
+    threads = tile.workers * fragments.threads
+    return shader.launch(
         "contract_matrix.comp" if fragments.matrix else "contract_plain.comp",
         threads,
-        pixel_blocks * channel_blocks * slice_count,
+        m_blocks * n_blocks * slice_count,
         note=tile.describe(fragments),
-        subgroup_size=fragments.lanes if fragments.matrix else None,
+        subgroup_size=fragments.threads if fragments.matrix else None,
         walk=pixels,
-        reaches=reaches(source, op.windows, x.shape, op.column_axis if tile.stack > 1 else None),
+        windows=axis_windows(shader, op.windows, x.shape, op.column_axis if tile.stack > 1 else None),
         rows=column_rows(column, tile.stack),
         fragments=fragments,
-        across=tile.across,
-        tiles=tile.channels,
+        m_fragments=tile.m_fragments,
+        n_fragments=tile.n_fragments,
         unroll=tile.unroll,
         ahead=tile.ahead,
         tap_depth=op.tap_depth,
         exchange=min(capabilities.shared_bytes // (1 + fragments.staged), _EXCHANGE_BYTES) // (threads * 16)
-        if tile.parts > 1 or not source.specialise
+        if tile.split_k > 1 or not shader.specialise
         else 0,
         **settings,
     )

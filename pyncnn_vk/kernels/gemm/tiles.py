@@ -19,17 +19,17 @@ _DISPATCH_CYCLES = 4000
 _LONGEST_ROUND = 4
 _TOLERATED_SLOWDOWN = 2.5  # of a pipeline that exists, before another is made
 
-Habit = tuple[int, ...]  # the fields of a Tile that are written into the shader's source
+Variant = tuple[int, ...]  # the fields of a Tile that are written into the shader's source
 
 
 @dataclass(frozen=True)
 class Problem:
     fragments: Fragments
-    pixels: int
-    tiles: int  # fragments along the output channels
+    m: int  # pixels
+    n_fragments: int  # along the output channels
     slices: int  # independent products, each with its own weights
-    chunks: int  # columns of taps along the summed axis
-    taps: int  # chunks in one block of input channels
+    k_steps: int  # columns of taps along K
+    taps: int  # k_steps in one block of input channels
     column: int  # taps in a column
     stride: int  # down the column
     height: int  # of the result, along the column
@@ -37,24 +37,24 @@ class Problem:
 
 @dataclass(frozen=True)
 class Tile:
-    """A unit is a subgroup on cooperative matrices, and one invocation without them."""
+    """A workgroup's share of the result; the header of shaders/contract.glsl draws it."""
 
-    across: int  # a unit's fragments of neighbouring pixels
+    m_fragments: int  # a worker's fragments of neighbouring pixels
     stack: int  # times this many rows, which share their loads
-    channels: int  # a unit's fragments of channels
-    unroll: int  # chunks in one round of the loop
-    ahead: int  # chunks loaded before they are needed; 0 loads a round and then multiplies it
-    pixel_units: int
-    channel_units: int
-    parts: int  # units that share one sum
+    n_fragments: int  # a worker's fragments of channels
+    unroll: int  # k_steps in one round of the loop
+    ahead: int  # k_steps loaded before they are needed; 0 loads a round and then multiplies it
+    m_workers: int
+    n_workers: int
+    split_k: int  # workers that share one sum
 
     @property
-    def units(self) -> int:
-        return self.pixel_units * self.channel_units * self.parts
+    def workers(self) -> int:
+        return self.m_workers * self.n_workers * self.split_k
 
     def describe(self, fragments: Fragments) -> str:
-        shape = f"{self.across * fragments.pixels}x{self.stack}x{self.channels * fragments.channels}"
-        return f"{shape} by {self.pixel_units}x{self.channel_units}x{self.parts}"
+        shape = f"{self.m_fragments * fragments.m}x{self.stack}x{self.n_fragments * fragments.n}"
+        return f"{shape} by {self.m_workers}x{self.n_workers}x{self.split_k}"
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ class Costs:
     multiply: float  # one fragment by another
     input_load: float
     weight_load: float
-    input_fetch: float  # of a fragment that no other unit of the workgroup has brought into the cache
+    input_fetch: float  # of a fragment that no other worker of the workgroup has brought into the cache
     weight_fetch: float
     latency: float  # of the loads that are in flight together
     set_up: float  # of each fragment of pixels
     store: float
-    exchange: float  # of each fragment of sums and each part
+    exchange: float  # of each fragment of sums and each split
     code: float  # fetching the instructions of one multiplication for the first time
     launch: float  # of a workgroup
     spare_registers: float  # those that hold no operand
@@ -86,33 +86,35 @@ PLAIN_COSTS = Costs(6.5, 3.4, 11, 8.2, 1.1, 640, 1.1, 24, 40, 68, 36, 34, 3.9, 3
 SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0)
 
 
-def choose_tile(problem: Problem, capabilities: Capabilities, habits: set[Habit] | None) -> Tile:
-    """The best tile; or, for a pipeline that serves many shapes, one of `habits` unless all are slow.
+def choose_tile(problem: Problem, capabilities: Capabilities, variants: set[Variant] | None) -> Tile:
+    """The best tile; or, for a pipeline that serves many shapes, one of `variants` unless all are slow.
 
-    Such a tile has the best one's `parts`, so its sums have the same bits.
+    Such a tile has the best one's `split_k`, so its sums have the same bits.
     """
     best, flexible = _ranking(problem, capabilities)
-    if habits is None:
+    if variants is None:
         return best
     most = _TOLERATED_SLOWDOWN * next(iter(flexible.values()))[0]
-    known = [flexible[habit] for habit in habits if habit in flexible and flexible[habit][0] <= most]
+    known = [
+        flexible[variant] for variant in variants if variant in flexible and flexible[variant][0] <= most
+    ]
     tile = Tile(*(min(known) if known else next(iter(flexible.values())))[1])
-    habits.add((tile.across, tile.stack, tile.channels, tile.unroll, tile.ahead))
+    variants.add((tile.m_fragments, tile.stack, tile.n_fragments, tile.unroll, tile.ahead))
     return tile
 
 
 @lru_cache(maxsize=4096)
 def _ranking(
     problem: Problem, capabilities: Capabilities
-) -> tuple[Tile, dict[Habit, tuple[float, list[int]]]]:
-    """The best tile, and for each habit, fastest first, its time and tile in the largest workgroup."""
+) -> tuple[Tile, dict[Variant, tuple[float, list[int]]]]:
+    """The best tile, and for each variant, fastest first, its time and tile in the largest workgroup."""
     tiles = candidates(problem, capabilities)
     times = cycles(problem, tiles, capabilities.cores, costs_of(problem, capabilities)) + _DISPATCH_CYCLES
     best = Tile(*tiles[np.argmin(times)].tolist())
-    units = tiles[:, 5:].prod(1)
-    (rows,) = np.nonzero((tiles[:, 7] == best.parts) & (units == units.max()))
+    workers = tiles[:, 5:].prod(1)
+    (rows,) = np.nonzero((tiles[:, 7] == best.split_k) & (workers == workers.max()))
     rows = rows[np.argsort(times[rows], kind="stable")]
-    flexible: dict[Habit, tuple[float, list[int]]] = {}
+    flexible: dict[Variant, tuple[float, list[int]]] = {}
     for time, tile in zip(times[rows].tolist(), tiles[rows].tolist(), strict=True):
         flexible.setdefault(tuple(tile[:5]), (time, tile))
     return best, flexible
@@ -127,56 +129,57 @@ def costs_of(problem: Problem, capabilities: Capabilities) -> Costs:
 def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     """One row for each tile, in the order of Tile's fields."""
     threads = min(capabilities.workgroup_threads, 128 if capabilities.software else 256)
-    tiles = _candidates(problem.fragments.lanes, threads, problem.column > 1, problem.taps == 3)
-    _, _, channels, _, _, _, channel_units, parts = tiles.T
-    useful: Array = tiles[(channels * channel_units < 2 * problem.tiles) & (parts <= problem.chunks)]
+    tiles = _candidates(problem.fragments.threads, threads, problem.column > 1, problem.taps == 3)
+    _, _, n_fragments, _, _, _, n_workers, split_k = tiles.T
+    useful: Array = tiles[(n_fragments * n_workers < 2 * problem.n_fragments) & (split_k <= problem.k_steps)]
     return useful
 
 
 @lru_cache
-def _candidates(lanes: int, threads: int, stacks: bool, three_taps: bool) -> Array:
+def _candidates(worker_threads: int, threads: int, stacks: bool, three_taps: bool) -> Array:
     rows = [(1, 1), (1, 2), (1, 4), (2, 4)] if stacks else [(1, 1), (2, 1), (4, 1), (8, 1)]
     loops = [(1, 0), (3, 0), (3, 1)] if three_taps else [(1, 0), (2, 0), (2, 1), (4, 0)]
     powers = [1 << n for n in range(9)]
     teams = [
         team
         for team in product(powers, powers[:4], powers[:6])
-        if min(threads, 2 * _WARP) <= math.prod(team) * lanes <= threads and team[0] * lanes >= 8
+        if min(threads, 2 * _WARP) <= math.prod(team) * worker_threads <= threads
+        and team[0] * worker_threads >= 8
     ]
     return np.array(
         [
-            (*row, channels, *loop, *team)
-            for row, channels, loop, team in product(
-                rows[: 4 if lanes == 1 else 3], (1, 2, 3, 4), loops, teams
+            (*row, n_fragments, *loop, *team)
+            for row, n_fragments, loop, team in product(
+                rows[: 4 if worker_threads == 1 else 3], (1, 2, 3, 4), loops, teams
             )
-            if row[0] * row[1] * channels <= 16
+            if row[0] * row[1] * n_fragments <= 16
         ]
     )
 
 
-def share(problem: Problem, parts: Any) -> Any:
-    """The chunks of one part. It starts with a block if a round may hold whole blocks."""
+def steps_per_split(problem: Problem, split_k: Any) -> Any:
+    """The steps along K of one split. It starts with a block if a round may hold whole blocks."""
     grain = problem.taps if problem.taps <= _LONGEST_ROUND else 1
-    return -(-problem.chunks // (parts * grain)) * grain
+    return -(-problem.k_steps // (split_k * grain)) * grain
 
 
 def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
     """The busiest core's time for each of the tiles."""
     f = problem.fragments
     t = SimpleNamespace(**{field.name: column for field, column in zip(fields(Tile), tiles.T, strict=True)})
-    units_per_warp = 1 if f.matrix else _WARP
-    warps = t.pixel_units * t.channel_units * t.parts / units_per_warp
+    workers_per_warp = 1 if f.matrix else _WARP
+    warps = t.m_workers * t.n_workers * t.split_k / workers_per_warp
 
-    stacks = np.ceil(problem.height / t.stack) * problem.pixels / problem.height
-    pixel_blocks = np.ceil(stacks / (t.pixel_units * t.across * f.pixels))
-    channel_blocks = np.ceil(problem.tiles / (t.channel_units * t.channels))
-    workgroups = np.ceil(pixel_blocks * channel_blocks * problem.slices / cores)
-    rounds = np.ceil(share(problem, t.parts) / t.unroll)
-    chunks = rounds * t.unroll + t.ahead
+    stacks = np.ceil(problem.height / t.stack) * problem.m / problem.height
+    m_blocks = np.ceil(stacks / (t.m_workers * t.m_fragments * f.m))
+    n_blocks = np.ceil(problem.n_fragments / (t.n_workers * t.n_fragments))
+    workgroups = np.ceil(m_blocks * n_blocks * problem.slices / cores)
+    rounds = np.ceil(steps_per_split(problem, t.split_k) / t.unroll)
+    k_steps = rounds * t.unroll + t.ahead
 
-    sums = t.across * t.stack * t.channels
-    inputs = t.across * (problem.column + (t.stack - 1) * min(problem.stride, problem.column))
-    weights = problem.column * t.channels
+    sums = t.m_fragments * t.stack * t.n_fragments
+    inputs = t.m_fragments * (problem.column + (t.stack - 1) * min(problem.stride, problem.column))
+    weights = problem.column * t.n_fragments
     in_flight = np.where(t.ahead > 0, t.ahead + 1, t.unroll)
     sum_registers = 4 * len(f.sums.pixel_offsets) * f.sums.quads
     registers = (
@@ -188,15 +191,22 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
 
     multiplying = sums * problem.column * costs.multiply
     loading = inputs * costs.input_load + weights * costs.weight_load
-    ends = t.across * costs.set_up + sums * costs.store / t.parts + sums * costs.exchange * (t.parts > 1)
-    warp = chunks * np.hypot(multiplying, loading) + ends
-    fetching = inputs * t.pixel_units / problem.taps * costs.input_fetch / units_per_warp
-    fetching = (fetching + weights * t.channel_units * costs.weight_fetch) * t.parts * chunks
+    ends = (
+        t.m_fragments * costs.set_up
+        + sums * costs.store / t.split_k
+        + sums * costs.exchange * (t.split_k > 1)
+    )
+    warp = k_steps * np.hypot(multiplying, loading) + ends
+    fetching = inputs * t.m_workers / problem.taps * costs.input_fetch / workers_per_warp
+    fetching = (fetching + weights * t.n_workers * costs.weight_fetch) * t.split_k * k_steps
     busy = workgroups * (np.hypot(warps * warp, fetching) + costs.launch)
 
-    waits = np.where(t.ahead > 0, chunks * costs.prefetch, rounds) * costs.latency
+    waits = np.where(t.ahead > 0, k_steps * costs.prefetch, rounds) * costs.latency
     alone = (
-        costs.alone * warp + waits + t.across * t.stack * costs.drain + (t.parts - 1) * sums * costs.exchange
+        costs.alone * warp
+        + waits
+        + t.m_fragments * t.stack * costs.drain
+        + (t.split_k - 1) * sums * costs.exchange
     )
     waiting = np.ceil(workgroups / resident) * alone
     spills = np.maximum(registers / np.minimum(255, _REGISTERS_PER_CORE / (warps * _WARP)), 1) ** 8

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ... import gpu, ir
-from ...compiler import Target, TooLargeError
+from ...compiler import FP32, Precision, Target, TooLargeError
 from ...errors import DeviceError, InputError, OutOfMemoryError, warn
 from ...ir import Array, Shape, Tensor
 from ...kernels import History, Launch
@@ -32,7 +32,7 @@ class VulkanBackend:
         self._closed = False
         self.flags_are_clear = True  # not after an overflow, nor for certain after a run that was cut short
         self._first_shapes: dict[tuple[str, ...], list[Shape]] = {}
-        self.histories: defaultdict[str, History] = defaultdict(dict)  # by precision
+        self.histories: defaultdict[Precision, History] = defaultdict(dict)
         self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
 
     def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> "VulkanPlan":
@@ -57,7 +57,7 @@ class VulkanBackend:
             raise InputError("This Net is closed. Load the model again to run it.")
         return workspace
 
-    def target(self, precision: str) -> Target:
+    def target(self, precision: Precision) -> Target:
         return target_for(
             self.device.capabilities, self.options, precision, lambda: matrix_fragments(self.device)
         )
@@ -78,7 +78,7 @@ class VulkanPlan:
         self, backend: VulkanBackend, inputs: Sequence[Tensor], outputs: Sequence[Tensor], specialise: bool
     ) -> None:
         self.backend, self._inputs, self._outputs, self._specialise = backend, inputs, outputs, specialise
-        self.executables: dict[str, Executable] = {}  # by precision
+        self.executables: dict[Precision, Executable] = {}
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         backend = self.backend
@@ -88,7 +88,7 @@ class VulkanPlan:
                 results, overflow = self._run(backend.precision, arrays)
                 if overflow and backend.options.precision == "auto":
                     del results
-                    results, _ = self._run("fp32", arrays)
+                    results, _ = self._run(FP32, arrays)
         except DeviceError as error:
             # A handler that tries again needs the memory that the failed call's frames refer to.
             traceback.clear_frames(error.__traceback__)
@@ -97,7 +97,7 @@ class VulkanPlan:
             _warn_of_overflow(overflow, redone=backend.options.precision == "auto")
         return results
 
-    def _compile(self, precision: str, workspace: Workspace) -> Executable:
+    def _compile(self, precision: Precision, workspace: Workspace) -> Executable:
         target = self.backend.target(precision)
         history = None if self._specialise else self.backend.histories[precision]
         try:
@@ -108,7 +108,7 @@ class VulkanPlan:
         self.executables[precision] = compiled
         return compiled
 
-    def _run(self, precision: str, arrays: Sequence[Array]) -> tuple[list[Array], Launch | None]:
+    def _run(self, precision: Precision, arrays: Sequence[Array]) -> tuple[list[Array], Launch | None]:
         backend = self.backend
         workspace = backend.workspace()
         executable = self.executables.get(precision) or self._compile(precision, workspace)

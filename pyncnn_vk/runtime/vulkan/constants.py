@@ -12,8 +12,8 @@ import numpy as np
 from ... import gpu, ir
 from ...compiler import aligned
 from ...compiler.layout import ELEMENT_TYPES, Layout
-from ...compiler.ops import StoredWeights
 from ...ir import Array, Tensor
+from ...kernels.gemm.weights import StoredWeights
 from ..workers import in_parallel
 
 _MOST_HASHED_BYTES = 4096  # a larger array is recognised by its memory
@@ -81,7 +81,7 @@ def _packing_jobs(t: Tensor, layout: Layout) -> list[Callable[[], Array]]:
         return [partial(layout.pack, ir.evaluate([t], {}, keep_half=True)[0])]
     (weights,) = ir.evaluate(t.inputs, {}, keep_half=True)
     arrangement, channels = t.op.arrangement, weights.shape[1]
-    height = arrangement.fragments.channels
+    height = arrangement.fragments.n
     step = -(-_JOB_ELEMENTS // (height * weights[0, 0].size)) * height if len(weights) == 1 else channels
     parts = [weights[:, first : first + step] for first in range(0, channels, step)]
     return [partial(arrangement.apply_to_array, part, ELEMENT_TYPES[layout.element]) for part in parts]

@@ -2,14 +2,15 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
 from ... import gpu, ir
-from ...compiler import ALIGNMENT, Target, aligned, compile_graph
+from ...compiler import ALIGNMENT, Dump, Target, aligned
 from ...ir import Tensor
-from ...kernels import Binding, History, Launch, launch_for
+from ...kernels import Binding, History, Launch, compile_graph, launch_for
 from .workspace import FLAGS, INPUTS, RESULTS, Name, Workspace
 
 _POOLED_RESULT_BYTES = 256 << 10  # a smaller result is quicker to copy once more on the host
@@ -26,13 +27,16 @@ class Executable:
     ) -> None:
         device = workspace.device
         self.target = target
-        self.program = program = compile_graph(outputs, target)
+        dump = Dump()
+        self.program = program = compile_graph(outputs, target, dump)
         # The program may have an input or a result in another shape than the caller's.
         self.input_shapes, self.result_shapes = [t.shape for t in inputs], [t.shape for t in outputs]
         placed: dict[ir.Op, Tensor] = {t.op: t for t in program.placements if isinstance(t.op, ir.Input)}
         self.inputs = inputs = [placed.get(t.op, t) for t in inputs]
         self.waves = [[launch_for(p, program, target, history) for p in wave] for wave in program.waves]
         self.launches = [launch for wave in self.waves for launch in wave]
+        for launch in self.launches:
+            dump.write(f"{launch.kernel.split()[0]}.comp", partial(_listing, launch, dump))
         self.guarded = [launch for launch in self.launches if launch.guarded]
         self.flag_stride = max(target.capabilities.offset_alignment, 16)
 
@@ -81,13 +85,14 @@ class Executable:
         elif t in self.program.direct_results:
             buffer, start = workspace.buffers[RESULTS], self.result_offsets[t]
         else:
-            buffer, start = workspace.buffers["device", storage.arena], storage.offset
+            arena, start = self.program.addresses[storage]
+            buffer = workspace.buffers["device", arena]
         return gpu.Range(buffer, start + offset, size or self.nbytes(t))
 
     def _resource(self, workspace: Workspace, binding: Binding) -> gpu.Range | gpu.Image:
         storage = self.program.placements[binding.tensor].storage
         if storage.image:
-            return self._images[storage.image, storage.arena]
+            return self._images[storage.image, self.program.image_numbers[storage]]
         return self.memory(workspace, binding.tensor, binding.offset, binding.size)
 
     def commands(self, workspace: Workspace) -> list[gpu.Command]:
@@ -129,6 +134,14 @@ class Executable:
                 push = struct.pack(f"{len(launch.push)}i", *launch.push)
                 commands.append(gpu.Dispatch(next(pipelines), ranges, push, launch.groups))
             yield commands
+
+
+def _listing(launch: Launch, dump: Dump) -> list[str]:
+    return [
+        launch.source,
+        f"// {launch.kernel}: {dump.group(launch.piece.group)}, in {launch.groups} workgroups",
+        f"// specialisation constants {launch.constants}; pushed {launch.push + launch.uniform}",
+    ]
 
 
 def _pipeline_spec(launch: Launch) -> gpu.PipelineSpec:

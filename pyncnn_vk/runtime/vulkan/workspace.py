@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ... import gpu
-from ...compiler.layout import Image
+from ...compiler.layout import ImageKind
 from .constants import ConstantStore
 from .result_pool import ResultPool
 
@@ -22,7 +22,7 @@ class Workspace:
         self.constants = ConstantStore(device)
         self.results = ResultPool(device)
         self.buffers: dict[Name, gpu.Buffer] = {}
-        self._images: weakref.WeakValueDictionary[tuple[Image, int], gpu.Image] = (
+        self._images: weakref.WeakValueDictionary[tuple[ImageKind, int], gpu.Image] = (
             weakref.WeakValueDictionary()
         )
         # Whatever refers to the buffers, by its owner. It is dropped when they are replaced.
@@ -33,7 +33,7 @@ class Workspace:
         on_device = [name for name in sizes if name[0] == "device" or self.device.unified]
         return sum(max(sizes[name] - self._size(name), 0) for name in on_device)
 
-    def images(self, sizes: Mapping[tuple[Image, int], int]) -> dict[tuple[Image, int], gpu.Image]:
+    def images(self, sizes: Mapping[tuple[ImageKind, int], int]) -> dict[tuple[ImageKind, int], gpu.Image]:
         """Plans share them, and one goes with the last plan that uses it."""
         found = {key: image for key in sizes if (image := self._images.get(key))}
         self.device.check_room(sum(size for key, size in sizes.items() if key not in found))

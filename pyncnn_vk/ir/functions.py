@@ -1,4 +1,4 @@
-"""Sources of values, and the primitives that treat each element by itself."""
+"""The elementwise functions, in NumPy."""
 
 import math
 from collections.abc import Callable
@@ -6,26 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..tensor import Array, DType, Op, Shape, ShapeError, broadcast_shapes
-
-
-@dataclass(frozen=True)
-class Input(Op):
-    name: str
-
-
-@dataclass(frozen=True, eq=False)
-class Constant(Op):
-    """`array` may be float16 for a float32 tensor, and is never written."""
-
-    array: Array
-
-    def shape(self, *shapes: Shape) -> Shape:
-        return tuple(self.array.shape)
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return self.array
-
+from .tensor import Array
 
 # The classic Chebyshev fit of log(erfc(z) / t) + z * z in t = 1 / (1 + z / 2), highest power first.
 # Its relative error is 1.2e-7 everywhere.
@@ -116,49 +97,3 @@ FUNCTIONS: dict[str, Function] = {
     "where": Function(3, _where, on_integers=True),
     "clip": Function(3, lambda x, low, high: np.minimum(np.maximum(x, low), high), on_integers=True),
 }
-
-
-@dataclass(frozen=True)
-class Elementwise(Op):
-    """A function of FUNCTIONS on operands of one dtype, which broadcast where an extent is 1.
-
-    The comparisons give 0 or 1; where(condition != 0, a, b); clip(x, low, high); fma(a, b, c) is
-    a * b + c, rounded once.
-    """
-
-    function: str
-
-    def shape(self, *shapes: Shape) -> Shape:
-        arity = FUNCTIONS[self.function].arity
-        if len(shapes) != arity:
-            raise ShapeError(f"{self.function} takes {arity} operands, not {len(shapes)}")
-        return broadcast_shapes(*shapes)
-
-    def dtype(self, *dtypes: DType) -> DType:
-        dtype = super().dtype(*dtypes)
-        if dtype != "float32" and not FUNCTIONS[self.function].on_integers:
-            raise ShapeError(f"{self.function} needs float32 operands, not {dtype}")
-        return dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return FUNCTIONS[self.function].compute(*arrays).astype(arrays[0].dtype, copy=False)
-
-
-@dataclass(frozen=True)
-class Cast(Op):
-    """Truncates towards zero, and saturates; NaN becomes 0."""
-
-    to: DType
-
-    def shape(self, *shapes: Shape) -> Shape:
-        return shapes[0]
-
-    def dtype(self, *dtypes: DType) -> DType:
-        return self.to
-
-    def evaluate(self, *arrays: Array) -> Array:
-        (x,) = arrays
-        if self.to != "float32":
-            limits = np.iinfo(np.dtype(self.to))
-            x = np.nan_to_num(x.astype(np.float64)).clip(limits.min, limits.max)
-        return x.astype(self.to)

@@ -1,0 +1,18 @@
+"""What each explicit precision of `Net.load` means."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: str
+    half_quads: bool  # blobs and weights are stored in fp16, where they are packed
+    half_storage: bool  # unpacked blobs too, and matrix units may be used; needs 16-bit storage
+    half_arithmetic: bool  # products without matrix units multiply in fp16
+
+
+FP32 = Precision("fp32", half_quads=False, half_storage=False, half_arithmetic=False)
+FP16_PACKED = Precision("fp16-packed", half_quads=True, half_storage=False, half_arithmetic=False)
+FP16 = Precision("fp16", half_quads=True, half_storage=True, half_arithmetic=False)
+FP16_ARITHMETIC = Precision("fp16-arithmetic", half_quads=True, half_storage=True, half_arithmetic=True)
+PRECISIONS = {precision.name: precision for precision in (FP32, FP16_PACKED, FP16, FP16_ARITHMETIC)}

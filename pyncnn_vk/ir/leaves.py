@@ -1,0 +1,36 @@
+"""Where values come from."""
+
+from dataclasses import dataclass
+
+from .tensor import Array, DType, Op, Shape, Tensor
+
+
+class Leaf(Op):
+    """It has no operands, so its builder gives the tensor its shape and its dtype."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        raise TypeError("a leaf has no operands")
+
+    def dtype(self, *dtypes: DType) -> DType:
+        raise TypeError("a leaf has no operands")
+
+    def flops(self, t: Tensor) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Input(Leaf):
+    name: str
+
+    def evaluate(self, *arrays: Array) -> Array:
+        raise TypeError(f"{self.name!r} must be fed")
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Leaf):
+    """`array` may be float16 for a float32 tensor, and is never written."""
+
+    array: Array
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return self.array

@@ -1,0 +1,68 @@
+"""The primitives that treat each element by itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..families import Map
+from ..functions import FUNCTIONS
+from ..tensor import Array, DType, Shape, ShapeError, Tensor, broadcast_shapes, common_dtype
+
+
+@dataclass(frozen=True)
+class Elementwise(Map):
+    """A function of FUNCTIONS on operands of one dtype, which broadcast where an extent is 1.
+
+    The comparisons give 0 or 1; where(condition != 0, a, b); clip(x, low, high); fma(a, b, c) is
+    a * b + c, rounded once.
+    """
+
+    function: str
+
+    def shape(self, *shapes: Shape) -> Shape:
+        arity = FUNCTIONS[self.function].arity
+        if len(shapes) != arity:
+            raise ShapeError(f"{self.function} takes {arity} operands, not {len(shapes)}")
+        return broadcast_shapes(*shapes)
+
+    def dtype(self, *dtypes: DType) -> DType:
+        dtype = common_dtype(dtypes)
+        if dtype != "float32" and not FUNCTIONS[self.function].on_integers:
+            raise ShapeError(f"{self.function} needs float32 operands, not {dtype}")
+        return dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return FUNCTIONS[self.function].compute(*arrays).astype(arrays[0].dtype, copy=False)
+
+    def flops(self, t: Tensor) -> int:
+        return t.size
+
+    def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
+        return t.inputs if is_exact else ()
+
+
+@dataclass(frozen=True)
+class Cast(Map):
+    """Truncates towards zero, and saturates; NaN becomes 0."""
+
+    to: DType
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return self.to
+
+    def evaluate(self, *arrays: Array) -> Array:
+        (x,) = arrays
+        if self.to != "float32":
+            limits = np.iinfo(np.dtype(self.to))
+            x = np.nan_to_num(x.astype(np.float64)).clip(limits.min, limits.max)
+        return x.astype(self.to)
+
+    def flops(self, t: Tensor) -> int:
+        return 0
+
+    def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
+        return t.inputs if is_exact or self.to != "float32" else ()  # whole numbers are mostly indices
