@@ -9,6 +9,7 @@ import typer
 
 from pyncnn_vk import __version__
 from pyncnn_vk.cli.commands.bench import bench
+from pyncnn_vk.cli.commands.convert import convert
 from pyncnn_vk.cli.commands.devices import devices
 from pyncnn_vk.cli.commands.info import info
 from pyncnn_vk.cli.commands.profile import profile
@@ -35,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, upscale, bench, profile, verify, info, devices):
+for command in (run, upscale, convert, bench, profile, verify, info, devices):
     # Left to itself, the list of commands cuts each summary off at the terminal's edge.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
