@@ -18,7 +18,7 @@ class Context:
         self.info = info
         self.lost = False
         self.earlier_losses = earlier_losses
-        # Of host memory. None until the driver has taken or refused an import.
+        # Of host memory. None until an import has been tried.
         self.imports_work: bool | None = None
         # The heap and size of each allocation. A dict needs no lock, which a finalizer could not safely take.
         self.allocations: dict[object, tuple[int, int]] = {}

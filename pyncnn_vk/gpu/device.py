@@ -11,6 +11,7 @@ from . import api, losses
 from .commands import Command
 from .context import Context
 from .discovery import DeviceInfo, adapters
+from .import_check import check_imports
 from .memory import Buffer, Image, create_buffer, create_image, import_buffer
 from .pipelines import Pipeline, PipelineSpec, PipelineStore
 from .recording import Recording, record, record_general_layout
@@ -28,6 +29,7 @@ class Device:
         self._context = Context(adapters(info.minimal)[info.index], info, earlier_losses)
         self._pipelines = PipelineStore(self._context)
         self._uploader = Uploader(self._context)
+        self._import_lock = threading.RLock()
         # If so, "upload" and "readback" buffers use the device's memory too.
         self.unified = self._context.adapter.heaps.unified
         # Of the address and the size of an array for `import_host`.
@@ -73,7 +75,14 @@ class Device:
     def import_host(self, array: NDArray[np.uint8]) -> Buffer | None:
         """A buffer for copies over the array's own memory, or None if the device will not have it."""
         self.check_usable()
-        return import_buffer(self._context, array)
+        return import_buffer(self._context, array) if self.imports_host() else None
+
+    def imports_host(self) -> bool:
+        """Whether `import_host` works, which is tried at the first call."""
+        with self._import_lock:
+            if self.info.host_import and self._context.imports_work is None:
+                check_imports(self._context)
+            return bool(self._context.imports_work)
 
     def upload(self, writes: Sequence[Write]) -> None:
         """Copy arrays to ranges that do not overlap. Later submissions see them."""

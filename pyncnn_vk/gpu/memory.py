@@ -177,8 +177,6 @@ def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
 
 def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
     alignment, address, size = context.adapter.import_alignment, array.ctypes.data, array.nbytes
-    if not context.info.host_import or context.imports_work is False:
-        return None
     if not (array.flags.c_contiguous and array.flags.writeable):
         return None
     if address % alignment or size % alignment or not 0 < size <= context.info.capabilities.allocation_bytes:
@@ -209,7 +207,6 @@ def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
         if context.imports_work is None and error.result and not isinstance(error, OutOfMemoryError):
             context.imports_work = False
         return None
-    context.imports_work = True
     return Buffer(context, handle, size, memory.raw, array, coherent=True)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
 from pyncnn_vk.capabilities import MatrixShape
-from pyncnn_vk.gpu import api, discovery, families, instance, overrides
+from pyncnn_vk.gpu import api, discovery, families, import_check, instance, memory, overrides
 from pyncnn_vk.gpu.adapter import Adapter
 from pyncnn_vk.gpu.api import ffi, struct, vk
 from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
@@ -197,6 +197,22 @@ def test_a_driver_that_refuses_the_first_import_is_not_asked_again(monkeypatch):
     net = doubling.load()
     kept = [doubling.check(net, doubling.POOLED, seed) for seed in range(3)]
     assert len(tries) == gpu.choose_device(None).host_import < len(kept)
+
+
+def test_imports_that_lose_what_is_written_are_switched_off(monkeypatch):
+    def import_a_copy(context, array):
+        block = np.zeros(2 * array.size, np.uint8)
+        return memory.import_buffer(context, block[-block.ctypes.data % array.size :][: array.size])
+
+    driver.forget_devices(monkeypatch)
+    monkeypatch.setattr(import_check, "import_buffer", import_a_copy)
+    monkeypatch.setattr(gpu.device, "import_buffer", import_a_copy)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for seed in range(2):
+            doubling.check(doubling.load(), doubling.POOLED, seed)
+    notices = [notice for notice in caught if "Imported host memory" in str(notice.message)]
+    assert len(notices) == gpu.choose_device(None).host_import
 
 
 def test_hardware_is_preferred_unless_the_environment_says_otherwise(monkeypatch):
