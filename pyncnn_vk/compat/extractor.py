@@ -74,7 +74,9 @@ class Extractor:
         check_blob_names(graph, [blob], role, graph.input_names if role == "inputs" else graph.output_names)
         return str(blob)
 
-    # Memory is planned, so these have nothing to set.
+    # Memory is planned and threads are the driver's, so these have nothing to set.
+
+    def set_num_threads(self, num_threads: int) -> None: ...
 
     def set_light_mode(self, enable: bool) -> None: ...
 

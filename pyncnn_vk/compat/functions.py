@@ -106,3 +106,44 @@ def cast_float32_to_float16(src: Mat, opt: Any = None) -> Array:
 @_overloaded
 def cast_float16_to_float32(src: Mat, opt: Any = None) -> Array:
     return items_in(src).astype(np.float32)
+
+
+@_overloaded
+def cast_int8_to_float32(src: Mat, opt: Any = None) -> Array:
+    return items_in(src).astype(np.float32)
+
+
+@_overloaded
+def cast_float32_to_bfloat16(src: Mat, opt: Any = None) -> Array:
+    """NumPy has no such type, so the Mat shows the bits as float16, as the wheel's does."""
+    rounded = run_layer("Cast", {0: 1, 1: 4}, [src])[0]
+    return (rounded.view(np.uint32) >> 16).astype(np.uint16).view(np.float16)
+
+
+@_overloaded
+def cast_bfloat16_to_float32(src: Mat, opt: Any = None) -> Array:
+    if src.elemsize != 2:
+        raise InputError(f"A Mat of bfloat16 has elemsize 2, not {src.elemsize}.")
+    bits: Array = items_in(src).view(np.uint16).astype(np.uint32) << 16
+    return bits.view(np.float32)
+
+
+def quantize_to_int8(src: Mat, *args: Any, **keywords: Any) -> Mat | None:
+    """(src, [dst], scale_data, [opt]). Only the count of Mats tells whether the second is `dst`."""
+    names = ["dst"] * (sum(isinstance(x, Mat) for x in args) + ("scale_data" in keywords) > 1)
+    named = dict(zip([*names, "scale_data", "opt"], args, strict=False))
+    result: Mat | None = _quantize(src, **named, **keywords)
+    return result
+
+
+@_overloaded
+def _quantize(src: Mat, scale_data: Mat, opt: Any = None) -> Array:
+    scales = items_in(scale_data).ravel()
+    return run_layer("Quantize", {0: scales.size}, [src], weights=[scales])[0].astype(np.int8)
+
+
+@_overloaded
+def convert_packing(src: Mat, elempack: int, opt: Any = None) -> Array:
+    if elempack != 1:
+        raise InputError(f"A Mat has elempack 1, not {elempack}. Channels are packed on the device.")
+    return items_in(src)

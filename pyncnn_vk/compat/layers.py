@@ -28,6 +28,7 @@ class Layer:
     support_vulkan = support_packing = support_any_packing = False
     support_bf16_storage = support_fp16_storage = False
     support_vulkan_packing = support_vulkan_any_packing = False
+    support_image_storage = support_weight_fp16_storage = use_int8_inference = False  # of older wheels
     typeindex = -1
     type = name = ""
     bottoms: Sequence[int] = ()

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..ir import Array
+from ..errors import InputError, warn
+from ..ir import Array, Shape
 from .failures import integer
 from .mat_arguments import NO_BATCH_AXIS, batch_axis, items_of, new_items, shape_from
 from .options import Allocator
@@ -44,6 +44,7 @@ class Mat:
         self._borrowed = borrowed  # the memory is the caller's array
         self._dense = dense  # the wheel would not pad the channels
         self._lent = lent  # an extractor keeps the same array
+        self._left_its_array = False  # normalising had to copy it
         return self
 
     def _own(self) -> Array:
@@ -101,7 +102,7 @@ class Mat:
         return 8 * self.elemsize
 
     def shape(self) -> Mat:
-        return mat_of(np.broadcast_to(np.float32(0), self._items.shape))
+        return shape_mat(self._items.shape)
 
     def numpy(self, format: str = "", batch_index: int = NO_BATCH_AXIS) -> Array:
         """A view of the first item, or a copy of all with `batch_index`.
@@ -218,11 +219,17 @@ class Mat:
         return f"<ncnn.Mat w={self.w} h={self.h} d={self.d} c={self.c} dims={self.dims} n={self.n}>"
 
     def substract_mean_normalize(self, mean: Sequence[float], norm: Sequence[float]) -> None:
-        """Either may be empty. The array that the Mat was made from stays as it is."""
+        """Either may be empty. As in the wheel, a float32 array that the Mat was made from is changed too."""
         offset, scale = self._per_channel("mean", mean, 0), self._per_channel("norm", norm, 1)
-        if self._borrowed or self._items.dtype != np.float32:
-            self._hold(self._items.astype(np.float32, order="C"), dense=self._dense)
+        if self._left_its_array:
+            warn(
+                "This Mat is normalised again, and has not followed its array since the first time, as that "
+                "is read-only or not float32. Make a new Mat for each frame, or use a float32 array."
+            )
         items = self._own()
+        if items.dtype != np.float32 or not items.flags.writeable:
+            items, borrowed = items.astype(np.float32, order="C"), self._borrowed
+            self._hold(items, dense=self._dense)._left_its_array = borrowed
         if len(norm):
             items *= scale
         if len(mean):
@@ -258,6 +265,11 @@ class Mat:
 def mat_of(items: Array) -> Mat:
     """A Mat that owns this array, whose first axis is the batch."""
     return Mat()._hold(items)
+
+
+def shape_mat(shape: Shape) -> Mat:
+    """A Mat that only tells sizes, and takes no memory. The first is the batch."""
+    return mat_of(np.broadcast_to(np.float32(0), shape))
 
 
 def items_in(mat: Mat) -> Array:

@@ -11,6 +11,7 @@ from functools import partial
 from .. import net as native
 from ..errors import InputError, warn
 from ..layers.loading.loader import LoadedModel, load_layers
+from ..layers.plumbing import SHAPE_HINTS_KEY, recorded_shape
 from ..model import BinReader, Graph, LayerSpec, Source, WeightReader, open_weights, read_graph
 from ..runtime.backends import open_backend
 from ..runtime.interface import Options
@@ -18,7 +19,7 @@ from .devices import VulkanDevice, device_for
 from .extractor import Extractor
 from .failures import in_ncnn_terms
 from .layers import Layer, custom_definition, layer_to_index, type_name_of
-from .mat import Mat
+from .mat import Mat, shape_mat
 from .options import Option, precision_for
 from .parameters import DataReaderFromEmpty, ZeroWeights
 from .runner import Runner
@@ -187,7 +188,20 @@ class Net:
             return []
         producers = self._graph.producers
         consumers = {blob: index for index, spec in enumerate(self._graph.layers) for blob in spec.inputs}
-        return [Blob(name, producers.get(name, -1), consumers.get(name, -1)) for name in self._blob_indexes]
+        return [
+            Blob(name, producers.get(name, -1), consumers.get(name, -1), self._shape_of(name))
+            for name in self._blob_indexes
+        ]
+
+    def _shape_of(self, blob: str) -> Mat:
+        """From the shape hints of the blob's producer. As in the wheel, an Input's sizes do not count."""
+        graph = self._loaded_graph()
+        spec = graph.layers[graph.producers[blob]] if blob in graph.producers else None
+        hints = spec.params.get(SHAPE_HINTS_KEY) if spec else None
+        if not spec or not isinstance(hints, list) or not all(isinstance(item, int) for item in hints):
+            return Mat()
+        shape = recorded_shape(hints, spec.outputs.index(blob), len(spec.outputs))
+        return shape_mat((1, *shape)) if shape else Mat()
 
     def layers(self) -> list[Layer]:
         """Custom layers themselves, and descriptions of the others."""
@@ -198,6 +212,8 @@ class Net:
         layer.type, layer.name, layer.typeindex = spec.type, spec.name, layer_to_index(spec.type)
         layer.bottoms = [self._blob_indexes[blob] for blob in spec.inputs]
         layer.tops = [self._blob_indexes[blob] for blob in spec.outputs]
+        layer.bottom_shapes = [self._shape_of(blob) for blob in spec.inputs]
+        layer.top_shapes = [self._shape_of(blob) for blob in spec.outputs]
         return layer
 
 

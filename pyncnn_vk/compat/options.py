@@ -31,17 +31,49 @@ def get_little_cpu_count() -> int:
     return 0
 
 
-def set_cpu_powersave(powersave: int) -> int:
+def cpu_support() -> int:
+    """There are no kernels for any CPU's extensions."""
     return 0
+
+
+_settings = {"powersave": 0, "dynamic": 0}  # only to be read back
+
+
+def set_cpu_powersave(powersave: int) -> int:
+    _settings["powersave"] = powersave
+    return 0
+
+
+def get_cpu_powersave() -> int:
+    return _settings["powersave"]
+
+
+def set_omp_dynamic(dynamic: int) -> None:
+    _settings["dynamic"] = int(bool(dynamic))
+
+
+def get_omp_dynamic() -> int:
+    return _settings["dynamic"]
 
 
 def set_omp_num_threads(num_threads: int) -> None: ...
 
 
-def set_omp_dynamic(dynamic: int) -> None: ...
+def get_omp_num_threads() -> int:
+    """Python's code is outside any parallel region, where OpenMP's team is thread 0 alone."""
+    return 1
+
+
+def get_omp_thread_num() -> int:
+    return 0
 
 
 def set_kmp_blocktime(time_ms: int) -> None: ...
+
+
+def get_kmp_blocktime() -> int:
+    """As in a wheel that is built without LLVM's OpenMP."""
+    return 0
 
 
 @dataclass(slots=True)
@@ -78,6 +110,15 @@ class Option:
     use_packing_layout: bool = True
     use_subgroup_ops: bool = True
     use_tensor_storage: bool = False
+
+    # Those of older wheels.
+    use_image_storage: bool = False
+    use_shader_pack8: bool = False
+    use_subgroup_basic: bool = False
+    use_subgroup_vote: bool = False
+    use_subgroup_ballot: bool = False
+    use_subgroup_shuffle: bool = False
+    use_weight_fp16_storage: bool = False
 
 
 def precision_for(opt: Option) -> Precision:

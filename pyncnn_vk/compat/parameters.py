@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..ir import Array
 from ..model import Value, WeightError, WeightReader, Word
 from .mat import Mat, items_in, mat_of
@@ -41,7 +41,8 @@ class ParamDict:
             return value.as_float() if isinstance(value, Word) else float(np.float32(value))
         if isinstance(value, str) and isinstance(default, str):
             return value
-        raise InputError(f"Parameter {id} is {value!r:.60}, which does not fit the default {default!r}.")
+        warn(f"Parameter {id} is {value!r:.60}, which does not fit the default {default!r}, and is ignored.")
+        return default
 
     def set(self, id: int, value: float | Mat) -> None:
         if isinstance(value, Mat):

@@ -98,6 +98,10 @@ class BinaryOp(Layer):
     with_scalar: bool = param(1, False)
     b: float = param(2, 0.0)
 
+    @property
+    def inputs_read(self) -> int:
+        return 1 if self.with_scalar else 2
+
     def load(self, weights: WeightReader) -> None:
         _check_op_type(self.op_type, len(_BINARY))
         if not self.with_scalar and self.input_count != 2:

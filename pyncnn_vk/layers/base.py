@@ -51,6 +51,12 @@ class Layer:
         return False
 
     @property
+    def inputs_read(self) -> int | None:
+        """How many inputs ncnn reads of a built-in layer that lists more. None: their count has a meaning."""
+        fewest, most = self.takes
+        return most if fewest == most else None
+
+    @property
     def cache_inputs(self) -> range:
         """The positions of the inputs that may stay unfed. They are then empty, of shape (1, 0)."""
         return range(0)

@@ -67,6 +67,10 @@ class Filter(Linear):
             raise LayerError(f"group (key 7) is {self.group}; it must divide the {self.num_output} outputs")
         self.read_weights(weights, kernel)
 
+    @property
+    def inputs_read(self) -> int | None:
+        return 2 + self.bias_term if self.dynamic_weight else 1
+
     def _check_input_count(self) -> None:
         needed = ["the data"]
         if self.dynamic_weight:

@@ -47,6 +47,10 @@ class Gemm(Layer):
     tile_n: int = param(21, 0)
     tile_k: int = param(22, 0)
 
+    @property
+    def inputs_read(self) -> int | None:
+        return 2 - self.constant_a - self.constant_b if self.constant_c else None
+
     def load(self, weights: WeightReader) -> None:
         blocks = block_format(self.quantize_term)
         self.in_int8 = self.needs_fp32 = bool(self.quantize_term) and not blocks

@@ -88,6 +88,10 @@ class Scale(Layer):
     scale_data_size: int = param(0, 0)
     bias_term: bool = param(1, False)
 
+    @property
+    def inputs_read(self) -> int:
+        return 2 if self.scale_data_size == UNSET else 1
+
     def load(self, weights: WeightReader) -> None:
         if self.scale_data_size != UNSET:
             check_count("scale_data_size (key 0)", self.scale_data_size)

@@ -10,6 +10,8 @@ from ..ir.tensor import Shape, Tensor
 from ..model import WeightReader
 from .base import Layer, LayerError, param, register
 
+SHAPE_HINTS_KEY = 30  # any layer may have it
+
 
 @register()
 class Input(Layer):
@@ -22,22 +24,24 @@ class Input(Layer):
     h: int = param(1, 0)
     d: int = param(11, 0)
     c: int = param(2, 0)
-    shape_hints: tuple[int, ...] = param(30, ())
+    shape_hints: tuple[int, ...] = param(SHAPE_HINTS_KEY, ())
 
     def hinted_shape(self, output: int) -> Shape | None:
         """The shape that the file suggests for one of the outputs, if it states every extent."""
         rank = 4 if self.d else 3 if self.c else 2 if self.h else 1
         declared = _blob_shape(rank, self.w, self.h, self.d, self.c)
-        return declared or self._recorded_shape(output)
+        return declared or recorded_shape(self.shape_hints, output, self.output_count)
 
-    def _recorded_shape(self, output: int) -> Shape | None:
-        stride = len(self.shape_hints) // self.output_count
-        match self.shape_hints[output * stride : (output + 1) * stride]:
-            case (rank, w, h, d, c):
-                return _blob_shape(rank, w, h, d, c)
-            case (rank, w, h, c):
-                return _blob_shape(rank, w, h, 1, c)
-        return None
+
+def recorded_shape(hints: Sequence[int], output: int, output_count: int) -> Shape | None:
+    """What a layer's shape hints say of one of its outputs."""
+    stride = len(hints) // output_count
+    match hints[output * stride : (output + 1) * stride]:
+        case (rank, w, h, d, c):
+            return _blob_shape(rank, w, h, d, c)
+        case (rank, w, h, c):
+            return _blob_shape(rank, w, h, 1, c)
+    return None
 
 
 def _blob_shape(rank: int, w: int, h: int, d: int, c: int) -> Shape | None:

@@ -102,6 +102,10 @@ class DeformableConv2D(Filter2D):
 
     takes = (2, 3)
 
+    @property
+    def inputs_read(self) -> None:
+        return None
+
     def _check_input_count(self) -> None:
         """No parameter has a say in it."""
 

@@ -15,7 +15,8 @@ from .signatures import as_utf8
 _LINE = re.compile(rb"\S[^\n]*")
 _FIELD = re.compile(r'[^\s"]*"[^"]*"\S*|\S+', re.ASCII)  # blanks inside quotes do not separate
 _INT = re.compile(r"[-+]?\d{1,40}", re.ASCII)
-_FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\d+[eE][-+]?\d+", re.ASCII)
+# Some converters end a float with C's suffix, as in 2.f.
+_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)[fF]?", re.ASCII)
 _LAYER_FORM = "<type> <name> <input count> <output count> <inputs> <outputs> <key=value ...>"
 
 
@@ -139,7 +140,7 @@ def _parse_numbers(text: str, key: str) -> list[int | float]:
         if _INT.fullmatch(item):
             numbers.append(int(item))
         elif _FLOAT.fullmatch(item):
-            numbers.append(float(item))
+            numbers.append(float(item.rstrip("fF")))
         else:
             raise _LineError(
                 f"key {key} holds {item[:40]!r}, which is not a number. "

@@ -1,11 +1,14 @@
 """Mat and its functions give the wheel's values, and refuse what the wheel would misread."""
 
+import inspect
+import sys
+
 import ncnn as wheel
 import numpy as np
 import pytest
 
 import pyncnn_vk.compat as compat
-from pyncnn_vk import InputError
+from pyncnn_vk import InputError, RuntimeNotice
 from pyncnn_vk.compat import Mat
 
 PIXEL = Mat.PixelType
@@ -99,15 +102,57 @@ def test_pixels_that_do_not_fit_are_refused(pixels, w, h, message):
 
 
 @pytest.mark.parametrize(("mean", "norm"), [([1, 2, 3], []), ([], [0.5, 2, 3]), ([1, 2, 3, 9], [0.1, 2, 3])])
-def test_normalising_gives_the_wheels_values_and_spares_the_callers_array(mean, norm):
+def test_normalising_changes_the_array_as_the_wheel_does_frame_after_frame(mean, norm):
     def program(ncnn):
-        mat = ncnn.Mat(x) if ncnn is compat else ncnn.Mat(x).clone()
-        mat.substract_mean_normalize(mean, norm)
-        return mat
+        frame = np.zeros((3, 5, 7), np.float32)
+        mat = ncnn.Mat(frame)
+        for level in (1, 2):
+            frame[:] = values(3, 5, 7) * level
+            mat.substract_mean_normalize(mean, norm)
+            np.testing.assert_array_equal(np.array(mat), frame)
+        return mat.clone()
 
-    x = values(3, 5, 7)
-    assert_like_wheel(program, atol=2e-6)
-    np.testing.assert_array_equal(x, values(3, 5, 7))
+    assert_like_wheel(program, atol=4e-6)
+
+
+@pytest.mark.parametrize(
+    "array", [np.full((1, 2, 2), 4, np.uint8), np.broadcast_to(np.float32(4), (1, 2, 2))]
+)
+def test_an_array_that_cannot_hold_the_result_is_copied_and_a_reuse_announced(array):
+    mat = Mat(array)
+    mat.substract_mean_normalize([1], [0.5])
+    assert (mat[0], array.max()) == (1.5, 4)
+    with pytest.warns(RuntimeNotice, match="has not followed its array"):
+        mat.substract_mean_normalize([1], [0.5])
+
+
+def test_the_buffer_is_the_mats_own_memory():
+    mat = Mat(values(3, 5, 7)).clone()
+    view = memoryview(mat) if sys.version_info >= (3, 12) else mat.__buffer__(0)
+    assert (view.shape, view.format, view.tobytes()) == ((3, 5, 7), "f", values(3, 5, 7).tobytes())
+    view[0, 0, 1] = 9
+    assert mat[1] == 9
+
+
+def test_casts_and_quantising_are_the_wheels():
+    def source(ncnn):
+        return ncnn.Mat(values(3, 5, 7) * 50).clone()
+
+    def quantized(ncnn, into=None):
+        scales = ncnn.Mat(np.float32([0.5, 1, 2])).clone()
+        if into is None:
+            return ncnn.quantize_to_int8(source(ncnn), scales)
+        ncnn.quantize_to_int8(source(ncnn), into, scales)
+        return into
+
+    assert_like_wheel(quantized)
+    assert_like_wheel(lambda ncnn: ncnn.cast_int8_to_float32(quantized(ncnn, ncnn.Mat())))
+    assert_like_wheel(lambda ncnn: ncnn.cast_bfloat16_to_float32(ncnn.cast_float32_to_bfloat16(source(ncnn))))
+    assert_like_wheel(lambda ncnn: ncnn.convert_packing(source(ncnn), 1))
+
+
+def test_every_function_of_the_wheel_exists():
+    assert {name for name, member in vars(wheel).items() if inspect.isbuiltin(member)} <= set(compat.__all__)
 
 
 @pytest.mark.parametrize(

@@ -298,3 +298,36 @@ def test_failures_raise_and_only_the_devices_say_failed(mistake, error, message)
     with pytest.raises(error, match=message) as caught:
         mistake()
     assert "failed" not in str(caught.value)
+
+
+def test_the_calls_of_older_wheels_change_nothing():
+    net = ncnn.Net()
+    net.opt.use_image_storage = net.opt.use_shader_pack8 = net.opt.use_subgroup_vote = True
+    net.load_param_mem("7767517\n2 2\nInput x 0 1 x\nReLU r 1 1 x y\n")
+    extractor = net.create_extractor()
+    extractor.set_num_threads(2)
+    extractor.input("x", ncnn.Mat(np.float32([-1, 2])))
+    assert list(extractor.extract("y")[1]) == [0, 2]
+
+
+def test_blobs_and_layers_tell_the_hinted_shapes():
+    def sizes(mats):
+        return [(mat.dims, mat.w, mat.h, mat.d, mat.c) for mat in mats]
+
+    net = ncnn.Net()
+    lines = (
+        "Input x 0 1 x -23330=4,3,8,6,3",
+        "Slice s 1 2 x a b -23330=10,4,8,6,2,3,1,5,1,1,1",
+        "ReLU r 1 1 a y",
+    )
+    net.load_param_mem("\n".join(["7767517", "3 4", *lines]))
+    expected = [(3, 8, 6, 1, 3), (4, 8, 6, 2, 3), (1, 5, 1, 1, 1), (0, 0, 0, 0, 0)]
+    assert sizes(blob.shape for blob in net.blobs()) == expected
+    assert sizes([*net.layers()[1].bottom_shapes, *net.layers()[1].top_shapes]) == expected[:3]
+
+
+def test_a_custom_layers_key_of_the_wrong_type_is_unset():
+    parameters = ncnn.ParamDict()
+    parameters.set(0, ncnn.Mat(2))
+    with pytest.warns(UserWarning, match="is ignored"):
+        assert parameters.get(0, 7) == 7

@@ -9,6 +9,7 @@ from pyncnn_vk import Net
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import format_param_bin, read_graph
 from pyncnn_vk.pictures.files import read_picture
+from pyncnn_vk.pictures.resize import resize
 from support.harness import assert_close, half, load, random_array
 from support.oracle import oracle
 
@@ -64,7 +65,8 @@ def test_a_binary_param_gives_what_its_text_gives():
 def test_a_trained_binary_model_finds_its_qr_code(corpus):
     entries = json.loads((corpus / "manifest.json").read_text())
     (entry,) = [entry for entry in entries if entry["name"] == "wechat_qrcode_ssd"]
-    x = read_picture(corpus / "images" / "qrcode.png", 1, (384, 384), False) / 255
+    picture = read_picture(corpus / "images" / "qrcode.png", 1)
+    x = resize(picture, (384, 384), antialias=True, device="cpu")[None] / 255
     ((label, score, x0, y0, x1, y1),) = Net.load(corpus / entry["param"], device="cpu").extract("212", x)
     assert (label, score > 0.9) == (1, True)
     dark_rows, dark_columns = np.nonzero(x[0] < 0.1)

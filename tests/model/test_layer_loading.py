@@ -1,10 +1,14 @@
 """From a parsed graph to layers that hold their parameters."""
 
+import re
+
+import numpy as np
 import pytest
 
 from pyncnn_vk import ModelError, Net, RuntimeNotice
 from pyncnn_vk.layers import Layer, param
 from pyncnn_vk.layers.loading.loader import load_layers
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import BinReader, LayerSpec, format_param_bin, read_graph
 
 
@@ -34,6 +38,7 @@ def load(*lines):
         ("1=5", {"top": 5, "bottom": 5}),
         ("1=5 11=0", {"width": 5, "top": 0, "bottom": 0}),
         ("2=2 4=1,2 5=2", {"scale": 2.0, "factors": (1.0, 2.0), "flag": True}),
+        ("2=2.f -23304=3,.5F,-1.25f,1e1f", {"scale": 2.0, "factors": (0.5, -1.25, 10.0)}),
         ("2=16777217.0", {"scale": 16777216.0}),
         ("2=1e39", {"scale": float("inf")}),
         ('3=4, 6="0w"', {"sizes": (4,), "text": "0w"}),
@@ -49,10 +54,7 @@ def test_parameters_get_their_declared_type_or_default(fields, expected):
     ("line", "cause"),
     [
         ("Probe p 1 1 x y 1=4294967296", "width.*32-bit integer"),
-        ("Probe p 1 1 x y 2=inf", "scale.*a number"),
-        ("Probe p 1 1 x y 3=4", "sizes.*needs a comma"),
         ("Probe p 1 1 x y 3=0.5,1.5", "sizes.*integers"),
-        ("Probe p 1 1 x y 6=1", "text.*in quotes"),
         ("Probe p 2 1 x z y", "2 inputs, but this type has 1"),
         ("Split p 1 0 x", "0 outputs, but this type has at least 1"),
         ("Noop p 1 2 x y z", "more outputs than inputs"),
@@ -63,9 +65,54 @@ def test_a_senseless_layer_is_named(line, cause):
         load(line)
 
 
-def test_a_float_for_an_integer_is_announced():
-    with pytest.warns(RuntimeNotice, match=r"line 3.*width.*5\.0 is ignored"):
-        load("Probe p 1 1 x y 1=5.0")
+@pytest.mark.parametrize(
+    ("field", "name", "default", "advice"),
+    [
+        ("1=5.0", "width", 3, "without a point"),
+        ("-23301=2,1,2", "width", 3, "one number"),
+        ("5=true", "flag", False, "one number"),
+        ("2=inf", "scale", 1.0, "3.4e38"),
+        ("2=0.5,", "scale", 1.0, "one number"),
+        ("3=4", "sizes", (), "needs a comma"),
+        ("4=half", "factors", (), "needs a comma"),
+        ("6=1", "text", "", "in quotes"),
+    ],
+)
+def test_a_key_of_the_wrong_type_is_unset_and_announced(field, name, default, advice):
+    loaded = load_layers(read_graph(model(f"Probe p 1 1 x y {field}")), BinReader(b"", ""), {"Probe": Probe})
+    assert getattr(loaded.layers[0].layer, name) == default
+    (notice,) = loaded.notices
+    assert re.search(rf"line 3.*{name}.* is ignored.*{advice}", notice)
+
+
+@pytest.mark.parametrize(
+    ("kind", "blobs", "outputs", "fields"),
+    [
+        ("Slice", "x", "y z", "-23300=2,-233,-233"),
+        ("Clip", "x", "y", "0=3.0 1=9.0"),
+        ("BinaryOp", "x x", "y", "0=2"),
+        ("BinaryOp", "x", "y", "0=2 1=1 2=3.0"),
+        ("Convolution", "x", "y", "0=2 1=1 6=8"),
+        ("Scale", "x", "y", "0=4"),
+    ],
+)
+def test_spare_constants_are_not_read(kind, blobs, outputs, fields):
+    def net_with(spare):
+        inputs = f"{blobs} {spare}".split()
+        layer = f"{kind} p {len(inputs)} {len(outputs.split())} {' '.join(inputs)} {outputs} {fields}"
+        text = model("Input i 0 1 x", "MemoryData m 0 1 m 0=2", "Split s 1 2 m a b", layer)
+        return Net.load(text, random_weights(text), device="cpu")
+
+    with pytest.warns(RuntimeNotice, match="line 6.*the constants after them are ignored"):
+        net = net_with("a b")
+    x = np.arange(16, dtype=np.float32).reshape(4, 2, 2)
+    assert net.output_names == outputs.split()
+    np.testing.assert_equal(net.run(x), net_with("").run(x, outputs.split()))
+
+
+def test_a_spare_input_that_is_no_constant_is_refused():
+    with pytest.raises(ModelError, match="3 inputs, but this type has 1"):
+        Net.load(model("MemoryData m 0 1 m 0=1", "ReLU r 3 1 x m z y"), bytes(4), device="cpu")
 
 
 def test_all_unknown_types_are_reported_at_once():

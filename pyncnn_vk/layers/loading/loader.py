@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +15,11 @@ from ...errors import Advice, Message, ModelError
 from ...ir import Origin, Shape, reporting_memory_errors
 from ...model import Graph, LayerSpec, WeightReader
 from ..base import REGISTRY, Layer, LayerError
-from ..plumbing import Input, Split
+from ..plumbing import SHAPE_HINTS_KEY, Input, Split
 from .binding import bind, declarations
 from .int8_blobs import find_int8_blobs
 from .user_defined import CustomLayers, FunctionLayer, UsersLayer, running_users_code
 
-_SHAPE_HINTS_KEY = 30
 _FEATMASK_KEY = 31
 _NO_FP16_BITS = 0b11  # no fp16 arithmetic, no fp16 storage
 _MOST_PLACES = 8  # listed for one fault
@@ -69,6 +69,9 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
     custom = custom or {}
     definitions = {**REGISTRY, **custom}
     _check_types_are_known(graph, definitions)
+    graph = copy.copy(graph)  # its layers lose their spare inputs, and its outputs stay the file's
+    graph.layers = specs = list(graph.layers)
+    constants: set[str] = set()
     model = LoadedModel(graph, [], [], list(graph.notices))
     noticed: dict[tuple[str, str], list[int]] = {}  # the layers, by type and notice
     for index, spec in enumerate(graph.layers):
@@ -76,9 +79,11 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
         try:
             with reporting_memory_errors(place), running_users_code(place) if is_custom else nullcontext():
                 layer = definition() if isinstance(definition, type) else FunctionLayer(definition)
-                _load_layer(layer, spec, weights)
+                specs[index] = _load_layer(layer, spec, weights, () if is_custom else constants)
         except (ValueError, ArithmeticError) as error:  # LayerError, WeightError, or NumPy on absurd sizes
             raise ModelError(Message(place, ": ", error)) from error
+        if spec.type != "Input" and constants.issuperset(spec.inputs):
+            constants.update(spec.outputs)
         model.layers.append(UsersLayer(layer, place) if is_custom else layer)
         model.origins.append(Origin(index, spec.name, layer.needs_fp32 or _forbids_fp16(spec)))
         for notice in layer.notices:
@@ -89,17 +94,29 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
     return model
 
 
-def _load_layer(layer: Layer, spec: LayerSpec, weights: WeightReader) -> None:
+def _load_layer(
+    layer: Layer, spec: LayerSpec, weights: WeightReader, constants: Collection[str]
+) -> LayerSpec:
+    """Returns `spec` without the `constants` that a converter left behind the inputs that are read."""
+    layer.notices = bind(layer, spec.params)
+    if constants and (count := layer.inputs_read) is not None:
+        spare = spec.inputs[count:]
+        if spare and all(blob in constants for blob in spare):
+            spec = replace(spec, inputs=spec.inputs[:count])
+            layer.notices.append(
+                f"it reads {count} input(s), so the constants after them are ignored, as in ncnn. "
+                "If they hold bounds, sizes or axes, check that its parameters say the same."
+            )
     layer.input_count, layer.output_count = len(spec.inputs), len(spec.outputs)
     _check_count("inputs", layer.input_count, *layer.takes)
     _check_count("outputs", layer.output_count, *layer.gives)
-    layer.notices = bind(layer, spec.params)
     if not isinstance(layer, FunctionLayer):
         definition: type = type(layer)
         known = {declared.key for declared, _ in declarations(definition).values()}
-        unknown = spec.params.keys() - known - {_SHAPE_HINTS_KEY, _FEATMASK_KEY}
+        unknown = spec.params.keys() - known - {SHAPE_HINTS_KEY, _FEATMASK_KEY}
         layer.notices += [f"key {key} is unknown for this type, and is ignored." for key in sorted(unknown)]
     layer.load(weights)
+    return spec
 
 
 def _list_places(graph: Graph, indices: Sequence[int]) -> str:
