@@ -45,6 +45,7 @@ class Advice(Enum):
 
     BATCH = "pass batch=True"
     CUSTOM_LAYERS = "Net.load(..., layers={name: function or class})"
+    PAD = "Pad the input, as `pyncnn-vk run --pad-to` does, or resize it"
     GIVE_WEIGHTS = "Give the .bin along with the .param"
     ALLOW_UNUSED_WEIGHTS = "pass allow_unused_weights=True"
 

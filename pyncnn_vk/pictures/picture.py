@@ -56,6 +56,10 @@ class Picture:
     def _resizer(self) -> Resizer:
         return Resizer(self.method, self.sampling, self.align_corners, self.antialias)
 
+    def _layer(self, is_fed: bool) -> PictureLayer:
+        """`upscaling` has pictures that do more."""
+        return _FromBytes(self) if is_fed else _ToBytes(self)
+
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """Where a picture of that size lies after resizing: left, top, width, height. It maps boxes back."""
         full_width, full_height = self.size or (width, height)
@@ -82,8 +86,12 @@ def _as_numbers(name: str, value: object, counts: Sequence[int] = CHANNELS) -> t
     return tuple(numbers.tolist())
 
 
-class _PictureLayer(Layer):
+class PictureLayer(Layer):
     """Its helpers take (n, c, h, w)."""
+
+    is_bytes = True  # the caller's side of it
+    also_reads: tuple[str, ...] = ()  # blobs that a wanted picture is made of, beside its own
+    needs_fp32 = False  # in every layer of the model
 
     def __init__(self, picture: Picture) -> None:
         self.picture = picture
@@ -114,7 +122,7 @@ class _PictureLayer(Layer):
         return ir.constant(mean), ir.constant(norm)
 
 
-class _FromBytes(_PictureLayer):
+class _FromBytes(PictureLayer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         x = ir.reshape(x, (*x.shape, 1)) if x.rank == 3 else x
@@ -125,7 +133,7 @@ class _FromBytes(_PictureLayer):
         return (self.resized(planes, is_bytes=True) - mean) * norm
 
 
-class _ToBytes(_PictureLayer):
+class _ToBytes(PictureLayer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         y = ir.reshape(x, (x.shape[0], 1, *x.shape[1:])) if x.rank == 3 else x
@@ -144,17 +152,21 @@ def as_bytes(blob: str) -> str:
 def with_pictures(model: LoadedModel, pictures: Mapping[str, Picture], fed: Collection[str]) -> LoadedModel:
     """The model with a layer for each picture. It shares the weights."""
     entries = list(zip(model.graph.layers, model.layers, model.origins, strict=True))
-    for blob, picture in pictures.items():
+    added = {blob: picture._layer(blob in fed) for blob, picture in pictures.items()}
+    for blob, converter in added.items():
         name, origin = as_bytes(blob), ir.Origin(-1, as_bytes(blob))
         if blob not in fed:
-            entries.append((LayerSpec("Picture", blob, (blob,), (name,)), _ToBytes(picture), origin))
+            entries.append(
+                (LayerSpec("Picture", blob, (blob, *converter.also_reads), (name,)), converter, origin)
+            )
             continue
         for index, (spec, layer, its_origin) in enumerate(entries):
             if blob in spec.outputs:
                 outputs = [f"{blob} unused" if output == blob else output for output in spec.outputs]
                 entries[index] = replace(spec, outputs=outputs), layer, its_origin
-        entries.insert(0, (LayerSpec("Picture", blob, (name,), (blob,)), _FromBytes(picture), origin))
+        entries.insert(0, (LayerSpec("Picture", blob, (name,), (blob,)), converter, origin))
     specs, layers, origins = map(list, zip(*entries, strict=True))
-    return LoadedModel(
-        Graph(model.graph.source, specs), layers, origins, [], frozenset(map(as_bytes, pictures))
-    )
+    if any(converter.needs_fp32 for converter in added.values()):
+        origins = [replace(origin, precise=True) for origin in origins]
+    byte_blobs = frozenset(as_bytes(blob) for blob, converter in added.items() if converter.is_bytes)
+    return LoadedModel(Graph(model.graph.source, specs), layers, origins, [], byte_blobs)

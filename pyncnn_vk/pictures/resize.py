@@ -77,18 +77,30 @@ class Resizer:
         The filter widens by the factor by which the axis shrinks. Its part beyond an end is left out.
         """
         widening = max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
-        radius = widening * (2 if self.method == "bicubic" else 1)
-        centres, taps = self.coordinates(old, new)[:, None], min(math.ceil(2 * radius), old)
-        positions = (np.floor(centres - radius).astype(np.int64) + 1).clip(0, old - taps) + np.arange(taps)
-        distance = np.abs(positions - centres) / widening
-        weights = _catmull_rom(distance) if self.method == "bicubic" else np.maximum(1 - distance, 0)
-        return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+        return filter_taps(self.method, self.coordinates(old, new), old, widening)
+
+
+def filter_taps(name: str, centres: Array, extent: int, widening: float) -> tuple[Array, Array]:
+    """Those of one of Pillow's filters, around the coordinates `centres` on an axis of `extent` pixels."""
+    lobes, weigh = _FILTERS[name]
+    radius, centres = widening * lobes, centres[:, None]
+    taps = min(math.ceil(2 * radius), extent)
+    positions = (np.floor(centres - radius).astype(np.int64) + 1).clip(0, extent - taps) + np.arange(taps)
+    weights = weigh(np.abs(positions - centres) / widening)
+    return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _catmull_rom(distance: Array) -> Array:
     """The cubic with a = -0.5, which Pillow takes, and PyTorch when it antialiases."""
     near, far = 1 + distance**2 * (1.5 * distance - 2.5), -0.5 * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+_FILTERS: dict[str, tuple[int, Callable[[Array], Array]]] = {  # each one's radius, and its weights
+    "bilinear": (1, lambda distance: np.maximum(1 - distance, 0)),
+    "bicubic": (2, _catmull_rom),
+    "lanczos": (3, lambda distance: np.sinc(distance) * np.sinc(distance / 3) * (distance < 3)),
+}
 
 
 def to_bytes(x: Tensor) -> Tensor:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain, islice
 
-from ..errors import InputError, ModelError
+from ..errors import Advice, InputError, Message, ModelError
 from ..ir import Shape
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 
 PICTURE_CHANNELS = (3, 1, 4)  # the likeliest first
 _USUAL_SIDE = 224
+_MULTIPLES = (2, 3, 4, 8, 14, 16, 28, 32, 64, 128)  # of strides, and of transformers' patches
 _FIRST_LAYERS = 16  # enough to get past a model's own pre-processing
 
 
@@ -28,6 +30,35 @@ def result_shapes(model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence
         return [x.shape[1:] for x in lower(model, {k: (1, *shape) for k, shape in fed.items()}, wanted)[1]]
     except (InputError, ModelError):
         return None
+
+
+def multiple_advice(model: LoadedModel, refused: Mapping[str, Shape], wanted: Sequence[str]) -> Message:
+    """Says so if pictures (shapes with the batch axis) were refused for being no multiple of a stride."""
+    sides = {name: shape[2:] for name, shape in refused.items() if len(shape) == 4}
+    fed = {name: shape[1:] for name, shape in refused.items()}
+    for name in model.byte_blobs.intersection(sides):  # a picture layer would resize them, or pass them on
+        sides[name] = fed[name][:2]
+
+    @cache
+    def takes(*sizes: Shape) -> bool:
+        changed = {
+            name: (*size, fed[name][2]) if name in model.byte_blobs else (fed[name][0], *size)
+            for name, size in zip(sides, sizes, strict=True)
+        }
+        return result_shapes(model, fed | changed, wanted) is not None
+
+    def padded(multiple: int, more: int = 0) -> list[Shape]:
+        return [tuple(n + -n % multiple + more for n in size) for size in sides.values()]
+
+    for m in _MULTIPLES if sides else ():
+        # One size that fits may be chance, and a model that takes every larger size only has a minimum.
+        if all(takes(*padded(m, n * m)) for n in range(3)):
+            if all(takes(*padded(m, m + n)) for n in (1, m // 2)):
+                break
+            height, width = padded(m)[0]
+            needs = f" The model needs a height and a width that are multiples of {m}"
+            return Message(needs, f", such as {height} and {width}. ", Advice.PAD, ".")
+    return Message()
 
 
 def declared_shape(model: LoadedModel, blob: str) -> Shape | None:

@@ -151,7 +151,8 @@ class Planner:
         try:
             return lower(self.model, fed, wanted)
         except InputError as error:
-            raise InputError(Message(error, checks.shape_advice(self.model, fed))) from error.__cause__
+            advice = checks.shape_advice(self.model, fed), hints.multiple_advice(self.model, fed, wanted)
+            raise InputError(Message(error, *advice)) from error.__cause__
 
 
 def _pictures_key(pictures: object) -> tuple[tuple[str, Picture], ...]:
@@ -175,8 +176,12 @@ class _PicturePlan:
         for name in pictures:
             if name not in shapes and name not in wanted:
                 raise InputError(f"pictures names {name!r}, which is neither fed nor asked for.")
-        self._fed_pictures = [(number, name) for number, name in enumerate(shapes) if name in pictures]
         self._twin = Planner(with_pictures(planner.model, pictures, shapes), planner.backend)
+        self._fed_pictures = [
+            (number, name)
+            for number, name in enumerate(shapes)
+            if as_bytes(name) in self._twin.model.byte_blobs
+        ]
         renamed = {name: as_bytes(name) for name in pictures}
         fed = {renamed.get(name, name): shape for name, shape in shapes.items()}
         asked = tuple(name if name in shapes else renamed.get(name, name) for name in wanted)
