@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pyncnn_vk import Net
 from pyncnn_vk.model import read_graph
@@ -42,8 +43,11 @@ def make_inputs(corpus, entry):
         }
     ((name, (channels, height, width)),) = entry["inputs"].items()
     steps = entry["preprocessing"]
-    bgr = steps["channel_order"] == "BGR"
-    pixels = read_picture(corpus / "images" / picture, channels, size or (width, height), bgr)
+    image = read_picture(corpus / "images" / picture, channels)
+    pixels = np.atleast_3d(image.resize(size or (width, height), Image.Resampling.BILINEAR)).transpose(
+        2, 0, 1
+    )
+    pixels = pixels[::-1] if steps["channel_order"] == "BGR" else pixels
     return {name: (pixels - np.reshape(steps["mean"], (-1, 1, 1))) * np.reshape(steps["norm"], (-1, 1, 1))}
 
 

@@ -12,10 +12,11 @@ from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.planning.checks import check_blob_names
-from pyncnn_vk.planning.hints import declared_shape
+from pyncnn_vk.planning.hints import declared_shape, suggested_shape
 from pyncnn_vk.runtime import interface
 
 LOCAL_RAY = "local"
+_MOST_SUGGESTIONS = 8
 _RAY_ADDRESS = re.compile(rf"auto|{LOCAL_RAY}|\w+://.+|[^/\\-][^/\\]*:\d+")
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL.param", help="The model's graph.")]
@@ -136,13 +137,13 @@ def input_shapes(
     shapes = {name: extents for name, (_, extents) in zip(names, given, strict=True)}
     check_blob_names(graph, shapes, "inputs", graph.input_names)
     check_blob_names(graph, wanted, "outputs", graph.output_names)
-    for name in graph.trace(shapes, wanted)[1]:
-        if name not in model.caches:
-            hint = declared_shape(model, name)
-            if hint is None:
-                raise InputError(f"the model gives no shape for '{name}': add, say, --shape {name}=3,224,224")
-            shapes[name] = hint
-    return shapes
+    needed = [name for name in graph.trace(shapes, wanted)[1] if name not in model.caches]
+    declared = {name: shape for name in needed if (shape := declared_shape(model, name))}
+    if unknown := [name for name in needed if name not in declared][:_MOST_SUGGESTIONS]:
+        listing = ", ".join(f"'{name}'" for name in unknown)
+        examples = (f"--shape {x}={','.join(map(str, suggested_shape(model, x) or 'CHW'))}" for x in unknown)
+        raise InputError(f"the model gives no shape for {listing}: add, say, {' '.join(examples)}")
+    return shapes | declared
 
 
 def assign_to_inputs(items: Sequence[tuple[str | None, object]], input_names: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from pyncnn_vk.cli import options
 from pyncnn_vk.cli.terminal import format_shape, say
 from pyncnn_vk.ir import Array
 from pyncnn_vk.layers.loading.random_weights import random_weights
+from pyncnn_vk.layers.loading.value_ranges import id_counts
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net, planner_of
 
@@ -20,8 +21,14 @@ def weights_or_noise(model: Path, weights: Path | None) -> Path | bytes | None:
 
 
 def noise_inputs(net: Net, shapes: list[str] | None, wanted: list[str]) -> dict[str, Array]:
-    rng, inputs = np.random.default_rng(0), {}
-    for name, extents in options.input_shapes(planner_of(net).model, shapes or [], wanted).items():
-        say(f"Input: {name} {format_shape(extents)}")
-        inputs[name] = rng.random(extents, dtype=np.float32)
+    """In 0..1, or for an Embed, ids from its whole table."""
+    model, rng, inputs = planner_of(net).model, np.random.default_rng(0), {}
+    counts = id_counts(model)
+    for name, extents in options.input_shapes(model, shapes or [], wanted).items():
+        if name in counts:
+            say(f"Input: {name} {format_shape(extents)}, ids below {counts[name]}")
+            inputs[name] = rng.integers(counts[name], size=extents).astype(np.float32)
+        else:
+            say(f"Input: {name} {format_shape(extents)}")
+            inputs[name] = rng.random(extents, dtype=np.float32)
     return inputs

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .. import limits
 from ..errors import Advice, Message, ModelError
+from .graph import LayerSpec
 
 _FLOAT32_TAGS = (0, 0x0002C056)
 _FLOAT16_TAG = 0x01306B47
@@ -40,6 +41,9 @@ class WeightReader(ABC):
     @abstractmethod
     def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
         """A buffer of plain float32."""
+
+    def start_layer(self, spec: LayerSpec) -> None:  # noqa: B027  (only a reader that invents values cares)
+        """The buffers that follow are this layer's."""
 
     def quantized(self, count: int) -> NDArray[Any]:
         """A tagged buffer that is expected to hold int8."""

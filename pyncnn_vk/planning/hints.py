@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 
-from ..errors import Advice, InputError, Message, ModelError
+from ..errors import Advice, InputError, Message, ModelError, RuntimeNotice
 from ..ir import Shape
+from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 
 PICTURE_CHANNELS = (3, 1, 4)  # the likeliest first
 _USUAL_SIDE = 224
 _MULTIPLES = (2, 3, 4, 8, 14, 16, 28, 32, 64, 128)  # of strides, and of transformers' patches
+_USUAL_LENGTH = 64  # of a sequence, and the side of a feature map
 _FIRST_LAYERS = 16  # enough to get past a model's own pre-processing
 
 
@@ -28,7 +31,7 @@ def result_shapes(model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence
         return None
     try:
         return [x.shape[1:] for x in lower(model, {k: (1, *shape) for k, shape in fed.items()}, wanted)[1]]
-    except (InputError, ModelError):
+    except (InputError, ModelError, RuntimeNotice):
         return None
 
 
@@ -78,6 +81,31 @@ def picture_channels(model: LoadedModel, blob: str, preferred: int) -> int:
         return declared[0]
     counts = dict.fromkeys((preferred, *PICTURE_CHANNELS))
     return _best_fit(model, blob, [(count, _USUAL_SIDE, _USUAL_SIDE) for count in counts])[0]
+
+
+def suggested_shape(model: LoadedModel, blob: str) -> Shape | None:
+    """For a blob whose shape the file leaves open: a usual one that its first readers accept, if any does."""
+    readers = [*islice(_readers(model, blob), _FIRST_LAYERS)]
+    steps = [model.graph.layers[index].outputs for index in readers]
+    widths = next(filter(None, (_weight_extents(model.layers[index]) for index in readers)), [])
+    length = _USUAL_LENGTH
+    shapes: list[Shape] = [(count, _USUAL_SIDE, _USUAL_SIDE) for count in PICTURE_CHANNELS]
+    shapes += [(length,), *((length, n) for n in widths), *((n, length, length) for n in widths)]
+    shapes += [*((n, length) for n in widths), *((n, 16, length, length) for n in widths)]
+    shapes += [(n,) for n in widths]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeNotice)  # a shape that earns a warning is no good advice
+        best = _best_fit(model, blob, shapes)
+        return best if steps and result_shapes(model, {blob: best}, steps[0]) else None
+
+
+def _weight_extents(layer: Layer) -> list[int]:
+    """The width that a layer expects is among these, or for a grouped convolution is a multiple of one."""
+    members = [*vars(layer).values()]
+    members += [x for member in members for x in getattr(member, "__dict__", {}).values()]  # of projections
+    arrays = [x for x in members if isinstance(getattr(x, "shape", None), tuple)]
+    extents = [n for array in arrays for n in array.shape[1:] or array.shape]
+    return list(dict.fromkeys([*(n * getattr(layer, "group", 1) for n in extents), *extents]))
 
 
 def _readings(model: LoadedModel, blob: str) -> list[Shape]:

@@ -16,7 +16,7 @@ from ..common.quantization import Quantizable
 # The layer types that keep a blob's scale, and so leave an int8 blob int8.
 _JOINING = {"Concat", "CopyTo"}
 _COMPUTING = {"Dropout", "Interp", "Pooling", "Pooling1D", "Pooling3D", "ReLU"}
-_MOVING = {
+MOVING = {
     "Crop", "DeepCopy", "ExpandDims", "Flatten", "Flip", "Packing", "Padding", "Permute", "PixelShuffle",
     "Reorg", "Reshape", "ShuffleChannel", "Slice", "Split", "Squeeze", "Tile",
 }  # fmt: skip
@@ -33,7 +33,7 @@ def find_int8_blobs(graph: Graph, layers: Sequence[Layer]) -> set[str]:
             found.update([new for old, new in zip(spec.inputs, spec.outputs, strict=False) if old in found])
         elif spec.type in _JOINING:
             found.update(spec.outputs if found.issuperset(spec.inputs) else ())
-        elif spec.type in _MOVING or spec.type in _COMPUTING:
+        elif spec.type in MOVING or spec.type in _COMPUTING:
             # Further inputs only lend their shapes.
             found.update(spec.outputs if spec.inputs[0] in found else ())
     return found

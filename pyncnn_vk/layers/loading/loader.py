@@ -115,6 +115,7 @@ def _load_layer(
         known = {declared.key for declared, _ in declarations(definition).values()}
         unknown = spec.params.keys() - known - {SHAPE_HINTS_KEY, _FEATMASK_KEY}
         layer.notices += [f"key {key} is unknown for this type, and is ignored." for key in sorted(unknown)]
+    weights.start_layer(spec)
     layer.load(weights)
     return spec
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from ... import limits
 from ...ir import Array, reporting_memory_errors
-from ...model import Source, WeightError, WeightReader, format_tagged, read_graph
+from ...model import LayerSpec, Source, WeightError, WeightReader, format_tagged, read_graph
 from ...model.weights import Fill
 from .loader import load_layers
 from .user_defined import CustomLayers
+from .value_ranges import blob_fills
 
 _SMALL = (-0.1, 0.1)
 _INT8_SPREAD = 32  # the root mean square of int8 values: four times as much saturates
@@ -20,10 +22,16 @@ _INT8_SPREAD = 32  # the root mean square of int8 values: four times as much sat
 class RandomWeights(WeightReader):
     """Invents each buffer that a layer asks for, and records the .bin that would hold it."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, blob_fills: Mapping[str, Fill] | None = None) -> None:
         self._generator = np.random.default_rng(seed)
         self._buffers: list[bytes] = []
         self._total = 0
+        self._blob_fills = blob_fills or {}
+        self._usual_fill: Fill = _SMALL
+
+    def start_layer(self, spec: LayerSpec) -> None:
+        is_constant = spec.type == "MemoryData"
+        self._usual_fill = self._blob_fills.get(spec.outputs[0], _SMALL) if is_constant else _SMALL
 
     def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> Array:
         self._buffers.append(format_tagged(self._draw(count, fan_in, fill)))
@@ -61,13 +69,14 @@ class RandomWeights(WeightReader):
             values = self._generator.standard_normal(count, np.float32)
             values /= math.sqrt(fan_in)
             return values
-        low, high = fill or _SMALL
+        low, high = fill or self._usual_fill
         return self._generator.random(count, np.float32) * np.float32(high - low) + np.float32(low)
 
 
 def random_weights(param: Source, seed: int = 0, *, layers: CustomLayers | None = None) -> bytes:
     """The contents of a .bin that fits `param`."""
-    weights = RandomWeights(seed)
-    load_layers(read_graph(param), weights, layers)
+    graph = read_graph(param)
+    weights = RandomWeights(seed, blob_fills(graph))
+    load_layers(graph, weights, layers)
     with reporting_memory_errors("Making random weights"):
         return weights.contents()
