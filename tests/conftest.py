@@ -67,6 +67,16 @@ def no_validation_messages():
     assert not messages, "the validation layer reported:\n" + "\n".join(map(str, messages))
 
 
+@pytest.fixture(autouse=True)
+def no_fast_path_fails():
+    """The kernels that stand in for a broken one would let its tests pass."""
+    from pyncnn_vk.runtime.vulkan import verdicts
+
+    earlier = len(verdicts.announced)
+    yield
+    assert not [(name, fault.problem) for (_, name), fault in verdicts.announced.items()][earlier:]
+
+
 @pytest.fixture(params=["fp32", "half"])
 def precision(request):
     from support.harness import half

@@ -1,5 +1,6 @@
 """What a graph is compiled for."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from ..capabilities import Capabilities
@@ -15,7 +16,7 @@ class Target:
     fuse: bool = True
     matrix: Fragments | None = None  # set when products run on cooperative matrices
     images: bool = False  # blobs live in images where they can
-    kernels_off: frozenset[str] = frozenset()  # names of optional candidates
+    kernels_off: Container[str] = frozenset()  # of optional candidates; asking may run one's trial
 
     @property
     def read_budget(self) -> int:
@@ -25,8 +26,8 @@ class Target:
 
     @property
     def submission_flops(self) -> int:
-        """Work that a device of this size finishes well within a display watchdog's two seconds."""
-        return max(self.capabilities.cores, 2) * 2 * 10**9
+        """Work that a device of this size finishes well within a display watchdog's time."""
+        return max(self.capabilities.cores, 2) * self.capabilities.core_submission_flops
 
 
 class TooLargeError(Exception):

@@ -4,7 +4,7 @@ from .api import check_not_forked
 from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
 from .device import Device, open_device
 from .discovery import DeviceInfo, choose_device, list_devices, preferred_device
-from .glsl import ShaderFailed, compile_glsl, compiler
+from .glsl import CompileFailed, ShaderFailed, compile_glsl, compiler
 from .instance import validation_messages
 from .memory import Buffer, Image
 from .pipelines import Pipeline, PipelineSpec
@@ -15,6 +15,7 @@ __all__ = [
     "Barrier",
     "Buffer",
     "Command",
+    "CompileFailed",
     "Copy",
     "Cut",
     "Device",

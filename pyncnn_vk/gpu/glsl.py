@@ -25,15 +25,15 @@ _cache = DiskCache("spirv", 64 << 20)
 
 
 class ShaderFailed(DeviceError):
-    """The compiler or the driver refuses the shader `source`."""
-
-    source = ""
+    """The compiler or the driver refuses a shader."""
 
 
-def shader_failed(message: str, source: str) -> ShaderFailed:
-    error = ShaderFailed(message)
-    error.source = source
-    return error
+class CompileFailed(ShaderFailed):
+    @property
+    def summary(self) -> str:
+        """The compiler's first complaint."""
+        found = re.search(rf"{re.escape(FILE_NAME)}[:(] *\d+\)?: *(.+)", str(self))
+        return " ".join((found[1] if found else str(self)).split())[:200]
 
 
 @functools.cache
@@ -66,7 +66,7 @@ def compile_glsl(source: str) -> bytes:
             code = _without_names(compiler().compile(source))
         except Rejected as error:
             message = f"A shader does not compile:\n{str(error).strip()}\n{_quote(source, str(error))}"
-            raise shader_failed(message, source) from None
+            raise CompileFailed(message) from None
         _cache.write(key, code)
     return code
 

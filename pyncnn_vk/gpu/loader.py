@@ -27,30 +27,35 @@ class Loader(NamedTuple):
 def load() -> Loader:
     if sys.maxsize < 2**32:  # the package declares Vulkan's 64-bit handles as pointers
         raise DeviceError("The 'vulkan' package needs a 64-bit Python.")
-    ffi = _declarations()
+    try:
+        ffi = _declarations()
+    except ImportError as error:
+        raise DeviceError(f"The 'vulkan' package cannot be imported ({error}): pip install vulkan") from error
+    except OSError as error:
+        raise _not_installed() from error
     for path in _candidates():
         with contextlib.suppress(OSError):
             loader = Loader(ffi, ffi.dlopen(path), path)
             _show_the_sdks_driver(Path(path))
             return loader
-    raise DeviceError(f"The Vulkan loader is not installed. To get it: {installing().vulkan}")
+    raise _not_installed()
+
+
+def _not_installed() -> DeviceError:
+    return DeviceError(
+        f"The Vulkan loader is not installed. Install libvulkan1 or its equivalent: {installing().vulkan}"
+    )
 
 
 def _declarations() -> Any:
-    """The `vulkan` package's cffi module alone: importing it all fails where its own search does."""
-    try:
-        package = importlib.util.find_spec("vulkan")
-        folders = package.submodule_search_locations if package else None
-        spec = importlib.machinery.PathFinder.find_spec("_vulkancache", folders or [])
-        if spec is None or spec.loader is None:
-            raise ImportError("it is not installed")
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    except (ImportError, OSError) as error:
-        raise DeviceError(
-            "The Vulkan loader is not installed for Python: the 'vulkan' package cannot be imported "
-            f"({error}). To get it: pip install vulkan"
-        ) from error
+    """From the `vulkan` package's cffi module alone: importing it all fails where its own search does."""
+    package = importlib.util.find_spec("vulkan")
+    folders = package.submodule_search_locations if package else None
+    spec = importlib.machinery.PathFinder.find_spec("_vulkancache", folders or [])
+    if spec is None or spec.loader is None:  # it is missing, or a later release is laid out otherwise
+        return importlib.import_module("vulkan").ffi
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module.ffi
 
 

@@ -13,7 +13,7 @@ from ..errors import DeviceError, OutOfMemoryError
 from .api import CallFailed, Handle, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
-from .glsl import compile_glsl, shader_failed
+from .glsl import ShaderFailed, compile_glsl
 
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
 _PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
@@ -174,7 +174,7 @@ class PipelineStore:
             raise
         except CallFailed as error:
             message = f"The driver of {self._context.info.name} refuses a shader: {error}."
-            raise shader_failed(message, spec.source) from error
+            raise ShaderFailed(message) from error
 
     def _create_pipeline(self, spec: PipelineSpec, layout: PipelineLayout, code: bytes) -> Pipeline:
         context, cache = self._context, self._cache

@@ -5,18 +5,19 @@ import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from ... import gpu, ir
-from ...compiler import FP32, Precision, Target, TooLargeError
+from ...compiler import FP32, Precision, TooLargeError
 from ...errors import DeviceError, InputError, OutOfMemoryError, warn
 from ...ir import Array, Shape, Tensor
 from ...kernels import History, Launch
 from ..interface import Options
 from ..plan_cache import collector_paused
-from ..targets import explicit_precision, target_for
+from ..targets import explicit_precision
 from .executable import Executable
-from .matrix_probe import matrix_fragments
 from .replay import Replay
+from .trust import compile_trusted
 from .workspace import Workspace
 
 
@@ -57,11 +58,6 @@ class VulkanBackend:
             raise InputError("This Net is closed. Load the model again to run it.")
         return workspace
 
-    def target(self, precision: Precision) -> Target:
-        return target_for(
-            self.device.capabilities, self.options, precision, lambda: matrix_fragments(self.device)
-        )
-
     def executables(self) -> list[Executable]:
         """Those that have run since the workspace last grew, oldest first. Call with `lock` held."""
         return list(self.workspace().recorded)
@@ -98,11 +94,13 @@ class VulkanPlan:
         return results
 
     def _compile(self, precision: Precision, workspace: Workspace) -> Executable:
-        target = self.backend.target(precision)
         history = None if self._specialise else self.backend.histories[precision]
+        build = partial(Executable, workspace, self._inputs, self._outputs, history=history)
         try:
             with collector_paused():
-                compiled = Executable(workspace, self._inputs, self._outputs, target, history)
+                compiled = compile_trusted(
+                    workspace.device, self.backend.options, precision, self._outputs, build
+                )
         except TooLargeError as error:
             raise OutOfMemoryError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
         self.executables[precision] = compiled

@@ -1,0 +1,180 @@
+"""A small graph for each kernel and each fast path, to run on a device and hold against NumPy.
+
+`pyncnn-vk doctor` runs them all. One that has a fast path's name also runs before that path's first use, so
+it should need few pipelines. A kernel that declines its own trial on a device is not used there.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from ... import ir
+from ...ir import Array, DType, Shape, Tensor, Window
+from ..interface import Options
+
+Graph = Callable[[], Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    graph: Graph  # gives the outputs
+    options: Options
+    specialised: bool  # if not, its kernels are those that serve a Net's later shapes
+    overflows: bool  # in fp16, which the guard must notice
+
+
+TRIALS: dict[str, Trial] = {}
+_DEFAULTS = Options()
+_THREE = Window(3, before=1, after=1)
+
+
+def trial(
+    *names: str, options: Options = _DEFAULTS, specialised: bool = True, overflows: bool = False
+) -> Callable[[Graph], Graph]:
+    def register(graph: Graph) -> Graph:
+        TRIALS.update(dict.fromkeys(names, Trial(graph, options, specialised, overflows)))
+        return graph
+
+    return register
+
+
+def noise(shape: Shape, seed: int, dtype: DType = "float32") -> Array:
+    """Evenly spread over int8, or over -1 to 1 in steps that fp16 holds. Importing numpy.random is slow."""
+    steps = np.sin(np.arange(math.prod(shape)) + seed + 0.5) * 1e6 % 255 // 1 - 127
+    return np.asarray(steps if dtype == "int8" else steps / 128, dtype).reshape(shape)
+
+
+def _given(*shape: int, name: str = "x") -> Tensor:
+    return ir.placeholder(name, shape)
+
+
+def _weights(*shape: int, dtype: DType = "float32") -> Tensor:
+    return ir.constant(noise(shape, sum(shape), dtype))
+
+
+@trial("texel-reads", "pointwise")
+def _scaling() -> list[Tensor]:
+    return [_given(1, 6, 5, 7) * _weights(1, 6, 1, 1) + 1.0]
+
+
+@trial("fp16-storage", options=Options(max_elempack=1))
+def _stored_in_between() -> list[Tensor]:
+    return [ir.pool(_given(1, 3, 5, 7), "max", [Window(2)] * 2)]
+
+
+@trial("gemm", "gemm-matrix", "fp16-arithmetic")
+def _convolution() -> list[Tensor]:
+    """Every side of the product spans several fragments, and ends inside one."""
+    return [ir.conv(_given(1, 24, 7, 9), _weights(1, 20, 24, 3, 3), [_THREE] * 2)]
+
+
+@trial("int8-dot", "gemm-int8")
+def _int8_convolution() -> list[Tensor]:
+    x = ir.cast(_given(1, 24, 7, 9) * 128.0, "int8")
+    return [ir.conv(x, _weights(1, 20, 24, 3, 3, dtype="int8"), [_THREE] * 2)]
+
+
+@trial("gemm-few-channels")
+def _first_layer() -> list[Tensor]:
+    return [ir.conv(_given(1, 3, 33, 35), _weights(1, 16, 3, 3, 3), [Window(3, 2)] * 2)]
+
+
+@trial("gemm-large")
+def _large_convolution() -> list[Tensor]:
+    """It takes a large tile, and its result is written straight to the host."""
+    return [ir.conv(_given(1, 32, 64, 64), _weights(1, 64, 32, 3, 3), [_THREE] * 2)]
+
+
+@trial("gemm-split")
+def _deep_product() -> list[Tensor]:
+    return [ir.matmul(_given(1, 9, 2048), _weights(1, 2048, 16))]
+
+
+@trial("gemm-halves")
+def _very_deep_product() -> list[Tensor]:
+    return [ir.matmul(_given(1, 70_000), _weights(70_000, 4))]
+
+
+@trial("matvec")
+def _vector_product() -> list[Tensor]:
+    return [ir.matmul(_given(1, 300), _weights(300, 50))]
+
+
+@trial("depthwise")
+def _depthwise() -> list[Tensor]:
+    return [ir.conv(_given(1, 10, 7, 9), _weights(1, 10, 1, 3, 3), [_THREE] * 2, groups=10)]
+
+
+@trial("attention-products")
+def _attention() -> list[Tensor]:
+    q, k, v = (_given(1, 2, 19, 32, name=name) for name in "qkv")
+    causal = np.triu(np.full((1, 1, 19, 19), -np.inf, np.float32), 1)
+    return [ir.attention(q, k, v, 0.5, ir.constant(causal))]
+
+
+@trial("recurrent", "recurrent-steps")
+def _lstm() -> list[Tensor]:
+    operands = _given(1, 4, 4, 8), _weights(1, 8, 4, 8), _weights(1, 8, 1, 8)
+    return [ir.apply(ir.Recurrent("lstm"), *operands)]
+
+
+@trial("pool")
+def _pooling() -> list[Tensor]:
+    x = _given(1, 6, 9, 11)
+    return [ir.pool(x, "max", [_THREE] * 2), ir.pool(x, "sum", [Window(2, 2)] * 2, 0.25)]
+
+
+@trial("pool-by-axes")
+def _wide_pooling() -> list[Tensor]:
+    return [ir.pool(_given(1, 4, 12, 12), "max", [Window(9)] * 2)]
+
+
+@trial("rows")
+def _rows() -> list[Tensor]:
+    x = _given(1, 6, 150)
+    reductions = [ir.reduce(x * 0.25 + 1.0, kind, [2]) for kind in get_args(ir.Reduction)]
+    return [*reductions, ir.normalize(x, [2], 1e-5), ir.softmax(x, 2), ir.softmax(x, 1)]
+
+
+@trial("rows-in-stages")
+def _long_row() -> list[Tensor]:
+    return [ir.normalize(_given(1, 1, 100, 100), [2, 3], 1e-5)]
+
+
+@trial("functions")
+def _functions() -> list[Tensor]:
+    """Each on a row of its own, within its domain and clear of the steps of those that round."""
+    operands = [_given(1, 1, 64, name=name) * 0.375 + 0.501 + n / 999 for n, name in enumerate("abc")]
+    rows = [
+        ir.elementwise(name, *([operands[0] + 1.0] if name == "acosh" else operands[: function.arity]))
+        for name, function in ir.FUNCTIONS.items()
+    ]
+    return [ir.concat(rows[first : first + 12], 1) for first in range(0, len(rows), 12)]
+
+
+@trial("remaps")
+def _remaps() -> list[Tensor]:
+    x = ir.pad(ir.transpose(_given(1, 5, 6, 7), (0, 3, 1, 2)), (0, 0, 1, 2), (0, 0, 2, 1), "reflect")
+    x = ir.sample(x, 2, np.linspace(0, 7, 13), "bilinear")
+    return [ir.sample(ir.flip(x, [1]), 3, np.array([8, 0, 3, 3]), "nearest")]
+
+
+@trial("concat-tree")
+def _many_parts() -> list[Tensor]:
+    x = _given(1, 4, 40)
+    return [ir.concat([ir.narrow(x, 2, 2 * n, 2) for n in reversed(range(20))], 2)]
+
+
+@trial("images", options=Options(storage="image"))
+@trial("later-shapes", specialised=False)
+def _two_layers() -> list[Tensor]:
+    (y,) = _convolution()
+    return [ir.pool(ir.elementwise("max", y, 0.0), "max", [Window(2, 2)] * 2)]
+
+
+@trial("overflow-guard", overflows=True)
+def _beyond_fp16() -> list[Tensor]:
+    return [ir.pool(ir.pool(_given(1, 4, 8, 8), "sum", [_THREE] * 2, 1e6), "max", [_THREE] * 2)]

@@ -1,0 +1,190 @@
+"""Fast paths are tried before use, and switched off when they are wrong or their shaders fail."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pyncnn_vk import DeviceError, gpu
+from pyncnn_vk.capabilities import Capabilities, MatrixShape
+from pyncnn_vk.compiler import PRECISIONS, Target
+from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
+from pyncnn_vk.gpu import pipelines
+from pyncnn_vk.gpu.api import vk
+from pyncnn_vk.kernels import compile_graph, launch_for
+from pyncnn_vk.kernels.chooser import CANDIDATES
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.runtime.targets import FEATURES, fast_paths, target_for
+from pyncnn_vk.runtime.vulkan import trust, verdicts
+from pyncnn_vk.runtime.vulkan.trials import TRIALS
+from support import doubling, driver
+from support.gpus import H100, NVIDIA_FRAGMENTS
+from support.harness import assert_close, build_model, load, precisions, random_array, single_layer
+
+CONVOLUTION = single_layer("Convolution", {0: 8, 1: 3, 6: 8 * 8 * 9})
+DEPTHWISE = single_layer("ConvolutionDepthWise", {0: 8, 1: 3, 6: 8 * 9, 7: 8})
+
+
+def launches(outputs, target):
+    program = compile_graph(outputs, target)
+    return [launch_for(piece, program, target, None) for wave in program.waves for piece in wave]
+
+
+def trial_target(name, precision, off=()):
+    others = set(fast_paths()) - {name, *(FEATURES[: FEATURES.index(name)] if name in FEATURES else FEATURES)}
+    capabilities, options = replace(H100, texel_reads=True), TRIALS[name].options
+    return target_for(capabilities, options, precision, lambda: NVIDIA_FRAGMENTS, others.union(off))
+
+
+@pytest.mark.parametrize("name", fast_paths())
+def test_a_fast_paths_trial_depends_on_it_and_takes_few_pipelines(name):
+    graph, precision = TRIALS[name].graph(), PRECISIONS["fp16-arithmetic"]
+    on, off = (launches(graph, trial_target(name, precision, off)) for off in ((), [name]))
+    assert {launch.source for launch in on} - {launch.source for launch in off}
+    assert len(on) <= 5
+
+
+def test_every_kernel_and_every_shader_has_a_trial():
+    kernels, shaders = set(), {"probe"}
+    for name, trial in TRIALS.items():
+        targets = [trial_target(name, PRECISIONS[precision]) for precision in ("fp32", "fp16")]
+        for target in (*targets, Target(Capabilities(), kernels_off=fast_paths())):
+            kernels |= trust.chosen_kernels(trial.graph(), target)
+            shaders |= {launch.kernel.split()[0] for launch in launches(trial.graph(), target)}
+    assert kernels == {candidate.name for candidate in CANDIDATES}
+    assert shaders >= {path.stem for path in (Path(__file__).parents[2] / "shaders").glob("*.comp")}
+
+
+@pytest.fixture
+def new_process(monkeypatch, tmp_path):
+    """Starts with an empty cache. Each call forgets all that is not on disk."""
+
+    def forget():
+        driver.forget_devices(monkeypatch)
+        monkeypatch.setattr(trust, "_trusted", {})
+        monkeypatch.setattr(verdicts, "announced", {})
+
+    monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(tmp_path))
+    forget()
+    return forget
+
+
+@pytest.fixture
+def tried(monkeypatch):
+    """The names of the trials that have run."""
+    names, real = [], trust._problem
+    monkeypatch.setattr(trust, "_problem", lambda *call: names.append(call[1]) or real(*call))
+    return names
+
+
+def run_twice(layer, precision="fp32"):
+    """Checks two Nets against NumPy. Returns the last one's executable, and the warnings."""
+    model, x = build_model([layer], ["in0"]), random_array(np.random.default_rng(0), (8, 6, 6))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for net in [load(*model, precision=precision) for _ in range(2)]:
+            assert_close(net.extract("out0", x), load(*model, device="cpu").extract("out0", x), precision)
+    return planner_of(net).backend.executables()[0], [str(notice.message) for notice in caught]
+
+
+def rewrite_shaders(monkeypatch, change):
+    monkeypatch.setattr(pipelines, "compile_glsl", lambda source: gpu.compile_glsl(change(source)))
+
+
+def need_fp16():
+    if "fp16" not in precisions():
+        pytest.skip("the device has no 16-bit storage")
+
+
+@pytest.mark.vulkan
+def test_only_what_a_model_may_use_is_tried_and_only_once(new_process, tried):
+    doubling.check(doubling.load())
+    assert set(tried) <= {"texel-reads"}
+    for _ in range(2):
+        executable, notices = run_twice(DEPTHWISE)
+        assert "depthwise" in [launch.kernel for launch in executable.launches] and not notices
+        new_process()
+    assert tried.count("depthwise") == 1 and not {"recurrent", "int8-dot", "gemm-matrix"} & set(tried)
+
+
+@pytest.mark.vulkan
+def test_a_wrong_matrix_layout_is_caught_and_remembered(monkeypatch, new_process, tried):
+    def swap_two_weights():
+        """On a device without matrix units, the plain kernel's fragments play their part."""
+        device = gpu.open_device(gpu.choose_device(None))
+        right = matrix_fragments(device) or PLAIN_FLOAT
+        shape = device.capabilities.matrix or MatrixShape(1, 4, 4, 1)
+        device.capabilities = replace(device.capabilities, matrix=shape)
+        order = right.weight_order.copy()
+        order[[0, 1]] = order[[1, 0]]
+        monkeypatch.setattr(trust, "matrix_fragments", lambda _: replace(right, weight_order=order))
+
+    need_fp16()
+    matrix_fragments = trust.matrix_fragments
+    for _ in range(2):
+        swap_two_weights()
+        executable, (notice,) = run_twice(CONVOLUTION, "fp16")
+        assert "'gemm-matrix' is switched off" in notice and "differ from NumPy's" in notice
+        assert executable.target.matrix is None and executable.target.precision.name == "fp16"
+        new_process()
+    assert tried.count("gemm-matrix") == 1
+
+    monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", "gemm-matrix")
+    swap_two_weights()
+    assert run_twice(CONVOLUTION, "fp16")[1] == []
+
+
+@pytest.mark.vulkan
+def test_a_verdict_ends_with_its_driver(new_process):
+    info, fault = gpu.choose_device(None), verdicts.Fault("it is wrong", "Wait.")
+    verdicts.store_fault(info, "depthwise", fault)
+    assert verdicts.stored_fault(info, "depthwise") == fault
+    assert verdicts.stored_fault(replace(info, driver="newer"), "depthwise") is None
+
+
+@pytest.mark.vulkan
+def test_a_compiler_that_is_too_old_costs_only_what_it_cannot_compile(monkeypatch, new_process):
+    need_fp16()
+    rewrite_shaders(
+        monkeypatch, lambda source: source.replace("GL_EXT_shader_16bit_storage", "GL_EXT_unheard")
+    )
+    executable, (notice,) = run_twice(DEPTHWISE, "fp16")
+    assert "'fp16-storage'" in notice and "GL_EXT_unheard" in notice and "newer glslang" in notice
+    assert executable.target.precision.name == "fp32"
+    assert "depthwise" in [launch.kernel for launch in executable.launches]
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize("after_its_trial", [False, True])
+def test_a_pipeline_that_fails_switches_off_its_own_path(monkeypatch, new_process, after_its_trial):
+    def create(store, spec, *rest):
+        if spec.source in refused or (not after_its_trial and spec.source in trial_sources):
+            gpu.api.check(vk.VK_ERROR_UNKNOWN, "vkCreateComputePipelines")
+        return real(store, spec, *rest)
+
+    def depthwise_sources(found):
+        return {launch.source for launch in found if launch.kernel == "depthwise"}
+
+    executable, _ = run_twice(DEPTHWISE)
+    refused = depthwise_sources(executable.launches)
+    trial_sources = depthwise_sources(launches(TRIALS["depthwise"].graph(), executable.target))
+    if not after_its_trial:
+        monkeypatch.setattr(verdicts, "has_passed", lambda *_: False)
+    new_process()
+    real = pipelines.PipelineStore._create_pipeline
+    monkeypatch.setattr(pipelines.PipelineStore, "_create_pipeline", create)
+    executable, (notice,) = run_twice(DEPTHWISE)
+    assert "'depthwise' is switched off" in notice and "VK_ERROR_UNKNOWN" in notice
+    assert not depthwise_sources(executable.launches)
+
+
+@pytest.mark.vulkan
+def test_a_failure_that_no_fast_path_explains_is_raised_and_blames_none(monkeypatch, new_process):
+    run_twice(DEPTHWISE)
+    new_process()
+    rewrite_shaders(monkeypatch, lambda source: source + "nonsense")
+    with pytest.raises(DeviceError, match="does not compile"):
+        run_twice(DEPTHWISE)
+    assert not verdicts.announced
