@@ -16,6 +16,7 @@ TINY = """
 FAULTS = """
     import numpy as np
     from pyncnn_vk import Net
+    from pyncnn_vk.net import planner_of
     leaked = []
 
     def extract(net, output, x):
