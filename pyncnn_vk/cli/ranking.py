@@ -21,6 +21,9 @@ def read_labels(path: Path) -> list[str]:
         text = None
     if text is None or "\0" in text:
         raise InputError(f"{path} is not Unicode text in UTF-8, or in UTF-16 with its mark; save it as UTF-8")
+    if not text.strip():
+        warn(f"{path} is empty, and should hold one label a line")
+        return []
     return [line.strip(" \t") for line in re.split(r"\r\n?|\n", text.rstrip(" \t\r\n"))]
 
 

@@ -37,7 +37,7 @@ def result_shapes(model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence
 
 def multiple_advice(model: LoadedModel, refused: Mapping[str, Shape], wanted: Sequence[str]) -> Message:
     """Says so if pictures (shapes with the batch axis) were refused for being no multiple of a stride."""
-    sides = {name: shape[2:] for name, shape in refused.items() if len(shape) == 4}
+    sides: dict[str, Shape] = {name: shape[2:] for name, shape in refused.items() if len(shape) == 4}
     fed = {name: shape[1:] for name, shape in refused.items()}
     for name in model.byte_blobs.intersection(sides):  # a picture layer would resize them, or pass them on
         sides[name] = fed[name][:2]

@@ -123,6 +123,15 @@ def test_labels_that_are_not_unicode_are_refused(cli, label, encoding):
     assert "labels.txt is not Unicode" in result.err
 
 
+def test_an_empty_file_of_labels_is_announced(cli):
+    Path("labels.txt").write_text("\n")
+    result = cli(RUN + "in.png --labels labels.txt")
+    assert (result.status, result.err) == (
+        0,
+        "warning: labels.txt is empty, and should hold one label a line\n",
+    )
+
+
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])
 def test_the_work_is_done_with_a_closed_stream(cli, stream):
     with mock.patch.object(sys, stream, None):
