@@ -16,6 +16,7 @@ from pyncnn_vk import DeviceError, InputError, ModelError, Net, OutOfMemoryError
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.upscaling.geometry import MOST_OVERLAP, measure
+from pyncnn_vk.upscaling.layout import Layout
 from pyncnn_vk.upscaling.tiling import Axis
 from support import driver, harness
 
@@ -55,16 +56,16 @@ def assert_within_a_level(actual, expected):
 
 
 def record_tiles(monkeypatch, most_pixels=np.inf, failure=OutOfMemoryError):
-    shapes, extract = [], Net.extract
+    shapes, cut = [], Layout.cut
 
-    def recording(net, output, inputs, **options):
-        (tile,) = inputs.values()
-        shapes.append(tile.shape)
-        if tile[..., 0].size > most_pixels:
-            raise failure("it says out of memory, whatever it is")
-        return extract(net, output, inputs, **options)
+    def recording(layout, pixels):
+        for tile in cut(layout, pixels):
+            shapes.append(tile.shape)
+            if tile[..., 0].size > most_pixels:
+                raise failure("it says out of memory, whatever it is")
+            yield tile
 
-    monkeypatch.setattr(Net, "extract", recording)
+    monkeypatch.setattr(Layout, "cut", recording)
     return shapes
 
 
@@ -296,8 +297,10 @@ def test_losses_are_announced():
 @pytest.mark.parametrize(
     ("picture", "options", "cause"),
     [
-        ("in.png", {}, "PIL image or a uint8 array"),
-        (np.zeros((4, 4, 3)), {}, "not float64"),
+        ("in.png", {}, "PIL image or an array"),
+        (np.zeros((4, 4, 3), np.int64), {}, "not int64"),
+        (np.full((4, 4), np.nan), {}, "not finite"),
+        (noise(4, 4), {"progress": True}, "progress must"),
         (noise(3, 8, 8), {}, "1 to 4 channels"),
         (noise(0, 8, 3), {}, "empty"),
         (noise(4, 4), {"tile": 0}, "tile must"),

@@ -15,7 +15,7 @@ from pyncnn_vk.cli.scaling import check_channels
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.ir import Array, Shape
 from pyncnn_vk.net import Net, planner_of
-from pyncnn_vk.pictures.files import read_picture
+from pyncnn_vk.pictures.files import PIPE, read_picture
 from pyncnn_vk.pictures.picture import Picture
 from pyncnn_vk.planning.hints import declared_picture
 
@@ -37,7 +37,7 @@ class InputFile:
         name, _, path = argument.partition("=")
         is_named = name and path and not os.path.exists(argument)
         source = cls(name, Path(path)) if is_named else cls(None, Path(argument))
-        if not (source.path.is_file() or (may_be_folder and source.path.is_dir())):
+        if not (source.path == PIPE or source.path.is_file() or (may_be_folder and source.path.is_dir())):
             raise InputError(f"there is no input file {source.path}")
         return source
 
@@ -48,6 +48,7 @@ class Feed:
 
     arrays: dict[str, Array] = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
+    unpadded: dict[str, Shape] = field(default_factory=dict)  # the height and the width, before --pad-to
 
     def shapes(self) -> dict[str, Shape]:
         """As the model gets them."""
@@ -69,6 +70,8 @@ class PictureOptions:
     size: str | None
     gray: bool
     prefer_model_size: bool
+    letterbox: bool = False
+    multiples: tuple[int, ...] = (1, 1)  # that the width and the height are padded to
 
     def read(self, path: Path, net: Net, blob: str) -> tuple[Array, Picture]:
         """The pixels for a blob, and what makes the model's values of them."""
@@ -76,17 +79,29 @@ class PictureOptions:
         channels = 1 if self.gray else planner.picture_channels(blob, 3)
         check_channels(self.scaling, channels)
         declared = declared_picture(planner.model, blob) or planner.model.hinted_shape(blob)
-        picture = replace(self.scaling, size=self._size(declared), antialias=True)
+        size = self._size(declared)
+        if self.letterbox and size is None:
+            raise InputError("the model does not say what size it takes, so --letterbox needs --size")
+        picture = replace(self.scaling, size=size, letterbox=self.letterbox, antialias=True)
         image = read_picture(path, channels)
+        if size and any(side % multiple for side, multiple in zip(size, self.multiples, strict=True)):
+            raise InputError("with --size, the size itself must be a multiple of --pad-to")
         # Pillow's filter is the same, except that it weighs colours by their alpha.
         if picture.size and (channels == 4 or image.width * image.height > _MOST_PIXELS_SENT):
             image = image.resize(picture.placement(*image.size)[2:], Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(image)), picture
 
+    def padded(self, array: Array, row_axis: int) -> Array:
+        """The edge is repeated below and on the right, so positions stay as they are."""
+        pads = [(0, 0)] * array.ndim
+        for axis, multiple in zip((row_axis + 1, row_axis), self.multiples, strict=True):
+            pads[axis] = 0, -array.shape[axis] % multiple
+        return np.pad(array, pads, "edge")
+
     def _size(self, declared: Shape | None) -> tuple[int, int] | None:
         model_size = (declared[2], declared[1]) if declared and len(declared) == 3 else None
         if self.size is None:
-            return model_size if self.prefer_model_size else None
+            return model_size if self.prefer_model_size or self.letterbox else None
         if self.size == MODEL_SIZE:
             if model_size is None:
                 raise InputError("the model does not say what size it takes: give --size WIDTHxHEIGHT")
@@ -111,6 +126,11 @@ def read_inputs(sources: Sequence[InputFile], net: Net, pictures: PictureOptions
             feed.arrays[name], feed.pictures[name] = pictures.read(item, net, name)
         else:
             feed.arrays[name] = item
+        array, picture = feed.arrays[name], feed.pictures.get(name)
+        if max(pictures.multiples) > 1 and array.ndim == 3 and array.size and not (picture and picture.size):
+            row_axis = 0 if picture else 1
+            feed.unpadded[name] = array.shape[row_axis : row_axis + 2]
+            feed.arrays[name] = pictures.padded(array, row_axis)
     return feed
 
 

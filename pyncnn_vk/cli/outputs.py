@@ -1,33 +1,44 @@
 """From a model's results to files."""
 
 import io
+import json
 import os
 import re
+import sys
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 
+from pyncnn_vk.cli.batch.jobs import Outcome
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES
+from pyncnn_vk.cli.terminal import say
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.ir import Array
-from pyncnn_vk.pictures.files import picture_format
+from pyncnn_vk.pictures.files import PIPE, picture_format
+
+_MOST_JSON_VALUES = 1 << 22
 
 
 def check_suffix(suffix: str, path: Path, blobs: Sequence[str]) -> None:
     """Refuse a type of output before any time is spent on the run."""
-    if suffix not in ARRAY_SUFFIXES and picture_format(suffix) is None:
+    if suffix not in (*ARRAY_SUFFIXES, ".json") and picture_format(suffix) is None:
         raise InputError(
-            f"cannot tell what to write to {path}: choose a type such as .png, .jpg, .npy or .npz"
+            f"cannot tell what to write to {path}: choose a type such as .png, .jpg, .npy, .npz or .json"
         )
-    if suffix != ".npz" and len(blobs) > 1:
+    if suffix not in (".npz", ".json") and len(blobs) > 1:
         raise InputError(
             f"there are {len(blobs)} outputs ({', '.join(blobs)}): choose one with --blob, or write a .npz"
         )
 
 
-def check_writable(path: Path, inputs: Iterable[Path]) -> None:
+def check_writable(path: Path, inputs: Iterable[Path], is_text: bool = False) -> None:
+    if path == PIPE:
+        if sys.stdout.isatty() and not is_text:
+            raise InputError("standard output is a terminal; send it to a file or to another program")
+        return
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
     if path.exists() and not path.is_file():
@@ -54,13 +65,50 @@ def encode_npz(arrays: Mapping[str, Array]) -> bytes:
     return contents.getvalue()
 
 
-def write_atomically(path: Path, contents: bytes) -> None:
-    """Leave either the whole new file or whatever was there before."""
-    partial = path.with_name(f".pyncnn-vk-{os.urandom(8).hex()}.partial")
+def encode_json(arrays: Mapping[str, Array]) -> bytes:
+    """Nested lists by blob name. JSON has no NaN or infinity, so those are null."""
+    if (count := sum(array.size for array in arrays.values())) > _MOST_JSON_VALUES:
+        raise InputError(f"JSON is for at most {_MOST_JSON_VALUES:,} values, not {count:,}; write a .npz")
+    # By way of text, a float32 keeps its few digits.
+    short = {
+        name: np.where(np.isfinite(x), x.astype(str).astype(float).astype(object), None)
+        for name, x in arrays.items()
+    }
+    return json.dumps({name: x.tolist() for name, x in short.items()}).encode() + b"\n"
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A hidden file to write, which then takes the place of `path`: all of it, or nothing."""
+    draft = path.with_name(f".pyncnn-vk-{os.urandom(8).hex()}.partial")
     try:
-        partial.write_bytes(contents)
-        partial.replace(path)
+        yield draft
+        draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, contents: bytes) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(contents)
+
+
+@contextmanager
+def delivering(path: Path | None) -> Iterator[Callable[[Outcome], None]]:
+    """Gives what writes a single output. If that is a pipe, all else is printed to standard error."""
+    pipe = sys.stdout
+
+    def deliver(outcome: Outcome) -> None:
+        for line in outcome.lines:
+            say(line)
+        if path == PIPE:
+            pipe.buffer.write(outcome.contents or b"")
+            pipe.buffer.flush()
+        elif path:
+            write_atomically(path, outcome.contents or b"")
+            say(f"Wrote {path}")
+
+    with redirect_stdout(sys.stderr if path == PIPE else pipe):
+        yield deliver

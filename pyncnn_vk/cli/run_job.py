@@ -5,20 +5,24 @@ from pathlib import Path
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.inputs import Feed, InputFile, PictureOptions, read_inputs
-from pyncnn_vk.cli.outputs import encode_npy, encode_npz
+from pyncnn_vk.cli.outputs import encode_json, encode_npy, encode_npz
 from pyncnn_vk.cli.ranking import top_lines
 from pyncnn_vk.cli.scaling import to_pixels
 from pyncnn_vk.ir import Array, Shape
 from pyncnn_vk.net import Net, planner_of
-from pyncnn_vk.pictures.files import check_format_holds, encode_picture, picture_format
+from pyncnn_vk.pictures.files import PIPE, check_format_holds, encode_picture, picture_format
 from pyncnn_vk.pictures.picture import CHANNELS, Picture
 from pyncnn_vk.planning.hints import result_shapes
 
 
 @dataclass(frozen=True)
 class Run:
-    input_shape: tuple[int, ...]  # of the first
+    feed: Feed
     results: dict[str, Array]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(result.nbytes for result in self.results.values())
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,19 @@ class RunJob:
     output_scaling: Picture | None
     top: int | None
     labels: list[str]
+    pipe_suffix: str  # what standard output gets
     net: Net
     _checked: set[object] = field(default_factory=set)
 
     def read(self, task: Task) -> Feed:
         sources = [InputFile(name, path or task.source) for name, path in self.fed]
         feed = read_inputs(sources, self.net, self.pictures)
-        if task.output and (file_format := picture_format(task.output.suffix)):
+        if task.output and (file_format := picture_format(self._suffix(task.output))):
             self._check_result_fits(feed.shapes(), file_format)
         return feed
+
+    def _suffix(self, output: Path) -> str:
+        return self.pipe_suffix if output == PIPE else output.suffix.lower()
 
     def _check_result_fits(self, shapes: dict[str, Shape], file_format: str) -> None:
         if (key := (file_format, *shapes.items())) not in self._checked:
@@ -49,27 +57,38 @@ class RunJob:
 
     def compute(self, data: Feed) -> Run:
         results = self.net.run(data.arrays, self.blobs, pictures=data.pictures)
-        return Run(next(iter(data.shapes().values()), ()), results)
+        return Run(data, results)
 
     def encode(self, task: Task, result: Run) -> Outcome:
         lines: list[str] = []
+        for name, picture in result.feed.pictures.items():
+            if picture.letterbox:
+                left, top, width, height = picture.placement(*result.feed.arrays[name].shape[1::-1])
+                lines.append(f"Letterbox: {name} {width}x{height} at {left},{top}")
         if self.top:
             for name, scores in result.results.items():
                 lines += top_lines(name, scores, self.top, self.labels)
-        contents = self._contents(task.output.suffix.lower(), result) if task.output else b""
+        contents = self._contents(self._suffix(task.output), result) if task.output else b""
         return Outcome(task, contents, tuple(lines))
 
     def _contents(self, suffix: str, run: Run) -> bytes:
         if suffix == ".npz":
             return encode_npz(run.results)
+        if suffix == ".json":
+            return encode_json(run.results)
         (result,) = run.results.values()
         file_format = picture_format(suffix)
         if file_format is None:
             return encode_npy(result)
         planes = result[None] if result.ndim == 2 else result
         if planes.ndim == 3:
+            name, shape = next(iter(run.feed.shapes().items()), ("", ()))
+            if name in run.feed.unpadded:
+                extents = zip(planes.shape[1:], run.feed.unpadded[name], shape[1:], strict=True)
+                height, width = (max(n * own // padded, 1) for n, own, padded in extents)
+                planes = planes[:, :height, :width]
             # A result with other channels than the input is a mask or a map, which is not scaled like it.
-            like_input = planes.shape[:1] == run.input_shape[:1]
+            like_input = planes.shape[:1] == shape[:1]
             scaling = self.output_scaling or (self.pictures.scaling if like_input else Picture())
             planes = to_pixels(scaling, planes)
         return encode_picture(planes, file_format, self.pictures.scaling.swap_rb)

@@ -1,30 +1,37 @@
-"""Picture files to and from arrays of pixel values in 0..255."""
+"""Picture files to and from arrays of pixel values."""
 
 import io
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from .. import limits
 from ..errors import InputError, warn
-from .images import MODES, Pixels, as_shown, reading, with_channels
+from ..ir import Array
+from . import animation, deep
+from .compression import png_options
+from .images import (
+    MODES,
+    as_shown,
+    check_pixel_count,
+    is_deep_grey,
+    is_turned,
+    reading,
+    upright,
+    with_channels,
+)
+from .metadata import Metadata, as_info, metadata_of, save_options, scaled
+
+PIPE = Path("-")  # standard input or output
 
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
-# The keys of `Image.info` that stay true of a resized picture, and the formats that store each.
-_METADATA = {
-    "icc_profile": ("PNG", "JPEG", "WEBP", "AVIF", "TIFF"),
-    "exif": ("PNG", "JPEG", "WEBP", "AVIF"),
-    "gamma": ("PNG",),
-    "chromaticity": ("PNG",),
-    "srgb": ("PNG",),
-}
 _FORMATS_WITH_ALPHA = ("PNG", "WEBP", "AVIF", "TIFF", "TGA", "JPEG2000", "DDS", "QOI", "ICO")
 _LONGEST_SIDE = {
     "ICO": 256,
@@ -40,69 +47,132 @@ _ICNS_SIZE = 1024, 1024  # Pillow stretches any other picture to it
 
 @dataclass(frozen=True)
 class Unpacked:
-    """A picture the right way up, as (h, w, c): grey or RGB, with or without alpha."""
+    """A picture the right way up. Frames are uint8 or uint16 (h, w, c): grey or RGB, then maybe alpha."""
 
-    pixels: Pixels
-    metadata: dict[str, Any]
+    frames: list[Array]
+    metadata: Metadata
+    timing: animation.Timing | None = None  # of an animation
+
+    @property
+    def pixels(self) -> Array:
+        return self.frames[0]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes * len(self.frames)
+
+    @property
+    def is_transparent(self) -> bool:
+        opaque = np.iinfo(self.pixels.dtype).max
+        return self.pixels.shape[2] in (2, 4) and any(x[..., -1].min() < opaque for x in self.frames)
+
+    def enlarged(self, *frames: Array) -> "Unpacked":
+        metadata = scaled(self.metadata, self.size, (frames[0].shape[1], frames[0].shape[0]))
+        return Unpacked(list(frames), metadata, self.timing)
 
     def to_image(self) -> Image.Image:
-        image = Image.fromarray(self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels)
-        image.info.update(self.metadata)
+        image = _to_image(self.pixels)
+        image.info.update(as_info(self.metadata))
         return image
 
     def check_fits(self, file_format: str, size: tuple[int, int]) -> None:
         """Whether the format holds this picture at that (width, height). Pillow may drop alpha silently."""
         channels = self.pixels.shape[2]
+        check_pixel_count("the result", *size, len(self.frames))
         if channels in (2, 4) and file_format not in _FORMATS_WITH_ALPHA:
-            if self.pixels[..., -1].min() < 255:
+            # A GIF's pixels are clear or opaque.
+            fits = file_format == "GIF" and all(np.isin(x[..., -1], (0, 255)).all() for x in self.frames)
+            if self.is_transparent and not fits:
                 raise InputError(f"{file_format} cannot hold the picture's transparency; write PNG or WebP")
             channels -= 1
-        check_format_holds(file_format, size, channels)
+        check_format_holds(file_format, size, channels, self.pixels.itemsize)
 
-    def encode(self, file_format: str, name: object) -> bytes:
-        self.check_fits(file_format, (self.pixels.shape[1], self.pixels.shape[0]))
-        image = self.to_image()
-        if file_format not in _FORMATS_WITH_ALPHA and image.mode.endswith("A"):
-            image = image.convert(image.mode[:-1])
-        image.info.clear()  # some writers would fall back on it
-        kept = {key: value for key, value in self.metadata.items() if file_format in _METADATA[key]}
-        if file_format == "WEBP" and image.mode.startswith("L"):  # stored as RGB, which takes no grey profile
-            kept.pop("icc_profile", None)
-        if "icc_profile" in self.metadata.keys() - kept:
-            warn(f"{name} has lost the picture's colour profile; a PNG would keep it")
-        return _save(image, file_format, **kept, pnginfo=_colour_chunks(kept))
+    def encode(self, file_format: str, name: object, **settings: Any) -> bytes:
+        """`settings` are Pillow's for the format, over our own."""
+        frames = self.frames
+        options = save_options(self.metadata, file_format, self.pixels.shape[2] < 3, name)
+        if self.pixels.dtype == np.uint16:
+            if file_format in deep.FORMATS:
+                return deep.encode_deep(self.pixels, file_format, options)
+            warn(f"{name} has 8 of the picture's 16 bits a channel; a PNG or TIFF would keep them all")
+            frames = [(self.pixels / np.float32(257)).round().astype(np.uint8)]
+        images = list(map(_to_image, frames))
+        if file_format == "GIF":
+            images, palette_options = animation.as_gif(images)
+            options |= palette_options
+        elif file_format not in _FORMATS_WITH_ALPHA:
+            images = [
+                image.convert(image.mode[:-1]) if image.mode.endswith("A") else image for image in images
+            ]
+        if self.timing:
+            options |= animation.timing_options(self.timing, file_format)
+            options |= {"save_all": True, "append_images": images[1:]}
+        contents = _save(images[0], file_format, frames[0], **options | settings)
+        if self.timing and file_format == "WEBP" and self.is_transparent:
+            return animation.with_alpha_flag(contents)
+        return contents
+
+
+def _to_image(pixels: Array) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def unpack(image: Image.Image, name: object) -> Unpacked:
     """What cannot be kept is announced. `name` is for messages."""
     with reading(name):
-        shown = as_shown(image, name)
-        metadata = {key: shown.info[key] for key in _METADATA if shown.info.get(key) is not None}
-        return Unpacked(np.atleast_3d(np.asarray(shown)), metadata)
+        turned = image.format == "TIFF" and is_turned(image.getexif().get(ExifTags.Base.Orientation))
+        if is_deep_grey(image):
+            shown = upright(image)
+            pixels = np.asarray(shown).astype(np.uint16)
+        else:
+            shown = as_shown(image, name)
+            pixels = np.asarray(shown)
+        turned = turned or is_turned(image.getexif().get(ExifTags.Base.Orientation))
+        return Unpacked([np.atleast_3d(pixels)], metadata_of(image, shown, turned))
 
 
-def read_unpacked(path: Path) -> Unpacked:
-    with _opened(path) as file:
-        return unpack(file, path)
+def read_unpacked(path: Path, written_as: str) -> Unpacked:
+    """With all its frames, if the format that it will be written as is animated too."""
+    with _opened(path) as (file, name):
+        if found := deep.read_deep(file, name):
+            return Unpacked([found[0]], found[1])
+        with _identified(file, name) as image:
+            if not (
+                getattr(image, "is_animated", False) and {image.format, written_as} <= {*animation.FORMATS}
+            ):
+                return unpack(image, name)
+            metadata = metadata_of(image, upright(image), is_turned=False)
+            image.seek(0)
+            frames, timing = animation.read_frames(image, name)
+            return Unpacked(frames, metadata, timing)
 
 
 def read_picture(path: Path, channels: int = 3) -> Image.Image:
     """The picture the right way up, in the mode that has so many channels."""
-    with _opened(path) as file:
-        return with_channels(as_shown(file, path), channels, path)
+    with _opened(path) as (file, name), _identified(file, name) as image:
+        return with_channels(as_shown(image, name), channels, name)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    """Pillow's own limit refuses a phone's photos. It is one for the process, which is the command's."""
+def _opened(path: Path) -> Iterator[tuple[IO[bytes], object]]:
+    """With its name for messages. Pillow's limit for the process, the command's, refuses a phone's photos."""
     Image.MAX_IMAGE_PIXELS = None
-    with reading(path), Image.open(path) as file:
-        if file.width * file.height > limits.PICTURE_PIXELS:
-            raise InputError(
-                f"{path} has {file.width}x{file.height} pixels, and the limit is {limits.PICTURE_PIXELS:,} "
-                "in all; cut it into parts"
-            )
-        yield file
+    name = "standard input" if path == PIPE else path
+    with reading(name), io.BytesIO(sys.stdin.buffer.read()) if path == PIPE else path.open("rb") as file:
+        yield file, name
+
+
+def _identified(file: IO[bytes], name: object) -> Image.Image:
+    try:
+        image = Image.open(file)
+    except UnidentifiedImageError:
+        raise InputError(f"cannot read {name} as a picture: it is damaged, or of no known type") from None
+    check_pixel_count(name, *image.size)
+    return image
 
 
 def readable_suffixes() -> set[str]:
@@ -116,19 +186,20 @@ def picture_format(suffix: str) -> str | None:
     return name if name in Image.SAVE else None
 
 
-def check_format_holds(file_format: str, size: tuple[int, int], channels: int) -> None:
+def check_format_holds(file_format: str, size: tuple[int, int], channels: int, sample_bytes: int = 1) -> None:
     """Refuses a result of that (width, height) before any time is spent on it."""
     width, height = size
+    row_bytes = width * channels * (sample_bytes if file_format in deep.FORMATS else 1) + 3
     if max(size) > _LONGEST_SIDE.get(file_format, max(size)):
         most = f"at most {_LONGEST_SIDE[file_format]:,} pixels a side"
     elif file_format == "AVIF" and width * height > _MOST_AVIF_PIXELS:
         most = f"at most {_MOST_AVIF_PIXELS:,} pixels"
-    elif file_format in ("BMP", "DIB", "TIFF") and (width * channels + 3) * height > _MOST_UNCOMPRESSED_BYTES:
+    elif file_format in ("BMP", "DIB", "TIFF") and row_bytes * height > _MOST_UNCOMPRESSED_BYTES:
         most = "at most 4 GiB"
     elif file_format == "ICNS" and size != _ICNS_SIZE:
         most = "only {}x{} pixels".format(*_ICNS_SIZE)
     else:
-        _save(Image.new(MODES.get(channels, "LA"), (1, 1)), file_format)  # the writer may lack the mode
+        _save(Image.new(MODES.get(channels, "LA"), (1, 1)), file_format, None)  # the writer may lack the mode
         return
     raise InputError(f"{file_format} holds {most}, and the result has {width}x{height} pixels; write PNG")
 
@@ -144,29 +215,21 @@ def encode_picture(pixels: NDArray[np.float32], file_format: str, bgr: bool = Fa
     if not np.isfinite(pixels).all():
         raise InputError("the result has values that are not finite; write it to a .npy file to see them")
     levels = pixels[_channel_order(len(pixels), bgr)].round().clip(0, 255).astype(np.uint8)
-    return _save(Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0)), file_format)
+    levels = levels.transpose(1, 2, 0)
+    return _save(_to_image(levels), file_format, levels)
 
 
-def _save(image: Image.Image, file_format: str, **options: Any) -> bytes:
+def _save(image: Image.Image, file_format: str, pixels: Array | None, **options: Any) -> bytes:
     contents = io.BytesIO()
+    if file_format == "PNG" and pixels is not None:
+        options |= png_options(pixels)
     if file_format == "ICO":
         options["sizes"] = [image.size]  # or Pillow shrinks it to the usual sizes of icons
     try:
-        image.save(contents, file_format, **_SAVE_OPTIONS.get(file_format, {}), **options)
+        image.save(contents, file_format, **_SAVE_OPTIONS.get(file_format, {}) | options)
     except (OSError, ValueError, RuntimeError, struct.error) as error:
         raise InputError(f"cannot write the result as {file_format}: {error}") from error
     return contents.getvalue()
-
-
-def _colour_chunks(metadata: dict[str, Any]) -> PngImagePlugin.PngInfo:
-    """PNG's ways to describe colours without a profile, which Pillow reads but does not write."""
-    chunks = PngImagePlugin.PngInfo()
-    for key, chunk in (("gamma", b"gAMA"), ("chromaticity", b"cHRM")):
-        if key in metadata:
-            chunks.add(chunk, (np.ravel(metadata[key]) * 100_000).round().astype(">u4").tobytes())
-    if "srgb" in metadata:
-        chunks.add(b"sRGB", bytes([metadata["srgb"]]))
-    return chunks
 
 
 def _channel_order(channels: int, bgr: bool) -> list[int]:

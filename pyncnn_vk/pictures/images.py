@@ -7,14 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
+from .. import limits
 from ..errors import Error, InputError, warn
 from ..ir import Array, host_shortage
 from ..runtime.arrays import to_array
-
-Pixels = NDArray[np.uint8]
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
 _SHALLOW_FORMATS = ("PNG", "PPM")  # they end at 16 bits, though Pillow may hold their grey in 32
@@ -36,7 +34,7 @@ def as_array(name: str, value: Any, channels: int | None = None) -> Array:
             if channels:
                 value = np.asarray(with_channels(as_shown(value, label), channels, label))
             else:
-                value = np.asarray(_upright(value) if _holds_numbers(value) else as_shown(value, label))
+                value = np.asarray(upright(value) if _holds_numbers(value) else as_shown(value, label))
     return to_array(name, value)
 
 
@@ -53,11 +51,11 @@ def as_shown(image: Image.Image, name: object) -> Image.Image:
     if getattr(image, "is_animated", False) and image.format != "MPO":
         warn(f"{name} has several frames, and only one is used")
     bits = _bits(image)
-    shown = _upright(image)
+    shown = upright(image)
     if shown.mode.startswith("I"):
         shown = _grey_in_bytes(shown, bits, name)
     if 8 < bits <= 16:
-        warn(f"{name} has {bits} bits a channel, and is read with 8; `run` keeps them all in a .npy file")
+        warn(f"{name} has {bits} bits a channel, and is read with 8; a uint16 array or .npy file keeps all")
     mode = ("L" if _is_grey(shown) else "RGB") + "A" * shown.has_transparency_data
     if shown.mode in ("CMYK", "LAB") and shown.info.get("icc_profile"):
         return _to_srgb(shown, name)
@@ -87,6 +85,23 @@ def reading(name: object) -> Iterator[None]:
         raise InputError(f"cannot read {name} as a picture: {error}") from error
 
 
+def check_pixel_count(name: object, width: int, height: int, frames: int = 1) -> None:
+    if width * height * frames > limits.PICTURE_PIXELS:
+        raise InputError(
+            f"{name} has {f'{frames} frames of ' * (frames > 1)}{width}x{height} pixels, and the limit is "
+            f"{limits.PICTURE_PIXELS:,} in all; cut it into parts"
+        )
+
+
+def is_turned(orientation: object) -> bool:
+    """Whether making a picture of that EXIF orientation upright exchanges its axes."""
+    return orientation in (5, 6, 7, 8)
+
+
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith("I") and _bits(image) == 16 and "transparency" not in image.info
+
+
 def _holds_numbers(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
@@ -95,7 +110,7 @@ def _is_grey(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA", "La") or _holds_numbers(image)
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
     image.load()  # a TIFF turns itself as it loads
     if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
         return image  # exif_transpose would copy it

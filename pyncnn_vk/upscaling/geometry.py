@@ -13,6 +13,7 @@ from ..planning import checks
 from ..planning.hints import PICTURE_CHANNELS, declared_picture
 from .reach import LONGEST_PERIOD, computed, find_edge_effect
 from .tiling import Axis
+from .traced import traced_sizes
 
 # Deep models see hundreds of pixels, but what lies that far off has next to no weight.
 MOST_OVERLAP = 40
@@ -20,8 +21,9 @@ _FIRST_SIZE = 192
 _GROWTH = LONGEST_PERIOD * 3 * 5  # a multiple of any likely period
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # it is part of the keys of plans, which must be quick to hash
 class Geometry:
+    source: str  # of the model, for messages
     input: str
     output: str
     channels: int
@@ -30,9 +32,15 @@ class Geometry:
     is_local: bool  # if not, no overlap makes tiles act as the whole picture
     bytes_per_pixel: float  # of the input, for all blobs
 
+    def result_size(self, width: int, height: int) -> tuple[int, int]:
+        return self.columns.result_length(width), self.rows.result_length(height)
 
-def measure(model: LoadedModel, output: str | None) -> Geometry:
-    """Raises ModelError, with the reason, unless the model takes a picture to one at least as large."""
+
+def measure(model: LoadedModel, output: str | None, side: int | None = None) -> Geometry:
+    """Raises ModelError, with the reason, unless the model takes a picture to one at least as large.
+
+    `side` is the user's word for the size that a model is tied to.
+    """
     probe = _Probe(model, output)
     hint = declared_picture(model, probe.input) or ()
     for probe.channels in dict.fromkeys(hint[:1] + PICTURE_CHANNELS):
@@ -42,14 +50,24 @@ def measure(model: LoadedModel, output: str | None) -> Geometry:
             return geometry
         if hint[:1] == (probe.channels,) and (geometry := _of_one_size(probe, *hint[1:])):
             return geometry
+        if side and (geometry := _of_one_size(probe, side, side)):
+            return geometry
+        tied = [(size, size)] * bool(size) + traced_sizes(model.graph)
+        if geometry := next(
+            filter(None, (_of_one_size(probe, *s) for s in tied if probe.is_tied_to(*s))), None
+        ):
+            return geometry
         if size:
             probe.refuse("the size of its result does not follow that of the picture")
-    probe.refuse(f"it takes no picture of {_FIRST_SIZE}x{_FIRST_SIZE} or thereabouts. {probe.first_failure}")
+    probe.refuse(
+        f"it takes no picture of {_FIRST_SIZE}x{_FIRST_SIZE} or thereabouts. {probe.first_failure} "
+        "If it was exported for one size, give that as the tile"
+    )
 
 
 class _Probe:
     def __init__(self, model: LoadedModel, output: str | None) -> None:
-        self._model, graph = model, model.graph
+        self._model, self.source, graph = model, model.graph.source, model.graph
         self.channels, self.first_failure = PICTURE_CHANNELS[0], ""
         self._results: dict[tuple[int, int, int], Tensor | None] = {}
         if output is None and len(graph.output_names) != 1:
@@ -65,9 +83,10 @@ class _Probe:
                 self.refuse(f"only a run can tell the size of the result of {graph.position(index)}")
 
     def refuse(self, reason: str) -> NoReturn:
-        raise ModelError(
-            f"{self._model.graph.source} is no upscaler: {reason.rstrip('.')}. `run` takes any model."
-        )
+        raise ModelError(f"{self.source} is no upscaler: {reason.rstrip('.')}. `run` takes any model.")
+
+    def is_tied_to(self, height: int, width: int) -> bool:
+        return bool(self.result(height, width)) and not self.result(2 * height, 2 * width)
 
     def result(self, height: int, width: int) -> Tensor | None:
         """None if the model refuses the size."""
@@ -115,20 +134,25 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
         for scale, lost, effect in zip(scales, eaten(size), effects, strict=True)
     )
     is_local = all(effect.depth is not None for effect in effects)
-    return Geometry(probe.input, probe.output, probe.channels, rows, columns, is_local, _footprint(wide))
+    return Geometry(
+        probe.source, probe.input, probe.output, probe.channels, rows, columns, is_local, _footprint(wide)
+    )
 
 
 def _of_one_size(probe: _Probe, height: int, width: int) -> Geometry | None:
     """For a model whose sizes are written into its layers. One size cannot tell a border from a scale."""
     result = probe.result(height, width)
     scale = result.shape[2] // height if result else 0
-    if result is None or scale < 2 or result.shape[2:] != (scale * height, scale * width):
+    least = 1 if probe.is_tied_to(height, width) else 2  # or it may be one that shrinks all to one size
+    if result is None or scale < least or result.shape[2:] != (scale * height, scale * width):
         return None
     rows, columns = (
         Axis(Fraction(scale), 0, length, 1, min(MOST_OVERLAP, length // 6), is_fixed=True)
         for length in (height, width)
     )
-    return Geometry(probe.input, probe.output, probe.channels, rows, columns, False, _footprint(result))
+    return Geometry(
+        probe.source, probe.input, probe.output, probe.channels, rows, columns, False, _footprint(result)
+    )
 
 
 def _overlap(depth: int | None) -> int:

@@ -1,19 +1,15 @@
 """What a command does to a file, in three stages, and the loop that overlaps them over many files."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from pyncnn_vk.errors import Error
 from pyncnn_vk.net import Net
-
-# Compressing a result can take longer than computing it. Each waiting file holds its pixels in memory.
-_READ_AHEAD = 2
-_ENCODERS = min(os.cpu_count() or 1, 4)
+from pyncnn_vk.overlap import in_order, usable_cores
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class Task:
 @dataclass(frozen=True)
 class Outcome:
     task: Task
-    contents: bytes = b""  # of the output
+    contents: bytes | None = b""  # of the output, or None if that is written already
     lines: tuple[str, ...] = ()  # to be printed
     error: str | None = None
 
@@ -42,42 +38,49 @@ class Job(Protocol):
 
 JobMaker = Callable[[Net], Job]
 Outcomes = Generator[Outcome, None, None]
+_Step = tuple[Task, Any]  # with what the last stage made of it
 
 
-def work_through(job: Job, tasks: Iterable[Task]) -> Outcomes:
-    """An outcome for each task, in order. A failure is an outcome too."""
-    waiting = deque(tasks)
-    reading: deque[tuple[Task, Future[Any]]] = deque()
-    encoding: deque[Future[Outcome]] = deque()
-    threads = ThreadPoolExecutor(_READ_AHEAD + _ENCODERS)
+def work_through(
+    job: Job, tasks: Iterable[Task], lanes: int = 1, readers: int | None = None, encoders: int | None = None
+) -> Outcomes:
+    """An outcome for each task, in order. A failure is an outcome too.
+
+    With several `lanes`, so many threads compute at once. Compressing a result can take far longer than
+    computing it, so by default it has every core.
+    """
+    cores = usable_cores()
+    readers, encoders = readers or max(cores // 4, 2), encoders or cores
+    compute = partial(_attempt, lambda _, data: job.compute(data))
+    with ExitStack() as stack:
+        steps: Iterable[_Step] = ((task, None) for task in tasks)
+        read = partial(_attempt, lambda task, _: job.read(task))
+        steps = stack.enter_context(closing(in_order(read, steps, readers, readers)))
+        if lanes == 1:
+            steps = map(compute, steps)  # on this thread, which Ctrl-C reaches
+        else:
+            steps = stack.enter_context(closing(in_order(compute, steps, lanes, 2 * lanes, eager=True)))
+        encode = partial(_attempt, job.encode)
+        # The few spare results keep the threads busy while the oldest is awaited.
+        encoded = in_order(encode, steps, encoders, encoders + encoders // 2, nbytes=_nbytes, eager=True)
+        for _, outcome in stack.enter_context(closing(encoded)):
+            yield outcome
+
+
+def _nbytes(step: _Step) -> int:
+    return getattr(step[1], "nbytes", 0)
+
+
+def _attempt(stage: Callable[[Task, Any], Any], step: _Step) -> _Step:
+    """An outcome passes through the later stages."""
+    task, data = step
+    if isinstance(data, Outcome):
+        return step
     try:
-        while waiting or reading:
-            while waiting and len(reading) <= _READ_AHEAD:
-                task = waiting.popleft()
-                reading.append((task, threads.submit(job.read, task)))
-            encoding.append(_compute(job, *reading.popleft(), threads))
-            while encoding and (encoding[0].done() or len(encoding) > _ENCODERS):
-                yield encoding.popleft().result()
-        while encoding:
-            yield encoding.popleft().result()
-    finally:
-        threads.shutdown(cancel_futures=True)
-
-
-def _compute(job: Job, task: Task, data: "Future[Any]", threads: ThreadPoolExecutor) -> "Future[Outcome]":
-    try:
-        result = job.compute(data.result())
+        return task, stage(task, data)
     except (Error, OSError, MemoryError) as error:
-        return threads.submit(Outcome, task, error=_describe(error))
-    return threads.submit(_encode, job, task, result)
+        return task, failure(task, error)
 
 
-def _encode(job: Job, task: Task, result: Any) -> Outcome:
-    try:
-        return job.encode(task, result)
-    except (Error, OSError, MemoryError) as error:
-        return Outcome(task, error=_describe(error))
-
-
-def _describe(error: Exception) -> str:
-    return "out of memory" if isinstance(error, MemoryError) else str(error)
+def failure(task: Task, error: Exception) -> Outcome:
+    return Outcome(task, error="out of memory" if isinstance(error, MemoryError) else str(error))

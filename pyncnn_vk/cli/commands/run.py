@@ -9,19 +9,20 @@ import typer
 
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
-from pyncnn_vk.cli.batch.jobs import Task
+from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, InputFile, PictureOptions
-from pyncnn_vk.cli.outputs import check_suffix, check_writable, write_atomically
+from pyncnn_vk.cli.outputs import check_suffix, check_writable, delivering
 from pyncnn_vk.cli.ranking import read_labels
 from pyncnn_vk.cli.run_job import RunJob
 from pyncnn_vk.cli.scaling import scaling_from, scaling_of_range
 from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.pictures.files import readable_suffixes
+from pyncnn_vk.pictures.files import PIPE, readable_suffixes
 from pyncnn_vk.planning.checks import check_blob_names
 
 DEFAULT_TOP = 5
+_MOST_PADDING = 16_384
 
 
 def run(
@@ -30,18 +31,26 @@ def run(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Pictures, .npy or .npz files: in order, or as NAME=PATH. One may be a folder.",
+            help="Pictures, .npy or .npz files: in order, or as NAME=PATH. One may be a folder, or -.",
         ),
     ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A picture, a .npy, a .npz for several blobs, or a folder."),
+        typer.Option(
+            "--output", "-o", help="A picture, a .npy, a .npz or .json for several blobs, a folder, or -."
+        ),
     ] = None,
     mean: options.Mean = None,
     norm: options.Norm = None,
     bgr: options.Bgr = False,
     gray: options.Gray = False,
     size: options.PictureSize = None,
+    letterbox: Annotated[
+        bool, typer.Option("--letterbox", help="Keep a picture's proportions as it is resized, on grey.")
+    ] = False,
+    pad_to: Annotated[
+        str, typer.Option(metavar="N|WxH", help="Pad pictures, below and on the right, to multiples of this.")
+    ] = "1",
     output_range: Annotated[
         str | None,
         typer.Option(metavar="LOW,HIGH", help="The values of black and white in a picture output."),
@@ -66,29 +75,44 @@ def run(
     Examples:
       pyncnn-vk run model.param photo.jpg -o result.png
       pyncnn-vk run classifier.param cat.jpg --size 224 --top 3
+      pyncnn-vk run detector.param street.jpg --size 640 --letterbox --format json
       pyncnn-vk run flow.param in0=first.png in1=second.png -o all.npz
       pyncnn-vk run model.param photos -o results --format npy
     """
     top = top or (DEFAULT_TOP if labels else None)
-    if output is None and top is None:
-        raise InputError("say where the result goes: -o OUTPUT for a file, or --top K for the best classes")
     sources = [InputFile.parse(argument, may_be_folder=True) for argument in inputs]
     folders = [source.path for source in sources if source.path.is_dir()]
     if len(folders) > 1:
         raise InputError("only one input can be a folder; the others go with each of its files")
     folder = FolderOptions(file_format, ray, workers, device)
     folder.check(bool(folders))
+    if output is None and not folders and folder.suffix("") == ".json":
+        output = PIPE
+    if output is None and top is None:
+        raise InputError("say where the result goes: -o OUTPUT for a file, or --top K for the best classes")
+    if folders and any(source.path == PIPE for source in sources):
+        raise InputError("standard input can be read only once, so it cannot go with a folder")
+    multiples = options.parse_extents(pad_to, "--pad-to")
+    if len(multiples) > 2 or max(multiples) > _MOST_PADDING:
+        raise InputError(f"--pad-to takes WIDTHxHEIGHT or one number, up to {_MOST_PADDING}, not '{pad_to}'")
     class_names = read_labels(labels) if labels else []
-    pictures = PictureOptions(scaling_from(mean, norm, bgr), size, gray, prefer_model_size=bool(top))
+    pictures = PictureOptions(
+        scaling_from(mean, norm, bgr), size, gray, bool(top), letterbox, (multiples[0], multiples[-1])
+    )
     output_scaling = scaling_of_range(output_range) if output_range else None
     protected = [*options.model_files(model, weights), *filter(None, [labels]), *(s.path for s in sources)]
 
-    with options.load_net(model, weights, folder.own_device, precision, storage, allow_unused_weights) as net:
+    with (
+        delivering(output) as deliver,
+        options.load_net(model, weights, folder.own_device, precision, storage, allow_unused_weights) as net,
+    ):
         names = list(dict.fromkeys(blobs or net.output_names))
         check_blob_names(planner_of(net).model.graph, names, "outputs", net.output_names)
         # Ray's workers have another working folder.
         fed = [(s.name, None if s.path in folders else s.path.absolute() if ray else s.path) for s in sources]
-        make_job = partial(RunJob, fed, names, pictures, output_scaling, top, class_names)
+        make_job = partial(
+            RunJob, fed, names, pictures, output_scaling, top, class_names, folder.suffix(".png")
+        )
         if not ray:
             say(f"Device: {net.device}")
         if folders:
@@ -98,9 +122,10 @@ def run(
             process_folder(net, make_job, folders[0], output, suffixes, protected, folder)
             return
         if output:
-            check_suffix(output.suffix.lower(), output, names)
-            check_writable(output, protected)
-        _run_once(make_job(net), Task(sources[0].path, output))
+            suffix = folder.suffix_of_one(output, ".png")
+            check_suffix(suffix, output, names)
+            check_writable(output, protected, is_text=suffix == ".json")
+        deliver(_run_once(make_job(net), Task(sources[0].path, output)))
 
 
 def _output_suffixes(folder: FolderOptions, several: bool) -> dict[str, str]:
@@ -109,7 +134,7 @@ def _output_suffixes(folder: FolderOptions, several: bool) -> dict[str, str]:
     return {read: folder.suffix(".npz" if several else written) for read, written in alike.items()}
 
 
-def _run_once(job: RunJob, task: Task) -> None:
+def _run_once(job: RunJob, task: Task) -> Outcome:
     feed = job.read(task)
     for name, shape in feed.shapes().items():
         say(f"Input: {name} {format_shape(shape)}")
@@ -118,9 +143,4 @@ def _run_once(job: RunJob, task: Task) -> None:
     say(f"Time: {format_time(time.perf_counter() - start)} (a first run, which includes compiling)")
     for name, result in run.results.items():
         say(f"Output: {name} {format_shape(result.shape)}")
-    outcome = job.encode(task, run)
-    for line in outcome.lines:
-        say(line)
-    if task.output:
-        write_atomically(task.output, outcome.contents)
-        say(f"Wrote {task.output}")
+    return job.encode(task, run)

@@ -1,0 +1,239 @@
+"""`pyncnn-vk-realesrgan`: the command line of realesrgan-ncnn-vulkan, and of Upscayl's fork of it.
+
+Programs read its standard error. They take a line such as `12.50%` for progress, and the words `Error`,
+`failed` and `invalid` for a failure.
+"""
+
+import argparse
+import queue
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
+from pyncnn_vk.cli.outputs import write_atomically
+from pyncnn_vk.cli.terminal import complain, plain, replace_closed_streams, show_warning
+from pyncnn_vk.cli.upscale_job import enlarge
+from pyncnn_vk.errors import Error, InputError
+from pyncnn_vk.net import Net
+from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
+from pyncnn_vk.pictures.resize import Size
+from pyncnn_vk.runtime.backends import devices
+from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
+
+_TYPES = ("png", "jpg", "jpeg", "webp")
+_USUAL_SCALE = 4
+_LEAST_TILE = 32
+_REFUSED = 255  # the original's exit status for a bad argument
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        raise InputError(message)
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="pyncnn-vk-realesrgan", description="Takes the place of realesrgan-ncnn-vulkan.")
+    add = parser.add_argument
+    add("-i", dest="source", type=Path, required=True, help="a picture, or a folder of them")
+    add("-o", dest="output", type=Path, required=True, help="a .png, .jpg or .webp, or a folder")
+    add(
+        "-s",
+        dest="scale",
+        type=float,
+        help="the result's scale; default: the model's, which is 4 if -n has several",
+    )
+    add("-t", dest="tiles", type=_numbers, help="a tile's side, from 32, or 0 to choose; one for each GPU")
+    add("-m", dest="models", type=Path, default=Path("models"), help="the models' folder; default: models")
+    add("-n", dest="name", default="realesr-animevideov3", help="the model; default: %(default)s")
+    add("-g", dest="gpus", default="auto", help="the GPUs, such as 0 or 0,1; -1 is the CPU; default: auto")
+    add("-j", dest="threads", metavar="LOAD:PROC:SAVE", help="threads to read and write; default: all cores")
+    add("-x", dest="tta", action="store_true", help="average over eight flips and turns")
+    add("-f", dest="format", default="png", help="png, jpg or webp, for a folder; default: png")
+    add("-v", dest="verbose", action="store_true", help="name each file that is done")
+    add("-z", dest="model_scale", type=int, help="the scale that chooses the model's file, in place of -s")
+    add("-r", dest="size", metavar="WxH", help="the result's size")
+    add("-w", dest="width", metavar="W", help="the result's width")
+    add("-c", dest="compression", type=float, metavar="0..100", help="100 less the quality of JPEG and WebP")
+    # Upscayl has an empty word in place of each option that is not set, and `-g -1,0` is no option.
+    words = iter(filter(None, arguments))
+    return parser.parse_args([f"-g={next(words, '')}" if word == "-g" else word for word in words])
+
+
+def _matched(pattern: str, text: str, what: str) -> list[int]:
+    if not (found := re.fullmatch(pattern, text)):
+        raise InputError(f"invalid {what} argument: {text}")
+    return [int(number) for number in found.groups()]
+
+
+def _model_file(given: argparse.Namespace) -> Path:
+    """NAME.param, or one of a family such as NAME-x2.param. The folder may also lie beside this command."""
+    scale = given.model_scale or given.scale or _USUAL_SCALE
+    names = [f"{given.name}{ending}.param" for ending in ("", f"-x{scale:g}", f"-x{_USUAL_SCALE}")]
+    folders = given.models, Path(sys.argv[0]).parent / given.models
+    for path in (folder / name for folder in folders for name in names):
+        if path.is_file():
+            return Path(path)
+    raise InputError(f"loading the model failed: {given.models} has neither {names[0]} nor {names[1]}")
+
+
+def _devices(gpus: str) -> list[int | str]:
+    if gpus == "auto":
+        return ["auto"]
+    known = {str(info.index): info.index for info in devices()} | {"-1": "cpu"}
+    if not set(gpus.split(",")) <= set(known):
+        raise InputError(f"invalid gpu device: {gpus}. `pyncnn-vk devices` lists them")
+    return [known[gpu] for gpu in gpus.split(",")]
+
+
+def _tasks(source: Path, output: Path, file_type: str) -> list[Task]:
+    """As in the original: no subfolders, and outputs are replaced."""
+    if not source.exists():
+        raise InputError(f"decode image {source} failed: there is no such file")
+    names_a_picture = output.suffix[1:].lower() in _TYPES and not output.is_dir()
+    if (names_a_picture or output.is_file()) if source.is_dir() else output.is_dir():
+        raise InputError("invalid outputpath: -i and -o must both be files, or both be folders")
+    if not source.is_dir():
+        if not names_a_picture:
+            raise InputError("invalid outputpath extension type: it must be png, jpg or webp")
+        return [Task(source, output)]
+    if file_type.lower() not in _TYPES:
+        raise InputError("invalid format argument: it must be png, jpg or webp")
+    tasks: dict[str, Task] = {}
+    suffixes = readable_suffixes()
+    for path in sorted(source.iterdir()):
+        if path.is_file() and path.suffix.lower() in suffixes and not path.name.startswith("."):
+            name = f"{path.stem}.{file_type}"
+            while name.casefold() in tasks:
+                name = f"{path.name if name == f'{path.stem}.{file_type}' else name}.{file_type}"
+            tasks[name.casefold()] = Task(path, output / name)
+    return list(tasks.values())
+
+
+def _tell(line: str) -> None:
+    sys.stderr.write(plain(line) + "\n")
+    sys.stderr.flush()
+
+
+class _Job:
+    """Each picture is computed by the device that has been idle longest."""
+
+    def __init__(self, given: argparse.Namespace, upscalers: list[Upscaler], file_format: str) -> None:
+        self._file_format, self._compression = file_format, given.compression
+        self._result_size = upscalers[0].result_size
+        self._idle: queue.SimpleQueue[Upscaler] = queue.SimpleQueue()
+        for upscaler in upscalers:
+            self._idle.put(upscaler)
+        if not 0 <= (given.compression or 0) <= 100:
+            raise InputError("invalid compression argument: it goes from 0 to 100")
+        # Upscayl takes the name of a filter after a colon, and has one filter all the same.
+        self._size = given.size and _matched(r"([1-9]\d*)x([1-9]\d*)(?::\w+)?", given.size, "resize")
+        self._width = given.width and _matched(r"([1-9]\d*)(?::\w+)?", given.width, "width")[0]
+
+    def _size_of(self, picture: Unpacked) -> Size:
+        width, height = picture.size
+        asked = (self._width, max(height * self._width // width, 1)) if self._width else self._size
+        return self._result_size(width, height, (asked[0], asked[1]) if asked else None)
+
+    def read(self, task: Task) -> Unpacked:
+        try:
+            picture = read_unpacked(task.source, self._file_format)
+        except InputError as error:
+            raise InputError(f"decode image {task.source} failed: {error}") from error
+        channels = picture.pixels.shape[2]
+        kept = [0, 0, 0, 1][: channels + 2] if channels < 3 else slice(None)  # the original writes no grey
+        if channels < 3:
+            picture.metadata.pop("icc_profile", None)
+        return replace(picture, frames=[frame[..., kept] for frame in picture.frames])
+
+    def compute(self, data: Unpacked) -> Unpacked:
+        def report(done: int, count: int) -> None:
+            if done < count:
+                _tell(f"{100 * done / count:.2f}%")
+
+        upscaler = self._idle.get()
+        try:
+            return enlarge(upscaler, data, report, self._size_of(data))
+        finally:
+            self._idle.put(upscaler)
+
+    def encode(self, task: Task, result: Unpacked) -> Outcome:
+        file_format, quality = self._file_format, round(100 - (self._compression or 0))
+        # Upscayl, which always gives -c, expects a JPEG all the same.
+        if file_format == "JPEG" and result.is_transparent and self._compression is None:
+            file_format, task = "PNG", Task(task.source, Path(f"{task.output}.png"))
+            _tell(f"image {task.source} has alpha channel ! {task.source} will output {task.output}")
+        options: dict[str, Any] = {}
+        if file_format == "JPEG":
+            options = {"quality": quality, "subsampling": "4:4:4" if quality > 90 else "4:2:0"}
+        elif file_format == "WEBP" and quality < 100:
+            options = {"quality": quality, "lossless": False}
+        return Outcome(task, result.encode(file_format, task.output, **options))
+
+
+def _deliver(outcome: Outcome, verbose: bool) -> bool:
+    source, output, problem = outcome.task.source, outcome.task.output, outcome.error
+    if output and problem is None:
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(output, outcome.contents or b"")
+        except (InputError, OSError) as error:
+            problem = f"encode image {output} failed: {error}"
+    if problem is not None:
+        complain("Error", problem if " failed: " in problem else f"{source} failed: {problem}")
+        return False
+    _tell("100.00%")
+    if verbose:
+        _tell(f"{source} -> {output} done")
+    return True
+
+
+def _run(given: argparse.Namespace) -> bool:
+    tasks, chosen = _tasks(given.source, given.output, given.format), _devices(given.gpus)
+    tiles = given.tiles or [0]
+    if len(tiles) not in (1, len(chosen)) or any(tile and tile < _LEAST_TILE for tile in tiles):
+        raise InputError(f"invalid tilesize argument: give 0, or {_LEAST_TILE} or more, for each GPU")
+    threads = r"([1-9]\d{0,2}):[1-9]\d*(?:,[1-9]\d*)*:([1-9]\d{0,2})"
+    readers, encoders = _matched(threads, given.threads, "thread count") if given.threads else (None, None)
+    file_format = picture_format(f".{given.format}" if given.source.is_dir() else given.output.suffix)
+    assert file_format
+    model, upscalers = _model_file(given), []
+    with ExitStack() as stack:
+        for device, tile in zip(chosen, tiles * len(chosen), strict=False):
+            net = stack.enter_context(Net.load(model, device=device))
+            index = (
+                next((x.index for x in devices() if x.name == net.device), -1) if device == "auto" else device
+            )
+            _tell(f"[{-1 if index == 'cpu' else index} {net.device}]")
+            upscalers.append(Upscaler(net, Settings(given.scale, tile or None, tta=given.tta)))
+        job = _Job(given, upscalers, file_format)
+        outcomes = stack.enter_context(closing(work_through(job, tasks, len(upscalers), readers, encoders)))
+        return not sum(not _deliver(outcome, given.verbose) for outcome in outcomes)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command and exit."""
+    replace_closed_streams()
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            sys.exit(0 if _run(_parse(sys.argv[1:] if arguments is None else arguments)) else 1)
+        except (Error, OSError) as error:
+            complain("Error", str(error))
+            sys.exit(_REFUSED)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""How a picture of one shape goes through a model: whole, or in which tiles."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from .. import limits
+from ..ir import Array, Shape
+from ..pictures.picture import Picture
+from ..pictures.resize import Size
+from .ends import Ends
+from .geometry import Geometry
+from .tiling import Span
+from .yuv import Yuv420
+
+# Few sizes, so that a little more or less free memory does not change the tiles.
+TILES = (3072, 2048, 1536, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Of a picture's values; see `Ends`."""
+
+    white: int
+    needs_fp32: bool
+    yuv: Yuv420 | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    rows: list[Span]
+    columns: list[Span]
+    is_whole: bool  # one run gives the finished picture, which the host need not touch
+    channels: int  # of what is fed, which lacks alpha if that is resized by itself
+    size: Size  # of the finished picture
+    pictures: dict[str, Picture]  # for `Net.run`
+
+    @property
+    def count(self) -> int:
+        return len(self.rows) * len(self.columns)
+
+    def cut(self, pixels: Array) -> Iterator[Array]:
+        """Beyond the picture, its edge repeats."""
+        if self.is_whole:
+            yield pixels
+            return
+        for row, column in itertools.product(self.rows, self.columns):
+            inside = pixels[(*(slice(max(s.source.start, 0), s.source.stop) for s in (row, column)),)]
+            pads = _beyond(row, pixels.shape[0]), _beyond(column, pixels.shape[1])
+            inside = inside[..., : self.channels]
+            yield np.pad(inside, [*pads, (0, 0)], "edge") if np.any(pads) else inside
+
+
+def _beyond(span: Span, extent: int) -> tuple[int, int]:
+    return max(-span.source.start, 0), max(span.source.stop - extent, 0)
+
+
+def _padded_area(geometry: Geometry, height: int, width: int) -> int:
+    return (height + geometry.rows.margin) * (width + geometry.columns.margin)
+
+
+def largest_tile(geometry: Geometry, spare_bytes: int) -> int:
+    most = min(spare_bytes, 4 * limits.TENSOR_VALUES) / geometry.bytes_per_pixel
+    return next((tile for tile in TILES if _padded_area(geometry, tile, tile) <= most), TILES[-1])
+
+
+@lru_cache(maxsize=64)
+def lay_out(
+    geometry: Geometry,
+    values: Picture,
+    adds_input: bool,
+    tile: int,
+    is_tile_chosen: bool,
+    shape: Shape,
+    kind: Kind,
+    size: Size | None,
+) -> Layout:
+    """Unless the user chose the tile, an oblong picture that needs no more memory than one goes whole."""
+    height, width, channels = shape
+    if not is_tile_chosen and _padded_area(geometry, height, width) <= _padded_area(geometry, tile, tile):
+        tile = max(height, width)
+    rows, columns = geometry.rows.spans(height, tile), geometry.columns.spans(width, tile)
+    # A model of one size needs one plan, which padding on the device would make one for each picture.
+    is_whole = len(rows) == len(columns) == 1 and not geometry.rows.is_fixed
+    if not is_whole and channels in (2, 4) and geometry.channels != 4:
+        channels -= 1
+    row, column, natural = rows[0], columns[0], geometry.result_size(width, height)
+    made = geometry.rows.made_of(len(row.source)), geometry.columns.made_of(len(column.source))
+    ends = Ends(
+        mean=values.mean,
+        norm=values.norm,
+        swap_rb=values.swap_rb,
+        channels=channels,
+        geometry=geometry,
+        adds_input=adds_input,
+        white=kind.white,
+        needs_fp32=kind.needs_fp32,
+        yuv=kind.yuv,
+    )
+    if is_whole:
+        ends = replace(
+            ends,
+            pads=(_beyond(row, height), _beyond(column, width)),
+            trims=(
+                (row.kept.start, made[0] - row.kept.stop),
+                (column.kept.start, made[1] - column.kept.stop),
+            ),
+            new_size=None if size == natural else size,
+        )
+    pictures: dict[str, Picture] = dict.fromkeys((geometry.input, geometry.output), ends)
+    return Layout(rows, columns, is_whole, channels, size or natural, pictures)

@@ -1,0 +1,66 @@
+"""Pillow's resizing on the device, for a result of another size and for alpha."""
+
+import numpy as np
+from PIL import Image
+
+from .. import ir
+from ..ir import Array, Shape, Tensor
+from ..pictures.resize import Size, filter_taps, to_bytes
+from ..runtime.interface import Backend, Plan
+from ..runtime.plan_cache import PlanCache
+
+_BAND_VALUES = 4 << 20
+
+
+def resized(x: Tensor, axis: int, new: int, filter_name: str, is_bytes: bool) -> Tensor:
+    """With `is_bytes` the result is rounded and saturated, as Pillow does after each axis."""
+    old = x.shape[axis]
+    if new == old:
+        return x
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    y = ir.resample(x, axis, *filter_taps(filter_name, centres, old, max(old / new, 1)))
+    return ir.cast(to_bytes(y), "float32") if is_bytes else y
+
+
+def store(target: Array, values: Array) -> None:
+    """Floats are rounded and saturated for a target of integers."""
+    if target.dtype.kind == "u" and values.dtype.kind == "f":
+        values = np.clip(values, 0, np.iinfo(target.dtype).max)
+        np.rint(values, out=values)
+    target[...] = values
+
+
+class BandResizer:
+    """For a picture that the device need not hold whole. All bands along an axis share one plan."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._plans = backend, PlanCache()
+
+    def __call__(self, pixels: Array, size: Size, filter_name: str) -> Array:
+        """Takes and gives (h, w, c)."""
+        if pixels.dtype == np.uint8 and not hasattr(self._backend, "device"):  # Pillow outruns NumPy
+            method = Image.Resampling[filter_name.upper()]
+            planes = [np.ascontiguousarray(plane) for plane in pixels.transpose(2, 0, 1)]
+            return np.dstack([np.asarray(Image.fromarray(plane).resize(size, method)) for plane in planes])
+        for axis, new in ((1, size[0]), (0, size[1])):
+            if new != pixels.shape[axis]:
+                pixels = self._along(pixels, axis, new, filter_name)
+        return pixels
+
+    def _along(self, pixels: Array, axis: int, new: int, filter_name: str) -> Array:
+        result = np.empty(ir.with_extent(pixels.shape, axis, new), pixels.dtype)
+        extent = pixels.shape[1 - axis]
+        band = min(max(_BAND_VALUES * extent // max(pixels.size, result.size), 1), extent)
+        key = ir.with_extent(pixels.shape, 1 - axis, band), axis, new, filter_name, pixels.dtype == np.uint8
+        plan = self._plans.find_or_build(key, lambda: self._prepare(*key))
+        for start in [*range(0, extent - band, band), extent - band]:
+            part = (*[slice(None)] * (1 - axis), slice(start, start + band))
+            store(result[part], plan.run([pixels[part]])[0][0])
+        return result
+
+    def _prepare(self, shape: Shape, axis: int, new: int, filter_name: str, is_bytes: bool) -> Plan:
+        x = ir.placeholder("band", (1, *shape), "uint8" if is_bytes else "float32")
+        y = resized(ir.cast(x, "float32"), axis + 1, new, filter_name, is_bytes=False)
+        y = to_bytes(y) if is_bytes else y
+        ir.stamp([y], ir.Origin(-1, "resizing", precise=True))
+        return self._backend.prepare([x], [y])
