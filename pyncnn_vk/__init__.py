@@ -6,11 +6,13 @@ from .net import Net
 from .pictures.picture import Picture
 from .pictures.resize import resize
 from .runtime.backends import devices
+from .runtime.device_array import DeviceArray
 from .upscaling import upscale
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DeviceArray",
     "DeviceError",
     "DeviceInfo",
     "Error",

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
 from functools import partial
+from typing import Any, Literal, overload
 
-from .errors import warn
+from .errors import InputError, warn
 from .ir import Array, Shape
 from .layers.loading.loader import LoadedModel, load_layers
 from .layers.loading.user_defined import CustomLayers
 from .model import Source, open_weights, read_graph
 from .planning import checks
-from .planning.planner import Inputs, Pictures, Planner
+from .planning.planner import Inputs, Pictures, Planner, Wishes
+from .planning.streams import in_order
 from .runtime.backends import check_device, open_backend
 from .runtime.interface import Backend, Options, Precision, StorageMode
+
+Resident = bool | Iterable[str]
+Results = dict[str, Any]  # arrays, and a DeviceArray for each resident blob
 
 
 class Net:
@@ -82,12 +88,39 @@ class Net:
         """The Vulkan device's name, or "cpu" for NumPy."""
         return self._device
 
+    @overload
     def extract(
-        self, output: str, inputs: Inputs, *, batch: bool = False, pictures: Pictures | None = None
-    ) -> Array:
+        self,
+        output: str,
+        inputs: Inputs,
+        *,
+        batch: bool = False,
+        pictures: Pictures | None = None,
+        resident: Literal[False] = False,
+    ) -> Array: ...
+
+    @overload
+    def extract(
+        self,
+        output: str,
+        inputs: Inputs,
+        *,
+        batch: bool = False,
+        pictures: Pictures | None = None,
+        resident: Resident,
+    ) -> Any: ...
+
+    def extract(
+        self,
+        output: str,
+        inputs: Inputs,
+        *,
+        batch: bool = False,
+        pictures: Pictures | None = None,
+        resident: Resident = False,
+    ) -> Any:
         """Computes one blob. `inputs` is a dict by blob name, or a bare array for a single input."""
-        result = self._planner.run(inputs, (output,), batch, pictures)[0]
-        return result if batch else result[0]
+        return self._planner.run(inputs, Wishes((output,), batch, pictures, _names(resident)))[0]
 
     def run(
         self,
@@ -96,23 +129,43 @@ class Net:
         *,
         batch: bool = False,
         pictures: Pictures | None = None,
-    ) -> dict[str, Array]:
+        resident: Resident = False,
+    ) -> Results:
         """Computes several blobs in one pass; by default, the model's outputs.
 
         With `batch`, the first axis of every input and output is the batch. `pictures` names the blobs that
-        are given or wanted as uint8 (h, w, c); see `Picture`.
+        are given or wanted as uint8 (h, w, c); see `Picture`. `resident` names the results that stay on the
+        device, each as a `DeviceArray`; True means all.
         """
+        wishes = Wishes(self._wanted(outputs), batch, pictures, _names(resident))
+        return dict(zip(wishes.wanted, self._planner.run(inputs, wishes), strict=True))
+
+    def stream(
+        self,
+        items: Iterable[Inputs],
+        outputs: Iterable[str] | None = None,
+        *,
+        batch: bool = False,
+        pictures: Pictures | None = None,
+        resident: Resident = False,
+    ) -> Generator[Results, None, None]:
+        """Yields what `run` gives for each item, in order, while the device works on the next ones.
+
+        An item has been copied before the next is asked for, so `items` may refill one buffer.
+        """
+        if isinstance(items, Mapping) or not hasattr(items, "__iter__"):
+            raise InputError(f"stream takes an iterable of what run takes, not one {type(items).__name__}.")
+        wishes = Wishes(self._wanted(outputs), batch, pictures, _names(resident))
+        return _named(in_order(iter(items), partial(self._planner.start, wishes=wishes)), wishes.wanted)
+
+    def _wanted(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
         if outputs is None:
-            wanted = self._default_outputs
-        elif isinstance(outputs, str) or not hasattr(outputs, "__iter__"):
-            wanted = (outputs,)  # type: ignore[assignment]  # one name; anything else is refused as a name
-        else:
-            wanted = tuple(outputs)
-        results = self._planner.run(inputs, wanted, batch, pictures)
-        return {name: results[i] if batch else results[i][0] for i, name in enumerate(wanted)}
+            return self._default_outputs
+        # One name. Anything else that is no iterable is refused as a name.
+        return (outputs,) if isinstance(outputs, str) or not hasattr(outputs, "__iter__") else tuple(outputs)  # type: ignore[return-value]
 
     def close(self) -> None:
-        """Frees the device's resources now. Arrays already returned stay valid."""
+        """Frees the device's resources now. Arrays and DeviceArrays already returned stay valid."""
         self._planner.close()
 
     def __enter__(self) -> Net:
@@ -123,6 +176,17 @@ class Net:
 
     def __repr__(self) -> str:
         return f"<Net {self.input_names} -> {self.output_names} on {self._device}>"
+
+
+def _names(resident: Any) -> Any:
+    if resident is False or not hasattr(resident, "__iter__"):
+        return resident
+    return (resident,) if isinstance(resident, str) else tuple(resident)
+
+
+def _named(runs: Generator[list[Any], None, None], names: tuple[str, ...]) -> Generator[Results, None, None]:
+    with closing(runs):
+        yield from map(dict, map(partial(zip, names), runs))
 
 
 def planner_of(net: Net) -> Planner:

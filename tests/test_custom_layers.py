@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from pyncnn_vk import InputError, ModelError, Net, RuntimeNotice, custom, ir
 from pyncnn_vk.custom import HostLayer, Layer, param
-from pyncnn_vk.runtime.numpy_backend import NumpyBackend
+from pyncnn_vk.planning import request
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "custom-layers.md"
 
@@ -112,12 +112,12 @@ def test_constants_are_folded_once_and_never_fed_to_a_plan(monkeypatch):
         "BinaryOp multiply 2 1 sum c y 0=2",
     )
     net = Net.load(model(*lines), floats(1, 2), device="cpu", layers={"Add": np.add})
-    prepared, prepare = [], NumpyBackend.prepare
-    monkeypatch.setattr(NumpyBackend, "prepare", lambda *call: prepared.append(call[1]) or prepare(*call))
+    fed, lower = [], request.lower
+    monkeypatch.setattr(request, "lower", lambda *call: fed.extend(call[1]) or lower(*call))
     assert net.extract("y", [5, 5]).tolist() == [-4, -6]
-    assert [[x.op.name for x in inputs] for inputs in prepared] == [["sum"]]
+    assert fed == ["sum"]
     assert net.extract("sum", [5, 5]).tolist() == [4, 3]
-    monkeypatch.setattr(ir, "evaluate", None)
+    monkeypatch.setattr(ir.Elementwise, "evaluate", None)
     assert net.extract("sum", [6, 6]).tolist() == [5, 4]
 
 

@@ -2,6 +2,7 @@
 
 from .. import ir
 from ..ir import Tensor
+from .caches import BoundCache
 from .layout import Layout, make_layout
 from .ops import Convert
 from .target import Target
@@ -21,6 +22,8 @@ def exceeds_binding(x: Tensor, target: Target) -> bool:
 
 def as_input(t: Tensor, target: Target) -> Tensor:
     assert isinstance(t.op, ir.Input)
+    if isinstance(t.op, BoundCache):
+        return t
     if t.dtype == "uint8":
         return ir.reshape(ir.placeholder(t.op.name, (1, t.size), "uint8"), t.shape)
     return ir.apply(Convert(t.rank - 1, always=True), t) if exceeds_binding(t, target) else t

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from .. import ir
 from ..ir import Tensor
+from ..ir.symbolic import is_symbolic
+from .caches import FEATURE_AXIS, Cache, extended_in_place
 from .layout import elempack_for
 from .ops import Convert
 from .target import Target
@@ -12,10 +14,10 @@ from .target import Target
 
 @dataclass(frozen=True)
 class Spot:
-    """A run of positions along the packed axis of `whole`."""
+    """A run of positions of `whole`, along the axis on which that is joined."""
 
     whole: Tensor
-    axis: int
+    axis: int  # the packed one. It is that axis too, except in a key/value cache.
     start: int
     elempack: int
 
@@ -28,6 +30,12 @@ class ConcatPlacer:
 
     def place(self, t: Tensor, can_write_in_place: Callable[[Tensor, int], bool]) -> list[Tensor] | None:
         """Places a concatenation, consumers first. Returns the copies that it still needs, or None."""
+        if isinstance(t.op, Cache):
+            self.spots[t] = Spot(t, FEATURE_AXIS, 0, 4)
+            for part, start in zip(t.inputs, t.op.starts(t), strict=True):
+                self.spots[part] = Spot(t, FEATURE_AXIS, start, 4)
+            self.parts[t] = [part for part in t.inputs if part is not extended_in_place(t)]
+            return []
         allowed = self.target.fuse and not self.target.images
         if not isinstance(t.op, ir.Concat) or not allowed or self.axes.get(t) != t.op.axis:
             return None
@@ -57,7 +65,7 @@ class ConcatPlacer:
         return first if run == [self.spots.get(x) for x in t.inputs] else None
 
     def _new_spot(self, t: Tensor, axis: int, starts: list[int]) -> Spot | None:
-        elempack = elempack_for(t.shape[axis], self.target.elempack)
+        elempack = 4 if is_symbolic(*starts) else elempack_for(t.shape[axis], self.target.elempack)
         while any(start % elempack for start in starts):
             elempack //= 2
         padded_bytes = t.size // t.shape[axis] * (t.shape[axis] + elempack) * 4

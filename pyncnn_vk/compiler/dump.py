@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .. import ir
 from ..ir import Tensor
+from ..ir.symbolic import unobserved
 from .fusion import Group
 
 
@@ -25,7 +26,8 @@ class Dump:
     def write(self, name: str, lines: Callable[[], Iterable[str]]) -> None:
         if self._folder:
             self._files += 1
-            text = "".join(f"{line}\n" for line in lines())
+            with unobserved():
+                text = "".join(f"{line}\n" for line in lines())
             (self._folder / f"{self._files:04}-{name}").write_text(text, encoding="utf-8")
 
     def graph(self, name: str, outputs: Sequence[Tensor]) -> None:
@@ -42,6 +44,6 @@ class Dump:
         return f"{self.name(group.root)} computes {members} from {' '.join(map(self.name, group.reads))}"
 
     def _node(self, t: Tensor) -> str:
-        op = "Constant" if isinstance(t.op, ir.Constant) else repr(t.op)
+        op = type(t.op).__name__ if isinstance(t.op, ir.Constant | ir.Table) else repr(t.op)
         layer = f"  # {t.origin.name!r}" if t.origin else ""
         return f"{self.name(t)}: {t.dtype}{list(t.shape)} = {op} {' '.join(map(self.name, t.inputs))}{layer}"

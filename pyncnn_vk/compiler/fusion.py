@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from .. import ir
 from ..ir import Tensor
+from .caches import FEATURE_AXIS, BoundCache, Cache
 from .concat import ConcatPlacer, Spot
 from .ops import Convert, PackedWeights
 from .target import Target
@@ -67,7 +68,9 @@ def fuse(order: list[Tensor], outputs: list[Tensor], target: Target) -> Fusion:
 def _packed_axes(order: list[Tensor]) -> dict[Tensor, int]:
     axes: dict[Tensor, int] = {}
     for t in order:
-        if isinstance(t.op, ir.Input):
+        if isinstance(t.op, BoundCache | Cache):
+            axes[t] = FEATURE_AXIS
+        if isinstance(t.op, ir.Input | Cache):
             continue
         if not isinstance(t.op, ir.Computed):
             raise TypeError(f"no kernel was chosen for {type(t.op).__name__}")

@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 
+from ..ir.symbolic import room
 from .layout import ImageKind, Layout, Storage
 from .target import Target
 
 # By element type, for quads and for single elements. Every device can store to these formats.
 _QUAD_FORMATS = {"f32": "rgba32f", "f16": "rgba16f", "i32": "rgba32i", "i8": "r32i", "u8": "r32i"}
+_GROWTH = 1.5  # of each extent that follows from a shape
 _SINGLE_FORMATS = {"f32": "r32f", "i32": "r32i"}
 
 
@@ -23,9 +25,12 @@ def image_for(layout: Layout, target: Target) -> ImageKind | None:
     *outer, height, width = 1, 1, *texel_counts(layout).values()
     extent = width, height, math.prod(outer)
     capabilities = target.capabilities
-    if max(extent) > capabilities.image_extent or layout.nbytes * 2 > capabilities.binding_bytes:
+    if any(n > capabilities.image_extent for n in extent) or layout.nbytes * 2 > capabilities.binding_bytes:
         return None
-    return ImageKind(extent, (_QUAD_FORMATS if layout.elempack > 1 else _SINGLE_FORMATS)[layout.element])
+    width, height, depth = (room(texels, _GROWTH, capabilities.image_extent) for texels in extent)
+    return ImageKind(
+        (width, height, depth), (_QUAD_FORMATS if layout.elempack > 1 else _SINGLE_FORMATS)[layout.element]
+    )
 
 
 def number_images(lifetimes: dict[Storage, tuple[int, int]]) -> dict[Storage, int]:

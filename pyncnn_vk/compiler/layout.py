@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..ir import Array, Shape
+from ..ir.symbolic import hint, is_symbolic
 
 ELEMENT_TYPES: dict[str, np.dtype[np.generic]] = {
     "f32": np.dtype(np.float32),
@@ -52,10 +53,24 @@ class Layout:
         order = [a + (a > self.axis) for a in self.order] + [self.axis + 1]
         return np.ascontiguousarray(split.transpose(order), dtype=ELEMENT_TYPES[self.element])
 
+    def unpack(self, data: Array) -> Array:
+        """The inverse of `pack`, from bytes."""
+        counts = [-(-n // self.elempack) if a == self.axis else n for a, n in enumerate(self.shape)]
+        packs = data.view(ELEMENT_TYPES[self.element]).reshape(*[counts[a] for a in self.order], -1)
+        order = [self.order.index(a) for a in range(len(counts))]
+        order.insert(self.axis + 1, len(counts))
+        counts[self.axis] = -1
+        return packs.transpose(order).reshape(counts)[tuple(map(slice, self.shape))]
 
-@lru_cache(maxsize=4096)
+
 def make_layout(shape: Shape, element: str, axis: int, elempack: int, outer: tuple[int, ...] = ()) -> Layout:
     """The axes of `outer` come first, and the others follow in their own order."""
+    make = _layout.__wrapped__ if is_symbolic(*shape) else _layout  # a key would pin the extents
+    return make(shape, element, axis, elempack, outer)
+
+
+@lru_cache(maxsize=4096)
+def _layout(shape: Shape, element: str, axis: int, elempack: int, outer: tuple[int, ...]) -> Layout:
     order = (*outer, *(a for a in range(len(shape)) if a not in outer))
     strides = [0] * len(shape)
     units = max(elempack // 4, 1)
@@ -69,7 +84,7 @@ def elempack_for(extent: int, widest: int) -> int:
     """The widest elempack whose padding wastes at most a quarter."""
     if extent == 1 or widest == 1:
         return 1
-    return next((n for n in (16, 8) if n <= widest and -extent % n * 4 <= extent), 4)
+    return next((n for n in (16, 8) if n <= widest and -hint(extent) % n * 4 <= hint(extent)), 4)
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,7 @@ class Storage:
 
     nbytes: int
     image: ImageKind | None = None
+    external: bool = False  # a key/value cache that the runtime binds for each run
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .. import ir
-from ..ir import Array, Box, Shape, Tensor
+from ..ir import Array, Box, DType, Shape, Tensor
 
 
 class Repacking(ir.Remap, ir.Aligned):
@@ -35,6 +35,38 @@ class Convert(Repacking):
 
     def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int:
         return self.axis
+
+
+@dataclass(frozen=True)
+class Halved(ir.Aligned):
+    """The values as fp16 would hold them, wherever they are stored."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return dtypes[0]
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[0].astype("float16")
+
+    def flops(self, t: Tensor) -> int:
+        return 0
+
+    def values(self, t: Tensor) -> Sequence[Tensor]:
+        return t.inputs
+
+    def loads(self, t: Tensor) -> int:
+        return 1
+
+    def keeps_quads(self, t: Tensor, axis: int) -> bool:
+        return True
+
+    def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
+        return [box]
+
+    def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
+        return ()
 
 
 @dataclass(frozen=True)

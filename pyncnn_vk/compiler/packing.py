@@ -9,6 +9,8 @@ from dataclasses import replace
 from .. import ir
 from ..ir import Tensor, default_axis
 from .boundary import host_layout
+from .caches import BoundCache, Cache, cache_layout, extended_in_place
+from .capacity import with_room
 from .fusion import Fusion, Group
 from .images import image_for
 from .layout import Layout, Placement, Storage, elempack_for, make_layout
@@ -56,20 +58,25 @@ def pack(
     placements: dict[Tensor, Placement] = {}
     wholes: dict[Tensor, Placement] = {}
     for t, spot in spots.items():
-        own = make_layout(t.shape, element(spot.whole, spot.elempack), spot.axis, spot.elempack, (spot.axis,))
+        op = spot.whole.op
+        assert isinstance(op, ir.Concat)
+        kept_as = op.element if isinstance(op, Cache) else element(spot.whole, spot.elempack)
+        own = make_layout(t.shape, kept_as, spot.axis, spot.elempack, (op.axis,))
         if spot.whole not in wholes:
-            whole = make_layout(spot.whole.shape, own.element, spot.axis, spot.elempack, (spot.axis,))
-            wholes[spot.whole] = Placement(Storage(whole.nbytes), whole)
-        placements[t] = Placement(
-            wholes[spot.whole].storage, own, spot.start // spot.elempack * own.strides[spot.axis]
-        )
+            whole = make_layout(spot.whole.shape, kept_as, spot.axis, spot.elempack, (op.axis,))
+            external = isinstance(op, Cache) and (op.kept or extended_in_place(spot.whole) is not None)
+            wholes[spot.whole] = Placement(Storage(whole.nbytes, external=external), whole)
+        packs = spot.start // (spot.elempack if spot.axis == op.axis else 1)
+        placements[t] = Placement(wholes[spot.whole].storage, own, packs * own.strides[op.axis])
 
     results = set(outputs)
     for t in dict.fromkeys(x for group in groups for x in (*group.reads, group.root)):
         if t in placements:
             continue
         axis, image = wanted.get(t, default_axis(t.shape)), None
-        if isinstance(t.op, ir.Input) or t in results:
+        if isinstance(t.op, BoundCache):
+            layout = cache_layout(t.shape, t.op.element)
+        elif isinstance(t.op, ir.Input) or t in results:
             layout = host_layout(t)
         elif isinstance(t.op, PackedWeights):
             layout = make_layout(t.shape, t.op.element, t.rank - 1, 4)
@@ -82,8 +89,8 @@ def pack(
                 layout = _by_rows(t, layout, _spanned_axes(t, groups))
             if target.images and not t.is_constant:
                 image = image_for(layout, target)
-        placements[t] = Placement(Storage(layout.nbytes, image), layout)
-    return groups, placements
+        placements[t] = Placement(Storage(layout.nbytes, image, isinstance(t.op, BoundCache)), layout)
+    return groups, with_room(placements, target)
 
 
 def _spanned_axes(t: Tensor, groups: list[Group]) -> set[int]:

@@ -1,12 +1,13 @@
 """Runs the passes in order. None of them changes what it is given."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from .. import ir
 from ..ir import Tensor
 from .allocator import Address, Lifetime, allocate
 from .boundary import as_result
+from .caches import is_kept
 from .dump import Dump
 from .fusion import Group, fuse
 from .images import number_images
@@ -27,7 +28,7 @@ def aligned(nbytes: int) -> int:
 
 @dataclass(frozen=True)
 class Program:
-    """A compiled graph. Constants and `direct_results` have no place in the arenas."""
+    """A compiled graph. Constants, external storages and `direct_results` have no place in the arenas."""
 
     waves: list[list[Piece]]
     results: list[Tensor]
@@ -44,9 +45,11 @@ class Program:
         return {(s.image, number): s.nbytes for s, number in self.image_numbers.items() if s.image}
 
 
-def build_program(outputs: Sequence[Tensor], target: Target, dump: Dump) -> Program:
-    """From a graph whose kernels are chosen."""
-    results = [as_result(x, target) for x in outputs]
+def build_program(
+    outputs: Sequence[Tensor], target: Target, dump: Dump, resident: Container[int] = ()
+) -> Program:
+    """From a graph whose kernels are chosen. `resident` numbers the outputs that stay on the device."""
+    results = [x if is_kept(x) else as_result(x, target) for x in outputs]
     dump.graph("chosen", results)
     order = ir.topological(results, lambda t: not t.is_constant)
     fusion = fuse(order, results, target)
@@ -57,7 +60,8 @@ def build_program(outputs: Sequence[Tensor], target: Target, dump: Dump) -> Prog
     dump.table("scheduled", lambda: {g.root: f"wave {n}" for n, wave in enumerate(waves) for g in wave})
 
     computed = {t for t in results if not t.is_constant}
-    direct = {t for t in computed if placements[t].layout.nbytes <= _DIRECT_RESULT_BYTES}
+    for_host = [t for number, t in enumerate(results) if t in computed and number not in resident]
+    direct = {t for t in for_host if placements[t].storage.nbytes <= _DIRECT_RESULT_BYTES}
     lifetimes = _lifetimes(waves, placements, computed, direct)
     images = number_images({storage: life for storage, life in lifetimes.items() if storage.image})
     in_buffers = {storage: life for storage, life in lifetimes.items() if not storage.image}
@@ -76,7 +80,7 @@ def _lifetimes(
     lifetimes: dict[Storage, Lifetime] = {}
     for index, wave in enumerate(waves):
         for t in (t for group in wave for t in (*group.reads, group.root)):
-            if not t.is_constant and t not in apart:
+            if not t.is_constant and t not in apart and not placements[t].storage.external:
                 storage = placements[t].storage
                 first, last = lifetimes.get(storage, (0 if isinstance(t.op, ir.Input) else index, index))
                 lifetimes[storage] = first, max(last, len(waves) if t in results else index)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .. import ir
 from ..ir import Box, Tensor, clip_box, whole_box, with_span
+from ..ir.symbolic import hint, is_symbolic
 from .fusion import Group
 from .layout import Placement
 from .target import Target, TooLargeError
@@ -23,18 +24,24 @@ class Piece:
 def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> list[Piece]:
     capabilities, domain = target.capabilities, group.domain
     layouts = {t: placements[t].layout for t in (*group.reads, group.root)}
-    room = capabilities.binding_bytes - max(capabilities.offset_alignment, 16)
-    work = max(domain.op.flops(domain), domain.size)  # a copy takes time too
-    if work <= target.submission_flops and all(layout.nbytes <= room for layout in layouts.values()):
-        return [Piece(group, None, {t: (0, layout.units) for t, layout in layouts.items()}, work)]
+    room = target.binding_room
+    work = domain.op.flops(domain)
+    work = work if hint(work) > hint(domain.size) else domain.size  # a copy takes time too
+    whole = {t: (0, layout.units) for t, layout in layouts.items()}
+    fits = all(layout.nbytes <= room for layout in layouts.values())
+    if work <= target.submission_flops and fits:
+        return [Piece(group, None, whole, work)]
 
     def piece(box: Box) -> Piece:
+        flops = work * math.prod(high - low + 1 for low, high in box) // domain.size
+        if fits and is_symbolic(*(count for _, count in whole.values())):
+            return Piece(group, box, whole, flops)  # a binding cannot follow the shape
         spans = dict.fromkeys(layouts, (0, 1))
         for t, needed in _boxes(group, box).items():
             if t in layouts:
                 first = layouts[t].address([low for low, _ in needed])
-                spans[t] = first, layouts[t].address([high for _, high in needed]) - first + 1
-        return Piece(group, box, spans, work * math.prod(high - low + 1 for low, high in box) // domain.size)
+                spans[t] = int(first), int(layouts[t].address([high for _, high in needed]) - first + 1)
+        return Piece(group, box, spans, flops)
 
     def excess(part: Piece) -> int:
         return sum(max(count * layouts[t].unit_bytes - room, 0) for t, (_, count) in part.spans.items())

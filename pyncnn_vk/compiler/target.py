@@ -25,6 +25,11 @@ class Target:
         return (min(buffers, images) if self.images else buffers) - (2 if self.precision.half_quads else 1)
 
     @property
+    def binding_room(self) -> int:
+        """The bytes that one binding holds, wherever they start."""
+        return self.capabilities.binding_bytes - max(self.capabilities.offset_alignment, 16)
+
+    @property
     def submission_flops(self) -> int:
         """Work that a device of this size finishes well within a display watchdog's time."""
         return max(self.capabilities.cores, 2) * self.capabilities.core_submission_flops

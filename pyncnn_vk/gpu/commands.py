@@ -19,7 +19,7 @@ class Dispatch:
     pipeline: Pipeline
     resources: Sequence[Range | Image]  # one for each binding
     push: bytes
-    groups: tuple[int, int, int]
+    groups: tuple[int, int, int] | Range  # or where the device finds them, as an earlier Recording left them
 
 
 @dataclass(slots=True)

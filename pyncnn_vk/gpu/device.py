@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import api, losses
-from .commands import Command
+from .commands import Command, Range
 from .context import Context
 from .discovery import DeviceInfo, adapters
 from .import_check import check_imports
@@ -88,6 +88,11 @@ class Device:
         """Copy arrays to ranges that do not overlap. Later submissions see them."""
         self.check_usable()
         self._uploader.upload(writes)
+
+    def download(self, source: Range) -> NDArray[np.uint8]:
+        """A copy of the bytes, after all earlier submissions."""
+        self.check_usable()
+        return self._uploader.download(source)
 
     def image(self, width: int, height: int, depth: int, format: str) -> Image:
         """An uninitialised 3-D storage image: "r32f", "rgba32f", "rgba16f", "r32i" or "rgba32i"."""

@@ -159,6 +159,7 @@ def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
     usage = (
         vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT * context.info.capabilities.texel_reads
         | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT

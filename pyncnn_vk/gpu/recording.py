@@ -13,8 +13,8 @@ from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
 from .context import Context
 from .memory import Image, whole_image
 
-_COMPUTE, _TRANSFER, _HOST = 0x800, 0x1000, 0x4000  # VkPipelineStageFlagBits
-_READS = {_COMPUTE: 0x20, _TRANSFER: 0x800, _HOST: 0x2000}  # VkAccessFlagBits, by stage
+_INDIRECT, _COMPUTE, _TRANSFER, _HOST = 0x2, 0x800, 0x1000, 0x4000  # VkPipelineStageFlagBits
+_READS = {_INDIRECT: 0x1, _COMPUTE: 0x20, _TRANSFER: 0x800, _HOST: 0x2000}  # VkAccessFlagBits, by stage
 _WRITES = {_COMPUTE: 0x40, _TRANSFER: 0x1000, _HOST: 0x4000}
 _UNIFORM_READ = 0x8
 _QUEUE_FAMILY_IGNORED = 2**32 - 1
@@ -175,7 +175,7 @@ class _Recorder:
         pipeline, push, groups, current = command.pipeline, command.push, command.groups, self.current
         if len(push) != pipeline.spec.push_bytes:
             raise ValueError(f"The pipeline takes {pipeline.spec.push_bytes} push bytes, not {len(push)}.")
-        if max(groups) > self._context.info.capabilities.workgroup_count:
+        if not isinstance(groups, Range) and max(groups) > self._context.info.capabilities.workgroup_count:
             raise ValueError(f"This device cannot dispatch {groups} workgroups.")
         layout, point = pipeline.layout.pipeline.raw, vk.VK_PIPELINE_BIND_POINT_COMPUTE
         if pipeline.handle is not self._bound:
@@ -184,7 +184,10 @@ class _Recorder:
         vk.vkCmdBindDescriptorSets(current, point, layout, 0, 1, [descriptors], 0, ffi.NULL)
         if push:
             vk.vkCmdPushConstants(current, layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, len(push), push)
-        vk.vkCmdDispatch(current, *groups)
+        if isinstance(groups, Range):
+            vk.vkCmdDispatchIndirect(current, self._buffer(groups), groups.offset)
+        else:
+            vk.vkCmdDispatch(current, *groups)
 
     def copy(self, command: Copy) -> None:
         source, target = command.source, command.target
@@ -203,7 +206,7 @@ class _Recorder:
             barrier = self._barriers[earlier, later] = struct(
                 "MemoryBarrier",
                 srcAccessMask=sum(access for stage, access in _WRITES.items() if stage & earlier),
-                dstAccessMask=sum(_READS[stage] | _WRITES[stage] for stage in _READS if stage & later)
+                dstAccessMask=sum(_READS[stage] | _WRITES.get(stage, 0) for stage in _READS if stage & later)
                 | uniforms,
             )
         vk.vkCmdPipelineBarrier(self.current, earlier, later, 0, 1, barrier, 0, ffi.NULL, 0, ffi.NULL)
@@ -259,7 +262,7 @@ def record(context: Context, commands: Sequence[Command], timestamps: bool) -> R
             recorder.timestamp()
         else:
             recorder.cut()
-    recorder.barrier(max(stages), _COMPUTE | _TRANSFER | _HOST)
+    recorder.barrier(max(stages), _INDIRECT | _COMPUTE | _TRANSFER | _HOST)
     return recorder.finish()
 
 

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from ..errors import DeviceError
+from . import api
 from .api import ffi, struct, vk
 from .context import Context
 from .recording import Recording
@@ -22,6 +23,7 @@ class Submission:
     """Recordings in order, ready to be run any number of times."""
 
     def __init__(self, context: Context, recordings: Sequence[Recording]) -> None:
+        self._running = False
         self._context = context
         self._lock = threading.Lock()
         self._polls = not context.info.capabilities.software  # a software driver needs the core itself
@@ -42,37 +44,57 @@ class Submission:
         fences = [context.create("Fence") for _ in range(2)]
         self._fence, self._spare = (ffi.new("VkFence*", fence.raw) for fence in fences)
         self._pacers = [context.create("Fence") for _ in self._leading[_BATCHES_AHEAD:]]
-        self._settled = True  # the last run ended well, so nothing is pending and `_fence` is unsignalled
+        self._ended_well = True  # of the last run. Then nothing is pending, and `_fence` is unsignalled.
         self._handles = [*fences, *(recording.handle for recording in recordings)]
 
     def run(self) -> None:
         """Submit and wait. However this ends, the device has finished with the recordings."""
+        with self._lock:
+            try:
+                self.start()
+                self.wait()
+            except BaseException:
+                self.settle()
+                raise
+
+    def start(self) -> None:
+        """Submit. One thread at a time may call this and then `wait`; if it gives up, it calls `settle`."""
         context = self._context
         context.check_usable()
-        check, device, queue = context.check, context.raw, context.queue
-        with self._lock:
-            if not self._handles:
-                raise DeviceError("The submission is closed.")
-            fence, spare = self._fence, self._spare
-            if not self._settled:
-                context.drain()
-                check(vk.vkResetFences(device, 1, fence), "vkResetFences")
-            self._settled = False
-            try:
-                if self._leading:
-                    self._submit_leading()
-                with context.queue_lock:
-                    result = vk.vkQueueSubmit(queue, 1, self._last, fence[0])
-                check(result, "vkQueueSubmit")
-                check(vk.vkResetFences(device, 1, spare), "vkResetFences")
-                self._fence, self._spare = spare, fence
-                self._wait(fence, self._polls)
-            except BaseException:
-                context.drain()
-                raise
-            self._settled = True
-            while self._not_yet_run:
-                self._not_yet_run.pop().has_run = True
+        check, device = context.check, context.raw
+        if not self._handles:
+            raise DeviceError("The submission is closed.")
+        fence, spare = self._fence, self._spare
+        if not self._ended_well:
+            context.drain()
+            check(vk.vkResetFences(device, 1, fence), "vkResetFences")
+        self._ended_well, self._running = False, True
+        if self._leading:
+            self._submit_leading()
+        with context.queue_lock:
+            result = vk.vkQueueSubmit(context.queue, 1, self._last, fence[0])
+        check(result, "vkQueueSubmit")
+        check(vk.vkResetFences(device, 1, spare), "vkResetFences")
+        self._fence, self._spare = spare, fence
+
+    def is_done(self) -> bool:
+        """Whether `wait` would end at once."""
+        self._context.check_usable()
+        return bool(vk.vkGetFenceStatus(self._context.raw, self._spare[0]) != vk.VK_NOT_READY)
+
+    def wait(self) -> None:
+        self._wait(self._spare, self._polls)
+        self._ended_well, self._running = True, False
+        while self._not_yet_run:
+            self._not_yet_run.pop().has_run = True
+
+    def settle(self) -> None:
+        """Make sure that the device has finished with the recordings."""
+        if self._running and not api.forked:
+            self._context.drain()
+            self._running = False
+
+    __del__ = settle
 
     def _submit_leading(self) -> None:
         context = self._context

@@ -1,4 +1,4 @@
-"""Copying host arrays into buffers."""
+"""Copying between host arrays and buffers."""
 
 import threading
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Uploader:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lock = threading.Lock()
-        self._staging: Buffer | None = None
+        self._staging: dict[str, Buffer] = {}  # by kind
 
     def upload(self, writes: Sequence[Write]) -> None:
         staged: list[Write] = []
@@ -48,7 +48,7 @@ class Uploader:
                 self._stage(staged)
 
     def _stage(self, writes: list[Write]) -> None:
-        staging = self._staging_for(sum(_padded(data.size) for _, _, data in writes))
+        staging = self._staging_for(sum(_padded(data.size) for _, _, data in writes), "upload")
         copies: list[Copy] = []
         used = 0
         for buffer, offset, data in writes:
@@ -62,12 +62,26 @@ class Uploader:
                 used, offset, data = used + _padded(size), offset + size, data[size:]
         self._send(staging, copies)
 
-    def _staging_for(self, nbytes: int) -> Buffer:
+    def download(self, source: Range) -> NDArray[np.uint8]:
+        data = np.empty(source.size, np.uint8)
+        with self._lock:
+            staging = self._staging_for(source.size, "readback")
+            for first in range(0, source.size, staging.size):
+                part = data[first : first + staging.size]
+                copy = Copy(
+                    Range(source.buffer, source.offset + first, part.size), Range(staging, 0, part.size)
+                )
+                self._send(staging, [copy])
+                staging.invalidate()
+                part[:] = staging.array[: part.size]
+        return data
+
+    def _staging_for(self, nbytes: int, kind: str) -> Buffer:
         most = min(_MOST_STAGING_BYTES, self._context.info.capabilities.allocation_bytes)
         size = min(1 << (nbytes - 1).bit_length(), most)
-        staging = self._staging
+        staging = self._staging.get(kind)
         if staging is None or staging.size < size:
-            staging = self._staging = create_buffer(self._context, size, "upload")
+            staging = self._staging[kind] = create_buffer(self._context, size, kind)
         return staging
 
     def _send(self, staging: Buffer, copies: list[Copy]) -> None:
@@ -76,4 +90,4 @@ class Uploader:
 
     def release(self) -> None:
         """Takes no lock: an upload in progress has its own reference."""
-        self._staging = None
+        self._staging = {}

@@ -36,16 +36,25 @@ def profile(backend: VulkanBackend) -> list[Step]:
 
 def _steps(executable: Executable, workspace: Workspace, wave: int) -> list[Step]:
     device = workspace.device
-    commands = executable.commands(workspace)
-    for source in (executable.memory(workspace, t) for t in executable.pooled):
-        host = gpu.Range(device.buffer(source.size, "readback"), 0, source.size)
-        commands += [gpu.Barrier(), gpu.Copy(source, host)]
-    recording = device.record(commands, timestamps=True)
+    replay = workspace.lane.recorded[executable]
+    recorded = replay.recorded.get(replay.last_key)
+    if recorded is None:  # the memory of its last run is gone
+        return []
+    commands = recorded.commands
+    # The caller may still hold the last results.
+    last_dispatch = max((n for n, c in enumerate(commands) if isinstance(c, gpu.Dispatch)), default=0)
+    commands = [
+        gpu.Copy(c.source, gpu.Range(device.buffer(c.source.size, "readback"), 0, c.source.size))
+        if n > last_dispatch and isinstance(c, gpu.Copy)
+        else c
+        for n, c in enumerate(commands)
+    ]
+    recording = device.record(commands, timestamps=True)  # it finds the grids that the last run left
     submission, runs = device.submission([recording]), []
     for _ in range(_RUNS):
         submission.run()
         runs.append([end - start for start, end in recording.times()])
-    workspace.clear_flags()
+    workspace.lane.flags_are_clear = False
 
     times, launches, steps = iter(np.median(runs, 0) / 1e9), iter(executable.launches), []
     for command in commands:
@@ -55,8 +64,9 @@ def _steps(executable: Executable, workspace: Workspace, wave: int) -> list[Step
             steps.append(Step("copy", [], wave, next(times), 0, command.source.size))
         elif isinstance(command, gpu.Dispatch):
             launch = next(launches)
-            piece, nbytes = launch.piece, sum(binding.size for binding in launch.bindings)
+            piece, placements = launch.piece, executable.program.placements
+            nbytes = int(sum(b.size or placements[b.tensor].layout.nbytes for b in launch.bindings))
             steps.append(
-                Step(launch.kernel, piece.group.layer_names(), wave, next(times), piece.flops, nbytes)
+                Step(launch.kernel, piece.group.layer_names(), wave, next(times), int(piece.flops), nbytes)
             )
     return steps

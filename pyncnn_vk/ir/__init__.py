@@ -1,6 +1,7 @@
 """A few primitives on tensors of known shape, with their NumPy evaluation. Knows no ncnn and no Vulkan."""
 
 from .build import (
+    append,
     attention,
     broadcast,
     cast,
@@ -15,24 +16,29 @@ from .build import (
     narrow,
     normalize,
     pad,
+    pick_by,
     placeholder,
     pool,
     reduce,
     resample,
+    resample_by,
     reshape,
     softmax,
     strided_slice,
+    table,
     transpose,
 )
 from .composite.conv_transposed import conv_transposed
-from .composite.resize import Method, sample
+from .composite.resize import Method, sample, sample_by
 from .evaluation import evaluate, host_shortage, reporting_memory_errors
 from .families import OFTEN, Aligned, Anchor, Computed, Map, Pointwise, Remap, View, default_axis
 from .functions import FUNCTIONS, Function
 from .index_map import Box, IndexMap, clip_box, whole_box, with_span
-from .leaves import Constant, Input, Leaf
+from .instances import Pattern
+from .leaves import Constant, Input, Leaf, Table
 from .ops import (
     AlongRows,
+    Append,
     Attention,
     Cast,
     Concat,
@@ -78,6 +84,7 @@ __all__ = [
     "Aligned",
     "AlongRows",
     "Anchor",
+    "Append",
     "Array",
     "Attention",
     "Box",
@@ -101,6 +108,7 @@ __all__ = [
     "Op",
     "Origin",
     "Pad",
+    "Pattern",
     "Pointwise",
     "Pool",
     "Recurrent",
@@ -113,11 +121,13 @@ __all__ = [
     "ShapeError",
     "Slice",
     "Softmax",
+    "Table",
     "Tensor",
     "Transpose",
     "View",
     "Window",
     "Windowed",
+    "append",
     "apply",
     "attention",
     "broadcast",
@@ -141,18 +151,22 @@ __all__ = [
     "narrow",
     "normalize",
     "pad",
+    "pick_by",
     "placeholder",
     "pool",
     "recurrent_drive",
     "reduce",
     "reporting_memory_errors",
     "resample",
+    "resample_by",
     "reshape",
     "rows_times",
     "sample",
+    "sample_by",
     "softmax",
     "stamp",
     "strided_slice",
+    "table",
     "topological",
     "transpose",
     "whole_box",

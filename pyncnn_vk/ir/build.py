@@ -4,14 +4,15 @@ Axes may be negative. A builder with nothing to do returns its operand.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from .. import limits
 from . import ops
-from .leaves import Constant, Input
+from .leaves import Constant, Input, Table
+from .symbolic import dims_in, is_symbolic
 from .tensor import (
     Array,
     DType,
@@ -38,13 +39,17 @@ def _build(op: Op, *inputs: Tensor) -> Tensor:
     """Applies `op`, except that whatever involves an empty tensor becomes a constant."""
     result = apply(op, *inputs)
     if result.size == 0:
-        return constant(np.zeros(result.shape, result.dtype))
+        return table(result.shape, result.dtype, np.zeros, result.shape, result.dtype)
     for x in inputs:
         if x.size == 0:
             # No primitive lets another operand's values through when one operand is empty.
-            zeros = [np.zeros(operand.shape, operand.dtype) for operand in inputs]
-            return constant(op.evaluate(*zeros))
+            operands = tuple([(operand.shape, operand.dtype) for operand in inputs])
+            return table(result.shape, result.dtype, _on_zeros, op, operands)
     return result
+
+
+def _on_zeros(op: Op, operands: Sequence[tuple[Shape, DType]]) -> Array:
+    return op.evaluate(*[np.zeros(*operand) for operand in operands])
 
 
 def _axis(x: Tensor, axis: int) -> int:
@@ -59,7 +64,7 @@ def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
 
 def placeholder(name: str, shape: Sequence[int], dtype: DType = "float32") -> Tensor:
     tensor = Tensor(Input(name), (), tuple(shape), dtype, False)
-    return tensor if tensor.size else constant(np.zeros(shape, dtype))
+    return tensor if tensor.size else table(shape, dtype, np.zeros, tensor.shape, dtype)
 
 
 def constant(array: Array) -> Tensor:
@@ -69,18 +74,39 @@ def constant(array: Array) -> Tensor:
     return Tensor(Constant(array), (), array.shape, _TENSOR_DTYPES[array.dtype.type], True)
 
 
-def full(shape: Sequence[int], value: float) -> Tensor:
+def table(shape: Sequence[int], dtype: DType, function: Callable[..., Array], *arguments: Any) -> Tensor:
+    """The constant `function(*arguments)`, for arguments that follow from extents.
+
+    The function gets plain ints, also within tuples and dataclasses, and runs again for each new shape.
+    """
     check_size(shape)
-    return constant(np.full(shape, value, np.float32))
+    if not dims_in(arguments):
+        return constant(_tabulated(tuple(shape), dtype, function, *arguments))
+    return Tensor(
+        Table(_tabulated, (tuple(shape), dtype, function, *arguments)), (), tuple(shape), dtype, True
+    )
+
+
+def _tabulated(shape: Shape, dtype: DType, function: Callable[..., Array], *arguments: Any) -> Array:
+    return np.asarray(function(*arguments), dtype).reshape(shape)
+
+
+def full(shape: Sequence[int], value: float) -> Tensor:
+    return table(shape, "float32", np.full, tuple(shape), value, np.float32)
 
 
 def elementwise(function: str, *operands: Tensor | float) -> Tensor:
     """Numbers among the operands take the rank and the dtype of the tensors."""
     like = next(x for x in operands if isinstance(x, Tensor))
-    tensors = [
-        x if isinstance(x, Tensor) else constant(np.array(x, like.dtype, ndmin=like.rank)) for x in operands
-    ]
-    return _build(ops.Elementwise(function), *tensors)
+    return _build(ops.Elementwise(function), *[_as_tensor(x, like) for x in operands])
+
+
+def _as_tensor(x: Tensor | float, like: Tensor) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    if is_symbolic(x):
+        return table((1,) * like.rank, like.dtype, np.array, x)
+    return constant(np.array(x, like.dtype, ndmin=like.rank))
 
 
 Tensor.elementwise = elementwise
@@ -178,6 +204,15 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else _build(ops.Concat(axis), *parts)
 
 
+def append(cache: Tensor | None, rows: Tensor) -> Tensor:
+    """A key/value cache with more tokens, or a new one. Each is (n, heads, tokens, features)."""
+    if rows.size == 0:
+        return rows if cache is None else concat([cache, rows], 2)
+    if cache is None or cache.size == 0:
+        return _build(ops.Append(2), rows)
+    return _build(ops.Append(2), *concat([cache, rows], 2).inputs)
+
+
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return _build(ops.Gather(_axis(x, axis)), x, indices)
 
@@ -186,17 +221,34 @@ def resample(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
     """Weighted sums along one axis; `positions` and `weights` have the shape (new extent, taps)."""
     axis = _axis(x, axis)
     extent, taps = positions.shape
-    if positions.size and not 0 <= positions.min() <= positions.max() < x.shape[axis]:
+    if positions.size and not 0 <= int(positions.min()) <= int(positions.max()) < x.shape[axis]:
         raise ShapeError(f"cannot sample outside an axis of {x.shape[axis]}")
-    if taps == 1 and (weights == 1).all():
-        if extent == x.shape[axis] and np.array_equal(positions[:, 0], np.arange(extent)):
-            return x
-        indices = positions.astype(np.int32).reshape(with_extent((1,) * x.rank, axis, extent))
-        return gather(x, constant(indices), axis)
+    if taps > 1 or (weights != 1).any():
+        return resample_by(x, axis, extent, taps, lambda: (positions, weights))
+    return pick_by(x, axis, extent, lambda: positions)
+
+
+def resample_by(
+    x: Tensor, axis: int, extent: int, taps: int, function: Callable[..., Sequence[Array]], *arguments: Any
+) -> Tensor:
+    """Likewise, with positions and weights from `function(*arguments)`, which is called as by `table`."""
+    axis = _axis(x, axis)
     if x.shape[axis] > limits.LENGTH:  # the table holds its positions as floats
         raise ShapeError(f"cannot interpolate along an axis of {x.shape[axis]}; the limit is {limits.LENGTH}")
-    table = np.stack([positions, weights], -1).astype(np.float32)
-    return _build(ops.Resample(axis), x, constant(table))
+    return _build(ops.Resample(axis), x, table((extent, taps, 2), "float32", _stacked, function, *arguments))
+
+
+def _stacked(function: Callable[..., Sequence[Array]], *arguments: Any) -> Array:
+    return np.stack(function(*arguments), -1)
+
+
+def pick_by(x: Tensor, axis: int, extent: int, function: Callable[..., Array], *arguments: Any) -> Tensor:
+    """The `extent` elements at the positions `function(*arguments)`, which is called as by `table`."""
+    axis = _axis(x, axis)
+    positions = table(with_extent((1,) * x.rank, axis, extent), "int32", function, *arguments)
+    if extent == x.shape[axis] and np.array_equal(positions.op.evaluate().ravel(), np.arange(extent)):
+        return x
+    return gather(x, positions, axis)
 
 
 def conv(x: Tensor, weights: Tensor, windows: Sequence[ops.Window], groups: int = 1) -> Tensor:

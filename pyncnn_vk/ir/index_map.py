@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .symbolic import is_symbolic
 from .tensor import Shape
 
 Box = tuple[tuple[int, int], ...]  # the first and the last position along each axis
@@ -86,7 +87,9 @@ class IndexMap:
     def _keeps_quads(self, run: Run) -> bool:
         if len(run.source) == len(run.result) == 1:
             return run.step == 1 and run.start % 4 == 0
-        return self.source[run.source[-1]] % 4 == 0 and self.result[run.result[-1]] % 4 == 0
+        # A plain extent first, as it may spare the other a guard.
+        extents = sorted((self.source[run.source[-1]], self.result[run.result[-1]]), key=is_symbolic)
+        return all(extent % 4 == 0 for extent in extents)
 
     def source_box(self, box: Box) -> Box:
         """A box of the operand that holds this box of the view."""

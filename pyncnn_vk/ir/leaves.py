@@ -1,7 +1,10 @@
 """Where values come from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from .symbolic import dims_in, substituted
 from .tensor import Array, DType, Op, Shape, Tensor
 
 
@@ -34,3 +37,15 @@ class Constant(Leaf):
 
     def evaluate(self, *arrays: Array) -> Array:
         return self.array
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Leaf):
+    """A constant that follows from extents. The host computes it for each shape."""
+
+    function: Callable[..., Array]
+    arguments: tuple[Any, ...]
+
+    def evaluate(self, *arrays: Array) -> Array:
+        pinned = {dim.name: int(dim) for dim in dims_in(self.arguments)}
+        return self.function(*substituted(self.arguments, pinned))

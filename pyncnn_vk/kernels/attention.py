@@ -2,6 +2,7 @@
 
 from .. import ir
 from ..compiler import Target
+from ..compiler.caches import repeated_heads
 from ..ir import Tensor
 from .chooser import candidate, general, written_as
 
@@ -10,13 +11,11 @@ from .chooser import candidate, general, written_as
 def as_products(attention: Tensor, target: Target) -> Tensor:
     assert isinstance(attention.op, ir.Attention)
     q, k, v, *mask = attention.inputs
-    n, heads, queries, _ = attention.shape
-    shared = (k.shape[1], heads // k.shape[1])
+    n, heads = attention.shape[:2]
 
     def product(a: Tensor, b: Tensor) -> Tensor:
-        a = ir.reshape(a, (a.shape[0], *shared, *a.shape[2:]))
-        y = ir.matmul(a, ir.reshape(b, (*b.shape[:2], 1, *b.shape[2:])))
-        return ir.reshape(y, (y.shape[0], heads, queries, -1))
+        """Each query head is a product of its own, so the bits do not depend on how heads are grouped."""
+        return ir.matmul(a, repeated_heads(b, heads // b.shape[1]))
 
     scores = product(q, ir.transpose(k, (0, 1, 3, 2))) * attention.op.scale
     weights = ir.softmax(scores + mask[0] if mask else scores, 3)

@@ -6,9 +6,10 @@ from .. import ir
 from ..compiler import Program, Target
 from ..compiler.splitting import Piece
 from .codegen.accessors import Accessors
-from .codegen.builder import History, Launch, ShaderBuilder
+from .codegen.builder import Launch, Reuse, ShaderBuilder
 
 Launcher = Callable[[ShaderBuilder, Accessors], Launch]
+_FIRST_SHAPE = Reuse()
 LAUNCHERS: dict[type[ir.Op] | None, Launcher] = {}  # None: a group without an anchor
 
 
@@ -20,9 +21,8 @@ def launcher(*anchors: type[ir.Anchor] | None) -> Callable[[Launcher], Launcher]
     return register
 
 
-def launch_for(piece: Piece, program: Program, target: Target, history: History | None) -> Launch:
-    """Without a history, the kernel is specialised for its shapes."""
-    shader = ShaderBuilder(piece, program.placements, target, history)
+def launch_for(piece: Piece, program: Program, target: Target, reuse: Reuse = _FIRST_SHAPE) -> Launch:
+    shader = ShaderBuilder(piece, program.placements, target, reuse)
     accessors = Accessors(shader)
     accessors.define_result()
     anchor = piece.group.anchor

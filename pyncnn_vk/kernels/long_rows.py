@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from .. import ir
 from ..compiler import Target
 from ..compiler.boundary import exceeds_binding
@@ -64,7 +66,7 @@ def _staged_reduce(x: Tensor, op: ir.Reduce, target: Target) -> Tensor:
     rows = ir.reshape(padded, (*x.shape[:axis], parts, _STAGE_LENGTH, *x.shape[axis + 1 :]))
     partial = ir.apply(replace(op, axes=(axis + 1,)), rows)
     if op.kind == "mean":
-        partial = partial * (parts * _STAGE_LENGTH / length)
+        partial = partial * ir.table((1,) * partial.rank, "float32", np.divide, parts * _STAGE_LENGTH, length)
     return _staged_reduce(ir.reshape(partial, (*x.shape[:axis], parts, *x.shape[axis + 1 :])), op, target)
 
 

@@ -2,7 +2,9 @@
 
 from .. import ir
 from ..compiler import Target
+from ..compiler.ops import Halved
 from ..ir import Tensor
+from ..ir.symbolic import fixed
 from .bounds import PORTABLE_THREADS
 from .chooser import NECESSARY, candidate, general
 from .codegen.accessors import Accessors, moved, reader
@@ -65,6 +67,11 @@ def read_pad(code: Accessors, t: Tensor, op: ir.Pad, axis: int | None, position:
     return [*lines, "return value;"]
 
 
+@reader(Halved)
+def read_halved(code: Accessors, t: Tensor, op: Halved, axis: int | None, position: Position) -> list[str]:
+    return [f"return unpack_halves({code.call(t.inputs[0], axis, position, packed=True)});"]
+
+
 @reader(ir.Concat)
 def read_concat(code: Accessors, t: Tensor, op: ir.Concat, axis: int | None, position: Position) -> list[str]:
     starts = ["0", *map(code.shader.parameter, op.starts(t)[1:])]
@@ -92,7 +99,7 @@ def read_resample(
     index, weight = (code.call(table, None, [position[op.axis], "tap", column]) for column in "01")
     return [
         "vec4 sum = vec4(0);",
-        f"[[unroll]] for (int tap = 0; tap < {table.shape[1]}; tap++)",
+        f"[[unroll]] for (int tap = 0; tap < {fixed(table.shape[1])}; tap++)",
         f"    sum += {weight} * {code.call(x, axis, moved(position, op.axis, f'int({index}.x)'))};",
         "return sum;",
     ]

@@ -5,6 +5,7 @@ import math
 from .. import ir
 from ..compiler import Target
 from ..ir import Tensor
+from ..ir.symbolic import computed
 from .chooser import candidate, general
 from .codegen.accessors import Accessors
 from .codegen.builder import Launch, ShaderBuilder
@@ -20,7 +21,12 @@ _MOST_STEPS = 256  # of one invocation along its row
 
 def team_size(shader: ShaderBuilder, rows: int, length: int, threads: int) -> int:
     """As many invocations for each row as it takes to keep the device busy."""
-    busy = shader.target.capabilities.cores * BUSY_THREADS_PER_CORE
+    return computed(
+        _team_size, shader.target.capabilities.cores * BUSY_THREADS_PER_CORE, rows, length, threads
+    )
+
+
+def _team_size(busy: int, rows: int, length: int, threads: int) -> int:
     wanted = max(bucket(busy) // bucket(rows), bucket(length) // _MOST_STEPS, 1)
     return min(wanted, max(bucket(length) // 2, 1), threads)
 

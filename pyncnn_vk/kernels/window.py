@@ -8,6 +8,7 @@ from .. import ir
 from ..compiler import Target
 from ..compiler.ops import Convert
 from ..ir import Array, Box, DType, Shape, Tensor, Window
+from ..ir.symbolic import hint
 from .bounds import LONGEST_LOOP, PORTABLE_THREADS
 from .chooser import NECESSARY, candidate, general
 from .codegen.accessors import Accessors
@@ -94,7 +95,7 @@ def by_axes(pool: Tensor, target: Target) -> Tensor:
     """Axis by axis, and along a long axis in parts."""
     op, (x,) = pool.op, pool.inputs
     assert isinstance(op, ir.Pool)
-    passes = [windows for windows in op.passes(x.shape) if set(windows) != {Window()}]
+    passes = [windows for windows in op.passes(x.shape) if any(w != Window() for w in windows)]
     combine = functools.partial(ir.elementwise, "max" if op.kind == "max" else "add")
     for windows in passes:
         axis, window = next((a, w) for a, w in enumerate(windows) if w != Window())
@@ -127,9 +128,11 @@ def window(shader: ShaderBuilder, accessors: Accessors) -> Launch:
 
     row_axis = anchor.rank - 2
     column_axis = row_axis if 1 < windows[row_axis].kernel <= _LONGEST_COLUMN else None
-    plenty = bucket(anchor.size) // 4 >= shader.target.capabilities.cores * BUSY_THREADS_PER_CORE * _STACK
-    stack = _STACK if plenty and column_axis is not None and anchor.shape[row_axis] >= _STACK else 1
-    if column_axis is not None and (variants := shader.variants()) is not None:
+    plenty = (
+        bucket(hint(anchor.size)) // 4 >= shader.target.capabilities.cores * BUSY_THREADS_PER_CORE * _STACK
+    )
+    stack = _STACK if plenty and column_axis is not None and hint(anchor.shape[row_axis]) >= _STACK else 1
+    if column_axis is not None and not shader.specialise and (variants := shader.variants()) is not None:
         variants.add(next(iter(variants), (stack,)))
         ((stack,),) = variants
     elempack = shader.placements[group.root].layout.elempack

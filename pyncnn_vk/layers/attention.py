@@ -10,7 +10,7 @@ from .base import Layer, LayerError, param, register
 from .common.matrices import as_matrix
 from .common.quantization import Quantized
 from .common.stored_matrices import block_format, read_stored_matrix
-from .sdpa import attend, check_cache, mask_per_head
+from .sdpa import attend, check_cache, extended, mask_per_head
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -123,7 +123,9 @@ class MultiHeadAttention(Layer):
 
     def _remembered(self, project: _Projection, source: Tensor, cache: Tensor | None) -> Tensor:
         """All keys, or all values. Self-attention extends a cache; cross-attention fills it only once."""
-        if cache is None or cache.size == 0:
+        if cache is None:
             return self._split_heads(project(source))
+        if self.source_count == 1 or cache.size == 0:
+            return extended(cache, self._split_heads(project(source)), project.role)
         check_cache(cache, project.role, self.num_heads, self.head_dim)
-        return ir.concat([cache, self._split_heads(project(source))], 2) if self.source_count == 1 else cache
+        return cache

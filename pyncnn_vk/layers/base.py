@@ -67,7 +67,7 @@ class Layer:
     def lower(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
         """Builds the outputs for inputs of shape (batch, *blob shape), or raises a ShapeError.
 
-        Runs again for every new input shape. Device copies of weights are recognised by the memory of
+        May run again for a new input shape. Device copies of weights are recognised by the memory of
         the array given to `constant`, so a big array is made in `load`, not here.
         """
         raise LayerError("its class must define `lower`, or derive from HostLayer and define `forward`.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor
+from ..ir.symbolic import computed
 from .base import Layer, LayerError, param, register
 from .common.blob_axes import named_extents
 from .common.expressions import Expression
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
     from ..model import WeightReader
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
+_METHODS: dict[int, ir.Method] = {_NEAREST: "nearest", _BILINEAR: "bilinear", _BICUBIC: "bicubic"}
+
+
+def _scaled(extent: int, scale: float) -> int:
+    with np.errstate(over="ignore", invalid="ignore"):
+        size = np.float32(extent) * np.float32(scale)
+    if not math.isfinite(size):
+        raise ShapeError(f"cannot scale an axis of {extent} by {scale}")
+    return int(size)
 
 
 @register()
@@ -73,31 +83,27 @@ class Interp(Layer):
             return reference["h"], reference["w"], False
         if self.output_height and self.output_width:
             return self.output_height, self.output_width, False
-        with np.errstate(over="ignore", invalid="ignore"):
-            scales = np.array([self.height_scale, self.width_scale], np.float32)
-            sizes = np.array(x.shape[-2:], np.float32) * scales
-        if not all(map(math.isfinite, sizes)):
-            raise ShapeError(f"cannot scale {x.shape[1:]} by {self.height_scale} and {self.width_scale}")
-        return int(sizes[0]), int(sizes[1]), True
+        rows, columns = x.shape[-2:]
+        return computed(_scaled, rows, self.height_scale), computed(_scaled, columns, self.width_scale), True
 
     def _resize(self, x: Tensor, axis: int, size: int, scale: float | None) -> Tensor:
         extent = x.shape[axis]
-        step = extent / size if scale is None else 1 / float(np.float32(scale))
+        step = None if scale is None else 1 / float(np.float32(scale))
         # Only the bilinear method leaves an axis alone whose size stays, whatever its scale.
-        if extent == 1 or (size == extent and (step == 1 or self.resize_type == _BILINEAR)):
+        if extent == 1 or (size == extent and (step in (None, 1) or self.resize_type == _BILINEAR)):
             shape = list(x.shape)
             shape[axis] = size
             return ir.broadcast(x, tuple(shape))
         if not self.resize_type:  # ncnn accepts type 0 as long as there is nothing to interpolate
             raise self._unknown_type(ShapeError)
+        return ir.sample_by(x, axis, size, _METHODS[self.resize_type], self._coordinates, step)
+
+    def _coordinates(self, extent: int, size: int, step: float | None) -> Array:
+        """Where each output samples the input: computed in double and rounded to float32, as in ncnn."""
+        step = extent / size if step is None else step
         if self.resize_type == _NEAREST:
             # The product is rounded to float32 before it is truncated, which decides ties as ncnn does.
-            return ir.sample(x, axis, np.arange(size, dtype=np.float32) * np.float32(step), "nearest")
-        method: ir.Method = "bilinear" if self.resize_type == _BILINEAR else "bicubic"
-        return ir.sample(x, axis, self._coordinates(extent, size, step), method)
-
-    def _coordinates(self, extent: int, size: int, step: float) -> Array:
-        """Where each output samples the input: computed in double and rounded to float32, as in ncnn."""
+            return np.arange(size, dtype=np.float32) * np.float32(step)
         if self.align_corner:
             return (np.arange(size) * ((extent - 1) / max(size - 1, 1))).astype(np.float32)
         return ((np.arange(size) + 0.5) * step - 0.5).astype(np.float32)

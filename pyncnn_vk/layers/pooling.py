@@ -116,8 +116,13 @@ class Pooling1D(_MaxOrAverage):
         if self.pad_mode != _FULL:
             return pad_to_same(window, extent, odd_one_first)
         # The remainder takes the dividend's sign, as in ncnn: a map smaller than the kernel grows by more.
-        rest = int(math.fmod(window.before + extent + window.after - window.kernel, window.stride))
-        return replace(window, after=window.after + window.stride - rest) if rest else window
+        spare = window.before + extent + window.after - window.kernel
+        rest = (
+            -spare % window.stride
+            if spare >= 0 or not spare % window.stride
+            else window.stride + -spare % window.stride
+        )
+        return replace(window, after=window.after + rest)
 
     def _average_within_pads(self, x: Tensor, windows: Sequence[Window]) -> Tensor:
         """Leaves the declared pads out of each average.
@@ -138,15 +143,14 @@ class Pooling1D(_MaxOrAverage):
             inner_windows.append(replace(window, before=before, after=after))
             spans.append((start, stop))
         averages = self._pool(x, inner_windows)
-        shares = []
-        for window, (start, stop), size in zip(windows, spans, averages.shape[2:], strict=True):
-            lows = np.arange(size) * window.stride - window.before
-            shares.append(((lows + window.kernel).clip(start, stop) - lows.clip(start, stop)) / window.kernel)
-        if all((share == 1).all() for share in shares):
+        axes = tuple(zip(windows, spans, averages.shape[2:], strict=True))
+        if all(
+            start <= -w.before and (size - 1) * w.stride - w.before + w.kernel <= stop
+            for w, (start, stop), size in axes
+        ):
             return averages
         # A window that lies wholly in the padding gives 0 / 0, as in ncnn.
-        counted: Array = functools.reduce(np.multiply.outer, shares)
-        return averages / ir.constant(counted[None, None])
+        return averages / ir.table((1, 1, *averages.shape[2:]), "float32", _counted_shares, axes)
 
     def _pool_adaptively(self, x: Tensor) -> Tensor:
         pairs = zip(self.adaptive_sizes(), x.shape[2:], strict=True)
@@ -243,3 +247,12 @@ class StatisticsPooling(Layer):
             deviation = x - statistics[0]
             statistics.append(ir.elementwise("sqrt", ir.reduce(deviation * deviation, "mean", axes)))
         return ir.reshape(ir.concat(statistics, 1), (x.shape[0], -1))
+
+
+def _counted_shares(axes: Sequence[tuple[Window, tuple[int, int], int]]) -> Array:
+    """How much of each window lies within the spans. Each axis has its window, its span and its results."""
+    shares = []
+    for window, (start, stop), size in axes:
+        lows = np.arange(size) * window.stride - window.before
+        shares.append(((lows + window.kernel).clip(start, stop) - lows.clip(start, stop)) / window.kernel)
+    return np.asarray(functools.reduce(np.multiply.outer, shares))

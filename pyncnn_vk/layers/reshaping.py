@@ -24,7 +24,7 @@ def _resolve(wanted: Sequence[int], kept: Sequence[int], source: Shape) -> Shape
     total = math.prod(source)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = total // known
-    if min(sizes) < 0 or math.prod(sizes) != total:
+    if any(size < 0 for size in sizes) or math.prod(sizes) != total:
         raise ShapeError(f"cannot reshape {source}, which has {total} values, to {tuple(wanted)}")
     return tuple(sizes)
 

@@ -79,7 +79,7 @@ class SDPA(Layer):
     def lower(self, *inputs: Tensor) -> list[Tensor]:
         q, k, v = [as_maps(x, 2) for x in inputs[:3]]
         if self.kv_cache:
-            k, v = _extended(inputs[-2], k, "keys"), _extended(inputs[-1], v, "values")
+            k, v = extended(inputs[-2], k, "keys"), extended(inputs[-1], v, "values")
         mask = mask_per_head(inputs[3]) if self.attn_mask else None
         y = attend(q, k, v, self.scale or max(q.shape[3], 1) ** -0.5, mask, self.in_int8)
         if mask is not None:
@@ -89,8 +89,7 @@ class SDPA(Layer):
         return [y, k, v] if self.kv_cache else [y]
 
 
-def _extended(cache: Tensor, new: Tensor, role: str) -> Tensor:
-    if cache.size == 0:
-        return new
-    check_cache(cache, role, *new.shape[1::2])
-    return ir.concat([cache, new], 2)
+def extended(cache: Tensor, new: Tensor, role: str) -> Tensor:
+    if cache.size:
+        check_cache(cache, role, *new.shape[1::2])
+    return ir.append(cache if cache.size else None, new)

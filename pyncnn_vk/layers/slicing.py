@@ -45,7 +45,8 @@ class Concat(Layer):
     def lower(self, *inputs: Tensor) -> Tensor:
         parts = [x for x in inputs if x.size] or list(inputs[:1])
         axis = tensor_axis(self.axis, parts[0])
-        if len({(x.rank, x.shape[1:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        others = [(x.rank, x.shape[1:axis], x.shape[axis + 1 :]) for x in parts]
+        if others.count(others[0]) != len(others):
             shapes = ", ".join(dict.fromkeys(str(x.shape[1:]) for x in inputs))
             raise ShapeError(f"expected blobs that differ only along axis {self.axis}, but got {shapes}")
         return ir.concat(parts, axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from .. import ir
 from ..errors import InputError
-from ..ir import Method, ShapeError, Tensor
+from ..ir import Method, Shape, ShapeError, Tensor
+from ..ir.symbolic import computed_many
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
 from ..model import Graph, LayerSpec
@@ -65,9 +67,25 @@ class Picture:
         full_width, full_height = self.size or (width, height)
         if not self.letterbox:
             return 0, 0, full_width, full_height
-        scale = min(full_width / width, full_height / height)
-        width, height = max(round(width * scale), 1), max(round(height * scale), 1)
+        width, height = computed_many(2, _fitted, width, height, full_width, full_height)
         return (full_width - width) // 2, (full_height - height) // 2, width, height
+
+
+def _fitted(width: int, height: int, full_width: int, full_height: int) -> Size:
+    scale = min(full_width / width, full_height / height)
+    return max(round(width * scale), 1), max(round(height * scale), 1)
+
+
+def settings_but_size(picture: Picture) -> tuple[object, ...]:
+    """One plan serves all pictures that agree in this."""
+    return type(picture), *{**vars(picture), "size": picture.size is None}.values()
+
+
+def with_size(picture: Picture, size: Shape) -> Picture:
+    """`size` may hold Dims, so it passes no check."""
+    twin = copy.copy(picture)
+    object.__setattr__(twin, "size", size)
+    return twin
 
 
 def channels_scaled(picture: Picture) -> int | None:

@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from .. import ir, limits
 from ..errors import InputError
-from ..ir import Array, Method, Shape, Tensor
+from ..ir import Array, Method, Tensor
+from ..ir.symbolic import Shapes, computed
 from ..runtime.backends import check_device, open_backend
-from ..runtime.interface import Backend, Options, Plan, check_choice
+from ..runtime.interface import Backend, Delivery, Extents, Options, check_choice
 from ..runtime.plan_cache import PlanCache
 from .images import as_array
 
@@ -56,10 +57,12 @@ class Resizer:
             if new == old:
                 continue
             if self.antialias and self.method != "nearest":
-                x = ir.resample(x, axis, *self.filter_taps(old, new))
+                x = ir.resample_by(
+                    x, axis, new, computed(self._tap_count, old, new), self.filter_taps, old, new
+                )
                 x = ir.cast(to_bytes(x), "float32") if is_bytes else x  # Pillow rounds after each axis
             else:
-                x = ir.sample(x, axis, self.coordinates(old, new), self.method)
+                x = ir.sample_by(x, axis, new, self.method, self.coordinates)
         return x
 
     def coordinates(self, old: int, new: int) -> Array:
@@ -76,15 +79,24 @@ class Resizer:
 
         The filter widens by the factor by which the axis shrinks. Its part beyond an end is left out.
         """
-        widening = max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
-        return filter_taps(self.method, self.coordinates(old, new), old, widening)
+        return filter_taps(self.method, self.coordinates(old, new), old, self._widening(old, new))
+
+    def _widening(self, old: int, new: int) -> float:
+        return max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
+
+    def _tap_count(self, old: int, new: int) -> int:
+        return _tap_count(self.method, old, self._widening(old, new))
+
+
+def _tap_count(name: str, extent: int, widening: float) -> int:
+    return min(math.ceil(2 * widening * _FILTERS[name][0]), extent)
 
 
 def filter_taps(name: str, centres: Array, extent: int, widening: float) -> tuple[Array, Array]:
     """Those of one of Pillow's filters, around the coordinates `centres` on an axis of `extent` pixels."""
     lobes, weigh = _FILTERS[name]
     radius, centres = widening * lobes, centres[:, None]
-    taps = min(math.ceil(2 * radius), extent)
+    taps = _tap_count(name, extent, widening)
     positions = (np.floor(centres - radius).astype(np.int64) + 1).clip(0, extent - taps) + np.arange(taps)
     weights = weigh(np.abs(positions - centres) / widening)
     return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
@@ -137,23 +149,27 @@ def resize(
     array = np.expand_dims(array, added)
     backend, plans = _open(device)
 
-    def prepare(shape: Shape = array.shape) -> Plan:
+    def build(shapes: Shapes) -> tuple[list[Tensor], list[Tensor]]:
+        shape, (width, height) = [tuple(map(int, each)) for each in shapes] if then else shapes
         try:
             ir.check_size(shape)
             x = ir.placeholder("pictures", shape, "uint8" if is_bytes else "float32")
-            y = resized = resizer(ir.cast(x, "float32"), size, 2 if channels_first else 1, is_bytes)
+            y = resized = resizer(
+                ir.cast(x, "float32"), (width, height), 2 if channels_first else 1, is_bytes
+            )
             y = then(y) if then else y
         except ir.ShapeError as error:
-            raise InputError(f"Cannot resize {shape} to {size}: {error}.") from error
+            raise InputError(f"Cannot resize {shape} to {width, height}: {error}.") from error
         if not isinstance(y, Tensor) or y.shape != resized.shape:
             raise InputError(f"then must return a tensor of the shape that it gets, not {y!r}.")
         y = ir.cast(y, "float32")
-        return backend.prepare([x], [to_bytes(y) if is_bytes else y])
+        return [x], [to_bytes(y) if is_bytes else y]
 
-    key = array.shape, is_bytes, size, resizer, bool(channels_first), then
+    key = is_bytes, resizer, bool(channels_first), then
     with ir.reporting_memory_errors("Resizing"):
-        (result,) = (plans.find(key) or plans.find_or_build(key, prepare)).run([array])
-    return result.squeeze(added)
+        plan = plans.find(key) or plans.find_or_build(key, lambda: backend.plan(build, Delivery()))
+        (result,) = plan.run([array, Extents(size)])
+    return np.asarray(result).squeeze(added)
 
 
 @lru_cache

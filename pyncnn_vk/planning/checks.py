@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from ..errors import Advice, InputError, Message
 from ..ir.tensor import Shape
 from ..layers import Layer
@@ -33,6 +35,16 @@ def check_custom_layers(layers: object) -> None:
                 "layers must map type names to functions or to subclasses of pyncnn_vk.custom.Layer, "
                 f"not {name!r} to {definition!r}."
             )
+
+
+def check_call(model: LoadedModel, fed: Iterable[object], wanted: Sequence[object], batch: object) -> None:
+    if not isinstance(batch, bool | np.bool_):
+        raise InputError(f"batch must be True or False, not {batch!r}.")
+    if not wanted:
+        raise InputError("Name at least one blob to compute.")
+    graph = model.graph
+    check_blob_names(graph, fed, "inputs", graph.input_names)
+    check_blob_names(graph, wanted, "outputs", graph.output_names)
 
 
 def check_blob_names(graph: Graph, names: Iterable[object], role: str, usual: Sequence[str]) -> None:
@@ -72,8 +84,8 @@ def with_batch_axis(shapes: Mapping[str, Shape], batched: bool) -> dict[str, Sha
             elif len(shape) == 6:
                 problem = Message(problem, " If its first axis is a batch, ", Advice.BATCH, ".")
             raise InputError(problem)
-    counts = {shape[0] for shape in result.values()}
-    if 0 in counts or len(counts - {1}) > 1:
+    counts = [shape[0] for shape in result.values() if shape[0] != 1]
+    if 0 in counts or any(count != counts[0] for count in counts):
         found = ", ".join(f"{shape[0]} in {name!r}" for name, shape in result.items())
         raise InputError(
             f"Every input needs the same number of items, at least 1, or a single shared one; found {found}."
@@ -136,10 +148,24 @@ def check_nothing_is_empty(model: LoadedModel, shapes: Mapping[str, Shape], need
 
 def _is_picture(shape: Sequence[int]) -> bool:
     """Whether it can only be read as (c, h, w)."""
-    return len(shape) == 3 and shape[0] <= _MOST_CHANNELS < min(shape[1:])
+    return len(shape) == 3 and shape[0] <= _MOST_CHANNELS < shape[1] and shape[2] > _MOST_CHANNELS
 
 
 def _listing(names: Sequence[str]) -> str:
     text = ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) or "none"
     unlisted = len(names) - _MOST_NAMES_LISTED
     return f"{text} and {unlisted} more" if unlisted > 0 else text
+
+
+def resident_numbers(resident: object, wanted: Sequence[str]) -> frozenset[int]:
+    """Which of the wanted blobs stay on the device."""
+    if isinstance(resident, bool | np.bool_):
+        return frozenset(range(len(wanted)) if resident else ())
+    if not isinstance(resident, tuple):
+        raise InputError(f"resident must be True, False or a list of blob names, not {resident!r}.")
+    for name in resident:
+        if name not in wanted:
+            raise InputError(
+                f"resident names {name!r}, which is not asked for. The outputs are {_listing(wanted)}."
+            )
+    return frozenset(number for number, name in enumerate(wanted) if name in resident)

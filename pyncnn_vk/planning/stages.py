@@ -1,26 +1,29 @@
 """Splits a run at its host layers, whose output shapes are known only once they have run.
 
-Arrays pass between stages without copies. Those that are borrowed, from the caller or from a plan, are marked
+Arrays pass between stages without copies. Those that are borrowed, from the caller, are marked
 read-only, and are copied only if they are results of the run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Protocol
 
 import numpy as np
 
 from .. import ir
 from ..errors import InputError
-from ..ir.tensor import Array, Shape, Tensor
+from ..ir import Array, Tensor
+from ..ir.symbolic import Shapes
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import blame, one_per_output
-from ..runtime.interface import Backend, Plan
+from ..runtime.device_array import held_on_host
+from ..runtime.interface import Argument, Backend, Delivery, Plan, Result
 from .checks import check_is_one_item
 
-# The plan from fed blobs, by name and shape with the batch axis, to others, where no host layer lies between.
-FindPlan = Callable[[tuple[tuple[str, Shape], ...], tuple[str, ...]], Plan]
+_CHECKED_SHAPES = 64
 
 
 @dataclass
@@ -70,73 +73,66 @@ def needs_computing(tensor: Tensor) -> bool:
     return not tensor.is_constant and not isinstance(tensor.op, ir.Input)
 
 
-class LendingPlan:
-    """One stage's plan. It lends the outputs that are constants or mere inputs, and computes the rest."""
-
-    def __init__(self, backend: Backend, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self._inputs, self._outputs = inputs, outputs
-        constants = [tensor for tensor in outputs if tensor.is_constant]
-        self._constants = dict(zip(constants, map(_borrowed, ir.evaluate(constants, {})), strict=True))
-        computed = list(filter(needs_computing, outputs))
-        self._plan = backend.prepare(inputs, computed) if computed else None
-
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        lent = self._constants | dict(zip(self._inputs, map(_borrowed, arrays), strict=True))
-        computed = iter(self._plan.run(arrays) if self._plan else ())
-        return [lent[tensor] if tensor in lent else next(computed) for tensor in self._outputs]
-
-
 def _borrowed(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-class StagedPlan:
-    """A plan for a run with host layers. Each stage's own plan depends on shapes that change with values."""
+class Staged(Protocol):
+    """What a StagedPlan asks of its request."""
 
-    def __init__(
-        self,
-        model: LoadedModel,
-        fed: Sequence[str],
-        wanted: Sequence[str],
-        batched: bool,
-        find_plan: FindPlan,
-    ) -> None:
-        self._model = model
-        self._fed = fed
-        self._wanted = wanted
-        self._batched = batched
-        self._find_plan = find_plan
-        self._stages = split_into_stages(model, set(fed), wanted)
+    model: LoadedModel
+    fed: list[str]
+    wanted: list[str]
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
+    def check(self, shapes: Shapes) -> None: ...
+
+    def build_stage(
+        self, fed: Sequence[str], wanted: Sequence[str], shapes: Shapes
+    ) -> tuple[list[Tensor], list[Tensor]]: ...
+
+
+class StagedPlan(Plan):
+    """A plan for a run with host layers, whose blobs pass through the host."""
+
+    def __init__(self, request: Staged, backend: Backend, delivery: Delivery) -> None:
+        self._request, self._delivery = request, delivery
+        self._check = lru_cache(_CHECKED_SHAPES)(request.check)
+        self._stages = split_into_stages(request.model, set(request.fed), request.wanted)
+        self._plans = [
+            backend.plan(partial(request.build_stage, list(stage.inputs), list(stage.outputs)), Delivery())
+            for stage in self._stages
+        ]
+
+    def run(self, arguments: Sequence[Argument]) -> list[Result]:
+        request, batched = self._request, self._delivery.batched
+        self._check(tuple([x.shape for x in arguments]))
+        arrays, sizes = map(np.asarray, arguments), arguments[len(request.fed) :]
         blobs = {
-            name: _borrowed(x if self._batched else x[None])
-            for name, x in zip(self._fed, arrays, strict=True)
+            name: _borrowed(x if batched else x[None]) for name, x in zip(request.fed, arrays, strict=False)
         }
         batch = max(map(len, blobs.values()), default=1)
-        for stage in self._stages:
+        for stage, plan in zip(self._stages, self._plans, strict=True):
             if stage.outputs:
-                shapes = tuple([(name, blobs[name].shape) for name in stage.inputs])
-                plan = self._find_plan(shapes, tuple(stage.outputs))
-                blobs.update(
-                    zip(stage.outputs, plan.run([blobs[name] for name in stage.inputs]), strict=True)
-                )
+                results = plan.run([*(blobs[name] for name in stage.inputs), *sizes])
+                blobs.update(zip(stage.outputs, map(np.asarray, results), strict=True))
             for index in stage.hosts:
-                run_host_layer(self._model, index, blobs)
-        return [self._as_result(name, blobs[name], batch) for name in self._wanted]
+                run_host_layer(request.model, index, blobs)
+        return [
+            self._as_result(number, name, blobs[name], batch) for number, name in enumerate(request.wanted)
+        ]
 
-    def _as_result(self, name: str, x: Array, batch: int) -> Array:
-        if not self._batched:
+    def _as_result(self, number: int, name: str, x: Array, batch: int) -> Result:
+        if not self._delivery.batched:
             check_is_one_item(name, x.shape)
-        if len(x) == 1 < batch:
+            x = x[0]
+        elif len(x) == 1 < batch:
             x = np.broadcast_to(x, (batch, *x.shape[1:]))
-        return (
-            x
-            if x.flags.writeable
-            else np.array(x, np.uint8 if name in self._model.byte_blobs else np.float32, order="C")
-        )
+        resident = number in self._delivery.resident
+        if resident or not x.flags.writeable:
+            x = np.array(x, np.uint8 if name in self._request.model.byte_blobs else np.float32, order="C")
+        return held_on_host(x) if resident else x
 
 
 def run_host_layer(model: LoadedModel, index: int, blobs: dict[str, Array]) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
 from ..errors import InputError
-from ..ir.tensor import Array, Tensor
+from ..ir import Array, Shape, Tensor
+from ..ir.symbolic import Shapes
+from .device_array import DeviceArray
 
 Precision = Literal["auto", "fp32", "fp16", "fp16-packed", "fp16-arithmetic"]
 StorageMode = Literal["buffer", "image"]
@@ -32,19 +35,70 @@ def check_choice(keyword: str, value: object, choices: Sequence[object]) -> None
         raise InputError(f"{keyword} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-class Plan(Protocol):
-    """A graph made ready for one set of input shapes. It does its own locking; dropping it frees it."""
+class Extents(NamedTuple):
+    """Passed to a plan after the arrays: numbers that change from call to call as shapes do."""
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """Returns fresh arrays of the output tensors' shapes, which are the caller's for ever.
-
-        `arrays` follow the order of the inputs, with any strides and any real dtype. Each has its
-        placeholder's shape, from which a batch extent of 1 may be left out.
-        """
+    shape: Shape
 
 
-class Backend(Protocol):
-    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Plan:
-        """`inputs` come from `ir.placeholder`; some may be unused, or constant because they are empty."""
+Result = Array | DeviceArray
+Argument = Result | Extents
+# From the arguments' shapes, which may hold Dims, to the placeholders and the outputs. Some placeholders
+# may be unused, or constant because they are empty. It raises for shapes that do not fit.
+Build = Callable[[Shapes], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
+
+@dataclass(frozen=True)
+class Delivery:
+    """How a plan gives its results."""
+
+    batched: bool = True  # if not, arrays come and go without their batch axis
+    resident: frozenset[int] = frozenset()  # the numbers of those that are DeviceArrays
+
+
+class Pending(Protocol):
+    """A run that has started. Call `finish` once, or `abandon`, which may also follow it."""
+
+    def is_done(self) -> bool: ...
+
+    def finish(self) -> list[Result]: ...
+
+    def abandon(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Finished:
+    results: list[Result]
+
+    def is_done(self) -> bool:
+        return True
+
+    def finish(self) -> list[Result]:
+        return self.results
+
+    def abandon(self) -> None:
+        """It holds nothing."""
+
+
+class Plan(ABC):
+    """Runs a graph on inputs of any shape. It does its own locking; dropping it frees it."""
+
+    @abstractmethod
+    def run(self, arguments: Sequence[Argument]) -> list[Result]:
+        """The results are the caller's for ever. Arrays may have any strides and any real dtype."""
+
+    def start(self, arguments: Sequence[Argument]) -> Pending:
+        """Likewise, but it may end as soon as it has copied the arrays."""
+        return Finished(self.run(arguments))
+
+
+class Backend(ABC):
+    @abstractmethod
+    def plan(self, build: Build, delivery: Delivery) -> Plan: ...
+
+    @abstractmethod
     def close(self) -> None: ...
+
+    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Plan:
+        """For a graph of fixed shapes."""
+        return self.plan(lambda _: (inputs, outputs), Delivery())

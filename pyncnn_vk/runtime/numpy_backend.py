@@ -7,34 +7,55 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import ir
-from ..ir.tensor import Array, Tensor
+from ..ir import Tensor
+from .device_array import held_on_host
+from .interface import Argument, Backend, Build, Delivery, Plan, Result
+from .ranges import Ranges, Variation
+
+_Graph = tuple[Sequence[Tensor], Sequence[Tensor]]  # the placeholders and the outputs
 
 
-class NumpyPlan:
+class _Lowered:
     def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self._inputs = inputs
-        self._outputs = outputs
+        self._count = len(inputs)
+        self._pattern = ir.Pattern([*inputs, *outputs])
+        self.dims = self._pattern.dims
+
+    def instance(self, values: Sequence[int]) -> _Graph:
+        tensors = self._pattern.instance(values)
+        inputs, outputs = tensors[: self._count], tensors[self._count :]
+        return inputs, [ir.constant(ir.evaluate([t], {})[0]) if t.is_constant else t for t in outputs]
+
+
+class NumpyPlan(Plan):
+    def __init__(self, build: Build, delivery: Delivery) -> None:
+        self._build, self._delivery = build, delivery
+        self.ranges: Ranges[_Graph] = Ranges(Variation())
 
     @ir.reporting_memory_errors("The run")
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
+    def run(self, arguments: Sequence[Argument]) -> list[Result]:
+        shapes = tuple([x.shape for x in arguments])
+        inputs, outputs = self.ranges.find(shapes) or self.ranges.add(
+            shapes, lambda trace: _Lowered(*self._build(trace.shapes))
+        )
         # Contiguous operands make the order of sums, and so the bits, independent of the caller's strides.
         with np.errstate(all="ignore"):
             feeds = {
                 tensor.op.name: np.ascontiguousarray(array, tensor.dtype).reshape(tensor.shape)
-                for tensor, array in zip(self._inputs, arrays, strict=True)
+                for tensor, array in zip(inputs, arguments, strict=False)
                 if isinstance(tensor.op, ir.Input)
             }
-        results = ir.evaluate(self._outputs, feeds)
-        # A result can be a view of an input, of a weight or of another result.
-        return [
-            np.array(result, tensor.dtype, order="C")
-            for tensor, result in zip(self._outputs, results, strict=True)
-        ]
+        results: list[Result] = []
+        for number, (tensor, values) in enumerate(zip(outputs, ir.evaluate(outputs, feeds), strict=True)):
+            # A result can be a view of an input, of a weight or of another result.
+            array = np.array(values if self._delivery.batched else values[0], tensor.dtype, order="C")
+            results.append(held_on_host(array) if number in self._delivery.resident else array)
+        return results
 
 
-class NumpyBackend:
-    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> NumpyPlan:
-        return NumpyPlan(inputs, outputs)
+class NumpyBackend(Backend):
+    def plan(self, build: Build, delivery: Delivery) -> NumpyPlan:
+        return NumpyPlan(build, delivery)
 
     def close(self) -> None:
         """NumPy holds nothing outside its plans."""

@@ -55,7 +55,7 @@ class BandResizer:
         plan = self._plans.find_or_build(key, lambda: self._prepare(*key))
         for start in [*range(0, extent - band, band), extent - band]:
             part = (*[slice(None)] * (1 - axis), slice(start, start + band))
-            store(result[part], plan.run([pixels[part]])[0][0])
+            store(result[part], np.asarray(plan.run([pixels[part]])[0])[0])
         return result
 
     def _prepare(self, shape: Shape, axis: int, new: int, filter_name: str, is_bytes: bool) -> Plan:

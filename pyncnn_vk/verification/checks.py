@@ -10,7 +10,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -19,9 +18,12 @@ from ..errors import DeviceError, warn
 from ..ir import Array, Tensor
 from ..net import Net, planner_of
 from ..planning.planner import Planner
+from ..planning.request import Request, lower_with_advice
 from ..planning.stages import run_host_layer, split_into_stages
 from ..runtime.arrays import to_array
-from ..runtime.vulkan.backend import VulkanBackend, VulkanPlan
+from ..runtime.interface import Delivery
+from ..runtime.vulkan.backend import VulkanBackend
+from ..runtime.vulkan.plan import VulkanPlan
 from .rounding import Verdict, judge
 from .subgraphs import Subgraph, as_floats, sources_of
 
@@ -43,7 +45,10 @@ def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iter
     if not isinstance(backend, VulkanBackend):
         raise DeviceError("There is no Vulkan device in use to compare with NumPy.")
     blobs = {name: to_array(name, array)[None] for name, array in inputs.items()}
-    planner.prepare({name: x.shape[1:] for name, x in blobs.items()}, tuple(wanted), False)  # checks the call
+    planner.check_is_open()
+    request = Request(model, list(blobs), wanted, False, {})
+    check_shapes = request.check if request.has_host_layers else request.build
+    check_shapes(tuple([x.shape[1:] for x in blobs.values()]))
     for stage in split_into_stages(model, set(blobs), wanted):
         check = _StageCheck(
             planner, backend, {name: blobs[name] for name in stage.inputs}, list(stage.outputs)
@@ -67,7 +72,9 @@ class _StageCheck:
         self._backend, self._graph = backend, planner.model.graph
         layers = self._graph.trace(fed, wanted)[0]
         names = list(dict.fromkeys([*(b for i in layers for b in self._graph.layers[i].outputs), *wanted]))
-        placeholders, tensors = planner.lower({name: x.shape for name, x in fed.items()}, tuple(names))
+        placeholders, tensors = lower_with_advice(
+            planner.model, {name: x.shape for name, x in fed.items()}, names
+        )
         by_name = dict(zip(names, map(_as_stored, tensors), strict=True))
         self._feeds = dict(zip(placeholders, fed.values(), strict=True))
         self._wanted = {name: by_name[name] for name in wanted}
@@ -86,8 +93,10 @@ class _StageCheck:
         self._values = dict(self._feeds)  # the reference's blobs that are still needed
 
     def findings(self) -> Iterator[Finding]:
-        # Layers that differ only in size then share a pipeline, which about halves their number.
-        unspecialised = partial(VulkanPlan, self._backend, specialise=False)
+        def unspecialised(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanPlan:
+            """Layers that differ only in size then share a pipeline, which about halves their number."""
+            return VulkanPlan(self._backend, lambda _: (inputs, outputs), Delivery(), specialise=False)
+
         for batch in self._batches():
             actual = iter(Subgraph.side_by_side([part for _, part, _ in batch]).run(unspecialised))
             for step, part, expected in batch:

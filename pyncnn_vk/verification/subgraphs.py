@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .. import ir
 from ..ir.tensor import Array, Origin, Tensor
 from ..runtime.interface import Plan
-from ..runtime.numpy_backend import NumpyPlan
+from ..runtime.numpy_backend import NumpyBackend
+
+_ON_NUMPY = NumpyBackend().prepare
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class Subgraph:
         """With `wrap` applied to every tensor."""
         return Subgraph(self.feeds, _rebuilt(self.outputs, {x: wrap(x) for x in self.feeds}, wrap))
 
-    def run(self, prepare: Callable[[Sequence[Tensor], Sequence[Tensor]], Plan] = NumpyPlan) -> list[Array]:
-        return prepare(list(self.feeds), self.outputs).run(list(self.feeds.values()))
+    def run(self, prepare: Callable[[Sequence[Tensor], Sequence[Tensor]], Plan] = _ON_NUMPY) -> list[Array]:
+        return list(map(np.asarray, prepare(list(self.feeds), self.outputs).run(list(self.feeds.values()))))
 
     def elements(self) -> int:
         """Of its inputs, its weights and all that it computes."""

@@ -21,9 +21,11 @@
 #define UNSET int(0x80000000u)
 #define LOWEST -3.402823466e38
 layout(local_size_x = THREADS) in;
+{% if pushed %}
 layout(push_constant) uniform Pushed { int pushed[{{ pushed }}]; };
-{% if spilled %}
-layout(binding = {{ next_binding + guarded }}) uniform Spilled { ivec4 spilled[{{ spilled }}]; };
+{% endif %}
+{% if uniform_quads %}
+layout(binding = {{ next_binding + guarded }}) uniform Uniforms { ivec4 uniforms[{{ uniform_quads }}]; };
 {% endif %}
 
 // Coordinates are never negative, and unsigned division is the cheaper one.

@@ -61,7 +61,7 @@ def test_it_predicts_the_devices_plan_without_opening_the_device(info, monkeypat
 
     net = load("m.param", random_weights("m.param"), precision=precision)
     net.run(np.zeros((3, 10, 10)))
-    ((executable,),) = [plan.executables.values() for plan in planner_of(net).backend._plans]
+    (executable,) = planner_of(net).backend.executables()
     weights = sum(
         {resident.buffer: resident.buffer.size for resident in executable.constants.values()}.values()
     )

@@ -29,7 +29,7 @@ DEPTHWISE = single_layer("ConvolutionDepthWise", {0: 8, 1: 3, 6: 8 * 9, 7: 8})
 
 def launches(outputs, target):
     program = compile_graph(outputs, target)
-    return [launch_for(piece, program, target, None) for wave in program.waves for piece in wave]
+    return [launch_for(piece, program, target) for wave in program.waves for piece in wave]
 
 
 def trial_target(name, precision, off=()):

@@ -98,7 +98,7 @@ def compiled(param, weights):
 
 
 def generate_shaders(program):
-    return {launch_for(piece, program, TARGET, None).source for wave in program.waves for piece in wave}
+    return {launch_for(piece, program, TARGET).source for wave in program.waves for piece in wave}
 
 
 def steps_to_compile(specs):

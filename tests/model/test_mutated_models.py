@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pyncnn_vk import Error, InputError, limits
 from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler import PRECISIONS, Target, TooLargeError
-from pyncnn_vk.kernels import compile_graph, launch_for
+from pyncnn_vk.kernels import Reuse, compile_graph, launch_for
 from pyncnn_vk.layers import REGISTRY
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
@@ -71,7 +71,7 @@ def generate_shaders(case, target, history=None, batch=1):
         raise InputError("a Net would not lower this in one piece")
     program = compile_graph(lower(model, fed, graph.output_names)[1], target)
     for piece in (piece for wave in program.waves for piece in wave):
-        launch = launch_for(piece, program, target, history)
+        launch = launch_for(piece, program, target, Reuse(history, history is not None))
         literals = map(int, re.findall(r"(?<![.\w])\d{10,}(?![.\w])", launch.source))
         assert all(
             number in INT32 for number in (*launch.constants, *launch.push, *launch.uniform, *literals)

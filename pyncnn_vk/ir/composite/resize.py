@@ -1,25 +1,44 @@
 """Resizing one axis, as tables of source positions and weights that are computed on the host."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 
-from ..build import resample
+from ..build import pick_by, resample_by
 from ..tensor import Array, Tensor
 
 Method = Literal["nearest", "bilinear", "bicubic"]
+Coordinates = Callable[..., Array]
+_OFFSETS = {"nearest": [0], "bilinear": [0, 1], "bicubic": [-1, 0, 1, 2]}
 _CUBIC_SHARPNESS = -0.75
 
 
 def sample(x: Tensor, axis: int, coordinates: Array, method: Method) -> Tensor:
     """The values at `coordinates` along an axis whose ends repeat. The nearest method rounds down."""
-    left = np.floor(coordinates).astype(np.int64)[:, None]
-    positions = left + {"nearest": [0], "bilinear": [0, 1], "bicubic": [-1, 0, 1, 2]}[method]
-    distance = np.abs(positions - coordinates[:, None])
+    return sample_by(x, axis, len(coordinates), method, lambda *_: coordinates)
+
+
+def sample_by(x: Tensor, axis: int, size: int, method: Method, where: Coordinates, *arguments: Any) -> Tensor:
+    """Likewise, at `where(old extent, size, *arguments)`, which is called as by `table`."""
+    settings = method, where, x.shape[axis], size, *arguments
+    if method == "nearest":
+        return pick_by(x, axis, size, _positions, *settings)
+    return resample_by(x, axis, size, len(_OFFSETS[method]), _taps, *settings)
+
+
+def _positions(*settings: Any) -> Array:
+    return _taps(*settings)[0]
+
+
+def _taps(method: Method, where: Coordinates, extent: int, *arguments: Any) -> tuple[Array, Array]:
+    coordinates = where(extent, *arguments)[:, None]
+    positions = np.floor(coordinates).astype(np.int64) + _OFFSETS[method]
+    distance = np.abs(positions - coordinates)
     if method == "bicubic":  # Keys' cubic convolution
         a = _CUBIC_SHARPNESS
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
         weights = np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
     else:
-        weights = 1 - distance if method == "bilinear" else np.ones_like(distance)
-    return resample(x, axis, positions.clip(0, x.shape[axis] - 1), weights.astype(np.float32))
+        weights = 1 - distance
+    return np.minimum(np.maximum(positions, 0), extent - 1), weights.astype(np.float32)

@@ -3,12 +3,13 @@
 from .elementwise import Cast, Elementwise
 from .products import Attention, MatMul
 from .reductions import AlongRows, Normalize, Reduce, Reduction, Softmax
-from .remap import Concat, Gather, Pad, Resample
+from .remap import Append, Concat, Gather, Pad, Resample
 from .sliding import Conv, Pool, Window, Windowed
 from .views import Reshape, Slice, Transpose
 
 __all__ = [
     "AlongRows",
+    "Append",
     "Attention",
     "Cast",
     "Concat",

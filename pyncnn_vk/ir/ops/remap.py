@@ -10,6 +10,7 @@ import numpy as np
 from ..evaluation import evaluate
 from ..families import Aligned, Remap, largest_operands_axis
 from ..index_map import Box, clip_box, whole_box, with_span
+from ..symbolic import larger
 from ..tensor import Array, DType, Shape, ShapeError, Tensor, broadcast_shapes, common_dtype, with_extent
 
 
@@ -25,10 +26,10 @@ class Pad(Remap, Aligned):
     def shape(self, *shapes: Shape) -> Shape:
         padded = []
         for extent, before, after in zip(shapes[0], self.before, self.after, strict=True):
-            if min(before, after) < 0:
+            if before < 0 or after < 0:
                 raise ShapeError(f"pads cannot be negative, but are {before} and {after}")
-            needed = {"constant": 0, "edge": 1, "reflect": max(before, after) + 1}[self.mode]
-            if (before or after) and extent < needed:
+            needed = larger(before, after) + 1 if self.mode == "reflect" else int(self.mode == "edge")
+            if extent < needed and (before or after):
                 raise ShapeError(
                     f"{self.mode} padding by {before} and {after} needs an axis of at least {needed}, "
                     f"not {extent}"
@@ -94,6 +95,11 @@ class Concat(Remap, Aligned):
             with_span(box, axis, (low - s, high - s)) if s <= high and low < s + part.shape[axis] else None
             for part, s in zip(t.inputs, self.starts(t), strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Append(Concat):
+    """A key/value cache, if there is one yet, and its new tokens. A device may extend the cache in place."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ... import limits
 from ..families import OFTEN, Anchor
 from ..index_map import Box
+from ..symbolic import larger
 from ..tensor import Array, DType, Shape, ShapeError, Tensor, broadcast_shapes, with_extent
 from .products import SCRATCH, Product
 from .remap import Pad
@@ -85,8 +86,8 @@ def _output_sizes(shape: Shape, windows: tuple[Window, ...]) -> Shape:
         if min(window.kernel, window.stride, window.dilation) < 1:
             raise ShapeError(f"{window} needs a kernel, a stride and a dilation of at least 1")
         # Every coordinate that a shader forms on the way to a tap is below one of these.
-        padded = max(window.before, 0) + extent + max(window.after, 0)
-        if (reach := max(padded, window.stride, window.dilation)) > limits.TENSOR_VALUES:
+        padded = larger(window.before, 0) + extent + larger(window.after, 0)
+        if (reach := larger(padded, max(window.stride, window.dilation))) > limits.TENSOR_VALUES:
             raise ShapeError(
                 f"its window reaches over {reach} positions, and the limit is {limits.TENSOR_VALUES}"
             )

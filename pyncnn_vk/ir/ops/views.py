@@ -15,7 +15,7 @@ class Reshape(View):
     to: Shape
 
     def shape(self, *shapes: Shape) -> Shape:
-        if min(self.to, default=0) < 0 or math.prod(self.to) != math.prod(shapes[0]):
+        if any(extent < 0 for extent in self.to) or math.prod(self.to) != math.prod(shapes[0]):
             raise ShapeError(f"cannot reshape {shapes[0]} to {self.to}")
         return self.to
 

@@ -15,6 +15,7 @@ from ... import ir
 from ...compiler.fusion import is_scalar
 from ...compiler.ops import Repacking
 from ...ir import Tensor
+from ...ir.symbolic import computed
 from . import functions, views
 from .addressing import Addressing, Position
 from .builder import Kind, ShaderBuilder
@@ -106,17 +107,23 @@ class Accessors:
 
     def number(self, value: float, dtype: ir.DType) -> str:
         if dtype != "float32":
-            return f"ivec4({self.shader.parameter(int(value), kind=Kind.DATA)})"
+            return self._from_bits(int(value), dtype)
         if value == 0:
             return "vec4(0)"
-        (bits,) = struct.unpack("i", struct.pack("f", value))
-        return f"vec4(intBitsToFloat({self.shader.parameter(bits, kind=Kind.DATA)}))"
+        return self._from_bits(_bits(value), dtype)
+
+    def _from_bits(self, bits: int, dtype: ir.DType) -> str:
+        word = self.shader.parameter(bits, kind=Kind.DATA)
+        return f"vec4(intBitsToFloat({word}))" if dtype == "float32" else f"ivec4({word})"
 
     def call(self, t: Tensor, axis: int | None, position: Position, packed: bool = False) -> str:
-        if is_scalar(t) and not packed:
-            array = t.op.array if isinstance(t.op, ir.Constant) else ir.evaluate([t], {})[0]
-            return self.number(array.item(), t.dtype)
-        return f"{self._function(t, axis, packed)}({', '.join(position)})"
+        if not is_scalar(t) or packed:
+            return f"{self._function(t, axis, packed)}({', '.join(position)})"
+        if isinstance(t.op, ir.Constant):
+            return self.number(t.op.array.item(), t.dtype)
+        if (pattern := ir.Pattern([t])).dims:
+            return self._from_bits(computed(_scalar_bits, pattern, *pattern.dims), t.dtype)
+        return self.number(ir.evaluate([t], {})[0].item(), t.dtype)
 
     def _function(self, t: Tensor, axis: int | None, packed: bool) -> str:
         if axis is not None and t.shape[axis] == 1:
@@ -212,3 +219,12 @@ class Accessors:
 def _operand_axis(t: Tensor, axis: int) -> int | None:
     assert isinstance(t.op, ir.Pointwise)
     return t.op.operand_axis(t, axis)
+
+
+def _bits(value: float) -> int:
+    return int(struct.unpack("i", struct.pack("f", value))[0])
+
+
+def _scalar_bits(pattern: ir.Pattern, *values: int) -> int:
+    value = ir.evaluate(pattern.instance(values), {})[0].item()
+    return _bits(value) if isinstance(value, float) else int(value)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ...compiler.images import texel_counts
 from ...compiler.layout import ImageKind, Layout
 from ...ir import Tensor
+from ...ir.symbolic import is_symbolic
 from .builder import Kind, ShaderBuilder
 
 # For each element type: the type of a stored quad, and how one is unpacked and packed.
@@ -124,7 +125,11 @@ class Addressing:
         """Returns what indexes the binding. `merged` of the layout's units make one `unit_type`."""
         shader, layout = self._shader, self.layout(t)
         element, start, length = shader.bind(t, unit_type, access)
-        base = shader.parameter(start // merged, kind=Kind.DATA) if start or shader.piece.box else "0"
+        base = (
+            shader.parameter(start // merged, kind=Kind.DATA)
+            if is_symbolic(start) or start or shader.piece.box
+            else "0"
+        )
         wide = [a for a in layout.order if t.shape[a] > 1]
         kind = Kind.FIXED if t.is_constant and merged > 1 and t.rank == 3 else Kind.SHAPE
         strides = {a: shader.parameter(layout.strides[a] // merged, kind=kind) for a in wide[:-1]}

@@ -9,6 +9,7 @@ from ...compiler import Target
 from ...compiler.layout import Placement
 from ...compiler.splitting import Piece
 from ...ir import Tensor
+from ...ir.symbolic import dims_in, hint, is_symbolic
 from .templates import render
 
 UNSET = -(2**31)  # a specialisation constant of this value defers to the push constant
@@ -28,11 +29,18 @@ _TEXELS = {
 History = dict[object, set[tuple[int, ...]]]
 
 
+class Reuse(NamedTuple):
+    """How a plan's pipelines are to serve other shapes."""
+
+    history: History | None = None  # None for a Net's first shape
+    pushes_shapes: bool = False  # even plain extents, as the next shape will need a plan of its own
+
+
 class Kind(enum.Enum):
-    """How an integer reaches the shader."""
+    """How an integer reaches the shader. A Dim of any kind is read from the uniform words."""
 
     FIXED = enum.auto()  # always a specialisation constant: it follows from the weights
-    SHAPE = enum.auto()  # specialised for a Net's first input shape, and pushed for later ones
+    SHAPE = enum.auto()  # a specialisation constant too, unless the plan serves few shapes: then pushed
     DATA = enum.auto()  # always pushed, so that layers which differ only in it share a pipeline
 
 
@@ -42,7 +50,7 @@ class Binding:
 
     tensor: Tensor
     offset: int
-    size: int
+    size: int | None  # None: up to the storage's end
     kind: str  # as in gpu.PipelineSpec
 
 
@@ -66,14 +74,15 @@ class Launch:
     guarded: bool
     groups: tuple[int, int, int]
     subgroup_size: int | None
+    cycles: tuple[int, int]  # as predicted for its variant and for the best, where the shape can change them
 
 
 class ShaderBuilder:
     def __init__(
-        self, piece: Piece, placements: dict[Tensor, Placement], target: Target, history: History | None
+        self, piece: Piece, placements: dict[Tensor, Placement], target: Target, reuse: Reuse
     ) -> None:
-        self.piece, self.placements, self.target, self._history = piece, placements, target, history
-        self.specialise = history is None
+        self.piece, self.placements, self.target, self._history = piece, placements, target, reuse.history
+        self.specialise = not reuse.pushes_shapes
         self.code: list[str] = []
         self.guarded = False  # something is narrowed to fp16
         self.features: set[str] = set()
@@ -81,12 +90,15 @@ class ShaderBuilder:
         self._bindings: list[Binding] = []
 
     def variants(self) -> set[tuple[int, ...]] | None:
-        """The choices that this kernel's earlier pipelines were made for. None if it is specialised."""
-        if self._history is None:
-            return None
+        """The choices that this kernel's earlier pipelines were made for. None if it serves one shape."""
         anchor = self.piece.group.domain
+        changes = is_symbolic(
+            *(n for t in (anchor, *anchor.inputs) for n in t.shape), *dims_in(self.piece.box)
+        )
+        if self._history is None or (self.specialise and not changes):
+            return None
         weights = anchor.inputs[-1]
-        key = anchor.origin, type(anchor.op), weights.shape if weights.is_constant else None
+        key = anchor.origin, type(anchor.op), tuple(map(hint, weights.shape)) if weights.is_constant else None
         return self._history.setdefault(key, set())
 
     def parameter(self, value: int, name: str = "", kind: Kind = Kind.SHAPE) -> str:
@@ -99,7 +111,9 @@ class ShaderBuilder:
         placement, (first, count) = self.placements[t], self.piece.spans[t]
         unit = placement.layout.unit_bytes
         begin = (placement.start + first) * unit
-        offset = begin - begin % max(self.target.capabilities.offset_alignment, 16)
+        offset = (
+            0 if is_symbolic(begin) else begin - begin % max(self.target.capabilities.offset_alignment, 16)
+        )
         size = begin + count * unit - offset
         name = f"buffer{len(self._bindings)}"
         layout = f"layout(binding = {len(self._bindings)})"
@@ -110,7 +124,7 @@ class ShaderBuilder:
         else:
             self.code.append(f"{layout} restrict {access} buffer Block_{name} {{ {unit_type} {name}[]; }};")
             kind, element = "storage", f"{name}[{{}}]"
-        self._bindings.append(Binding(t, offset, size, kind))
+        self._bindings.append(Binding(t, offset, None if is_symbolic(size) else size, kind))
         return BoundArray(element, placement.start - offset // unit, size // unit)
 
     def bind_image(self, t: Tensor, format: str, access: str) -> str:
@@ -118,7 +132,7 @@ class ShaderBuilder:
         self.code.append(
             f"layout(binding = {len(self._bindings)}, {format}) restrict {access} uniform {kind} {name};"
         )
-        self._bindings.append(Binding(t, 0, self.placements[t].layout.nbytes, "image"))
+        self._bindings.append(Binding(t, 0, None, "image"))
         return name
 
     def launch(
@@ -129,30 +143,34 @@ class ShaderBuilder:
         *,
         note: str = "",
         subgroup_size: int | None = None,
+        cycles: tuple[int, int] = (0, 0),
         **settings: object,
     ) -> Launch:
         capabilities = self.target.capabilities
         rows = -(-workgroups // capabilities.workgroup_count)
         self.parameter(workgroups, "workgroups")
-        room = capabilities.push_constant_bytes // 4
         constants: list[int] = []
-        words: list[int] = []
+        push: list[int] = []
+        uniform: list[int] = []
         declarations, assignments = [], []
         for name, value, kind in self._parameters:
-            if kind is Kind.FIXED:
+            changes = is_symbolic(value)
+            if kind is Kind.FIXED and not changes:
                 declarations.append(f"layout(constant_id = {len(constants)}) const int {name} = 1;")
                 constants.append(value)
                 continue
-            index = len(words) - room
-            word = f"pushed[{len(words)}]" if index < 0 else f"spilled[{index // 4}][{index % 4}]"
-            words.append(value)
+            if changes or len(push) == capabilities.push_constant_bytes // 4:
+                word = f"uniforms[{len(uniform) // 4}][{len(uniform) % 4}]"
+                uniform.append(value)
+            else:
+                word = f"pushed[{len(push)}]"
+                push.append(value)
             declarations.append(f"int {name};")
-            if kind is Kind.SHAPE:
+            if kind is Kind.SHAPE and not changes:
                 declarations.append(f"layout(constant_id = {len(constants)}) const int {name}_known = 1;")
                 constants.append(value if self.specialise else UNSET)
                 word = f"{name}_known != UNSET ? {name}_known : {word}"
             assignments.append(f"    {name} = {word};")
-        push, uniform = words[:room], words[room:]
         uniform += [0] * (-len(uniform) % 4)
         guarded = self.guarded and len(self._bindings) < capabilities.storage_buffers
         prelude = render(
@@ -163,7 +181,7 @@ class ShaderBuilder:
             guarded=guarded,
             rounds_halves=capabilities.rounds_halves,
             pushed=len(push),
-            spilled=len(uniform) // 4,
+            uniform_quads=len(uniform) // 4,
         )
         parts = [*declarations, "void read_parameters() {", *assignments, "}", *self.code]
         return Launch(
@@ -177,6 +195,7 @@ class ShaderBuilder:
             guarded,
             (-(-workgroups // rows), rows, 1),
             subgroup_size,
+            cycles,
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...ir import Shape, Window
+from ...ir.symbolic import computed, fixed, is_symbolic
 from .builder import ShaderBuilder
 
 BUSY_THREADS_PER_CORE = 512  # with fewer in flight, a core waits for memory
@@ -63,7 +64,11 @@ class Space:
             count = -(-self.length(a) // (4 if a == quad_axis else stack if a == stack_axis else 1))
             counts.append(count)
             if a == quad_axis:
-                run = count if elempack >= self._shape[a] else math.gcd(count, max(elempack // 4, 1))
+                run = (
+                    1
+                    if elempack is not self._shape[a] and elempack <= 4
+                    else computed(_run, count, elempack, self._shape[a])
+                )
                 shader.parameter(run, "run")
                 count //= run
             shader.parameter(count, f"count{a}")
@@ -77,17 +82,24 @@ class Space:
         return walk, math.prod(counts)
 
 
+def _run(quads: int, elempack: int, extent: int) -> int:
+    """How many quads of one pack neighbouring invocations take."""
+    return quads if elempack >= extent else math.gcd(quads, max(elempack // 4, 1))
+
+
 def axis_windows(
     shader: ShaderBuilder, windows: tuple[Window, ...], shape: Shape, always_padded: int | None
 ) -> tuple[AxisWindow, ...]:
     """The windows that move a position. Along `always_padded`, even an unpadded one checks its bounds."""
     found = []
     for axis, window in enumerate(windows):
-        if window != Window() or axis == always_padded:
-            padded = window.before > 0 or window.after > 0 or axis == always_padded
+        follows_shape = is_symbolic(window.before, window.after)
+        if follows_shape or axis == always_padded or window != Window():
+            padded = follows_shape or window.before > 0 or window.after > 0 or axis == always_padded
             shader.parameter(window.before, f"before{axis}")
             shader.parameter(shape[axis], f"extent{axis}")
-            found.append(AxisWindow(axis, window.kernel, window.stride, window.dilation, padded))
+            kernel, stride, dilation = map(fixed, (window.kernel, window.stride, window.dilation))
+            found.append(AxisWindow(axis, kernel, stride, dilation, padded))
     return tuple(found)
 
 

@@ -135,6 +135,8 @@ def _contract(
     weights = ir.reshape(weights, (-1, channels, depth, taps))
     element = "i8" if fragments is PLAIN_INT8 else "f16" if _is_half(product, target) else "f32"
     if weights.is_constant:
+        for extent in ir.Pattern([weights]).dims:  # they are arranged, and checked for overflow, only once
+            int(extent)
         shape = (*copies, *arrangement.shape(weights.shape)[1:])
         packed = ir.apply(StoredWeights(element, arrangement, shape), weights)
     else:

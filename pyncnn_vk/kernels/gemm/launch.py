@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 from ...compiler.layout import ELEMENT_TYPES
+from ...ir.symbolic import computed, dims_in, hint
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Kind, Launch, ShaderBuilder
 from ..codegen.index_space import Space, axis_windows, column_rows
 from ..launching import launcher
 from ..reduce import team_size
 from .op import Contract
-from .tiles import Problem, choose_tile, steps_per_split
+from .tiles import Problem, Tile, choose_tile, steps_per_split, tile_for_range
 
 _MATVEC_THREADS = 128
 _EXCHANGE_BYTES = 32768  # of shared memory, for adding up the splits of K
@@ -43,7 +44,8 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     pixel_axes = [a for a in range(anchor.rank) if a != op.axis and a not in op.weight_axes]
     column = None if op.column_axis is None else op.windows[op.column_axis]
     taps = math.prod(w.kernel for a, w in enumerate(op.windows) if a != op.column_axis)
-    k_steps = math.ceil(math.ceil(x.shape[op.axis] / op.tap_depth) * op.tap_depth * taps / fragments.k)
+    blocks = -(-x.shape[op.axis] // op.tap_depth)
+    k_steps = -(-blocks * op.tap_depth * taps // fragments.k)
     kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
     shader.parameter(x.shape[op.axis], "input_channels", kind)
     shader.parameter(k_steps, "k_steps", kind)
@@ -68,16 +70,21 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
 
     problem = Problem(
         fragments,
-        _rounded(pixel_count),
+        computed(_rounded, pixel_count),
         -(-op.channels // fragments.n),
         math.prod(weights.shape[:-3]),
         k_steps,
         taps,
         column.kernel if column else 1,
         column.stride if column else 1,
-        _rounded(anchor.shape[anchor.rank - 2]) if column else 1,
+        computed(_rounded, anchor.shape[anchor.rank - 2]) if column else 1,
     )
-    tile = choose_tile(problem, capabilities, shader.variants())
+    variants = shader.variants()
+    if variants is not None and dims_in(problem):
+        tile, cycles = tile_for_range(problem, capabilities, variants, not shader.specialise)
+    else:
+        tile, cycles = choose_tile(problem, capabilities, variants), (0, 0)
+    shown = Tile(*map(hint, vars(tile).values()))
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
     m_blocks = -(-count // (tile.m_workers * tile.m_fragments * fragments.m))
     n_blocks = -(-n_fragments // (tile.n_workers * tile.n_fragments))
@@ -91,12 +98,13 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         ("n_blocks", n_blocks),
     ):
         shader.parameter(value, name)
-    threads = tile.workers * fragments.threads
+    threads = shown.workers * fragments.threads
     return shader.launch(
         "contract_matrix.comp" if fragments.matrix else "contract_plain.comp",
         threads,
         m_blocks * n_blocks * slice_count,
-        note=tile.describe(fragments),
+        note=shown.describe(fragments),
+        cycles=cycles,
         subgroup_size=fragments.threads if fragments.matrix else None,
         walk=pixels,
         windows=axis_windows(shader, op.windows, x.shape, op.column_axis if tile.stack > 1 else None),
@@ -108,7 +116,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         ahead=tile.ahead,
         tap_depth=op.tap_depth,
         exchange=min(capabilities.shared_bytes // (1 + fragments.staged), _EXCHANGE_BYTES) // (threads * 16)
-        if tile.split_k > 1 or not shader.specialise
+        if variants is not None or tile.split_k > 1
         else 0,
         **settings,
     )

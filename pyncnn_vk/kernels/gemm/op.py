@@ -1,12 +1,12 @@
 """The primitive that convolutions and matrix products become."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ... import ir
 from ...compiler.fragments import Fragments
 from ...ir import Array, Box, DType, Shape, Tensor, Window
+from ...ir.symbolic import computed
 
 _CHEAP_LOADS_PER_CORE = 16384  # so many fused operand loads take about as long as one more dispatch
 
@@ -62,8 +62,11 @@ class Contract(ir.Windowed):
     def rereads(self, t: Tensor, cores: int) -> int:
         if self.overlaps:
             return ir.OFTEN
-        loads = t.inputs[0].size * math.ceil(self.channels / 16)
-        return 2 if loads <= _CHEAP_LOADS_PER_CORE * cores else ir.OFTEN
+        return computed(_rereads, t.inputs[0].size * -(-self.channels // 16), cores)
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
         return ()
+
+
+def _rereads(loads: int, cores: int) -> int:
+    return 2 if loads <= _CHEAP_LOADS_PER_CORE * cores else ir.OFTEN

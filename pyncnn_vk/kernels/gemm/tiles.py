@@ -12,12 +12,14 @@ import numpy as np
 from ...capabilities import Capabilities
 from ...compiler.fragments import Fragments
 from ...ir import Array
+from ...ir.symbolic import computed_many, hint
 
 _WARP = 32  # invocations that issue together, where the device's subgroup plays no part
 _REGISTERS_PER_CORE = 65536
 _DISPATCH_CYCLES = 4000
 _LONGEST_ROUND = 4
 _TOLERATED_SLOWDOWN = 2.5  # of a pipeline that exists, before another is made
+_TOLERATED_IN_A_RANGE = 1.15  # likewise for a plan that will serve many shapes
 
 Variant = tuple[int, ...]  # the fields of a Tile that are written into the shader's source
 
@@ -51,6 +53,10 @@ class Tile:
     @property
     def workers(self) -> int:
         return self.m_workers * self.n_workers * self.split_k
+
+    @property
+    def variant(self) -> Variant:
+        return self.m_fragments, self.stack, self.n_fragments, self.unroll, self.ahead
 
     def describe(self, fragments: Fragments) -> str:
         shape = f"{self.m_fragments * fragments.m}x{self.stack}x{self.n_fragments * fragments.n}"
@@ -86,7 +92,12 @@ PLAIN_COSTS = Costs(6.5, 3.4, 11, 8.2, 1.1, 640, 1.1, 24, 40, 68, 36, 34, 3.9, 3
 SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0)
 
 
-def choose_tile(problem: Problem, capabilities: Capabilities, variants: set[Variant] | None) -> Tile:
+def choose_tile(
+    problem: Problem,
+    capabilities: Capabilities,
+    variants: set[Variant] | None,
+    slowdown: float = _TOLERATED_SLOWDOWN,
+) -> Tile:
     """The best tile; or, for a pipeline that serves many shapes, one of `variants` unless all are slow.
 
     Such a tile has the best one's `split_k`, so its sums have the same bits.
@@ -94,13 +105,36 @@ def choose_tile(problem: Problem, capabilities: Capabilities, variants: set[Vari
     best, flexible = _ranking(problem, capabilities)
     if variants is None:
         return best
-    most = _TOLERATED_SLOWDOWN * next(iter(flexible.values()))[0]
+    most = slowdown * next(iter(flexible.values()))[0]
     known = [
         flexible[variant] for variant in variants if variant in flexible and flexible[variant][0] <= most
     ]
     tile = Tile(*(min(known) if known else next(iter(flexible.values())))[1])
-    variants.add((tile.m_fragments, tile.stack, tile.n_fragments, tile.unroll, tile.ahead))
+    variants.add(tile.variant)
     return tile
+
+
+def tile_for_range(
+    problem: Problem, capabilities: Capabilities, variants: set[Variant], serves_few: bool
+) -> tuple[Tile, tuple[int, int]]:
+    """For a problem with Dims: the variant that suits the present shape, and workers that follow each shape.
+
+    Also gives the cycles of that variant and of the best one.
+    """
+    extents = tuple(vars(problem).values())
+    present = Problem(problem.fragments, *map(hint, extents[1:]))
+    tile = choose_tile(
+        present, capabilities, variants, _TOLERATED_SLOWDOWN if serves_few else _TOLERATED_IN_A_RANGE
+    )
+    *workers, own, best = computed_many(5, _workers, capabilities, tile.variant, *extents)
+    _guard = math.prod(workers) == tile.workers
+    return Tile(*tile.variant, *workers), (own, best)
+
+
+def _workers(capabilities: Capabilities, variant: Variant, *extents: Any) -> tuple[int, ...]:
+    _, flexible = _ranking(Problem(*extents), capabilities)
+    time, tile = flexible.get(variant, (0, [0, 0, 0]))
+    return *tile[-3:], int(time), int(next(iter(flexible.values()))[0])
 
 
 @lru_cache(maxsize=4096)

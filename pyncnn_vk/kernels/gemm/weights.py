@@ -10,6 +10,7 @@ from ... import ir
 from ...compiler.fragments import Fragments
 from ...compiler.ops import PackedWeights
 from ...ir import Array, Shape, Tensor
+from ...ir.symbolic import larger
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _sources(arrangement: Arrangement, depth: int) -> Array:
 
 
 def _count(extent: int, size: int, spare: bool) -> int:
-    return max(extent // size, 1) + 1 if spare else -(-extent // size)
+    return larger(extent // size, 1) + 1 if spare else -(-extent // size)
 
 
 def _grow(x: Tensor, shape: Shape) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import ir, limits
 from ...ir import Array, ShapeError, Tensor, Window
+from ...ir.symbolic import larger
 from ..base import LayerError
 from .blob_axes import axis_names, named_extents
 
@@ -66,7 +67,7 @@ def odd_ones_first(same_lower: bool, spatial_axes: int) -> list[bool]:
 def pad_to_same(window: Window, extent: int, odd_one_first: bool) -> Window:
     """`window` with the pads that give ceil(extent / stride) outputs."""
     last_start = (extent - 1) // window.stride * window.stride
-    return split_pad(window, max(0, last_start + window.span - extent), odd_one_first)
+    return split_pad(window, larger(0, last_start + window.span - extent), odd_one_first)
 
 
 def without_pads(window: Window) -> Window:

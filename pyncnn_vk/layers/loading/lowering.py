@@ -13,6 +13,7 @@ from ...ir.tensor import Origin, Shape, Tensor
 from ..base import LayerError
 from .int8_blobs import as_input_of, as_int8_blob
 from .loader import LoadedModel
+from .user_defined import UsersLayer
 
 _Blob = TypeVar("_Blob")
 _MOST_INPUTS_LISTED = 12
@@ -26,6 +27,9 @@ def lower(
 
     `fed` must hold every input that `wanted` needs, caches aside, and no host layer may lie between them.
     """
+    needed = model.graph.trace(fed, wanted)[0]
+    if any(isinstance(model.layers[index], UsersLayer) for index in needed):  # they are promised plain ints
+        fed = {name: tuple(map(int, shape)) for name, shape in fed.items()}
     blobs = {name: _placeholder(model, name, shape) for name, shape in fed.items()}
     placeholders = list(blobs.values())
     int8_blobs = model.int8_blobs
@@ -33,7 +37,7 @@ def lower(
         origin, blobs[name] = blobs[name].origin, as_int8_blob(blobs[name])
         ir.stamp([blobs[name]], origin)
     blobs = {name: ir.full((1, 0), 0) for name in model.caches} | blobs
-    for index in model.graph.trace(fed, wanted)[0]:
+    for index in needed:
         spec, layer = model.graph.layers[index], model.layers[index]
         inputs = [as_input_of(layer, blobs[name]) for name in spec.inputs]
         try:

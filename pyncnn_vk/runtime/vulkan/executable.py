@@ -1,19 +1,43 @@
-"""A compiled graph with its pipelines and weights, and the commands that run it."""
+"""A compiled graph with its pipelines and weights, and the dispatches that run it."""
+
+from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import gpu, ir
+from ... import gpu
 from ...compiler import ALIGNMENT, Dump, Target, aligned
+from ...compiler.caches import CacheForm, bind_caches
+from ...compiler.layout import Storage
 from ...ir import Tensor
-from ...kernels import Binding, History, Launch, compile_graph, launch_for
-from .workspace import FLAGS, INPUTS, RESULTS, Name, Workspace
+from ...ir.symbolic import Trace, is_symbolic, room
+from ...kernels import Binding, History, Launch, Reuse, compile_graph, launch_for
+from ..interface import Delivery
+from .edges import Edges, Sizes, is_computed
+from .shape_words import ShapeWords
+from .workspace import FLAGS, RESULTS, TABLES, Name, Workspace
 
-_POOLED_RESULT_BYTES = 256 << 10  # a smaller result is quicker to copy once more on the host
+_TOLERATED_SLOWDOWN = 1.4  # of tiles that were chosen for another shape, before a new plan chooses again
+_WORK_GROWTH = 2
+
+
+class Call(NamedTuple):
+    """What a graph is compiled for, beside its target."""
+
+    delivery: Delivery = Delivery()
+    caches: Mapping[int, CacheForm] = {}  # the inputs that are caches on this device
+    trace: Trace | None = None
+
+
+class Instance(NamedTuple):
+    """An executable, for one shape."""
+
+    executable: Executable
+    sizes: Sizes
 
 
 class Executable:
@@ -24,127 +48,143 @@ class Executable:
         outputs: Sequence[Tensor],
         target: Target,
         history: History | None,
+        call: Call = Call(),  # noqa: B008
     ) -> None:
-        device = workspace.device
+        """With a history, its pipelines are made to serve other shapes as well."""
+        device, delivery = workspace.device, call.delivery
         self.target = target
         dump = Dump()
-        self.program = program = compile_graph(outputs, target, dump)
-        # The program may have an input or a result in another shape than the caller's.
-        self.input_shapes, self.result_shapes = [t.shape for t in inputs], [t.shape for t in outputs]
-        placed: dict[ir.Op, Tensor] = {t.op: t for t in program.placements if isinstance(t.op, ir.Input)}
-        self.inputs = inputs = [placed.get(t.op, t) for t in inputs]
-        self.waves = [[launch_for(p, program, target, history) for p in wave] for wave in program.waves]
-        self.launches = [launch for wave in self.waves for launch in wave]
-        for launch in self.launches:
+        results = bind_caches(
+            outputs, {inputs[n]: form for n, form in call.caches.items()}, delivery.resident, target
+        )
+        numbers = [n for n, (t, _) in enumerate(results) if is_computed(t, n, delivery)]
+        resident = {place for place, n in enumerate(numbers) if n in delivery.resident}
+        self.program = program = compile_graph([results[n][0] for n in numbers], target, dump, resident)
+        reuse = Reuse(history, history is not None and (call.trace is None or call.trace.pinned))
+        self.waves = [[launch_for(p, program, target, reuse) for p in wave] for wave in program.waves]
+        self.launches = launches = [launch for wave in self.waves for launch in wave]
+        for launch in launches:
             dump.write(f"{launch.kernel.split()[0]}.comp", partial(_listing, launch, dump))
-        self.guarded = [launch for launch in self.launches if launch.guarded]
+        _guard_tiles(launches)
+        self._cuts = _cuts(launches, target.submission_flops)
+        self.guarded = [launch for launch in launches if launch.guarded]
         self.flag_stride = max(target.capabilities.offset_alignment, 16)
 
-        computed = [t for t in program.results if not t.is_constant]
-        self.pooled = [t for t in computed if self.nbytes(t) >= _POOLED_RESULT_BYTES]
-        self.input_offsets, input_bytes = self._line_up(t for t in inputs if self._is_read(t))
-        self.result_offsets, result_bytes = self._line_up(t for t in computed if t not in self.pooled)
+        self._words = ShapeWords(launches, target.capabilities.offset_alignment)
+        self.edges = edges = Edges(program, inputs, results, self._words, delivery)
+        self.follows_shapes = bool(call.trace and call.trace.has_symbols)
+        self._tables = {upload.tensor: upload.table_at for upload in edges.uploads if upload.argument is None}
+        self._staged = {download.tensor: download.place for download in edges.downloads}
         self.sizes: dict[Name, int] = {
             **{("device", number): size for number, size in enumerate(program.arenas)},
-            INPUTS: input_bytes,
-            RESULTS: result_bytes,
+            **{name: size for name, size in edges.buffer_sizes.items() if size or name != TABLES},
             FLAGS: len(self.guarded) * self.flag_stride,
         }
 
-        constants = {t: placed.layout for t, placed in program.placements.items() if t.is_constant}
-        self.constants = workspace.constants.place(constants, workspace.shortfall(self.sizes))
+        weights = {
+            t: p.layout for t, p in program.placements.items() if t.is_constant and t not in self._tables
+        }
+        self.constants = workspace.constants.place(weights, workspace.shortfall(self.sizes))
         self._images = workspace.images(program.images)
+        overflowing = {t for t, resident in self.constants.items() if resident.overflows}
         self.overflowing_weights = next(
-            (
-                launch
-                for launch in self.launches
-                for binding in launch.bindings
-                if binding.tensor.is_constant and self.constants[binding.tensor].overflows
-            ),
-            None,
+            (launch for launch in launches if any(b.tensor in overflowing for b in launch.bindings)), None
         )
-        self._pipelines = device.pipelines([_pipeline_spec(launch) for launch in self.launches])
-        self._uniforms = _upload_uniforms(device, self.launches)
+        self._pipelines = device.pipelines([pipeline_spec(launch) for launch in launches])
+        self._uniforms = _upload_uniforms(device, launches)
 
-    def nbytes(self, t: Tensor) -> int:
-        return self.program.placements[t].layout.nbytes
+    @property
+    def dims(self) -> Sequence[Any]:
+        return self.edges.dims
 
-    def _is_read(self, t: Tensor) -> bool:
-        return isinstance(t.op, ir.Input) and t in self.program.placements
+    def instance(self, values: Any) -> Instance:
+        return Instance(self, self.edges.sizes(values))
 
-    def _line_up(self, tensors: Iterable[Tensor]) -> tuple[dict[Tensor, int], int]:
-        listed = list(tensors)
-        *offsets, end = accumulate((aligned(self.nbytes(t)) for t in listed), initial=0)
-        return dict(zip(listed, offsets, strict=True)), end
+    def memory(self, buffers: Mapping[Name | Storage, Any], t: Tensor | None) -> gpu.Range:
+        """Where kernels find a tensor's storage, or with None the shape's words.
 
-    def memory(self, workspace: Workspace, t: Tensor, offset: int = 0, size: int = 0) -> gpu.Range:
-        """Where kernels find a tensor: all of it, or a range of its storage."""
+        `buffers` also has a range for each external storage.
+        """
+        if t is None:
+            return gpu.Range(buffers[TABLES], self._tables[t], self._words.nbytes)
         storage = self.program.placements[t].storage
-        if t.is_constant:
+        if storage.external:
+            return buffers[storage]  # type: ignore[no-any-return]
+        if t in self._tables:
+            buffer, start = buffers[TABLES], self._tables[t]
+        elif t.is_constant:
             buffer, start = self.constants[t].buffer, self.constants[t].offset
         elif t in self.program.direct_results:
-            buffer, start = workspace.buffers[RESULTS], self.result_offsets[t]
+            buffer, start = buffers[RESULTS], self._staged[t]
         else:
             arena, start = self.program.addresses[storage]
-            buffer = workspace.buffers["device", arena]
-        return gpu.Range(buffer, start + offset, size or self.nbytes(t))
+            buffer = buffers["device", arena]
+        return gpu.Range(buffer, start, storage.nbytes)
 
-    def _resource(self, workspace: Workspace, binding: Binding) -> gpu.Range | gpu.Image:
+    def _resource(self, buffers: Mapping[Name | Storage, Any], binding: Binding) -> gpu.Range | gpu.Image:
         storage = self.program.placements[binding.tensor].storage
         if storage.image:
             return self._images[storage.image, self.program.image_numbers[storage]]
-        return self.memory(workspace, binding.tensor, binding.offset, binding.size)
+        return _part(self.memory(buffers, binding.tensor), binding.offset, binding.size)
 
-    def commands(self, workspace: Workspace) -> list[gpu.Command]:
-        """From the staged inputs to the staged results. The pooled ones stay in their arenas."""
-
-        def staged(name: Name, t: Tensor, offset: int) -> gpu.Range:
-            return gpu.Range(workspace.buffers[name], offset, self.nbytes(t))
-
-        copies_in: list[gpu.Command] = [
-            gpu.Copy(staged(INPUTS, t, offset), self.memory(workspace, t))
-            for t, offset in self.input_offsets.items()
-        ]
-        copies_out: list[gpu.Command] = [
-            gpu.Copy(self.memory(workspace, t), staged(RESULTS, t, offset))
-            for t, offset in self.result_offsets.items()
-            if t not in self.program.direct_results
-        ]
-        commands: list[gpu.Command] = []
-        for step in (copies_in, *self._dispatches(workspace), copies_out):
-            commands += [gpu.Barrier(), *step] if commands and step else step
-        return commands
-
-    def _dispatches(self, workspace: Workspace) -> Iterable[list[gpu.Command]]:
-        pipelines, uniforms = iter(self._pipelines), iter(self._uniforms)
-        flag = work = 0
+    def dispatches(self, buffers: Mapping[Name | Storage, Any]) -> Iterable[list[gpu.Command]]:
+        """Wave after wave."""
+        words = self.memory(buffers, None) if self._words.nbytes else None
+        number = flag = 0
         for wave in self.waves:
             commands: list[gpu.Command] = []
             for launch in wave:
-                ranges = [self._resource(workspace, binding) for binding in launch.bindings]
+                ranges = [self._resource(buffers, binding) for binding in launch.bindings]
                 if launch.guarded:
-                    ranges.append(gpu.Range(workspace.buffers[FLAGS], flag, 4))
+                    ranges.append(gpu.Range(buffers[FLAGS], flag, 4))
                     flag += self.flag_stride
-                if launch.uniform:
-                    ranges.append(next(uniforms))
-                if work and work + launch.piece.flops > self.target.submission_flops:
+                uniform, grid = self._words.uniforms[number], self._words.grids[number]
+                if words and uniform is not None:
+                    ranges.append(_part(words, uniform, 4 * len(launch.uniform)))
+                elif launch.uniform:
+                    ranges.append(self._uniforms[number])
+                if number in self._cuts:
                     commands.append(gpu.Cut())
-                    work = 0
-                work += launch.piece.flops
                 push = struct.pack(f"{len(launch.push)}i", *launch.push)
-                commands.append(gpu.Dispatch(next(pipelines), ranges, push, launch.groups))
+                groups = _part(words, grid, 12) if words and grid is not None else launch.groups
+                commands.append(gpu.Dispatch(self._pipelines[number], ranges, push, groups))
+                number += 1
             yield commands
+
+
+def _part(whole: gpu.Range, offset: int, size: int | None) -> gpu.Range:
+    return gpu.Range(whole.buffer, whole.offset + offset, whole.size - offset if size is None else size)
+
+
+def _guard_tiles(launches: Sequence[Launch]) -> None:
+    own, best = (sum(launch.cycles[n] for launch in launches) for n in (0, 1))
+    _guard = own * 10 <= best * round(_TOLERATED_SLOWDOWN * 10)
+
+
+def _cuts(launches: Sequence[Launch], most_flops: int) -> set[int]:
+    """The launches that start a new submission."""
+    cuts: set[int] = set()
+    if sum(launch.piece.flops for launch in launches) <= most_flops:
+        return cuts
+    work = 0
+    for number, launch in enumerate(launches):
+        flops = room(launch.piece.flops, _WORK_GROWTH, most_flops)
+        if work and work + flops > most_flops:
+            cuts.add(number)
+            work = 0
+        work += flops
+    return cuts
 
 
 def _listing(launch: Launch, dump: Dump) -> list[str]:
     return [
         launch.source,
         f"// {launch.kernel}: {dump.group(launch.piece.group)}, in {launch.groups} workgroups",
-        f"// specialisation constants {launch.constants}; pushed {launch.push + launch.uniform}",
+        f"// specialisation constants {launch.constants}; pushed {launch.push}; uniform {launch.uniform}",
     ]
 
 
-def _pipeline_spec(launch: Launch) -> gpu.PipelineSpec:
+def pipeline_spec(launch: Launch) -> gpu.PipelineSpec:
     bindings = tuple([binding.kind for binding in launch.bindings])
     bindings += ("storage",) * launch.guarded + ("uniform",) * bool(launch.uniform)
     return gpu.PipelineSpec(
@@ -152,11 +192,16 @@ def _pipeline_spec(launch: Launch) -> gpu.PipelineSpec:
     )
 
 
-def _upload_uniforms(device: gpu.Device, launches: Sequence[Launch]) -> list[gpu.Range]:
-    arrays = [np.array(launch.uniform, np.int32) for launch in launches if launch.uniform]
+def _upload_uniforms(device: gpu.Device, launches: Sequence[Launch]) -> dict[int, gpu.Range]:
+    """Those that are the same for every shape, by the launch's number."""
+    arrays = {
+        number: np.array(launch.uniform, np.int32)
+        for number, launch in enumerate(launches)
+        if launch.uniform and not is_symbolic(*launch.uniform)
+    }
     if not arrays:
-        return []
-    stride = aligned(max(ALIGNMENT, *(array.nbytes for array in arrays)))
+        return {}
+    stride = aligned(max(ALIGNMENT, *(array.nbytes for array in arrays.values())))
     buffer = device.buffer(stride * len(arrays), "device")
-    device.upload([(buffer, n * stride, array) for n, array in enumerate(arrays)])
-    return [gpu.Range(buffer, n * stride, array.nbytes) for n, array in enumerate(arrays)]
+    device.upload([(buffer, n * stride, array) for n, array in enumerate(arrays.values())])
+    return {number: gpu.Range(buffer, n * stride, arrays[number].nbytes) for n, number in enumerate(arrays)}

@@ -1,95 +1,102 @@
-"""An executable recorded against a workspace's buffers. Every inference takes this path."""
+"""An executable's recorded commands on one lane, for each set of buffers that runs have brought."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-import numpy as np
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from ... import gpu, ir
-from ...ir import Array, Tensor
-from ..workers import copy
+from ... import gpu
+from .blocks import Region
 from .executable import Executable
-from .result_pool import Slot
-from .workspace import FLAGS, INPUTS, RESULTS, Workspace
+from .workspace import FLAGS, INPUTS, RESULTS, Lane, Workspace
+
+_Value = TypeVar("_Value")
+_MOST_RECORDINGS = 128
+
+
+class Recorded(NamedTuple):
+    submission: gpu.Submission
+    commands: list[gpu.Command]
 
 
 class Replay:
-    """Holds no reference to its executable or its workspace: they own it."""
+    """Holds no reference to its executable or its lane: they own it."""
 
-    def __init__(self, executable: Executable, workspace: Workspace) -> None:
-        workspace.reserve(executable.sizes)
-        self._device, self._pool = workspace.device, workspace.results
-        self._recording = self._device.record(executable.commands(workspace))
-        self._submission = self._device.submission([self._recording])
-        self._upload, self._readback = workspace.buffers[INPUTS], workspace.buffers[RESULTS]
-        self._flags = workspace.buffers[FLAGS]
-        self._flag_bytes = self._flags.array[: executable.sizes[FLAGS]]
-        self._no_flags = bytes(len(self._flag_bytes))
-        self._flag_stride = executable.flag_stride
+    def __init__(self, executable: Executable, workspace: Workspace, lane: Lane) -> None:
+        workspace.reserve(executable.sizes, lane)
+        self.device = workspace.device
+        self.buffers: dict[Any, Any] = {
+            name: (workspace.buffers | lane.buffers)[name] for name in executable.sizes
+        }
+        self.upload, self.readback, self.flags = (lane.buffers[name] for name in (INPUTS, RESULTS, FLAGS))
+        self.flag_bytes = self.flags.array[: executable.sizes[FLAGS]]
+        self.no_flags = bytes(len(self.flag_bytes))
+        self.recorded: _WhileAlive[Recorded] = _WhileAlive()
+        self._bodies: _WhileAlive[tuple[gpu.Recording, list[gpu.Command]]] = _WhileAlive()
+        self.staging: dict[int, gpu.Buffer] = {}  # for pooled results that the device cannot write itself
+        self.last_key: Hashable = None
 
-        self._inputs = [
-            (
-                number,
-                _view(self._upload, executable.input_offsets[t], t).reshape(executable.input_shapes[number]),
-            )
-            for number, t in enumerate(executable.inputs)
-            if t in executable.input_offsets
-        ]
-        self._pooled = [(t, executable.memory(workspace, t)) for t in executable.pooled]
-        self._staging: list[gpu.Buffer] = []  # for pooled results that the device cannot write itself
-        self._shapes = executable.result_shapes
-        self._results: list[Array | None] = []
-        for t in executable.program.results:
-            if t.is_constant:
-                self._results.append(np.asarray(ir.evaluate([t], {})[0], t.dtype))
-            elif t in executable.result_offsets:
-                self._results.append(_view(self._readback, executable.result_offsets[t], t))
-            else:
-                self._results.append(None)
+    def reserve_staging(self, download: int, nbytes: int) -> None:
+        if download not in self.staging or self.staging[download].size < nbytes:
+            self.recorded = _WhileAlive()
+            self.staging.pop(download, None)
+            self.staging[download] = self.device.buffer(nbytes, "readback")
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        for number, view in self._inputs:
-            copy(view, arrays[number])
-        self._upload.flush()
-        if self._pooled:
-            pooled = iter(self._run_into_pool())
-        else:
-            self._submission.run()
-        self._readback.invalidate()
-        results = (next(pooled) if view is None else view.copy() for view in self._results)
-        return [result.reshape(shape) for result, shape in zip(results, self._shapes, strict=True)]
+    def record(
+        self,
+        executable: Executable,
+        copies_in: list[gpu.Command],
+        copies_out: list[gpu.Command],
+        caches: Sequence[Region],
+        blocks: Iterable[object],
+        is_the_only_one: bool,
+    ) -> Recorded:
+        """The dispatches are recorded apart from the copies if other runs may need other copies."""
+        device = self.device
+        buffers = self.buffers | {s: x.memory for s, x in zip(executable.edges.external, caches, strict=True)}
+        if is_the_only_one:
+            commands = _in_turn([copies_in, *executable.dispatches(buffers), copies_out])
+            return Recorded(device.submission([device.record(commands)]), commands)
 
-    def first_flag(self) -> int | None:
-        """Which of the guarded launches was the first to overflow in the last run."""
-        self._flags.invalidate()
-        if self._flag_bytes.tobytes() == self._no_flags:
-            return None
-        return int(np.flatnonzero(self._flag_bytes)[0]) // self._flag_stride
+        def record_body() -> tuple[gpu.Recording, list[gpu.Command]]:
+            commands = _in_turn(executable.dispatches(buffers))
+            return device.record(commands), commands
 
-    def _run_into_pool(self) -> list[Array]:
-        taken = [self._pool.take(t, source.size) for t, source in self._pooled]
-        slots = [slot for slot, _ in taken]
-        self._submission_into(slots).run()
-        for number, (slot, array) in enumerate(taken):
-            if slot.buffer is None:
-                self._staging[number].invalidate()
-                copy(array, _view(self._staging[number], 0, self._pooled[number][0]))
-        return [array for _, array in taken]
-
-    def _submission_into(self, slots: list[Slot]) -> gpu.Submission:
-        numbers = [slot.number for slot in slots]
-        known = slots[0].submissions.get(self)
-        if known and known[0] == numbers:
-            return known[1]
-        if not self._staging and any(slot.buffer is None for slot in slots):
-            self._staging = [self._device.buffer(source.size, "readback") for _, source in self._pooled]
-        copies = [
-            gpu.Copy(source, gpu.Range(slot.buffer or self._staging[number], 0, source.size))
-            for number, (slot, (_, source)) in enumerate(zip(slots, self._pooled, strict=True))
-        ]
-        submission = self._device.submission([self._recording, self._device.record(copies)])
-        slots[0].submissions[self] = numbers, submission
-        return submission
+        key = tuple([region.number for region in caches])
+        body, dispatches = self._bodies.get(key) or self._bodies.add(key, record_body(), blocks)
+        head, tail = ([device.record(copies)] if copies else [] for copies in (copies_in, copies_out))
+        return Recorded(
+            device.submission([*head, body, *tail]), _in_turn([copies_in, dispatches, copies_out])
+        )
 
 
-def _view(buffer: gpu.Buffer, offset: int, t: Tensor) -> Array:
-    return np.frombuffer(buffer.array, t.dtype, t.size, offset).reshape(t.shape)
+def _in_turn(steps: Iterable[list[gpu.Command]]) -> list[gpu.Command]:
+    commands: list[gpu.Command] = []
+    for step in steps:
+        commands += [gpu.Barrier(), *step] if commands and step else step
+    return commands
+
+
+class _WhileAlive(Generic[_Value]):
+    """A bounded cache. An entry keeps its owners' device memory, so it goes when any of them does."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[_Value, list[weakref.ref[Any]]]] = {}
+
+    def get(self, key: Hashable) -> _Value | None:
+        entry = self._entries.get(key)
+        return entry[0] if entry else None
+
+    def add(self, key: Hashable, value: _Value, owners: Iterable[object]) -> _Value:
+        for old in list(self._entries)[: 1 - _MOST_RECORDINGS]:
+            self._entries.pop(old, None)
+        forget: Callable[[Any], None] = partial(_forget, weakref.ref(self), key)
+        self._entries[key] = value, [weakref.ref(owner, forget) for owner in owners]
+        return value
+
+
+def _forget(cache: weakref.ref[_WhileAlive[Any]], key: Hashable, owner: object) -> None:
+    if alive := cache():
+        alive._entries.pop(key, None)

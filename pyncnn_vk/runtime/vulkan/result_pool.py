@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
-from ...ir import Array, Tensor
+from ...ir import Array, Shape
 
 _MOST_SLOTS = 32
 _MOST_BYTES = 1 << 30
@@ -17,13 +17,13 @@ _serial_numbers = itertools.count()
 class _Lease:
     """The base of a returned array and of all its views. It outlives the pool, the Net and the device."""
 
-    def __init__(self, memory: Array, tensor: Tensor) -> None:
+    def __init__(self, memory: Array, shape: Shape, dtype: np.dtype[Any]) -> None:
         self._memory = memory
         self.__array_interface__ = {
             **memory.__array_interface__,
-            "shape": tensor.shape,
-            "typestr": np.dtype(tensor.dtype).str,
-            "descr": [("", np.dtype(tensor.dtype).str)],
+            "shape": shape,
+            "typestr": dtype.str,
+            "descr": [("", dtype.str)],
         }
 
 
@@ -35,18 +35,14 @@ class Slot:
         block = np.empty(self.nbytes + page, np.uint8)
         self._memory = block[-block.ctypes.data % page :][: self.nbytes]
         self.buffer = device.import_host(self._memory)  # None: the host copies into the slot
-        # What fills the slot, by its user. Kept here so that it goes when either of them does.
-        self.submissions: weakref.WeakKeyDictionary[Any, tuple[list[int], gpu.Submission]] = (
-            weakref.WeakKeyDictionary()
-        )
         self._lease: weakref.ref[_Lease] | None = None
 
     @property
     def free(self) -> bool:
         return self._lease is None or self._lease() is None
 
-    def lend(self, tensor: Tensor) -> Array:
-        lease = _Lease(self._memory, tensor)
+    def lend(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        lease = _Lease(self._memory, shape, dtype)
         self._lease = weakref.ref(lease)
         return np.asarray(lease)
 
@@ -56,15 +52,15 @@ class ResultPool:
         self._device = device
         self._slots: list[Slot] = []  # oldest first
 
-    def take(self, tensor: Tensor, nbytes: int) -> tuple[Slot, Array]:
+    def take(self, shape: Shape, dtype: np.dtype[Any], nbytes: int) -> tuple[Slot, Array]:
         """An uninitialised array. Its slot is free again when the last view of it has gone."""
         for slot in self._slots:
             if nbytes <= slot.nbytes <= 2 * nbytes and slot.free:
-                return slot, slot.lend(tensor)
+                return slot, slot.lend(shape, dtype)
         slot = Slot(self._device, nbytes)
         # A loop that assigns each result to one variable takes turns between two slots, however large.
         most_bytes = max(_MOST_BYTES, 2 * slot.nbytes)
         self._slots.append(slot)
         while len(self._slots) > _MOST_SLOTS or sum(kept.nbytes for kept in self._slots) > most_bytes:
             del self._slots[0]
-        return slot, slot.lend(tensor)
+        return slot, slot.lend(shape, dtype)

@@ -159,7 +159,7 @@ def _functions() -> list[Tensor]:
 def _remaps() -> list[Tensor]:
     x = ir.pad(ir.transpose(_given(1, 5, 6, 7), (0, 3, 1, 2)), (0, 0, 1, 2), (0, 0, 2, 1), "reflect")
     x = ir.sample(x, 2, np.linspace(0, 7, 13), "bilinear")
-    return [ir.sample(ir.flip(x, [1]), 3, np.array([8, 0, 3, 3]), "nearest")]
+    return [ir.pick_by(ir.flip(x, [1]), 3, 4, np.array, (8, 0, 3, 3))]
 
 
 @trial("concat-tree")

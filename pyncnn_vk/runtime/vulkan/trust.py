@@ -14,7 +14,7 @@ from ..targets import FEATURES, fast_paths, switched_off, target_for
 from . import verdicts
 from .executable import Executable
 from .matrix_probe import matrix_fragments
-from .replay import Replay
+from .run import Run
 from .trials import TRIALS, noise
 from .verdicts import UPDATE_DRIVER, Fault
 from .workspace import Workspace
@@ -156,10 +156,11 @@ def _problem(device: gpu.Device, name: str, outputs: Sequence[Tensor], target: T
     feeds = {name: noise(t.shape, 1000 * seed) for seed, (name, t) in enumerate(inputs.items())}
     workspace = Workspace(device)
     executable = Executable(workspace, [*inputs.values()], outputs, target, None if trial.specialised else {})
-    replay = Replay(executable, workspace)
-    results = replay.run([*feeds.values()])
+    run = Run(executable.instance(executable.dims), workspace, workspace.lane, [*feeds.values()])
+    run.submission.run()
+    results = map(np.asarray, run.results())
     if trial.overflows and half:
-        return "an overflow of fp16 goes unnoticed" if replay.first_flag() is None else ""
+        return "an overflow of fp16 goes unnoticed" if run.overflow() is None else ""
     for result, expected in zip(results, ir.evaluate(outputs, feeds), strict=True):
         tolerance = 0 if expected.dtype.kind != "f" else _FP16_TOLERANCE if half else _FP32_TOLERANCE
         if wrong := _count_wrong(result, expected, tolerance):

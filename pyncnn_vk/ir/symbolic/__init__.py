@@ -1,0 +1,33 @@
+"""Extents that carry a formula, so that what is compiled for one shape can serve a range of them."""
+
+from .dims import (
+    computed,
+    computed_many,
+    dims_in,
+    fixed,
+    hint,
+    is_symbolic,
+    larger,
+    room,
+    smaller,
+    substituted,
+    unobserved,
+)
+from .trace import Formulas, Shapes, Trace
+
+__all__ = [
+    "Formulas",
+    "Shapes",
+    "Trace",
+    "computed",
+    "computed_many",
+    "dims_in",
+    "fixed",
+    "hint",
+    "is_symbolic",
+    "larger",
+    "room",
+    "smaller",
+    "substituted",
+    "unobserved",
+]

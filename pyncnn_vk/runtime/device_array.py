@@ -1,0 +1,71 @@
+"""DeviceArray: a result that stays where it was computed."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..ir import Array, Shape
+
+
+class Residence(Protocol):
+    """Where a DeviceArray's values are."""
+
+    def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """A new array."""
+
+
+class OnHost:
+    """For what NumPy computed."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return self.array.copy()
+
+
+class DeviceArray:
+    """A result that was asked for with `resident=`. Any Net takes it, and `numpy.asarray` reads it.
+
+    It is a value: no later call changes it, and it outlives its Net.
+    """
+
+    __slots__ = ("__weakref__", "_dtype", "_lease", "_residence", "_shape")
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], residence: Residence, lease: Any = None) -> None:
+        """Only the runtime makes them. `lease` keeps others from writing the memory."""
+        self._shape, self._dtype, self._residence, self._lease = shape, dtype, residence, lease
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A DeviceArray cannot be read without a copy.")
+        return np.asarray(self._residence.read(self._shape, self._dtype), dtype)
+
+    def __copy__(self) -> DeviceArray:
+        return self
+
+    def __deepcopy__(self, memo: object) -> DeviceArray:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds a NumPy array, which any Net takes in its place."""
+        return np.asarray, (np.asarray(self),)
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self._dtype}{list(self._shape)}>"
+
+
+def held_on_host(array: Array) -> DeviceArray:
+    """It takes the array over."""
+    return DeviceArray(array.shape, array.dtype, OnHost(array))

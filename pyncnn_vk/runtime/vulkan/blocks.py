@@ -1,0 +1,117 @@
+"""The device memory of DeviceArrays.
+
+A block has a region for each of the arrays that one run made together. The caches of a language model share
+a block, so that a token checks and extends them all at once, and its commands need not be recorded again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import gpu
+from ...compiler import aligned
+from ...compiler.caches import CacheForm
+from ...ir import Array, Shape
+
+_MOST_BLOCKS = 32  # in a pool
+_MOST_IDLE_BYTES = 64 << 20
+_TIDY_LEASES = 64
+_serial_numbers = itertools.count()
+
+# What one row of each region takes, and its form. A dense array has rows of one byte, and no form.
+Rows = tuple[tuple[int, CacheForm | None], ...]
+DENSE: Rows = ((1, None),)
+
+
+class Region:
+    __slots__ = ("device", "form", "memory", "number")
+
+    def __init__(self, device: gpu.Device, memory: gpu.Range, form: CacheForm | None) -> None:
+        self.device, self.memory, self.form, self.number = device, memory, form, next(_serial_numbers)
+
+    def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        if self.form is None:
+            return self._bytes(dtype.itemsize * int(np.prod(shape))).view(dtype).reshape(shape)
+        layout = self.form.layout((1, *shape)[-4:])
+        stored = layout.unpack(self._bytes(layout.nbytes))
+        return np.array(stored.repeat(self.form.repeats, 1), dtype, order="C").reshape(shape)
+
+    def _bytes(self, count: int) -> Array:
+        return self.device.download(gpu.Range(self.memory.buffer, self.memory.offset, count))
+
+
+class Lease:
+    """While it lives, nothing writes the first `length` rows of the block's regions."""
+
+    __slots__ = ("__weakref__", "block", "length")
+
+    def __init__(self, block: Block, length: int) -> None:
+        self.block, self.length = block, length
+
+
+class Block:
+    def __init__(self, device: gpu.Device, rows: Rows, capacity: int) -> None:
+        self.rows, self.capacity = rows, capacity
+        self.nbytes = sum(size for size, _ in rows) * capacity
+        self.regions: list[Region] = []
+        for batch in _batches(rows, capacity, device.capabilities.allocation_bytes):
+            *offsets, end = itertools.accumulate((aligned(size * capacity) for size, _ in batch), initial=0)
+            buffer = device.buffer(end, "device")
+            for offset, (size, form) in zip(offsets, batch, strict=True):
+                self.regions.append(Region(device, gpu.Range(buffer, offset, size * capacity), form))
+        self._leases: list[weakref.ref[Lease]] = []  # the shortest first
+        self._lock = threading.Lock()  # several Nets may be fed its arrays
+
+    @property
+    def is_free(self) -> bool:
+        return not any(lease() for lease in reversed(self._leases))
+
+    def lease(self, after: Lease | None, length: int) -> Lease | None:
+        """The right to write the rows from `after` up to `length`. None if they are another array's."""
+        with self._lock:
+            leases, longest = self._leases, None
+            while leases and (longest := leases[-1]()) is None:
+                leases.pop()
+            if longest is not after or length > self.capacity:
+                return None
+            if len(leases) % _TIDY_LEASES == 0:
+                leases[:] = [lease for lease in leases if lease()]
+            lease = Lease(self, length)
+            leases.append(weakref.ref(lease))
+            return lease
+
+
+def _batches(rows: Rows, capacity: int, most_bytes: int) -> Sequence[Rows]:
+    count = max(most_bytes // aligned(max(size for size, _ in rows) * capacity), 1)
+    return [rows[first : first + count] for first in range(0, len(rows), count)]
+
+
+class BlockPool:
+    """Allocating is slow, and commands that are recorded for a block serve again only for the same block."""
+
+    def __init__(self, device: gpu.Device) -> None:
+        self._device = device
+        self._blocks: list[Block] = []  # oldest first
+
+    def take(self, rows: Rows, length: int, capacity: int) -> Lease:
+        for block in self._blocks:
+            if block.capacity <= 2 * capacity and block.rows == rows and (lease := block.lease(None, length)):
+                return lease
+        idle = [block for block in self._blocks if block.is_free]
+        while sum(block.nbytes for block in idle) > _MOST_IDLE_BYTES:
+            self._blocks.remove(idle.pop(0))
+        block = Block(self._device, rows, capacity)
+        self._blocks = [*self._blocks[1 - _MOST_BLOCKS :], block]
+        lease = block.lease(None, length)
+        assert lease
+        return lease
+
+    def retire(self, block: Block) -> None:
+        """Its memory goes with its last array."""
+        self._blocks = [other for other in self._blocks if other is not block]
