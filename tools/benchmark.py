@@ -17,7 +17,7 @@ sys.path.insert(0, str(CHECKOUT))
 from benchmarks import chart, report  # noqa: E402
 from benchmarks.cases import add_corpus_option, select_cases  # noqa: E402
 from benchmarks.measure import OURS, PEER, Bench, Settings  # noqa: E402
-from benchmarks.targets import SECTIONS, Targets  # noqa: E402
+from benchmarks.targets import SECTIONS, UPSCALING, Targets  # noqa: E402
 from benchmarks.worker import usable_cores  # noqa: E402
 
 
@@ -29,7 +29,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--others", action="store_true", help="the benchncnn graphs outside the speed set instead")
     add("--precision", choices=["auto", "fp16", "fp32"], default="auto", help="ncnn has fp16 unless fp32")
     add("--no-peer", action="store_true", help="do not run ncnn's Vulkan back end")
-    add("--targets", nargs="*", choices=SECTIONS, help="measure these speed targets; with no names, all")
+    add(
+        "--targets",
+        nargs="*",
+        choices=[*SECTIONS, "upscaling"],
+        help="measure these speed targets; with no names, all",
+    )
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--seconds", type=float, default=0.1, help="of each timing loop (default: %(default)s)")
@@ -50,7 +55,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     names = [name for item in arguments.models for name in item.split(",")]
-    cases = select_cases(arguments.corpus, names, arguments.others)
+    sections = [
+        part for x in arguments.targets or SECTIONS for part in (UPSCALING if x == "upscaling" else [x])
+    ]
+    needs_corpus = not set(sections) <= set(UPSCALING)
+    cases = select_cases(arguments.corpus, names, arguments.others) if needs_corpus else []
     contenders = (OURS,) if arguments.no_peer else (OURS, PEER)
     settings = Settings(arguments.precision, arguments.seconds, arguments.timeout, contenders)
     start = time.perf_counter()
@@ -70,7 +79,7 @@ def main() -> int:
             document, right = report.as_json(rows), all(row.is_right for row in rows)
         else:
             targets = Targets(bench, arguments.corpus, cases, settings)
-            right = targets.check(arguments.targets or SECTIONS, save)
+            right = targets.check(sections, save)
             document = targets.document
     save(document)
     if arguments.chart:

@@ -12,7 +12,7 @@ from ..ir import Array
 # but make text and patterns many times larger.
 _QUICKER = ({"compress_type": zlib.Z_RLE}, {"compress_level": 2}, {"compress_level": 4})
 _MOST_GROWTH = 1.05
-_BANDS, _BAND_BYTES = 4, 96 << 10  # three times zlib's window, so that most of a band has a full one
+_BANDS, _BAND_BYTES = 3, 64 << 10  # twice zlib's window, so that half of a band has a full one
 
 
 def png_options(pixels: Array) -> dict[str, int]:

@@ -70,6 +70,8 @@ class Case:
 
 
 def read_manifest(corpus: Path) -> dict[str, dict[str, Any]]:
+    if not (corpus / "manifest.json").is_file():
+        raise SystemExit(f"error: there is no corpus at {corpus}; set NCNN_CORPUS")
     return {entry["name"]: entry for entry in json.loads((corpus / "manifest.json").read_text())}
 
 
@@ -109,8 +111,6 @@ def make_case(corpus: Path, entry: dict[str, Any], shape: list[int] | None = Non
 
 def add_corpus_option(parser: argparse.ArgumentParser) -> None:
     def corpus(path: str) -> Path:
-        if not (Path(path) / "manifest.json").is_file():
-            parser.error(f"there is no corpus at {path}; set NCNN_CORPUS")
         return Path(path).resolve()
 
     default = os.environ.get("NCNN_CORPUS", str(Path(__file__).resolve().parents[3] / "shared" / "corpus"))

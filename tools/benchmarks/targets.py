@@ -11,13 +11,15 @@ from statistics import geometric_mean
 from typing import Any
 from unittest import mock
 
-from benchmarks import probes, pytorch, report
+from benchmarks import probes, pytorch, report, upscaling
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import WorkerError, usable_cores
 from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
+UPSCALING = ("pngs", "call", "video")  # these need no corpus
+SECTIONS += UPSCALING
 
 Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
 
@@ -137,6 +139,27 @@ class Targets:
             # An unpadded model's border takes a larger share of a small picture; hence the margin.
             yield f"{name}: growth of time over that of pixels", large[0] / small[0] / pixels, "<=", 1.1
             yield f"{name}: growth of memory over that of pixels", large[1] / small[1] / pixels, "<=", 1.1
+
+    def _upscaling(self, job: Callable[..., Any]) -> dict[str, float]:
+        folder = Path(tempfile.mkdtemp(dir=self._bench.scratch))
+        figures = self.document[job.__name__] = self._bench.run(job, folder, upscaling.Sizes())
+        show_table([job.__name__, ""], [[what, f"{value:.3g}"] for what, value in figures.items()])
+        return figures
+
+    def pngs(self) -> Iterator[Figure]:
+        figures = self._upscaling(upscaling.pngs)
+        yield "60 PNGs of 720p by 2, s", figures["all PNGs, s"], "<=", 3.5
+        yield "Their size over Pillow's default", figures["size over Pillow's default"], "<=", 1.1
+
+    def call(self) -> Iterator[Figure]:
+        own, natural, resized = self._upscaling(upscaling.call).values()
+        yield "upscale() over the model's own run", natural / own, "<=", 1.2
+        yield "The same with scale=", resized / own, "<=", 1.5
+
+    def video(self) -> Iterator[Figure]:
+        rates = self._upscaling(upscaling.video)
+        slowest = min(rates[f"{stage}, frames/s"] for stage in ("decoding", "the model", "encoding"))
+        yield "A video's pace over its slowest stage's", rates["the whole, frames/s"] / slowest, ">=", 0.8
 
     def load(self) -> Iterator[Figure]:
         """One model and one contender at a time, each with caches of its own."""
