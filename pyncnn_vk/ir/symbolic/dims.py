@@ -8,6 +8,7 @@ So unprepared code stays right, and only makes its plan serve fewer shapes.
 from __future__ import annotations
 
 import dataclasses
+import numbers
 import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -77,7 +78,7 @@ def _traced(operation: Operation, compares: bool = False, swapped: bool = False)
 
 def _pinning(operation: Operation, swapped: bool = False) -> Operation:
     def method(self: Dim, other: Any) -> Any:
-        if not isinstance(other, Dim | int | float | np.number):
+        if not isinstance(other, Dim | numbers.Number):
             return NotImplemented
         return operation(other, int(self)) if swapped else operation(int(self), other)
 
