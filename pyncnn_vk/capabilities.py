@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-BUDGETS = ("cores", "core_registers", "thread_registers", "core_submission_flops")
+BUDGETS = ("cores", "core_registers", "tile_registers", "core_submission_flops")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Capabilities:
     matrix: MatrixShape | None = None
     cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
     core_registers: int = 65536  # of 32 bits, which a core's threads share
-    thread_registers: int = 255  # beyond which a kernel spills, or leaves too few threads to hide latency
+    tile_registers: int = 1024  # the most that a thread's tile may need, were no operand to stay packed
     core_submission_flops: int = 2 * 10**9  # a core's work in one submission, well within any watchdog's time
     rounds_halves: bool = False  # conversions to fp16 are known to round to the nearest
     texel_reads: bool = False  # reading through texel buffers is much the faster way

@@ -237,7 +237,7 @@ class Adapter:
             matrix=matrix,
             cores=self._cores(),
             core_registers=self.family.core_registers,
-            thread_registers=self.family.thread_registers,
+            tile_registers=self.family.tile_registers,
             core_submission_flops=self.family.core_submission_flops,
             texel_reads=self._reads_texels_faster(),
             rounds_halves=self.properties.vendorID == NVIDIA,

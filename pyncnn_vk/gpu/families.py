@@ -12,7 +12,7 @@ class Family:
 
     name: str
     core_registers: int
-    thread_registers: int
+    tile_registers: int
     core_submission_flops: int
     integrated_cores: int
     discrete_cores: int
@@ -21,15 +21,17 @@ class Family:
 _MEGA = 10**6
 # Windows resets a GPU after 2 s, and Linux's drivers for Mali, Adreno and VideoCore after about 0.5 s. The
 # work in a submission is a small part of what a family's slowest members can do in that time.
-GEFORCE = Family("NVIDIA", 65536, 255, 2000 * _MEGA, 8, 32)
+# AMD's tile registers were measured with RADV; the others are estimates of a thread's. NVIDIA's are
+# no limit, as the costs of tiles were fitted there, spills included.
+GEFORCE = Family("NVIDIA", 65536, 1024, 2000 * _MEGA, 8, 32)
 GCN = Family("AMD GCN", 65536, 128, 500 * _MEGA, 8, 32)  # with more, a SIMD holds only one wave
-RDNA = Family("AMD RDNA", 65536, 256, 2000 * _MEGA, 8, 32)
+RDNA = Family("AMD RDNA", 65536, 232, 2000 * _MEGA, 8, 32)
 XE = Family("Intel", 57344, 128, 1000 * _MEGA, 4, 16)
 AGX = Family("Apple", 53248, 128, 2000 * _MEGA, 8, 8)
 ADRENO = Family("Adreno", 32768, 96, 250 * _MEGA, 2, 2)
 MALI = Family("Mali", 16384, 64, 125 * _MEGA, 2, 2)
 VIDEOCORE = Family("VideoCore", 16384, 64, 50 * _MEGA, 1, 1)
-SOFTWARE = Family("software", 65536, 255, 2000 * _MEGA, 1, 1)
+SOFTWARE = Family("software", 65536, 1024, 2000 * _MEGA, 1, 1)
 UNKNOWN = Family("unknown", 16384, 64, 125 * _MEGA, 2, 8)
 
 _BY_VENDOR = {

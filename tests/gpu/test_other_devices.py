@@ -166,7 +166,7 @@ def test_a_native_driver_wins_over_a_wrapper(monkeypatch, wrapping):
 def test_budgets_follow_the_family(monkeypatch, vendor, traits, family):
     capabilities = made_up(monkeypatch, vendor, kind=1, **traits).capabilities
     assert capabilities.cores == family.integrated_cores
-    for budget in ("core_registers", "thread_registers", "core_submission_flops"):
+    for budget in ("core_registers", "tile_registers", "core_submission_flops"):
         assert getattr(capabilities, budget) == getattr(family, budget)
 
 

@@ -15,8 +15,9 @@ from ...ir import Array
 from ...ir.symbolic import computed_many, hint
 
 _WARP = 32  # invocations that issue together, where the device's subgroup plays no part
-_REGISTERS_PER_CORE = 65536
 _DISPATCH_CYCLES = 4000
+_BASIC_REGISTERS = 12  # beside a tile's sums, its operands and the positions of its pixels
+_OVER_BUDGET = 100  # so that a tile with too many registers is taken only if all have
 _LONGEST_ROUND = 4
 _TOLERATED_SLOWDOWN = 2.5  # of a pipeline that exists, before another is made
 _TOLERATED_IN_A_RANGE = 1.15  # likewise for a plan that will serve many shapes
@@ -143,7 +144,7 @@ def _ranking(
 ) -> tuple[Tile, dict[Variant, tuple[float, list[int]]]]:
     """The best tile, and for each variant, fastest first, its time and tile in the largest workgroup."""
     tiles = candidates(problem, capabilities)
-    times = cycles(problem, tiles, capabilities.cores, costs_of(problem, capabilities)) + _DISPATCH_CYCLES
+    times = cycles(problem, tiles, capabilities, costs_of(problem, capabilities)) + _DISPATCH_CYCLES
     best = Tile(*tiles[np.argmin(times)].tolist())
     workers = tiles[:, 5:].prod(1)
     (rows,) = np.nonzero((tiles[:, 7] == best.split_k) & (workers == workers.max()))
@@ -197,7 +198,7 @@ def steps_per_split(problem: Problem, split_k: Any) -> Any:
     return -(-problem.k_steps // (split_k * grain)) * grain
 
 
-def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
+def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Costs) -> Array:
     """The busiest core's time for each of the tiles."""
     f = problem.fragments
     t = SimpleNamespace(**{field.name: column for field, column in zip(fields(Tile), tiles.T, strict=True)})
@@ -207,7 +208,7 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
     stacks = np.ceil(problem.height / t.stack) * problem.m / problem.height
     m_blocks = np.ceil(stacks / (t.m_workers * t.m_fragments * f.m))
     n_blocks = np.ceil(problem.n_fragments / (t.n_workers * t.n_fragments))
-    workgroups = np.ceil(m_blocks * n_blocks * problem.slices / cores)
+    workgroups = np.ceil(m_blocks * n_blocks * problem.slices / capabilities.cores)
     rounds = np.ceil(steps_per_split(problem, t.split_k) / t.unroll)
     k_steps = rounds * t.unroll + t.ahead
 
@@ -221,7 +222,7 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
         + in_flight * (inputs + weights * (1 if f.matrix else 2)) * costs.operand_registers
     )
     registers = registers + costs.spare_registers
-    resident = np.clip(_REGISTERS_PER_CORE // (registers * warps * _WARP), 1, 64 // warps)
+    resident = np.clip(capabilities.core_registers // (registers * warps * _WARP), 1, 64 // warps)
 
     multiplying = sums * problem.column * costs.multiply
     loading = inputs * costs.input_load + weights * costs.weight_load
@@ -243,6 +244,12 @@ def cycles(problem: Problem, tiles: Array, cores: int, costs: Costs) -> Array:
         + (t.split_k - 1) * sums * costs.exchange
     )
     waiting = np.ceil(workgroups / resident) * alone
-    spills = np.maximum(registers / np.minimum(255, _REGISTERS_PER_CORE / (warps * _WARP)), 1) ** 8
+    spills = np.maximum(registers / np.minimum(255, capabilities.core_registers / (warps * _WARP)), 1) ** 8
     total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code
-    return total
+
+    # The count above was fitted to a compiler that keeps operands packed. Others unpack them as they arrive.
+    input_registers = len(f.inputs.elements) / (2 if f.matrix else 1)
+    weight_registers = f.weight_order.size / f.threads / (2 if f.matrix else 1)
+    live = sums * sum_registers + in_flight * (inputs * input_registers + weights * weight_registers)
+    excess = (live + 4 * t.m_fragments + _BASIC_REGISTERS) / capabilities.tile_registers
+    return np.where(excess > 1, total * _OVER_BUDGET * excess**2, total)
