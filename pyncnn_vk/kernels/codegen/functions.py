@@ -2,9 +2,9 @@
 
 from ...ir import DType
 
-_BUILT_IN = ("abs", "sign", "floor", "ceil", "trunc", "sqrt", "exp", "log")
+_BUILT_IN = ("abs", "sign", "floor", "ceil", "trunc", "sqrt", "exp")
 _CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
-_OUR_OWN = ("expm1", "log1p", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))
+_OUR_OWN = ("expm1", "log", "log1p", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))
 
 GLSL = {
     **{name: f"{name}({{0}})" for name in _BUILT_IN},
@@ -16,7 +16,7 @@ GLSL = {
     "rsqrt": "inversesqrt({0})",
     "erf": "erf({0})",
     "erfc": "erfc({0})",
-    "sigmoid": "1.0 / (1.0 + exp(min(-{0}, 88.0)))",
+    "sigmoid": "choose(lessThan({0}, vec4(-88)), vec4(0), 1.0 / (1.0 + exp(-{0})))",
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
