@@ -6,15 +6,13 @@ import os
 import re
 import sys
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from pyncnn_vk.cli.batch.jobs import Outcome
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES
-from pyncnn_vk.cli.terminal import say
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.ir import Array
 from pyncnn_vk.pictures.files import PIPE, picture_format
@@ -70,10 +68,7 @@ def encode_json(arrays: Mapping[str, Array]) -> bytes:
     if (count := sum(array.size for array in arrays.values())) > _MOST_JSON_VALUES:
         raise InputError(f"JSON is for at most {_MOST_JSON_VALUES:,} values, not {count:,}; write a .npz")
     # By way of text, a float32 keeps its few digits.
-    short = {
-        name: np.where(np.isfinite(x), x.astype(str).astype(float).astype(object), None)
-        for name, x in arrays.items()
-    }
+    short = {name: np.ma.masked_invalid(x.astype(str).astype(float)) for name, x in arrays.items()}
     return json.dumps({name: x.tolist() for name, x in short.items()}).encode() + b"\n"
 
 
@@ -93,22 +88,3 @@ def drafting(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, contents: bytes) -> None:
     with drafting(path) as draft:
         draft.write_bytes(contents)
-
-
-@contextmanager
-def delivering(path: Path | None) -> Iterator[Callable[[Outcome], None]]:
-    """Gives what writes a single output. If that is a pipe, all else is printed to standard error."""
-    pipe = sys.stdout
-
-    def deliver(outcome: Outcome) -> None:
-        for line in outcome.lines:
-            say(line)
-        if path == PIPE:
-            pipe.buffer.write(outcome.contents or b"")
-            pipe.buffer.flush()
-        elif path:
-            write_atomically(path, outcome.contents or b"")
-            say(f"Wrote {path}")
-
-    with redirect_stdout(sys.stderr if path == PIPE else pipe):
-        yield deliver

@@ -22,7 +22,8 @@ def gives_a_correction(net: Net, geometry: Geometry, full_scale: float) -> bool:
     for value in _FLAT_VALUES:
         flat = np.full((geometry.channels, height, width), value * full_scale, np.float32)
         colours = _result(net, geometry, flat)[:3]
-        middle = colours[(..., *(slice(n // 4, n - n // 4) for n in colours.shape[1:]))]
+        rows, columns = (slice(n // 4, n - n // 4) for n in colours.shape[1:])
+        middle = colours[:, rows, columns]
         if not np.abs(middle).mean() < _NEXT_TO_NOTHING * value * full_scale:
             return False
     return True

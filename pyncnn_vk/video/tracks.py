@@ -11,6 +11,7 @@ import av
 from ..errors import warn
 
 Recoder = Callable[[Any], Iterable[Any]]  # from a packet that was read to those to write
+_Adder = Callable[[Any, Any, str], tuple[Any, Recoder]]  # adds to an output a stream like one, in a codec
 
 # For a track that the container cannot hold as it is: the first of these that it can.
 _SOUND_CODECS = ("aac", "libopus")
@@ -47,7 +48,7 @@ class Tracks:
         if stream.type == "data" and stream.name == "bin_data":
             return  # MP4's chapters, which the muxer makes again
         what = f"{stream.type} track {stream.index} ({stream.name or 'of an unknown kind'})"
-        ways = [(_copy, "")]
+        ways: list[tuple[_Adder, str]] = [(_copy, "")]
         if stream.codec_context and stream.type == "audio":
             ways += [(_recode_sound, codec) for codec in _SOUND_CODECS]
         elif stream.codec_context and stream.name in _TEXT_SUBTITLES:
@@ -64,7 +65,7 @@ class Tracks:
                 return
         warn(f"{self._name} cannot hold {what}, which is left out")
 
-    def _holds(self, stream: Any, add: Callable[..., Any], codec: str) -> bool:
+    def _holds(self, stream: Any, add: _Adder, codec: str) -> bool:
         """Only writing a header tells. Those that take anything would store it where no player finds it."""
         muxer = self._output.format.name
         if stream.type == "attachment":

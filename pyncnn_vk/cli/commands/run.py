@@ -10,8 +10,9 @@ import typer
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
+from pyncnn_vk.cli.delivery import delivering
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, InputFile, PictureOptions
-from pyncnn_vk.cli.outputs import check_suffix, check_writable, delivering
+from pyncnn_vk.cli.outputs import check_suffix, check_writable
 from pyncnn_vk.cli.ranking import read_labels
 from pyncnn_vk.cli.run_job import RunJob
 from pyncnn_vk.cli.scaling import scaling_from, scaling_of_range

@@ -12,7 +12,8 @@ from pyncnn_vk import video
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
-from pyncnn_vk.cli.outputs import check_writable, delivering, drafting
+from pyncnn_vk.cli.delivery import delivering
+from pyncnn_vk.cli.outputs import check_writable, drafting
 from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.cli.terminal import format_shape, format_time, progress_bar, say
 from pyncnn_vk.cli.upscale_job import UpscaleJob
