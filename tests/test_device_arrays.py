@@ -110,3 +110,11 @@ def test_after_a_device_loss_they_raise_and_the_net_goes_on():
         with pytest.raises(DeviceError, match="was lost"):
             use(held)
     np.testing.assert_array_equal(net.extract("y", picture(4)), expected)
+
+
+@pytest.mark.vulkan
+def test_small_arrays_share_allocations():
+    net = load(*build_model([LayerSpec("AbsVal", "y", ("x",), ("y",), {})], ["x"]))
+    held = [net.extract("y", np.float32([-n, n]), resident=True) for n in range(100)]
+    assert len({x._residence.memory.buffer for x in held}) == 1
+    assert [np.asarray(x).tolist() for x in held] == [[n, n] for n in range(100)]

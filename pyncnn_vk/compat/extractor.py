@@ -8,8 +8,8 @@ from typing import Any
 
 from ..errors import InputError
 from ..planning.checks import check_blob_names
-from .failures import in_ncnn_terms
-from .mat import Mat, items_in
+from .extracted import Extracted
+from .mat import Mat, held_in
 from .options import Allocator
 from .runner import Blobs, Runner
 
@@ -33,14 +33,15 @@ class Extractor:
         self._forget_results()
 
     def _forget_results(self) -> None:
-        self._results: Blobs = {}
+        self._results: dict[str, Extracted] = {}
         self._first_asked: str | None = None
+        self._habit: frozenset[str] = frozenset()  # the blobs that the runner knows to be asked for
 
     def input(self, blob_name: str | int, mat: Mat) -> int:
         """Feeds any blob, by name or index. `Mat()` leaves it unfed, as suits an empty cache."""
-        name, items = self._name(blob_name, "inputs"), items_in(mat)
-        if mat.dims:
-            self._fed[name] = items
+        name, items = self._name(blob_name, "inputs"), held_in(mat)
+        if len(items.shape) > 1:
+            self._fed[name] = items.feed() if isinstance(items, Extracted) else items
         else:
             self._fed.pop(name, None)
         self._forget_results()
@@ -59,14 +60,16 @@ class Extractor:
         if not (feat is None or isinstance(feat, Mat | Integral)):
             raise InputError(f"A blob can be extracted into a Mat, but not into {feat.__class__.__name__}.")
         first = self._first_asked or name
-        with in_ncnn_terms():
-            self._runner.provide(name, first, self._fed, self._results)
+        if name not in self._results or name not in self._habit:
+            self._habit = self._runner.provide(name, first, self._fed, self._results)
         self._first_asked = first
-        mat = (feat if isinstance(feat, Mat) else Mat())._hold(self._results[name], lent=True)
+        mat = (feat if isinstance(feat, Mat) else Mat())._hold(self._results[name])
         return 0 if mat is feat else (0, mat)
 
     def _name(self, blob: Any, role: str) -> str:
         graph = self._runner.graph
+        if type(blob) is str and blob in graph.blob_names:  # a decoder comes here a hundred times a token
+            return blob
         if isinstance(blob, Integral):
             if blob not in self._names:
                 raise InputError(f"{graph.source} has {len(self._names)} blobs, and none with index {blob}.")

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import InputError, warn
 from ..ir import Array, Shape
+from .extracted import Extracted
 from .failures import integer
 from .mat_arguments import NO_BATCH_AXIS, batch_axis, items_of, new_items, shape_from
 from .options import Allocator
@@ -39,17 +40,21 @@ class Mat:
             items, borrowed = items_of(*args, **keywords)
             self._hold(items, borrowed=borrowed, dense=borrowed and items.ndim > 3)
 
-    def _hold(self, items: Array, *, borrowed: bool = False, dense: bool = False, lent: bool = False) -> Mat:
-        self._items = items  # with the batch axis
+    def _hold(self, items: Array | Extracted, *, borrowed: bool = False, dense: bool = False) -> Mat:
+        self._held = items  # with the batch axis; its shape and dtype cost no trip to the device
         self._borrowed = borrowed  # the memory is the caller's array
         self._dense = dense  # the wheel would not pad the channels
-        self._lent = lent  # an extractor keeps the same array
         self._left_its_array = False  # normalising had to copy it
         return self
 
+    @property
+    def _items(self) -> Array:
+        """To be read only."""
+        return self._held.read() if isinstance(self._held, Extracted) else self._held
+
     def _own(self) -> Array:
         """The items, to be written or handed out. A result is copied only now, so np.array copies once."""
-        if self._lent:
+        if isinstance(self._held, Extracted):
             self._hold(self._items.copy())
         return self._items
 
@@ -57,11 +62,11 @@ class Mat:
         return self._own()[0] if self.dims else _NOTHING
 
     def _size(self, axis: int, least_dims: int) -> int:
-        return self._items.shape[axis] if self.dims >= least_dims else min(self.dims, 1)
+        return self._held.shape[axis] if self.dims >= least_dims else min(self.dims, 1)
 
     @property
     def dims(self) -> int:
-        return self._items.ndim - 1
+        return len(self._held.shape) - 1
 
     @property
     def w(self) -> int:
@@ -81,28 +86,28 @@ class Mat:
 
     @property
     def n(self) -> int:
-        return len(self._items) or 1
+        return self._held.shape[0] or 1
 
     @property
     def elemsize(self) -> int:
-        return self._items.itemsize if self.dims else 0
+        return self._held.dtype.itemsize if self.dims else 0
 
     @property
     def cstep(self) -> int:
         plane = self.w * self.h * self.d
-        return plane if self._dense else plane + -plane % max(1, _ALIGNMENT // self._items.itemsize)
+        return plane if self._dense else plane + -plane % max(1, _ALIGNMENT // self._held.dtype.itemsize)
 
     def total(self) -> int:
         return self.cstep * self.c
 
     def empty(self) -> bool:
-        return not self._items.size
+        return 0 in self._held.shape
 
     def elembits(self) -> int:
         return 8 * self.elemsize
 
     def shape(self) -> Mat:
-        return shape_mat(self._items.shape)
+        return shape_mat(self._held.shape)
 
     def numpy(self, format: str = "", batch_index: int = NO_BATCH_AXIS) -> Array:
         """A view of the first item, or a copy of all with `batch_index`.
@@ -112,7 +117,7 @@ class Mat:
         if format:
             if np.dtype(format).itemsize != self._items.itemsize:
                 raise InputError(f"Format {format!r} does not fit a Mat of elemsize {self.elemsize}.")
-            self._items = self._items.view(format)
+            self._held = self._own().view(format)
         if batch_index == NO_BATCH_AXIS:
             return self._first()
         return np.moveaxis(self._items, 0, batch_axis(batch_index, self._items.ndim)).copy()
@@ -129,10 +134,10 @@ class Mat:
         self._own()[...] = v
 
     def clone(self, allocator: Allocator | None = None) -> Mat:
-        return mat_of(self._items.copy())
+        return mat_of(_cloned(self))
 
     def clone_from(self, mat: Mat, allocator: Allocator | None = None) -> None:
-        self._hold(items_in(mat).copy())
+        self._hold(_cloned(mat))
 
     def create(self, *sizes: Any, **keywords: Any) -> None:
         self._hold(new_items(sizes, **keywords))
@@ -140,8 +145,8 @@ class Mat:
     def create_like(
         self, m: Mat, n: int | Allocator | None = None, allocator: Allocator | None = None
     ) -> None:
-        items = items_in(m)
-        count = integer("n", n, 1) if isinstance(n, Integral) else len(items)
+        items = held_in(m)
+        count = integer("n", n, 1) if isinstance(n, Integral) else items.shape[0]
         self._hold(np.zeros((count, *items.shape[1:]), items.dtype))
 
     def release(self) -> None:
@@ -262,7 +267,7 @@ class Mat:
         return mat_of(planes_from_pixels(ROI + TARGET, args, keywords)[None])
 
 
-def mat_of(items: Array) -> Mat:
+def mat_of(items: Array | Extracted) -> Mat:
     """A Mat that owns this array, whose first axis is the batch."""
     return Mat()._hold(items)
 
@@ -272,11 +277,21 @@ def shape_mat(shape: Shape) -> Mat:
     return mat_of(np.broadcast_to(np.float32(0), shape))
 
 
-def items_in(mat: Mat) -> Array:
-    """To be read only."""
+def held_in(mat: Mat) -> Array | Extracted:
     if not isinstance(mat, Mat):
         raise InputError(f"Expected a Mat, not {type(mat).__name__}. Wrap an array as Mat(array).")
-    return mat._items
+    return mat._held
+
+
+def items_in(mat: Mat) -> Array:
+    """To be read only."""
+    held = held_in(mat)
+    return held.read() if isinstance(held, Extracted) else held
+
+
+def _cloned(mat: Mat) -> Array | Extracted:
+    held = held_in(mat)
+    return held if isinstance(held, Extracted) else held.copy()
 
 
 def _cut(mat: Mat, what: str, array: Array, start: int, count: int) -> Array:

@@ -16,9 +16,15 @@ class Residence(Protocol):
     def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         """A new array."""
 
+    @property
+    def own_bytes(self) -> int:
+        """Of device memory. A cache has none, as it shares its rows with the longer ones after it."""
+
 
 class OnHost:
     """For what NumPy computed."""
+
+    own_bytes = 0
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -69,3 +75,7 @@ class DeviceArray:
 def held_on_host(array: Array) -> DeviceArray:
     """It takes the array over."""
     return DeviceArray(array.shape, array.dtype, OnHost(array))
+
+
+def bytes_of_its_own(array: DeviceArray) -> int:
+    return array._residence.own_bytes

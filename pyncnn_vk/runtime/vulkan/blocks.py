@@ -22,6 +22,8 @@ from ...ir import Array, Shape
 _MOST_BLOCKS = 32  # in a pool
 _MOST_IDLE_BYTES = 64 << 20
 _TIDY_LEASES = 64
+# A device may allow only 4,096 allocations, and users keep more small arrays than that.
+_SLAB_BYTES, _MOST_IN_A_SLAB = 2 << 20, 128 << 10
 _serial_numbers = itertools.count()
 
 # What one row of each region takes, and its form. A dense array has rows of one byte, and no form.
@@ -34,6 +36,10 @@ class Region:
 
     def __init__(self, device: gpu.Device, memory: gpu.Range, form: CacheForm | None) -> None:
         self.device, self.memory, self.form, self.number = device, memory, form, next(_serial_numbers)
+
+    @property
+    def own_bytes(self) -> int:
+        return 0 if self.form else self.memory.size
 
     def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         if self.form is None:
@@ -55,16 +61,34 @@ class Lease:
         self.block, self.length = block, length
 
 
+class _Slabs:
+    """Cuts small pieces from shared buffers. A buffer goes with the last of its pieces."""
+
+    def __init__(self, device: gpu.Device) -> None:
+        self.device = device
+        self._buffer: gpu.Buffer | None = None
+        self._used = 0
+
+    def take(self, nbytes: int) -> tuple[gpu.Buffer, int]:
+        if nbytes > _MOST_IN_A_SLAB:
+            return self.device.buffer(nbytes, "device"), 0
+        if self._buffer is None or self._used + nbytes > _SLAB_BYTES:
+            self._buffer, self._used = self.device.buffer(_SLAB_BYTES, "device"), 0
+        self._used += nbytes
+        return self._buffer, self._used - nbytes
+
+
 class Block:
-    def __init__(self, device: gpu.Device, rows: Rows, capacity: int) -> None:
+    def __init__(self, slabs: _Slabs, rows: Rows, capacity: int) -> None:
+        device = slabs.device
         self.rows, self.capacity = rows, capacity
         self.nbytes = sum(size for size, _ in rows) * capacity
         self.regions: list[Region] = []
         for batch in _batches(rows, capacity, device.capabilities.allocation_bytes):
             *offsets, end = itertools.accumulate((aligned(size * capacity) for size, _ in batch), initial=0)
-            buffer = device.buffer(end, "device")
+            buffer, start = slabs.take(end)
             for offset, (size, form) in zip(offsets, batch, strict=True):
-                self.regions.append(Region(device, gpu.Range(buffer, offset, size * capacity), form))
+                self.regions.append(Region(device, gpu.Range(buffer, start + offset, size * capacity), form))
         self._leases: list[weakref.ref[Lease]] = []  # the shortest first
         self._lock = threading.Lock()  # several Nets may be fed its arrays
 
@@ -96,7 +120,7 @@ class BlockPool:
     """Allocating is slow, and commands that are recorded for a block serve again only for the same block."""
 
     def __init__(self, device: gpu.Device) -> None:
-        self._device = device
+        self._slabs = _Slabs(device)
         self._blocks: list[Block] = []  # oldest first
 
     def take(self, rows: Rows, length: int, capacity: int) -> Lease:
@@ -106,7 +130,7 @@ class BlockPool:
         idle = [block for block in self._blocks if block.is_free]
         while sum(block.nbytes for block in idle) > _MOST_IDLE_BYTES:
             self._blocks.remove(idle.pop(0))
-        block = Block(self._device, rows, capacity)
+        block = Block(self._slabs, rows, capacity)
         self._blocks = [*self._blocks[1 - _MOST_BLOCKS :], block]
         lease = block.lease(None, length)
         assert lease
