@@ -28,6 +28,7 @@ class Ownership:
     pixel_offsets: tuple[int, ...] = (0,)
     channel_terms: tuple[int, ...] = ()
     elements: tuple[tuple[int, int], ...] = ((0, 0), (0, 1), (0, 2), (0, 3))
+    places: tuple[int, ...] = (0, 1, 2, 3)  # of each channel in the matrix, as coopMatLoad counts them
 
     @property
     def quads(self) -> int:
@@ -114,7 +115,7 @@ def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, 
     elements = tuple((pixel_offsets.index(p), c) for p, c in zip(offsets, indices, strict=True))
     if sorted(elements) != [(p, c) for p in range(len(pixel_offsets)) for c in range(len(shares[0]))]:
         return None
-    return Ownership(pixel_terms, pixel_offsets, channel_terms, elements), new_number
+    return Ownership(pixel_terms, pixel_offsets, channel_terms, elements, tuple(old_numbers)), new_number
 
 
 def _split_by_thread(table: Array) -> tuple[list[int], tuple[int, ...] | None]:
