@@ -11,13 +11,14 @@ from pyncnn_vk import __version__
 from pyncnn_vk.cli.commands.bench import bench
 from pyncnn_vk.cli.commands.convert import convert
 from pyncnn_vk.cli.commands.devices import devices
+from pyncnn_vk.cli.commands.doctor import doctor
 from pyncnn_vk.cli.commands.info import info
 from pyncnn_vk.cli.commands.profile import profile
 from pyncnn_vk.cli.commands.run import run
 from pyncnn_vk.cli.commands.upscale import upscale
 from pyncnn_vk.cli.commands.verify import verify
 from pyncnn_vk.cli.options import with_ray_address
-from pyncnn_vk.cli.terminal import complain, replace_closed_streams, say, show_warning
+from pyncnn_vk.cli.terminal import complain, prepare_streams, say, show_warning
 from pyncnn_vk.errors import Advice, Error, reworded
 
 _COMMANDS_TERMS = {Advice.ALLOW_UNUSED_WEIGHTS: "add --allow-unused-weights"}
@@ -36,7 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, upscale, convert, bench, profile, verify, info, devices):
+for command in (run, upscale, convert, bench, profile, verify, info, devices, doctor):
     # Left to itself, the list of commands cuts each summary off at the terminal's edge.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
@@ -52,7 +53,7 @@ def _before_any_command(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit. What a user can mend is reported without a traceback."""
-    replace_closed_streams()
+    prepare_streams()
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.outputs import write_atomically
-from pyncnn_vk.cli.terminal import complain, plain, replace_closed_streams, show_warning
+from pyncnn_vk.cli.terminal import complain, plain, prepare_streams, show_warning
 from pyncnn_vk.cli.upscale_job import enlarge
 from pyncnn_vk.errors import Error, InputError
 from pyncnn_vk.net import Net
@@ -223,7 +223,7 @@ def _run(given: argparse.Namespace) -> bool:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit."""
-    replace_closed_streams()
+    prepare_streams()
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:

@@ -1,5 +1,6 @@
 """All output goes through here, so that names from models and files are only ever plain text."""
 
+import io
 import os
 import re
 import sys
@@ -22,11 +23,12 @@ def plain(text: str) -> str:
     return _OBEYED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def replace_closed_streams() -> None:
-    """Python has None for a stream that was closed at its start, as by `>&-` or pythonw."""
+def prepare_streams() -> None:
     for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:
+        if getattr(sys, name) is None:  # it was closed at the start, as by `>&-` or pythonw
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115  (stays open)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it lacks most characters
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(line: str) -> None:

@@ -9,7 +9,7 @@ from ..errors import DeviceError
 from . import api
 from .adapter import Adapter
 from .advice import driver_advice
-from .instance import VULKAN_1_1, Instance, instance
+from .instance import VULKAN_1_1, Instance, instance, version_text
 from .overrides import is_minimal, lowered
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "software", "other")
@@ -68,7 +68,7 @@ def _describe(index: int, adapter: Adapter) -> DeviceInfo:
         name=adapter.name,
         kind=adapter.kind,
         driver=adapter.driver,
-        api_version=f"{version >> 22 & 0x7F}.{version >> 12 & 0x3FF}.{version & 0xFFF}",
+        api_version=version_text(version),
         memory_bytes=sum(adapter.heaps.sizes[heap] for heap in adapter.heaps.for_device),
         uuid=adapter.uuid,
         capabilities=capabilities,

@@ -79,6 +79,10 @@ def _create(minimal: bool) -> Instance:
     return created
 
 
+def version_text(version: int) -> str:
+    return f"{version >> 22 & 0x7F}.{version >> 12 & 0x3FF}.{version & 0xFFF}"
+
+
 def loader_version() -> int:
     call = "vkEnumerateInstanceVersion"
     address = vk.vkGetInstanceProcAddr(ffi.NULL, call.encode())

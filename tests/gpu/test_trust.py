@@ -16,7 +16,7 @@ from pyncnn_vk.gpu.api import vk
 from pyncnn_vk.kernels import compile_graph, launch_for
 from pyncnn_vk.kernels.chooser import CANDIDATES
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.targets import FEATURES, fast_paths, target_for
+from pyncnn_vk.runtime.targets import fast_paths, target_for
 from pyncnn_vk.runtime.vulkan import trust, verdicts
 from pyncnn_vk.runtime.vulkan.trials import TRIALS
 from support import doubling, driver
@@ -33,9 +33,10 @@ def launches(outputs, target):
 
 
 def trial_target(name, precision, off=()):
-    others = set(fast_paths()) - {name, *(FEATURES[: FEATURES.index(name)] if name in FEATURES else FEATURES)}
     capabilities, options = replace(H100, texel_reads=True), TRIALS[name].options
-    return target_for(capabilities, options, precision, lambda: NVIDIA_FRAGMENTS, others.union(off))
+    return target_for(
+        capabilities, options, precision, lambda: NVIDIA_FRAGMENTS, trust.off_during(name).union(off)
+    )
 
 
 @pytest.mark.parametrize("name", fast_paths())

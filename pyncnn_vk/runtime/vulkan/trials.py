@@ -24,6 +24,7 @@ class Trial:
     options: Options
     specialised: bool  # if not, its kernels are those that serve a Net's later shapes
     overflows: bool  # in fp16, which the guard must notice
+    fp32_only: bool  # other precisions would take long and show nothing new
 
 
 TRIALS: dict[str, Trial] = {}
@@ -32,10 +33,14 @@ _THREE = Window(3, before=1, after=1)
 
 
 def trial(
-    *names: str, options: Options = _DEFAULTS, specialised: bool = True, overflows: bool = False
+    *names: str,
+    options: Options = _DEFAULTS,
+    specialised: bool = True,
+    overflows: bool = False,
+    fp32_only: bool = False,
 ) -> Callable[[Graph], Graph]:
     def register(graph: Graph) -> Graph:
-        TRIALS.update(dict.fromkeys(names, Trial(graph, options, specialised, overflows)))
+        TRIALS.update(dict.fromkeys(names, Trial(graph, options, specialised, overflows, fp32_only)))
         return graph
 
     return register
@@ -144,15 +149,24 @@ def _long_row() -> list[Tensor]:
     return [ir.normalize(_given(1, 1, 100, 100), [2, 3], 1e-5)]
 
 
-@trial("functions")
+@trial("functions", fp32_only=True)
 def _functions() -> list[Tensor]:
-    """Each on a row of its own, within its domain and clear of the steps of those that round."""
-    operands = [_given(1, 1, 64, name=name) * 0.375 + 0.501 + n / 999 for n, name in enumerate("abc")]
-    rows = [
+    """Each on a row of its own, within its domain and clear of the steps of those that round.
+
+    Several share a kernel, to need few pipelines. Joined by a Concat, they take lavapipe minutes to compile.
+    """
+    operands = [_given(1, 8, 16, name=name) * 0.375 + 0.501 + n / 999 for n, name in enumerate("abc")]
+    values = [
         ir.elementwise(name, *([operands[0] + 1.0] if name == "acosh" else operands[: function.arity]))
         for name, function in ir.FUNCTIONS.items()
     ]
-    return [ir.concat(rows[first : first + 12], 1) for first in range(0, len(rows), 12)]
+    rows = ir.constant(np.arange(8, dtype=np.float32).reshape(1, 8, 1))
+    results = values[::8]
+    for number, value in enumerate(values):
+        group, row = divmod(number, 8)
+        if row:
+            results[group] = ir.elementwise("where", rows - float(row), results[group], value)
+    return results
 
 
 @trial("remaps")

@@ -121,8 +121,7 @@ def run_trial(device: gpu.Device, name: str, precision: Precision, reuse: bool =
     """
     trial = TRIALS[name]
     outputs = trial.graph()
-    builds_on = FEATURES[: FEATURES.index(name)] if name in FEATURES else FEATURES
-    unavailable = _Unavailable(device, precision, outputs, set(fast_paths()) - {name, *builds_on}, name)
+    unavailable = _Unavailable(device, precision, outputs, off_during(name), name)
     try:
         target = unavailable.target(trial.options)
         if name in FEATURES and name not in unavailable.granted:
@@ -142,6 +141,11 @@ def run_trial(device: gpu.Device, name: str, precision: Precision, reuse: bool =
         return Fault(problem, UPDATE_DRIVER)
     verdicts.store_pass(device.info, name, conditions)
     return True
+
+
+def off_during(name: str) -> set[str]:
+    """The fast paths that a trial does without: all but its own and the features that it may build on."""
+    return set(fast_paths()) - {name, *(FEATURES[: FEATURES.index(name)] if name in FEATURES else FEATURES)}
 
 
 def chosen_kernels(outputs: Sequence[Tensor], target: Target) -> set[str]:
