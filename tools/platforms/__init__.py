@@ -1,0 +1,1 @@
+"""The parts of the checks that stand in for other machines."""
