@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -47,3 +48,31 @@ def in_order(
             yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def with_fallback(
+    stream: Callable[[Iterable[_Item]], Generator[_Result, None, None]],
+    alone: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    errors: type[Exception] | tuple[type[Exception], ...],
+) -> Generator[_Result, None, None]:
+    """`stream(items)`. After one of the `errors`, the items under way go to `alone`, and it resumes."""
+    remaining, begun = iter(items), deque[_Item]()
+
+    def drawn() -> Iterator[_Item]:
+        for item in remaining:
+            begun.append(item)
+            yield item
+
+    while True:
+        try:
+            with closing(stream(drawn())) as results:
+                for result in results:
+                    begun.popleft()
+                    yield result
+            return
+        except errors:
+            if not begun:
+                raise
+        while begun:
+            yield alone(begun.popleft())

@@ -9,7 +9,7 @@ import queue
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +18,12 @@ from typing import Any, NoReturn
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.outputs import write_atomically
 from pyncnn_vk.cli.terminal import complain, plain, prepare_streams, show_warning
-from pyncnn_vk.cli.upscale_job import enlarge
+from pyncnn_vk.cli.upscale_job import enlarge, enlarge_all
 from pyncnn_vk.errors import Error, InputError
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
-from pyncnn_vk.pictures.resize import Size
 from pyncnn_vk.runtime.backends import devices
+from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
@@ -125,25 +125,28 @@ def _tell(line: str) -> None:
     sys.stderr.flush()
 
 
+def _tell_progress(done: int, count: int) -> None:
+    """The last line waits until the file is written."""
+    if done < count:
+        _tell(f"{100 * done / count:.2f}%")
+
+
 class _Job:
     """Each picture is computed by the device that has been idle longest."""
 
     def __init__(self, given: argparse.Namespace, upscalers: list[Upscaler], file_format: str) -> None:
         self._file_format, self._compression = file_format, given.compression
-        self._result_size = upscalers[0].result_size
+        self._first = upscalers[0]
         self._idle: queue.SimpleQueue[Upscaler] = queue.SimpleQueue()
         for upscaler in upscalers:
             self._idle.put(upscaler)
         if not 0 <= (given.compression or 0) <= 100:
             raise InputError("invalid compression argument: it goes from 0 to 100")
         # Upscayl takes the name of a filter after a colon, and has one filter all the same.
-        self._size = given.size and _matched(r"([1-9]\d*)x([1-9]\d*)(?::\w+)?", given.size, "resize")
-        self._width = given.width and _matched(r"([1-9]\d*)(?::\w+)?", given.width, "width")[0]
-
-    def _size_of(self, picture: Unpacked) -> Size:
-        width, height = picture.size
-        asked = (self._width, max(height * self._width // width, 1)) if self._width else self._size
-        return self._result_size(width, height, (asked[0], asked[1]) if asked else None)
+        size = given.size and _matched(r"([1-9]\d*)x([1-9]\d*)(?::\w+)?", given.size, "resize")
+        self._target = Target((size[0], size[1])) if size else None
+        if given.width:
+            self._target = Target(width=_matched(r"([1-9]\d*)(?::\w+)?", given.width, "width")[0])
 
     def read(self, task: Task) -> Unpacked:
         try:
@@ -157,15 +160,14 @@ class _Job:
         return replace(picture, frames=[frame[..., kept] for frame in picture.frames])
 
     def compute(self, data: Unpacked) -> Unpacked:
-        def report(done: int, count: int) -> None:
-            if done < count:
-                _tell(f"{100 * done / count:.2f}%")
-
         upscaler = self._idle.get()
         try:
-            return enlarge(upscaler, data, report, self._size_of(data))
+            return enlarge(upscaler, data, _tell_progress, self._target)
         finally:
             self._idle.put(upscaler)
+
+    def stream(self, items: Iterable[Unpacked]) -> Generator[Unpacked, None, None]:
+        return enlarge_all(self._first, items, _tell_progress, self._target)
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
         file_format, quality = self._file_format, round(100 - (self._compression or 0))

@@ -1,5 +1,9 @@
 """What `run` does to one set of inputs."""
 
+import itertools
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +62,19 @@ class RunJob:
     def compute(self, data: Feed) -> Run:
         results = self.net.run(data.arrays, self.blobs, pictures=data.pictures)
         return Run(data, results)
+
+    def stream(self, items: Iterable[Feed]) -> Generator[Run, None, None]:
+        begun: deque[Feed] = deque()
+
+        def arrays(feeds: Iterable[Feed]) -> Iterator[dict[str, Array]]:
+            for feed in feeds:
+                begun.append(feed)
+                yield feed.arrays
+
+        for pictures, alike in itertools.groupby(items, lambda feed: feed.pictures):
+            with closing(self.net.stream(arrays(alike), self.blobs, pictures=pictures)) as stream:
+                for results in stream:
+                    yield Run(begun.popleft(), results)
 
     def encode(self, task: Task, result: Run) -> Outcome:
         lines: list[str] = []

@@ -1,11 +1,14 @@
 """What `upscale` does to one picture, which may be animated."""
 
-from functools import partial
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
+from pyncnn_vk.ir import Array
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, read_unpacked
-from pyncnn_vk.pictures.resize import Size
+from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Progress, Settings, Upscaler
 
 
@@ -22,17 +25,41 @@ class UpscaleJob:
     def compute(self, data: Unpacked, progress: Progress | None = None) -> Unpacked:
         return enlarge(self.upscaler, data, progress)
 
+    def stream(self, items: Iterable[Unpacked]) -> Generator[Unpacked, None, None]:
+        return enlarge_all(self.upscaler, items)
+
     def encode(self, task: Task, result: Unpacked) -> Outcome:
         return Outcome(task, result.encode(self._file_format, task.output))
 
 
 def enlarge(
-    upscaler: Upscaler, picture: Unpacked, progress: Progress | None, size: Size | None = None
+    upscaler: Upscaler, picture: Unpacked, progress: Progress | None, target: Target | None = None
 ) -> Unpacked:
-    """`progress` counts the tiles of all frames."""
+    (result,) = enlarge_all(upscaler, [picture], progress, target)
+    return result
 
-    def report(frames_done: int, done: int, count: int) -> None:
-        if progress and (done or not frames_done):
-            progress(frames_done * count + done, len(picture.frames) * count)
 
-    return picture.enlarged(*(upscaler(x, partial(report, n), size) for n, x in enumerate(picture.frames)))
+def enlarge_all(
+    upscaler: Upscaler,
+    pictures: Iterable[Unpacked],
+    progress: Progress | None = None,
+    target: Target | None = None,
+) -> Generator[Unpacked, None, None]:
+    """`progress` counts the tiles of all frames of one picture after another."""
+    begun, made = deque[Unpacked](), list[Array]()
+
+    def frames() -> Iterator[Array]:
+        for picture in pictures:
+            begun.append(picture)
+            yield from picture.frames
+
+    def report(done: int, count: int) -> None:
+        if progress and (done or not made):
+            progress(len(made) * count + done, len(begun[0].frames) * count)
+
+    with closing(upscaler.stream(frames(), report, target)) as results:
+        for result in results:
+            made.append(result)
+            if len(made) == len(begun[0].frames):
+                yield begun.popleft().enlarged(*made)
+                made.clear()

@@ -85,10 +85,10 @@ class Resizer:
         return max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
 
     def _tap_count(self, old: int, new: int) -> int:
-        return _tap_count(self.method, old, self._widening(old, new))
+        return tap_count(self.method, old, self._widening(old, new))
 
 
-def _tap_count(name: str, extent: int, widening: float) -> int:
+def tap_count(name: str, extent: int, widening: float) -> int:
     return min(math.ceil(2 * widening * _FILTERS[name][0]), extent)
 
 
@@ -96,7 +96,7 @@ def filter_taps(name: str, centres: Array, extent: int, widening: float) -> tupl
     """Those of one of Pillow's filters, around the coordinates `centres` on an axis of `extent` pixels."""
     lobes, weigh = _FILTERS[name]
     radius, centres = widening * lobes, centres[:, None]
-    taps = _tap_count(name, extent, widening)
+    taps = tap_count(name, extent, widening)
     positions = (np.floor(centres - radius).astype(np.int64) + 1).clip(0, extent - taps) + np.arange(taps)
     weights = weigh(np.abs(positions - centres) / widening)
     return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)

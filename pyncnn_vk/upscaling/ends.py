@@ -1,34 +1,39 @@
 """All that `upscale` does to a picture before and after the model, as layers that fuse with it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from .. import ir
 from ..errors import ModelError
-from ..ir import Tensor
+from ..ir import Array, Tensor
+from ..ir.symbolic import computed_many
 from ..pictures.picture import Picture, PictureLayer, as_bytes
 from ..pictures.resize import Size, to_bytes
 from .geometry import Geometry
 from .resizing import resized
+from .target import Target
+from .tiling import Axis
 from .yuv import Yuv420, mixed, planes_of
 
-Margins = tuple[tuple[int, int], tuple[int, int]]  # above and below, then left and right
 _LUMA = np.array([[0.299, 0.587, 0.114]])  # Pillow's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ends(Picture):
-    """Serves both the fed blob and the wanted one. Pictures are (h, w, c): grey or RGB, then maybe alpha."""
+    """Serves both the fed blob and the wanted one. Pictures are (h, w, c): grey or RGB, then maybe alpha.
+
+    It is part of a plan's key, so no field depends on a picture's size.
+    """
 
     geometry: Geometry
     channels: int
     white: int  # 255 is for bytes. Any other pictures travel as floats, which come back unrounded.
     needs_fp32: bool = False
     adds_input: bool = False  # enlarged by nearest neighbour, as the model gives only a correction
-    pads: Margins = (0, 0), (0, 0)  # the input's edge is repeated so far
-    trims: Margins = (0, 0), (0, 0)  # of the model's result
-    new_size: Size | None = None
+    is_whole: bool = False  # a picture, which is padded and trimmed here, and not a tile
+    target: Target | None = None
     yuv: Yuv420 | None = None
 
     @property
@@ -68,9 +73,17 @@ class _Entry(_End):
                 opaque = ir.broadcast(ir.full((1, 1, 1, 1), 255), (1, 1, *size))
                 parts.append(ir.narrow(x, 1, ends.colours, 1) if ends.has_alpha else opaque)
             x = ir.concat(parts, 1)
-        before, after = ((0, 0, *side) for side in zip(*ends.pads, strict=True))
+        if ends.is_whole:
+            pads = ends.geometry.rows.pads(size[0]), ends.geometry.columns.pads(size[1])
+            before, after = ((0, 0, *side) for side in zip(*pads, strict=True))
+            x = ir.pad(x, before, after, "edge")
         mean, norm = self.scaling(ends.geometry.channels)
-        return (self.swapped(ir.pad(x, before, after, "edge")) - mean) * norm
+        return (self.swapped(x) - mean) * norm
+
+
+def _centres(axis: Axis, _old: int, new: int) -> Array:
+    """Of the pixels of the model's result, in those of its input."""
+    return (np.arange(new) + axis.eaten // 2 + 0.5) / float(axis.scale)
 
 
 class _Exit(_End):
@@ -88,20 +101,22 @@ class _Exit(_End):
             )
         if ends.adds_input:
             y = y + self._nearest(x, y)
-        for axis, (before, after) in enumerate(ends.trims, 2):
-            y = ir.narrow(y, axis, before, y.shape[axis] - before - after)
+        height, width = ends.yuv.extents(pixels.shape[1:]) if ends.yuv else pixels.shape[1:3]
+        if ends.is_whole:
+            for number, axis, extent in ((2, ends.geometry.rows, height), (3, ends.geometry.columns, width)):
+                y = ir.narrow(y, number, axis.surplus, axis.result_length(extent))
         mean, norm = self.scaling(ends.geometry.channels)
         y = self._with_own_channels(self.swapped(y / norm + mean), pixels)
-        if ends.new_size:
-            y = self._resized(self._saturated(y), ends.new_size, "lanczos")
+        if ends.target:
+            width, height = computed_many(2, ends.target.of, width, height)
+            y = self._resized(self._saturated(y), (width, height), "lanczos")
         if ends.yuv:
             return to_bytes(ends.yuv.from_rgb(self._saturated(y)))
         return ir.transpose(to_bytes(y) if self.is_bytes else y * (ends.white / 255), (0, 2, 3, 1))
 
     def _nearest(self, x: Tensor, like: Tensor) -> Tensor:
         for number, axis in ((2, self.ends.geometry.rows), (3, self.ends.geometry.columns)):
-            centres = np.arange(like.shape[number]) + axis.eaten // 2 + 0.5
-            x = ir.sample(x, number, centres / float(axis.scale), "nearest")
+            x = ir.sample_by(x, number, like.shape[number], "nearest", partial(_centres, axis))
         return x
 
     def _with_own_channels(self, y: Tensor, pixels: Tensor) -> Tensor:

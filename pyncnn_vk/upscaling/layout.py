@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..pictures.picture import Picture
 from ..pictures.resize import Size
 from .ends import Ends
 from .geometry import Geometry
+from .target import Target
 from .tiling import Span
 from .yuv import Yuv420
 
@@ -76,19 +77,19 @@ def lay_out(
     is_tile_chosen: bool,
     shape: Shape,
     kind: Kind,
-    size: Size | None,
+    target: Target | None,
 ) -> Layout:
     """Unless the user chose the tile, an oblong picture that needs no more memory than one goes whole."""
     height, width, channels = shape
     if not is_tile_chosen and _padded_area(geometry, height, width) <= _padded_area(geometry, tile, tile):
         tile = max(height, width)
     rows, columns = geometry.rows.spans(height, tile), geometry.columns.spans(width, tile)
-    # A model of one size needs one plan, which padding on the device would make one for each picture.
+    # A model of one size needs just one plan if the host does the padding.
     is_whole = len(rows) == len(columns) == 1 and not geometry.rows.is_fixed
     if not is_whole and channels in (2, 4) and geometry.channels != 4:
         channels -= 1
-    row, column, natural = rows[0], columns[0], geometry.result_size(width, height)
-    made = geometry.rows.made_of(len(row.source)), geometry.columns.made_of(len(column.source))
+    natural = geometry.result_size(width, height)
+    size = target.of(width, height) if target else natural
     ends = Ends(
         mean=values.mean,
         norm=values.norm,
@@ -98,17 +99,9 @@ def lay_out(
         adds_input=adds_input,
         white=kind.white,
         needs_fp32=kind.needs_fp32,
+        is_whole=is_whole,
+        target=target if is_whole and size != natural else None,
         yuv=kind.yuv,
     )
-    if is_whole:
-        ends = replace(
-            ends,
-            pads=(_beyond(row, height), _beyond(column, width)),
-            trims=(
-                (row.kept.start, made[0] - row.kept.stop),
-                (column.kept.start, made[1] - column.kept.stop),
-            ),
-            new_size=None if size == natural else size,
-        )
     pictures: dict[str, Picture] = dict.fromkeys((geometry.input, geometry.output), ends)
-    return Layout(rows, columns, is_whole, channels, size or natural, pictures)
+    return Layout(rows, columns, is_whole, channels, size, pictures)

@@ -1,12 +1,15 @@
 """Pillow's resizing on the device, for a result of another size and for alpha."""
 
+from functools import partial
+
 import numpy as np
 from PIL import Image
 
 from .. import ir
-from ..ir import Array, Shape, Tensor
-from ..pictures.resize import Size, filter_taps, to_bytes
-from ..runtime.interface import Backend, Plan
+from ..ir import Array, Tensor
+from ..ir.symbolic import Shapes, computed
+from ..pictures.resize import Size, filter_taps, tap_count, to_bytes
+from ..runtime.interface import Backend, Delivery, Extents
 from ..runtime.plan_cache import PlanCache
 
 _BAND_VALUES = 4 << 20
@@ -17,9 +20,18 @@ def resized(x: Tensor, axis: int, new: int, filter_name: str, is_bytes: bool) ->
     old = x.shape[axis]
     if new == old:
         return x
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    y = ir.resample(x, axis, *filter_taps(filter_name, centres, old, max(old / new, 1)))
+    y = ir.resample_by(
+        x, axis, new, computed(_tap_count, filter_name, old, new), _taps, filter_name, old, new
+    )
     return ir.cast(to_bytes(y), "float32") if is_bytes else y
+
+
+def _tap_count(filter_name: str, old: int, new: int) -> int:
+    return tap_count(filter_name, old, max(old / new, 1))
+
+
+def _taps(filter_name: str, old: int, new: int) -> tuple[Array, Array]:
+    return filter_taps(filter_name, (np.arange(new) + 0.5) * old / new - 0.5, old, max(old / new, 1))
 
 
 def store(target: Array, values: Array) -> None:
@@ -31,13 +43,15 @@ def store(target: Array, values: Array) -> None:
 
 
 class BandResizer:
-    """For a picture that the device need not hold whole. All bands along an axis share one plan."""
+    """For a picture that the device need not hold whole."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._plans = backend, PlanCache()
 
     def __call__(self, pixels: Array, size: Size, filter_name: str) -> Array:
         """Takes and gives (h, w, c)."""
+        if pixels.shape[1::-1] == size:
+            return pixels
         if pixels.dtype == np.uint8 and not hasattr(self._backend, "device"):  # Pillow outruns NumPy
             method = Image.Resampling[filter_name.upper()]
             planes = [np.ascontiguousarray(plane) for plane in pixels.transpose(2, 0, 1)]
@@ -51,16 +65,20 @@ class BandResizer:
         result = np.empty(ir.with_extent(pixels.shape, axis, new), pixels.dtype)
         extent = pixels.shape[1 - axis]
         band = min(max(_BAND_VALUES * extent // max(pixels.size, result.size), 1), extent)
-        key = ir.with_extent(pixels.shape, 1 - axis, band), axis, new, filter_name, pixels.dtype == np.uint8
-        plan = self._plans.find_or_build(key, lambda: self._prepare(*key))
+        key = axis, filter_name, pixels.dtype == np.uint8
+        plan = self._plans.find_or_build(
+            key, lambda: self._backend.plan(partial(_build, *key), Delivery(False))
+        )
         for start in [*range(0, extent - band, band), extent - band]:
             part = (*[slice(None)] * (1 - axis), slice(start, start + band))
-            store(result[part], np.asarray(plan.run([pixels[part]])[0])[0])
+            store(result[part], np.asarray(plan.run([pixels[part], Extents((new,))])[0]))
         return result
 
-    def _prepare(self, shape: Shape, axis: int, new: int, filter_name: str, is_bytes: bool) -> Plan:
-        x = ir.placeholder("band", (1, *shape), "uint8" if is_bytes else "float32")
-        y = resized(ir.cast(x, "float32"), axis + 1, new, filter_name, is_bytes=False)
-        y = to_bytes(y) if is_bytes else y
-        ir.stamp([y], ir.Origin(-1, "resizing", precise=True))
-        return self._backend.prepare([x], [y])
+
+def _build(axis: int, filter_name: str, is_bytes: bool, shapes: Shapes) -> tuple[list[Tensor], list[Tensor]]:
+    shape, (new,) = shapes
+    x = ir.placeholder("band", (1, *shape), "uint8" if is_bytes else "float32")
+    y = resized(ir.cast(x, "float32"), axis + 1, new, filter_name, is_bytes=False)
+    y = to_bytes(y) if is_bytes else y
+    ir.stamp([y], ir.Origin(-1, "resizing", precise=True))
+    return [x], [y]

@@ -8,7 +8,7 @@ _ROUND_LENGTH = 32  # tiles grow in such steps, so that pictures of many sizes s
 
 
 def _round_up(number: Fraction | int, multiple: int) -> int:
-    return math.ceil(Fraction(number, multiple)) * multiple
+    return (-number // multiple) * -multiple
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Axis:
-    """What a model does along one axis: n pixels become `scale * n - eaten`."""
+    """What a model does along one axis: n pixels become `scale * n - eaten`.
+
+    Only `spans` needs a plain int: the other methods take a Dim without pinning it.
+    """
 
     scale: Fraction
     eaten: int  # half at each end; it is negative if the model adds a fringe
@@ -32,25 +35,36 @@ class Axis:
     is_fixed: bool = False  # the model takes no length but the smallest
 
     def result_length(self, extent: int) -> int:
-        return math.floor(extent * self.scale)
+        return extent * self.scale.numerator // self.scale.denominator
 
     def made_of(self, length: int) -> int:
         """The length of the model's result for a tile."""
-        return int(length * self.scale) - self.eaten
+        return self.result_length(length) - self.eaten
+
+    def pads(self, extent: int) -> tuple[int, int]:
+        """How far each end is repeated for one run on the whole axis."""
+        before, least_after = self._before, math.ceil(max(self.eaten - self.eaten // 2, 0) / self.scale)
+        return before, self._fitted(before + extent + least_after) - before - extent
+
+    @property
+    def surplus(self) -> int:
+        """What the result of that run has before the picture's own."""
+        return self.result_length(self._before) - self.eaten // 2
+
+    @property
+    def _before(self) -> int:
+        return _round_up(max(self.eaten // 2, 0) / self.scale, self.scale.denominator)
 
     def spans(self, extent: int, tile: int) -> list[Span]:
         """Tiles that each add at most about `tile` pixels, and together act as one run on the whole axis."""
-        lead = self.eaten // 2
-        trail = self.eaten - lead
-        first = -_round_up(max(lead, 0) / self.scale, self.scale.denominator)
-        whole = self._fitted(extent - first + math.ceil(max(trail, 0) / self.scale))
+        first, whole = -self._before, extent + sum(self.pads(extent))
         length = self.smallest if self.is_fixed else self._even_length(whole, tile)
         starts = [*range(0, whole - length, max(self._step(length), 1)), whole - length]
 
         spans, done, total = [], 0, self.result_length(extent)
         for start in starts:
             source = range(first + start, first + start + length)
-            origin = int(source.start * self.scale) + lead
+            origin = self.result_length(start) - self.surplus
             clean_end = origin + self.made_of(length) - int(self.overlap * self.scale)
             end = total if start == starts[-1] else min(clean_end, total)
             if end > done:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,12 +16,14 @@ from .. import limits
 from ..errors import InputError, ModelError, OutOfMemoryError, warn
 from ..ir import Array
 from ..net import Net, planner_of
+from ..overlap import with_fallback
 from ..pictures.picture import Picture
 from ..pictures.resize import Size
 from .correction import gives_a_correction
 from .geometry import Geometry, measure
 from .layout import TILES, Kind, Layout, largest_tile, lay_out
 from .resizing import BandResizer, store
+from .target import Target
 from .yuv import Yuv420
 
 Progress = Callable[[int, int], object]  # gets the tiles that are done, and their count
@@ -55,6 +58,7 @@ class Settings:
 class _Findings:
     geometry: Geometry
     tile: int  # chosen once: later, the memory that the Net itself holds would count as taken
+    resize: BandResizer
     corrections: dict[Picture, bool] = field(default_factory=dict)
 
 
@@ -73,7 +77,8 @@ def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
         if tile is None:
             raise
         geometry, key = measure(model, output, int(tile)), (output, tile)
-    return known.setdefault(key, _Findings(geometry, largest_tile(geometry, _spare_bytes(net))))
+    resize = BandResizer(planner_of(net).backend)
+    return known.setdefault(key, _Findings(geometry, largest_tile(geometry, _spare_bytes(net)), resize))
 
 
 def _spare_bytes(net: Net) -> int:
@@ -86,42 +91,47 @@ def _spare_bytes(net: Net) -> int:
 
 
 class Upscaler:
-    """Pictures are (h, w, c) of uint8, uint16 or float32: grey or RGB, with or without alpha."""
+    """Pictures are (h, w, c) of uint8, uint16 or float32: grey or RGB, with or without alpha.
+
+    A method's `target` overrules the scale in the settings. `bits` are those that count, if not a byte's.
+    """
 
     def __init__(self, net: Net, settings: Settings) -> None:
         found, values = _find(net, settings.output, settings.tile), settings.values
         self._net, self._settings, self.geometry = net, settings, found.geometry
         self._findings = found if settings.tile is None else replace(found, tile=int(settings.tile))
-        self._band_resizer: BandResizer | None = None
+        self._target = None if settings.scale is None else Target(scale=settings.scale)
         if settings.add_input is None and values not in found.corrections:
             ends = (np.reshape([0, 255], (2, 1)) - np.asarray(values.mean)) * np.asarray(values.norm)
             found.corrections[values] = gives_a_correction(net, self.geometry, np.abs(ends).max())
         self.adds_input = found.corrections[values] if settings.add_input is None else settings.add_input
 
-    def result_size(self, width: int, height: int, size: Size | None = None) -> Size:
-        """`size` overrules the scale, and is only checked."""
-        natural = self.geometry.result_size(width, height)
-        if size is None and self._settings.scale is not None:
-            scale = min(self._settings.scale, limits.PICTURE_PIXELS)
-            size = max(round(width * scale), 1), max(round(height * scale), 1)
-        size = size or natural
+    def result_size(self, width: int, height: int, target: Target | None = None) -> Size:
+        if not width * height:
+            raise InputError(f"The picture is empty: {width}x{height}.")
+        natural, target = self.geometry.result_size(width, height), target or self._target
+        size = target.of(width, height) if target else natural
         if max(math.prod(size), math.prod(natural)) > limits.PICTURE_PIXELS:
             raise InputError(f"The result would have more than {limits.PICTURE_PIXELS:,} pixels.")
         return size
 
     def __call__(
-        self, pixels: Array, progress: Progress | None = None, size: Size | None = None, bits: int = 16
+        self, pixels: Array, progress: Progress | None = None, target: Target | None = None, bits: int = 16
     ) -> Array:
-        """`bits` are those that count, if the pixels are not bytes."""
         height, width, _ = pixels.shape
-        if pixels.size == 0:
-            raise InputError(f"The picture is empty: {width}x{height}.")
-        size, kind, findings = self.result_size(width, height, size), self._kind(pixels, bits), self._findings
+        size, kind, findings = (
+            self.result_size(width, height, target),
+            self._kind(pixels, bits),
+            self._findings,
+        )
         while True:
             tile = findings.tile
             try:
-                enlarge = self._enlarge_eight_ways if self._settings.tta else self._enlarge
-                return enlarge(pixels, kind, size, progress)
+                if self._settings.tta:
+                    return self._enlarge_eight_ways(pixels, kind, size, progress)
+                return self._enlarge(
+                    pixels, self._layout(pixels.shape, kind, target or self._target), progress
+                )
             except OutOfMemoryError:
                 smaller = [side for side in TILES if side <= 0.75 * min(tile, max(height, width))]
                 if not smaller or self.geometry.rows.is_fixed:
@@ -129,26 +139,36 @@ class Upscaler:
             findings.tile = smaller[0]
             warn(f"Memory ran out with tiles of {tile} pixels, so they are now {smaller[0]}.")
 
-    def stream(self, frames: Iterable[Array], size: Size, bits: int) -> Generator[Array, None, None]:
-        """For frames of one shape and dtype. Copies overlap the device's work."""
-        frames = iter(frames)
-        for first in frames:
-            yield self(first, None, size, bits)  # settles the size of the tiles
-            if not self._settings.tta:
-                yield from self._streamed(frames, self._layout(first.shape, self._kind(first, bits), size))
+    def stream(
+        self,
+        pictures: Iterable[Array],
+        progress: Progress | None = None,
+        target: Target | None = None,
+        bits: int = 16,
+    ) -> Generator[Array, None, None]:
+        """What a call gives for each picture, while the device works on the next ones."""
+        alone = partial(self, progress=progress, target=target, bits=bits)
+        if self._settings.tta:
+            return (alone(pixels) for pixels in pictures)
+
+        def layout_of(pixels: Array) -> Layout:
+            self.result_size(pixels.shape[1], pixels.shape[0], target)  # for its checks
+            return self._layout(pixels.shape, self._kind(pixels, bits), target or self._target)
+
+        return with_fallback(partial(self._streamed, layout_of, progress), alone, pictures, OutOfMemoryError)
 
     def yuv_stream(
-        self, first: Array, yuv: Yuv420, size: Size
+        self, first: Array, yuv: Yuv420, target: Target
     ) -> Callable[[Iterable[Array]], Generator[Array, None, None]] | None:
         """What enlarges frames like the first, or None unless the device can take them whole."""
-        layout = self._layout((len(first) * 2 // 3, first.shape[1], 3), Kind(255, False, yuv), size)
+        layout = self._layout((*yuv.extents(first.shape), 3), Kind(255, False, yuv), target)
         if self._settings.tta or not layout.is_whole:
             return None
         try:
-            self._run(first, layout)
+            self._enlarge(first, layout, None)
         except OutOfMemoryError:
             return None
-        return lambda frames: self._streamed(frames, layout)
+        return partial(self._streamed, lambda _: layout, None)
 
     def _kind(self, pixels: Array, bits: int) -> Kind:
         white = _WHITES.get(pixels.dtype.type, 1)
@@ -159,45 +179,49 @@ class Upscaler:
             needs_fp32 = False
         return Kind(white, needs_fp32)
 
-    def _layout(self, shape: tuple[int, ...], kind: Kind, size: Size | None) -> Layout:
+    def _layout(self, shape: tuple[int, ...], kind: Kind, target: Target | None) -> Layout:
         tile, is_chosen = self._findings.tile, self._settings.tile is not None
-        return lay_out(
-            self.geometry, self._settings.values, self.adds_input, tile, is_chosen, shape, kind, size
+        layout = lay_out(
+            self.geometry, self._settings.values, self.adds_input, tile, is_chosen, shape, kind, target
         )
-
-    def _enlarge(self, pixels: Array, kind: Kind, size: Size | None, progress: Progress | None) -> Array:
-        layout = self._layout(pixels.shape, kind, size)
         if layout.count > 1 and not self.geometry.is_local:
             warn("This model looks at the whole of a tile, so tiles may show in spite of their overlap.")
+        return layout
+
+    def _enlarge(self, pixels: Array, layout: Layout, progress: Progress | None) -> Array:
         if progress:
             progress(0, layout.count)
-        if layout.count == 1:
-            return self._assemble(
-                pixels, layout, (self._run(t, layout) for t in layout.cut(pixels)), progress
-            )
-        with closing(self._run_all(layout.cut(pixels), layout)) as results:
+        if layout.count == 1:  # nothing to overlap, so a stream would only take more memory
+            fed = {self.geometry.input: next(layout.cut(pixels))}
+            result = self._net.extract(self.geometry.output, fed, pictures=layout.pictures)
+            return self._assemble(pixels, layout, iter([result]), progress)
+        with closing(self._run_all(layout.cut(pixels), layout.pictures)) as results:
             return self._assemble(pixels, layout, results, progress)
 
-    def _streamed(self, frames: Iterable[Array], layout: Layout) -> Generator[Array, None, None]:
-        begun: deque[Array] = deque()
+    def _streamed(
+        self, layout_of: Callable[[Array], Layout], progress: Progress | None, pictures: Iterable[Array]
+    ) -> Generator[Array, None, None]:
+        """Neighbours of one kind share a stream, whatever their sizes."""
+        begun: deque[tuple[Array, Layout]] = deque()
 
-        def tiles() -> Iterator[Array]:
-            for frame in frames:
-                begun.append(frame)
-                yield from layout.cut(frame)
+        def tiles(alike: Iterable[tuple[Array, Layout]]) -> Iterator[Array]:
+            for pixels, layout in alike:
+                begun.append((pixels, layout))
+                yield from layout.cut(pixels)
 
-        with closing(self._run_all(tiles(), layout)) as results:
-            for first in results:
-                yield self._assemble(begun.popleft(), layout, itertools.chain([first], results), None)
+        laid_out = ((pixels, layout_of(pixels)) for pixels in pictures)
+        for ends, alike in itertools.groupby(laid_out, lambda pair: pair[1].pictures):
+            with closing(self._run_all(tiles(alike), ends)) as results:
+                for first in results:
+                    if progress:
+                        progress(0, begun[0][1].count)
+                    yield self._assemble(*begun.popleft(), itertools.chain([first], results), progress)
 
-    def _run(self, tile: Array, layout: Layout) -> Array:
-        fed = {self.geometry.input: tile}
-        return np.asarray(self._net.extract(self.geometry.output, fed, pictures=layout.pictures))
-
-    def _run_all(self, tiles: Iterable[Array], layout: Layout) -> Generator[Array, None, None]:
+    def _run_all(self, tiles: Iterable[Array], ends: dict[str, Picture]) -> Generator[Array, None, None]:
         fed, wanted = self.geometry.input, self.geometry.output
-        for results in (self._net.run({fed: tile}, [wanted], pictures=layout.pictures) for tile in tiles):
-            yield np.asarray(results[wanted])
+        with closing(self._net.stream(({fed: tile} for tile in tiles), [wanted], pictures=ends)) as stream:
+            for results in stream:
+                yield results[wanted]
 
     def _assemble(
         self, pixels: Array, layout: Layout, tiles: Iterator[Array], progress: Progress | None
@@ -218,14 +242,8 @@ class Upscaler:
             if progress:
                 progress(done, layout.count)
         if layout.channels < pixels.shape[2]:
-            result[..., -1:] = self._resized(pixels[..., -1:], natural, "bicubic")
-        return self._resized(result, layout.size, "lanczos")
-
-    def _resized(self, pixels: Array, size: Size, filter_name: str) -> Array:
-        if pixels.shape[1::-1] == size:
-            return pixels
-        self._band_resizer = self._band_resizer or BandResizer(planner_of(self._net).backend)
-        return self._band_resizer(pixels, size, filter_name)
+            result[..., -1:] = self._findings.resize(pixels[..., -1:], natural, "bicubic")
+        return self._findings.resize(result, layout.size, "lanczos")
 
     def _enlarge_eight_ways(self, pixels: Array, kind: Kind, size: Size, progress: Progress | None) -> Array:
         """The mean over all flips and quarter turns, rounded once. Unequal scales allow no turns."""
@@ -238,8 +256,8 @@ class Upscaler:
         turns = [(0, 1, 2), (1, 0, 2)][: 1 + (rows.scale == columns.scale)]
         ways = list(itertools.product(turns, [(), (0,), (1,), (0, 1)]))
         views = [[np.flip(x, flips).transpose(turn) for x in (floats, total)] for turn, flips in ways]
-        as_floats = replace(kind, white=1)
-        counts = [self._layout(source.shape, as_floats, None).count for source, _ in views]
+        layouts = [self._layout(source.shape, replace(kind, white=1), None) for source, _ in views]
+        counts = [layout.count for layout in layouts]
 
         for number, (source, target) in enumerate(views):
 
@@ -247,9 +265,9 @@ class Upscaler:
                 if progress and (done or not before):
                     progress(before + done, sum(counts))
 
-            target += self._enlarge(source, as_floats, None, report)
+            target += self._enlarge(source, layouts[number], report)
         total *= kind.white / len(ways)
         natural = self.geometry.result_size(width, height)
         result = np.empty((natural[1], natural[0], channels), pixels.dtype)
         store(result, total[: natural[1], : natural[0]])
-        return self._resized(result, size, "lanczos")
+        return self._findings.resize(result, size, "lanczos")

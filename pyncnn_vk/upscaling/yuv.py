@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import ir
-from ..ir import Array, Tensor
+from ..ir import Array, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,19 @@ class Yuv420:
     blue: float
     is_full_range: bool
 
+    @staticmethod
+    def extents(shape: Shape) -> tuple[int, int]:
+        """The height and the width of the picture in a frame."""
+        return shape[0] // 3 * 2, shape[1]
+
     def to_rgb(self, frame: Tensor) -> Tensor:
         """Gives (1, 3, h, w) in 0..255."""
-        height, width = frame.shape[1] * 2 // 3, frame.shape[2]
+        height, width = self.extents(frame.shape[1:])
         levels = ir.cast(frame, "float32")
         luma = ir.reshape(ir.narrow(levels, 1, 0, height), (1, 1, height, width))
         chroma = ir.reshape(ir.narrow(levels, 1, height, height // 2), (1, 2, height // 2, width // 2))
-        chroma = ir.sample(chroma, 3, np.arange(width) / 2, "bilinear")
-        chroma = ir.sample(chroma, 2, (np.arange(height) - 0.5) / 2, "bilinear") - 128
+        chroma = ir.sample_by(chroma, 3, width, "bilinear", _spaced, 0, 0.5)
+        chroma = ir.sample_by(chroma, 2, height, "bilinear", _spaced, -0.25, 0.5) - 128
         rgb = mixed([luma - self._black, *planes_of(chroma)], np.linalg.inv(self._matrix))
         return ir.elementwise("clip", rgb, 0, 255)
 
@@ -34,9 +39,8 @@ class Yuv420:
         """The levels are not yet rounded."""
         _, _, height, width = rgb.shape
         luma = mixed(planes_of(rgb), self._matrix[:1]) + self._black
-        rgb = ir.sample(rgb, 2, np.arange(0.5, height, 2), "bilinear")
-        columns = (np.arange(0, width, 2)[:, None] + [-1, 0, 1]).clip(0)
-        rgb = ir.resample(rgb, 3, columns, np.broadcast_to([0.25, 0.5, 0.25], columns.shape))
+        rgb = ir.sample_by(rgb, 2, height // 2, "bilinear", _spaced, 0.5, 2)
+        rgb = ir.resample_by(rgb, 3, width // 2, 3, _around_even_columns, width)
         chroma = mixed(planes_of(rgb), self._matrix[1:]) + 128
         return ir.concat([ir.reshape(plane, (1, -1, width)) for plane in (luma, chroma)], 1)
 
@@ -51,6 +55,15 @@ class Yuv420:
         rows = luma, ([0, 0, 1] - luma) / (2 - 2 * self.blue), ([1, 0, 0] - luma) / (2 - 2 * self.red)
         matrix: Array = np.stack(rows) * (1 if self.is_full_range else np.array([[219], [224], [224]]) / 255)
         return matrix
+
+
+def _spaced(_old: int, new: int, first: float, step: float) -> Array:
+    return first + step * np.arange(new)
+
+
+def _around_even_columns(width: int) -> tuple[Array, Array]:
+    columns = (np.arange(0, width, 2)[:, None] + [-1, 0, 1]).clip(0)
+    return columns, np.broadcast_to([0.25, 0.5, 0.25], columns.shape)
 
 
 def planes_of(x: Tensor) -> list[Tensor]:

@@ -18,6 +18,7 @@ from ..errors import InputError, warn
 from ..ir import Array
 from ..overlap import in_order, usable_cores
 from ..pictures.resize import Size
+from ..upscaling.target import Target
 from ..upscaling.upscaler import Progress, Upscaler
 from . import CONTAINERS, Encoding
 from .colours import Converter, is_transparent, is_yuv420
@@ -104,7 +105,7 @@ def _enlarged(
         and is_yuv420(encoder.pixel_format)
         and converter.source == converter.result
     ):
-        stream = upscaler.yuv_stream(converter.to_yuv420(first), yuv, size)
+        stream = upscaler.yuv_stream(converter.to_yuv420(first), yuv, Target(size))
     with ExitStack() as stack:
 
         def held(stage: Generator[Any, None, None]) -> Iterator[Any]:
@@ -116,7 +117,8 @@ def _enlarged(
         else:
             threads = min(usable_cores(), _MOST_CONVERTERS)
             on_threads = partial(in_order, threads=threads, ahead=threads)
-            rgb = held(upscaler.stream(held(on_threads(converter.to_rgb, frames())), size, converter.bits))
+            small = held(on_threads(converter.to_rgb, frames()))
+            rgb = held(upscaler.stream(small, None, Target(size), converter.bits))
             results = held(on_threads(converter.from_rgb, rgb, nbytes=lambda pixels: pixels.nbytes))
         for result in results:
             result.pts, result.duration = timings.popleft()

@@ -100,15 +100,16 @@ def test_run_pairs_each_file_with_the_other_inputs(cli, write_model):
 
 def test_ctrl_c_leaves_whole_files_and_a_rerun_finishes(cli, monkeypatch, ctrl_c):
     make_pictures(*(f"in/{n:02}.png" for n in range(12)))
-    compute = UpscaleJob.compute
+    stream = UpscaleJob.stream
 
-    def interrupted(job, picture):
-        if picture.pixels.shape[1] == 9:
-            signal.raise_signal(signal.SIGINT)
-        return compute(job, picture)
+    def interrupted(job, pictures):
+        for result in stream(job, pictures):
+            if result.pixels.shape[1] == 18:
+                signal.raise_signal(signal.SIGINT)
+            yield result
 
     with monkeypatch.context() as patch:
-        patch.setattr(UpscaleJob, "compute", interrupted)
+        patch.setattr(UpscaleJob, "stream", interrupted)
         result = cli("upscale" + ARGUMENTS)
     assert (result.status, result.err) == (130, "")
     assert f"Files: {len(widths())} done, {12 - len(widths())} left for a rerun" in result.out
@@ -135,6 +136,9 @@ def test_reading_and_encoding_overlap_with_computing_but_run_only_a_little_ahead
         def compute(self, number):
             assert len(read) <= number + 3
             return self.meet(number, 1)
+
+        def stream(self, numbers):
+            yield from map(self.compute, numbers)
 
         def encode(self, task, number):
             self.meet(number, 0)

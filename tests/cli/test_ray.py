@@ -64,6 +64,7 @@ def test_a_file_that_kills_every_worker_fails_alone():
         return sys.exit() if task.source == "deadly" else None
 
     job = SimpleNamespace(read=lambda task: task, compute=compute, encode=lambda task, _: Outcome(task))
+    job.stream = lambda tasks: (compute(task) for task in tasks)
     tasks, tally, outcomes = [Task(name, None) for name in ("good", "deadly", "fine")], Tally(), []
     for _ in range(5):  # as Ray does, but it never stops
         with contextlib.suppress(SystemExit):

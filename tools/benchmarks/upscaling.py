@@ -24,6 +24,7 @@ from pyncnn_vk import Net, Picture, upscale
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.pictures.files import read_unpacked
+from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 from pyncnn_vk.video import Encoding
 
@@ -195,7 +196,7 @@ def video(folder: Path, sizes: Sizes) -> Steps:
     with Net.load(model, device="vulkan") as net:
         upscaler, converter = Upscaler(net, Settings()), Converter(frames[0], quick.pixel_format, size)
         planes = list(map(converter.to_yuv420, frames))
-        stream = upscaler.yuv_stream(planes[0], converter.source.on_device(), size)
+        stream = upscaler.yuv_stream(planes[0], converter.source.on_device(), Target(size))
         seconds["the model with both colour conversions"], _ = _timed(lambda: sum(1 for _ in stream(planes)))
         enlarged = [converter.from_yuv420(result.copy()) for result in stream(planes)]
         expected = net.extract("out", converter.to_rgb(frames[-1]), pictures=_BYTES)

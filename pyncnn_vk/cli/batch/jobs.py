@@ -1,6 +1,7 @@
 """What a command does to a file, in three stages, and the loop that overlaps them over many files."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 
 from pyncnn_vk.errors import Error
 from pyncnn_vk.net import Net
-from pyncnn_vk.overlap import in_order, usable_cores
+from pyncnn_vk.overlap import in_order, usable_cores, with_fallback
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,14 @@ class Outcome:
 
 
 class Job(Protocol):
-    """Only `compute` uses the device. The other two run on threads."""
+    """Only `compute` and `stream` use the device. The other two run on threads."""
 
     def read(self, task: Task) -> Any: ...
 
     def compute(self, data: Any) -> Any: ...
+
+    def stream(self, items: Iterable[Any]) -> Generator[Any, None, None]:
+        """What `compute` gives for each, with several under way. It ends at the first failure."""
 
     def encode(self, task: Task, result: Any) -> Outcome: ...
 
@@ -39,6 +43,7 @@ class Job(Protocol):
 JobMaker = Callable[[Net], Job]
 Outcomes = Generator[Outcome, None, None]
 _Step = tuple[Task, Any]  # with what the last stage made of it
+_FAILURES = Error, OSError, MemoryError  # of one file
 
 
 def work_through(
@@ -56,8 +61,10 @@ def work_through(
         steps: Iterable[_Step] = ((task, None) for task in tasks)
         read = partial(_attempt, lambda task, _: job.read(task))
         steps = stack.enter_context(closing(in_order(read, steps, readers, readers)))
-        if lanes == 1:
-            steps = map(compute, steps)  # on this thread, which Ctrl-C reaches
+        if lanes == 1:  # on this thread, which Ctrl-C reaches
+            steps = stack.enter_context(
+                closing(with_fallback(partial(_streamed, job), compute, steps, _FAILURES))
+            )
         else:
             steps = stack.enter_context(closing(in_order(compute, steps, lanes, 2 * lanes, eager=True)))
         encode = partial(_attempt, job.encode)
@@ -65,6 +72,24 @@ def work_through(
         encoded = in_order(encode, steps, encoders, encoders + encoders // 2, nbytes=_nbytes, eager=True)
         for _, outcome in stack.enter_context(closing(encoded)):
             yield outcome
+
+
+def _streamed(job: Job, steps: Iterable[_Step]) -> Generator[_Step, None, None]:
+    """The files that could not be read keep their places."""
+    begun: deque[_Step] = deque()
+
+    def readable() -> Iterator[Any]:
+        for step in steps:
+            begun.append(step)
+            if not isinstance(step[1], Outcome):
+                yield step[1]
+
+    with closing(job.stream(readable())) as results:
+        for result in results:
+            while isinstance(begun[0][1], Outcome):
+                yield begun.popleft()
+            yield begun.popleft()[0], result
+    yield from begun
 
 
 def _nbytes(step: _Step) -> int:
@@ -78,7 +103,7 @@ def _attempt(stage: Callable[[Task, Any], Any], step: _Step) -> _Step:
         return step
     try:
         return task, stage(task, data)
-    except (Error, OSError, MemoryError) as error:
+    except _FAILURES as error:
         return task, failure(task, error)
 
 
