@@ -1,11 +1,5 @@
-{# Without matrix units a fragment is one pixel by four channels, and belongs to one invocation. #}
 {% extends "contract.glsl" %}
 {% block fragments %}
-int worker() { return int(gl_LocalInvocationID.x); }
-int thread() { return 0; }
+{% include "include/fragments_plain.glsl" %}
 
-#define Sums T
-#define Operand QUAD
-Operand operand(Inputs x) { return x.quads[0]; }
-T sum_quad(Sums sum, int quad) { return sum; }
 {% endblock %}

@@ -17,6 +17,6 @@ T tap_factor(int p[RANK], int tap, int k) {
     return weight(AT(w));
 }
 
-T add_tap(T total, T value, T factor) { return total + value * factor; }
+T add_tap(T total, T value, T factor) { return {{ "fma(value, factor, total)" if T == "vec4" else "total + value * factor" }}; }
 T complete(T total) { return total; }
 {% endblock %}

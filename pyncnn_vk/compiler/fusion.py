@@ -37,6 +37,10 @@ class Group:
         """The tensor whose coordinates the kernel's invocations cover."""
         return self.anchor or self.root
 
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.root,)
+
     def layer_names(self) -> list[str]:
         """The layers that have a part in it, in the model's order."""
         origins = {t.origin for t in self.members if t.origin}

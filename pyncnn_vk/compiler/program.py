@@ -79,7 +79,7 @@ def _lifetimes(
 ) -> dict[Storage, Lifetime]:
     lifetimes: dict[Storage, Lifetime] = {}
     for index, wave in enumerate(waves):
-        for t in (t for group in wave for t in (*group.reads, group.root)):
+        for t in (t for group in wave for t in (*group.reads, *group.writes)):
             if not t.is_constant and t not in apart and not placements[t].storage.external:
                 storage = placements[t].storage
                 first, last = lifetimes.get(storage, (0 if isinstance(t.op, ir.Input) else index, index))

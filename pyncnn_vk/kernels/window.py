@@ -111,23 +111,31 @@ def by_axes(pool: Tensor, target: Target) -> Tensor:
     return x
 
 
+def define_window(accessors: Accessors, anchor: Tensor) -> tuple[str, str]:
+    """Gives the template its operands. Returns its name, and how it combines taps."""
+    accessors.define_load("load", anchor.inputs[0], 1)
+    if isinstance(anchor.op, Depthwise):
+        accessors.define_load("weight", anchor.inputs[1], 1)
+        return "depthwise.comp", "sum"
+    assert isinstance(anchor.op, ir.Pool)
+    accessors.define_number("scale", anchor.op.scale)
+    return "pool.comp", anchor.op.kind
+
+
+def column_axis_of(op: ir.Windowed) -> int | None:
+    """The axis along which an invocation may take a stack of results."""
+    row_axis = len(op.axis_windows) - 2
+    return row_axis if 1 < op.axis_windows[row_axis].kernel <= _LONGEST_COLUMN else None
+
+
 @launcher(Depthwise, ir.Pool)
 def window(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     group = shader.piece.group
     anchor = group.domain
     assert isinstance(anchor.op, ir.Windowed)
     windows, x = anchor.op.axis_windows, anchor.inputs[0]
-    accessors.define_load("load", x, 1)
-    if isinstance(anchor.op, Depthwise):
-        accessors.define_load("weight", anchor.inputs[1], 1)
-        template, kind = "depthwise.comp", "sum"
-    else:
-        assert isinstance(anchor.op, ir.Pool)
-        accessors.define_number("scale", anchor.op.scale)
-        template, kind = "pool.comp", anchor.op.kind
-
-    row_axis = anchor.rank - 2
-    column_axis = row_axis if 1 < windows[row_axis].kernel <= _LONGEST_COLUMN else None
+    template, kind = define_window(accessors, anchor)
+    row_axis, column_axis = anchor.rank - 2, column_axis_of(anchor.op)
     plenty = (
         bucket(hint(anchor.size)) // 4 >= shader.target.capabilities.cores * BUSY_THREADS_PER_CORE * _STACK
     )

@@ -33,6 +33,24 @@ void {{ name }}(int number, inout int p[RANK]) {
 }
 {% endmacro %}
 
+{# Defines kernel(), which calls compute(position) all over a walk: that of a dispatch, or of a workgroup's tile. #}
+{% macro each_position(walk) %}
+{{ locator("locate", walk) }}
+void kernel() {
+    int p[RANK] = ORIGIN;
+{% if walk.tiled %}
+    [[dont_unroll]] for (int number = int(gl_LocalInvocationID.x); number < invocations; number += THREADS) {
+        locate(number, p);
+        if (IN_TILE(p)) compute(p);
+    }
+{% else %}
+    if (invocation() >= invocations) return;
+    locate(invocation(), p);
+    compute(p);
+{% endif %}
+}
+{% endmacro %}
+
 {# Windows. The taps along the stack's axis form a column; `tap` numbers the columns. #}
 {% macro sliding(windows, walk, rows) %}
 {% set column = windows | selectattr("axis", "eq", walk.stack_axis) | first | default(none) %}

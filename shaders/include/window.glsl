@@ -1,18 +1,13 @@
 {# Each invocation slides a window over one quad of channels, for a stack of results that share their loads. #}
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
-{{ space.locator("locate", walk) }}
 {{ space.sliding(windows, walk, rows) }}
 #define T {{ T }}
 {% block combine %}
 {# Defines NOTHING (the value of padding), tap_factor, add_tap and complete. #}
 {% endblock %}
 
-void kernel() {
-    if (invocation() >= invocations) return;
-    int first[RANK] = ORIGIN;
-    locate(invocation(), first);
-
+void compute(int first[RANK]) {
     T totals[STACK];
     [[unroll]] for (int s = 0; s < STACK; s++) totals[s] = NOTHING;
 #if TAPS <= 7
@@ -43,3 +38,5 @@ void kernel() {
         if (descend(p, s)) store(AT(p), results[s]);
     }
 }
+
+{{ space.each_position(walk) }}

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from ... import ir
-from ...compiler.fusion import is_scalar
+from ...compiler.fusion import Group, is_scalar
 from ...compiler.ops import Repacking
 from ...ir import Tensor
 from ...ir.symbolic import computed
@@ -46,10 +46,13 @@ def moved(position: Position, axis: int, coordinate: str) -> Position:
 
 
 class Accessors:
-    def __init__(self, shader: ShaderBuilder) -> None:
+    def __init__(
+        self, shader: ShaderBuilder, group: Group | None = None, addressing: Addressing | None = None
+    ) -> None:
+        """The last two are for a shader of several groups."""
         self.shader = shader
-        self._group = shader.piece.group
-        self._addressing = Addressing(shader)
+        self._group = group or shader.piece.group
+        self._addressing = addressing or Addressing(shader)
         self._names: dict[tuple[Tensor, int | None, bool], str] = {}
         self._extents: dict[tuple[Tensor, int], str] = {}
 

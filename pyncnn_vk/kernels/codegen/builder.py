@@ -1,6 +1,9 @@
 """Collects one dispatch's parameters, bindings and generated functions, and joins them to a template."""
 
 import enum
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,6 +27,10 @@ _TEXELS = {
     "int": ("R32_SINT", "itextureBuffer", "x"),
     "uint": ("R32_UINT", "utextureBuffer", "x"),
 }
+
+# Of a function, a struct or an array, outside any function.
+_DEFINITION = re.compile(r"^(?:const |shared )?\w+ (\w+)(?:\(|\[| \{)", re.MULTILINE)
+_MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 # A Net's record of its unspecialised kernels. It decides which pipeline serves a new shape, never the bits.
 History = dict[object, set[tuple[int, ...]]]
@@ -106,6 +113,24 @@ class ShaderBuilder:
         self._parameters.append((name, value, kind))
         return name
 
+    @contextmanager
+    def scope(self, prefix: str) -> Iterator[None]:
+        """Renames what is defined within it, so that a template can be in one shader several times."""
+        first_line, first_parameter = len(self.code), len(self._parameters)
+        yield
+        code = "\n".join(self.code[first_line:])
+        names = _DEFINITION.findall(code)
+        for number, (name, value, kind) in list(enumerate(self._parameters))[first_parameter:]:
+            if name != f"p{number}":
+                names.append(name)
+                self._parameters[number] = f"{prefix}_{name}", value, kind
+        renamed = dict.fromkeys(names)
+        self.code[first_line:] = [
+            *(f"#define {name} {prefix}_{name}" for name in renamed),
+            code,
+            *(f"#undef {name}" for name in (*renamed, *_MACRO.findall(code))),
+        ]
+
     def bind(self, t: Tensor, unit_type: str, access: str) -> BoundArray:
         """Binds just what the piece touches of `t`."""
         placement, (first, count) = self.placements[t], self.piece.spans[t]
@@ -153,7 +178,8 @@ class ShaderBuilder:
         push: list[int] = []
         uniform: list[int] = []
         declarations, assignments = [], []
-        for name, value, kind in self._parameters:
+        # Push constants go first to those that are certain to be read.
+        for name, value, kind in sorted(self._parameters, key=lambda entry: entry[2] is not Kind.DATA):
             changes = is_symbolic(value)
             if kind is Kind.FIXED and not changes:
                 declarations.append(f"layout(constant_id = {len(constants)}) const int {name} = 1;")

@@ -21,6 +21,7 @@ class Walk:
     stack_axis: int | None
     stack: int
     boxed: bool
+    tiled: bool = False  # it covers one workgroup's tile, not the dispatch
 
 
 @dataclass(frozen=True)

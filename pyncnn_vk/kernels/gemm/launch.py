@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ...compiler.layout import ELEMENT_TYPES
+from ...ir import Tensor
 from ...ir.symbolic import computed, dims_in, hint
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Kind, Launch, ShaderBuilder
@@ -43,9 +44,8 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     slices, slice_count = space.walk(op.weight_axes)
     pixel_axes = [a for a in range(anchor.rank) if a != op.axis and a not in op.weight_axes]
     column = None if op.column_axis is None else op.windows[op.column_axis]
-    taps = math.prod(w.kernel for a, w in enumerate(op.windows) if a != op.column_axis)
-    blocks = -(-x.shape[op.axis] // op.tap_depth)
-    k_steps = -(-blocks * op.tap_depth * taps // fragments.k)
+    problem = problem_of(anchor)
+    k_steps = problem.k_steps
     kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
     shader.parameter(x.shape[op.axis], "input_channels", kind)
     shader.parameter(k_steps, "k_steps", kind)
@@ -60,25 +60,13 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         "words": weights.shape[-1] // fragments.threads * ELEMENT_TYPES[element].itemsize // 16,
     }
 
-    pixel_count = math.prod(anchor.shape[a] for a in pixel_axes)
-    if pixel_count == 1 and not fragments.matrix and all(w.kernel == 1 and w.before == 0 for w in op.windows):
+    if is_matvec(anchor):
         rows = n_fragments * slice_count
         team = team_size(shader, rows, k_steps * 4, _MATVEC_THREADS)
         for name, value in (("team", team), ("rows", rows), ("n_fragments", n_fragments)):
             shader.parameter(value, name)
         return shader.launch("matvec.comp", _MATVEC_THREADS, -(-rows * team // _MATVEC_THREADS), **settings)
 
-    problem = Problem(
-        fragments,
-        computed(_rounded, pixel_count),
-        -(-op.channels // fragments.n),
-        math.prod(weights.shape[:-3]),
-        k_steps,
-        taps,
-        column.kernel if column else 1,
-        column.stride if column else 1,
-        computed(_rounded, anchor.shape[anchor.rank - 2]) if column else 1,
-    )
     variants = shader.variants()
     if variants is not None and dims_in(problem):
         tile, cycles = tile_for_range(problem, capabilities, variants, not shader.specialise)
@@ -119,6 +107,36 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         if variants is not None or tile.split_k > 1
         else 0,
         **settings,
+    )
+
+
+def _pixel_count(product: Tensor, op: Contract) -> int:
+    return math.prod(n for a, n in enumerate(product.shape) if a != op.axis and a not in op.weight_axes)
+
+
+def is_matvec(product: Tensor) -> bool:
+    op = product.op
+    assert isinstance(op, Contract)
+    is_vector = _pixel_count(product, op) == 1 and not op.fragments.matrix
+    return is_vector and all(w.kernel == 1 and w.before == 0 for w in op.windows)
+
+
+def problem_of(product: Tensor) -> Problem:
+    op, (x, weights) = product.op, product.inputs
+    assert isinstance(op, Contract)
+    column = None if op.column_axis is None else op.windows[op.column_axis]
+    taps = math.prod(w.kernel for a, w in enumerate(op.windows) if a != op.column_axis)
+    blocks = -(-x.shape[op.axis] // op.tap_depth)
+    return Problem(
+        op.fragments,
+        computed(_rounded, _pixel_count(product, op)),
+        -(-op.channels // op.fragments.n),
+        math.prod(weights.shape[:-3]),
+        -(-blocks * op.tap_depth * taps // op.fragments.k),
+        taps,
+        column.kernel if column else 1,
+        column.stride if column else 1,
+        computed(_rounded, product.shape[product.rank - 2]) if column else 1,
     )
 
 
