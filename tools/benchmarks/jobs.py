@@ -60,7 +60,7 @@ def on_the_cpu(case: Case, inputs: Arrays, names: list[str], threads: int) -> Ar
     net.opt.openmp_blocktime = 0
     _load(net, case)
     key = int if _is_binary(case) else str
-    results = _extract(net, {key(n): mat for n, mat in _to_mats(inputs).items()}, list(map(key, names)))
+    results = extract(net, {key(n): mat for n, mat in _to_mats(inputs).items()}, list(map(key, names)))
     return {str(name): array for name, array in _copy(results).items()}
 
 
@@ -103,49 +103,61 @@ def _rounds(
         warm_up = yield Timed(medians, convert(runs[min(medians, key=medians.__getitem__)]()))
 
 
-def peer(case: Case, precision: str, seconds: float) -> Steps:
-    """ncnn's Vulkan back end at its best. It uses cooperative matrices unless told not to."""
-    import ncnn
+class Peer:
+    """ncnn at its best. It uses cooperative matrices unless told not to."""
 
-    mats = _to_mats(case.inputs())
-    start = time.perf_counter()
-    if ncnn.get_gpu_count() == 0:
-        raise RuntimeError("ncnn finds no Vulkan device")
-    index = ncnn.get_default_gpu_index()
-    device = ncnn.get_gpu_device(index)
-    blob_pool, staging_pool = device.acquire_blob_allocator(), device.acquire_staging_allocator()
-    host_pool, threads = ncnn.PoolAllocator(), min(ncnn.Option().num_threads, usable_cores())
+    def __init__(self, precision: str) -> None:
+        import ncnn
 
-    def load(winograd: bool) -> Any:
+        if ncnn.get_gpu_count() == 0:
+            raise RuntimeError("ncnn finds no Vulkan device")
+        self._index, self._precision = ncnn.get_default_gpu_index(), precision
+        self.device_name = ncnn.get_gpu_info(self._index).device_name()
+        device = ncnn.get_gpu_device(self._index)
+        self._device_pools = device.acquire_blob_allocator(), device.acquire_staging_allocator()
+        self._host_pool = ncnn.PoolAllocator()
+        self.threads = min(ncnn.Option().num_threads, usable_cores())
+
+    def load(self, case: Case, winograd: bool, threads: int, on_vulkan: bool = True) -> Any:
+        import ncnn
+
         net = ncnn.Net()
-        _set_fp16(net.opt, precision != "fp32")
-        net.opt.use_vulkan_compute = True
+        _set_fp16(net.opt, self._precision != "fp32")
+        net.opt.use_vulkan_compute = on_vulkan
         net.opt.use_winograd_convolution = winograd
-        net.opt.num_threads = min(threads, _LOADING_THREADS) if seconds else threads
-        net.opt.blob_vkallocator = net.opt.workspace_vkallocator = blob_pool
-        net.opt.staging_vkallocator = staging_pool
-        net.opt.blob_allocator = net.opt.workspace_allocator = host_pool
-        net.set_vulkan_device(index)
+        net.opt.num_threads = threads
+        net.opt.blob_vkallocator, net.opt.staging_vkallocator = self._device_pools
+        net.opt.workspace_vkallocator = self._device_pools[0]
+        net.opt.blob_allocator = net.opt.workspace_allocator = self._host_pool
+        net.set_vulkan_device(self._index)
         _load(net, case)
         return net
 
+
+def peer(case: Case, precision: str, seconds: float) -> Steps:
+    mats = _to_mats(case.inputs())
+    start = time.perf_counter()
+    contender = Peer(precision)
+    load = partial(
+        contender.load,
+        case,
+        threads=min(contender.threads, _LOADING_THREADS) if seconds else contender.threads,
+    )
     # Both variants share a process, as a driver admits only so many of those.
-    nets = {"winograd": load(True)}
-    blobs = _copy(_extract(nets["winograd"], mats, case.outputs))
+    nets = {"winograd": load(winograd=True)}
+    blobs = _copy(extract(nets["winograd"], mats, case.outputs))
     first_result_s = time.perf_counter() - start
     if not seconds:
-        yield Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs)
-    nets["direct"] = load(False)
-    runs = {variant: partial(_extract, net, mats, case.outputs) for variant, net in nets.items()}
+        yield Loaded(contender.device_name, first_result_s, blobs)
+    nets["direct"] = load(winograd=False)
+    runs = {variant: partial(extract, net, mats, case.outputs) for variant, net in nets.items()}
     runs["direct"]()
     for name in case.checked_blobs():
         if name not in blobs:
-            blobs |= _copy(_extract(nets["winograd"], mats, [name]))
+            blobs |= _copy(extract(nets["winograd"], mats, [name]))
     for net in nets.values():
-        net.opt.num_threads = threads
-    yield from _rounds(
-        Loaded(ncnn.get_gpu_info(index).device_name(), first_result_s, blobs), runs, seconds, _copy
-    )
+        net.opt.num_threads = contender.threads
+    yield from _rounds(Loaded(contender.device_name, first_result_s, blobs), runs, seconds, _copy)
 
 
 def median_ms(run: Callable[[], object], seconds: float) -> float:
@@ -174,7 +186,7 @@ def _to_mats(arrays: Arrays) -> dict[str, Any]:
     return {name: ncnn.Mat(array).clone() for name, array in arrays.items()}
 
 
-def _extract(net: Any, mats: dict[Any, Any], names: list[Any]) -> dict[Any, Any]:
+def extract(net: Any, mats: dict[Any, Any], names: list[Any]) -> dict[Any, Any]:
     results = {}
     with net.create_extractor() as extractor:
         for name, mat in mats.items():

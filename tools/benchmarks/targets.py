@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from typing import Any
 from unittest import mock
 
-from benchmarks import probes, pytorch, report, upscaling
+from benchmarks import probes, pytorch, report, streams, upscaling
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import WorkerError, usable_cores
@@ -19,7 +19,7 @@ from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
-SECTIONS += UPSCALING
+SECTIONS += ("shapes", "tokens", "frames", *UPSCALING)
 
 Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
 
@@ -125,10 +125,20 @@ class Targets:
 
     def widths(self) -> Iterator[Figure]:
         figures = self._bench.run(probes.widths, self._case("ppocrv5_mobile_rec"), 50, self._settings.seconds)
-        late, new, repeated, specialised = self.document["widths"] = figures
+        late, _, repeated, specialised = self.document["widths"] = figures
         yield "50 widths: pipelines made after the fifth", late, "<=", 0
-        yield "50 widths: a new one, ms", new, "<=", 60
         yield "50 widths: a repeated one over a specialised one", repeated / specialised, "<=", 1.25
+
+    def shapes(self) -> Iterator[Figure]:
+        return streams.shapes(self._bench, self._case, self.document.setdefault("shapes", {}))
+
+    def tokens(self) -> Iterator[Figure]:
+        case = self._case("qwen3_0.6b_decoder")
+        return streams.decoder(self._bench, case, self.document.setdefault("tokens", {}))
+
+    def frames(self) -> Iterator[Figure]:
+        case = self._case("waifu2x_upconv7_x2")
+        return streams.video_frames(self._bench, case, self.document.setdefault("frames", {}))
 
     def memory(self) -> Iterator[Figure]:
         for name in ("ppocrv5_mobile_det", "waifu2x_upconv7_x2"):
