@@ -1,5 +1,6 @@
 """Runs ncnn models on Vulkan, compiled and fused, from pure Python."""
 
+from .bundle import bundled
 from .errors import DeviceError, Error, InputError, ModelError, OutOfMemoryError, RuntimeNotice
 from .gpu import DeviceInfo
 from .net import Net
@@ -23,6 +24,7 @@ __all__ = [
     "Picture",
     "RuntimeNotice",
     "__version__",
+    "bundled",
     "devices",
     "resize",
     "upscale",

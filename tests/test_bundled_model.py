@@ -1,5 +1,11 @@
 """The upscaler in models/ is worth shipping, and the README's first command works."""
 
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +65,22 @@ def test_without_a_driver_it_runs_on_numpy_and_says_why(tmp_path):
     assert "Device: cpu" in result.stdout
     assert "warning: " in result.stderr
     assert "Vulkan" in result.stderr
+
+
+def test_the_readmes_first_examples_need_only_the_wheel(tmp_path):
+    """The package is laid out as pyproject.toml tells the wheel's builder to."""
+    settings = (CHECKOUT / "pyproject.toml").read_text("utf-8")
+    for folder in json.loads(re.search(r"only-include = (.*)", settings)[1]):
+        place = re.search(rf'^{folder} = "(.*)"', settings, re.M)
+        shutil.copytree(CHECKOUT / folder, tmp_path / (place[1] if place else folder), dirs_exist_ok=True)
+    readme = (CHECKOUT / "README.md").read_text("utf-8")
+    command = re.search(r"^pyncnn-vk (.*)", readme, re.M)[1].split()
+    script = re.search(r"```python\n(.*?)```", readme, re.S)[1] + "print(bundled('sample.png'))"
+    environment = os.environ | {"VK_DRIVER_FILES": "none.json", "VK_ICD_FILENAMES": "none.json"}  # quicker
+    for arguments in (["-m", "pyncnn_vk", *command], ["-c", script]):
+        line = [sys.executable, *arguments]
+        result = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+    assert Path(result.stdout.strip()).is_relative_to(tmp_path.resolve())
+    with Image.open(SAMPLE) as sample, Image.open(tmp_path / "large.png") as large:
+        assert large.size == (2 * sample.width, 2 * sample.height)

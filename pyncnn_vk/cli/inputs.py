@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pyncnn_vk.cli.options import assign_to_inputs, parse_extents
+from pyncnn_vk.cli.options import assign_to_inputs, input_path, parse_extents
 from pyncnn_vk.cli.scaling import check_channels
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.ir import Array, Shape
@@ -36,7 +36,7 @@ class InputFile:
     def parse(cls, argument: str, may_be_folder: bool = False) -> "InputFile":
         name, _, path = argument.partition("=")
         is_named = name and path and not os.path.exists(argument)
-        source = cls(name, Path(path)) if is_named else cls(None, Path(argument))
+        source = cls(name, input_path(path)) if is_named else cls(None, input_path(argument))
         if not (source.path == PIPE or source.path.is_file() or (may_be_folder and source.path.is_dir())):
             raise InputError(f"there is no input file {source.path}")
         return source

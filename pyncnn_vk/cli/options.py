@@ -7,6 +7,7 @@ from typing import Annotated, cast, get_args
 
 import typer
 
+from pyncnn_vk.bundle import bundled
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
@@ -19,7 +20,19 @@ LOCAL_RAY = "local"
 _MOST_SUGGESTIONS = 8
 _RAY_ADDRESS = re.compile(rf"auto|{LOCAL_RAY}|\w+://.+|[^/\\-][^/\\]*:\d+")
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL.param", help="The model's graph.")]
+
+def input_path(argument: str | Path) -> Path:
+    """`bundled:NAME` is a file that comes with the package."""
+    prefix, colon, name = str(argument).partition(":")
+    return bundled(name) if (prefix, colon) == ("bundled", ":") else Path(argument)
+
+
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL.param", callback=input_path, help="The model's graph, or bundled:upscale2x.param."
+    ),
+]
 Weights = Annotated[
     Path | None, typer.Option("--bin", help="The model's weights. Default: the .bin beside the .param.")
 ]

@@ -72,11 +72,12 @@ def upscale(
 
     \b
     Examples:
-      pyncnn-vk upscale model.param photo.jpg -o large.png
+      pyncnn-vk upscale bundled:upscale2x.param photo.jpg -o large.png
       pyncnn-vk upscale model.param film.mkv -o large.mkv --codec hevc
       pyncnn-vk upscale model-x4.param photos -o large --scale 2 --format jpg
       pyncnn-vk upscale model.param - -o - --format webp < photo.jpg > large.webp
     """
+    source = options.input_path(source)
     if source != PIPE and not source.exists():
         raise InputError(f"there is no input file or folder {source}")
     is_folder = source != PIPE and source.is_dir()
