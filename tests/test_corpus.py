@@ -10,6 +10,7 @@ from PIL import Image
 from pyncnn_vk import Net
 from pyncnn_vk.model import read_graph
 from pyncnn_vk.pictures.files import read_picture
+from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 from support.harness import half
 from support.oracle import oracle
 
@@ -61,21 +62,22 @@ def case(corpus, name):
 
 
 @pytest.mark.parametrize(
-    ("device", "precision", "tolerance"),
+    ("device", "precision"),
     [
-        ("cpu", "fp32", 1e-3),
-        pytest.param("vulkan", "fp32", 1e-3, marks=pytest.mark.vulkan),
-        pytest.param("vulkan", "half", 2e-2, marks=pytest.mark.vulkan),
+        ("cpu", "fp32"),
+        pytest.param("vulkan", "fp32", marks=pytest.mark.vulkan),
+        pytest.param("vulkan", "half", marks=pytest.mark.vulkan),
     ],
 )
 @pytest.mark.parametrize("name", PICTURES)
-def test_a_trained_model_matches_ncnn(corpus, name, device, precision, tolerance):
+def test_a_trained_model_matches_ncnn(corpus, name, device, precision):
     files, inputs, expected = case(corpus, name)
-    with Net.load(*files, device=device, precision=half() if precision == "half" else precision) as net:
+    precision = half() if precision == "half" else precision
+    with Net.load(*files, device=device, precision=precision) as net:
         results = net.run(inputs, expected)
     for blob, reference in expected.items():
         assert results[blob].shape == reference.shape, blob
-        assert np.linalg.norm(results[blob] - reference) / np.linalg.norm(reference) <= tolerance, blob
+        assert relative_errors(results[blob], reference).l2 <= TOLERANCES[precision].model, blob
 
 
 def test_every_graph_that_ncnn_loads_is_parsed(corpus):

@@ -14,6 +14,7 @@ from pyncnn_vk.compiler import Target, TooLargeError
 from pyncnn_vk.kernels import compile_graph
 from pyncnn_vk.layers import detection
 from pyncnn_vk.model import format_tagged
+from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 from support.harness import assert_close, build_model, load, random_array, single_layer
 from support.oracle import oracle
 
@@ -170,7 +171,10 @@ def test_a_long_window_or_sum_gives_what_ncnn_gives(device, layer_type, params, 
         "in0": random_array(np.random.default_rng(0), shape, (1, 2)) * np.linspace(0, 1, shape[-1], dtype="f")
     }
     result = load(*files, device=device, precision="fp32").extract("out0", inputs)
-    assert_close(result, oracle.run(*files, inputs, ["out0"])["out0"])
+    expected = oracle.run(*files, inputs, ["out0"])["out0"]
+    assert result.shape == expected.shape
+    # Sums of 300,000 terms round as much as a whole model does.
+    assert max(relative_errors(result, expected)) <= TOLERANCES["fp32"].model
 
 
 def exhausted(*_, **__):

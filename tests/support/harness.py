@@ -9,14 +9,18 @@ from hypothesis import note
 from hypothesis import strategies as st
 
 import pyncnn_vk
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.errors import InputError, RuntimeNotice
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.verification.rounding import explained_errors
+from pyncnn_vk.verification.subgraphs import Subgraph
+from pyncnn_vk.verification.tolerances import TINY, TOLERANCES, relative_errors
 
 from .oracle import oracle
 
-# The most that max|a - b| / max(1, max|reference|) may be.
-BOUNDS = {"fp32": 1e-4, "fp16": 2e-2, "fp16-packed": 2e-2, "fp16-arithmetic": 2e-2}
 ELEMPACKS = (8, 4, 1, 16)
 
 covered_types = set()
@@ -29,14 +33,16 @@ def covers(*layer_types):
     return pytest.mark.vulkan
 
 
-def assert_close(actual, reference, precision="fp32", label="result"):
+def assert_close(actual, reference, precision="fp32", label="result", explain=lambda: 0):
+    """Errors are relative to the reference's own size. `explain()` gives those that cancellation adds."""
     assert actual.shape == reference.shape, f"{label}: shape {actual.shape}, expected {reference.shape}"
     finite = np.isfinite(reference)
     np.testing.assert_array_equal(np.isfinite(actual), finite, f"{label}: non-finite values are misplaced")
     np.testing.assert_array_equal(actual[~finite], reference[~finite], f"{label}: non-finite values differ")
-    wanted = reference[finite].astype(np.float64)
-    error = np.abs(actual[finite] - wanted).max(initial=0) / np.abs(wanted).max(initial=1)
-    assert error <= BOUNDS[precision], f"{label}: error {error:.3g} at {precision}"
+    errors, tolerance = relative_errors(actual, reference), TOLERANCES[precision].layers
+    if max(errors) > tolerance:
+        allowed = tolerance + explain()
+        assert np.less_equal(errors, allowed).all(), f"{label}: {errors} at {precision}, not {allowed}"
 
 
 def random_array(rng, shape, value_range=(-2.0, 2.0)):
@@ -113,7 +119,7 @@ def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=
     else:
         arrays = expected(*inputs.values())
         truth = dict(zip(outputs, arrays if isinstance(arrays, list | tuple) else [arrays], strict=True))
-    _compare(reference, truth, "fp32", "NumPy against the oracle")
+    _compare(reference, truth, "fp32", "NumPy against the oracle", cpu, inputs)
 
     calls = _draw_calls(data, cpu, inputs, reference) if vary and inputs else [(inputs, False, reference)]
     if reference_only:
@@ -127,7 +133,7 @@ def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=
         )
         for number, (feeds, batch, wanted) in enumerate(calls):
             label = f"Vulkan against NumPy (call {number}, fuse={fused})"
-            _compare(net.run(feeds, outputs, batch=batch), wanted, precision, label)
+            _compare(net.run(feeds, outputs, batch=batch), wanted, precision, label, cpu, feeds, batch)
 
 
 def _draw_calls(data, cpu, inputs, reference):
@@ -137,8 +143,9 @@ def _draw_calls(data, cpu, inputs, reference):
     if batch := data.draw(st.sampled_from((0, 0, 0, 1, 2, 3)), label="batch"):
         items = [_rolled(inputs, shift) for shift in range(batch)]
         wanted = _stack([cpu.run(item, outputs) for item in items])
-        _compare(cpu.run(_stack(items), outputs, batch=True), wanted, "fp32", "a batch on NumPy")
-        calls = [(_stack(items), True, wanted)]
+        feeds = _stack(items)
+        _compare(cpu.run(feeds, outputs, batch=True), wanted, "fp32", "a batch on NumPy", cpu, feeds, True)
+        calls = [(feeds, True, wanted)]
     if data.draw(st.sampled_from((False, False, True)), label="second call"):
         second = {name: np.concatenate([x, x[..., :1]], -1) for name, x in _rolled(inputs, 5).items()}
         try:
@@ -158,6 +165,15 @@ def _stack(items):
     return {name: np.stack([item[name] for item in items]) for name in items[0]}
 
 
-def _compare(actual, reference, precision, label):
+def _compare(actual, reference, precision, label, cpu, feeds, batch=False):
     for name, wanted in reference.items():
-        assert_close(actual[name], np.asarray(wanted), precision, f"{label}, blob {name}")
+        explain = functools.partial(_explained, cpu, feeds, batch, name, precision)
+        assert_close(actual[name], np.asarray(wanted), precision, f"{label}, blob {name}", explain)
+
+
+def _explained(cpu, feeds, batch, name, precision):
+    """Random values now and then cancel to a result that is small beside the rounding of its terms."""
+    arrays = {blob: np.asarray(x if batch else x[None], np.float32) for blob, x in feeds.items()}
+    inputs, outputs = lower(planner_of(cpu).model, {blob: x.shape for blob, x in arrays.items()}, [name])
+    graph = Subgraph(dict(zip(inputs, arrays.values(), strict=True)), outputs)
+    return explained_errors(graph, graph.run(), PRECISIONS[precision], TINY, rounds=8)[0]

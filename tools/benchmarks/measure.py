@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks import jobs
 from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, Worker, WorkerError
+from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 
 OURS, PEER, GUARD = "pyncnn_vk", "ncnn", "guard"
 _ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
@@ -31,7 +32,7 @@ class Settings:
 
 def tolerance(precision: str) -> float:
     """Of the relative L2 error."""
-    return 1e-3 if precision == "fp32" else 2e-2
+    return TOLERANCES[precision].model
 
 
 @dataclass
@@ -66,13 +67,12 @@ def worst_error(results: Arrays, expected: Arrays) -> float:
     """The largest relative L2 error among the blobs that both have."""
     errors = [0.0]
     for name in results.keys() & expected.keys():
-        result, wanted = results[name].astype(np.float64), expected[name].astype(np.float64)
+        result, wanted = results[name], expected[name]
         if result.size == wanted.size == 0:
             continue
-        if result.shape != wanted.shape or not (np.isfinite(result).all() and np.isfinite(wanted).all()):
+        if result.shape != wanted.shape or not np.isfinite(wanted).all():
             return math.inf
-        # Not np.linalg.norm: BLAS threads would go on spinning into the next timing.
-        errors.append(math.sqrt(np.square(result - wanted).sum() / max(np.square(wanted).sum(), 1e-60)))
+        errors.append(relative_errors(result, wanted).l2)
     return max(errors)
 
 
