@@ -35,6 +35,13 @@ def parse_arguments() -> argparse.Namespace:
         choices=[*SECTIONS, "upscaling"],
         help="measure these speed targets; with no names, all",
     )
+    add(
+        "--encoders",
+        type=Path,
+        default=Path("encoders"),
+        metavar="FOLDER",
+        help="the graphs that tools/convert_encoders.py made, for that target (default: %(default)s)",
+    )
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--seconds", type=float, default=0.1, help="of each timing loop (default: %(default)s)")
@@ -58,7 +65,7 @@ def main() -> int:
     sections = [
         part for x in arguments.targets or SECTIONS for part in (UPSCALING if x == "upscaling" else [x])
     ]
-    needs_corpus = not set(sections) <= set(UPSCALING)
+    needs_corpus = not set(sections) <= {"encoders", *UPSCALING}
     cases = select_cases(arguments.corpus, names, arguments.others) if needs_corpus else []
     contenders = (OURS,) if arguments.no_peer else (OURS, PEER)
     settings = Settings(arguments.precision, arguments.seconds, arguments.timeout, contenders)
@@ -78,7 +85,7 @@ def main() -> int:
             report.show(rows, settings)
             document, right = report.as_json(rows), all(row.is_right for row in rows)
         else:
-            targets = Targets(bench, arguments.corpus, cases, settings)
+            targets = Targets(bench, arguments.corpus, cases, settings, arguments.encoders)
             right = targets.check(sections, save)
             document = targets.document
     save(document)

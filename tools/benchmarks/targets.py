@@ -11,15 +11,15 @@ from statistics import geometric_mean
 from typing import Any
 from unittest import mock
 
-from benchmarks import probes, pytorch, report, streams, upscaling
+from benchmarks import encoders, probes, pytorch, report, streams, upscaling
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import GUARD, OURS, PEER, Bench, Row, Settings
-from benchmarks.worker import WorkerError, usable_cores
+from benchmarks.worker import Worker, WorkerError, usable_cores
 from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
-SECTIONS += ("shapes", "tokens", "frames", *UPSCALING)
+SECTIONS += ("shapes", "tokens", "frames", "encoders", *UPSCALING)
 
 Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
 
@@ -36,7 +36,10 @@ def _short(name: str) -> str:
 class Targets:
     """Each section is a method that yields its figures."""
 
-    def __init__(self, bench: Bench, corpus: Path, cases: list[Case], settings: Settings) -> None:
+    def __init__(
+        self, bench: Bench, corpus: Path, cases: list[Case], settings: Settings, encoder_graphs: Path
+    ) -> None:
+        self._encoder_graphs = encoder_graphs
         self._bench, self._corpus, self._cases, self._settings = bench, corpus, cases, settings
         self.document: dict[str, Any] = {"targets": []}
 
@@ -95,6 +98,22 @@ class Targets:
         shapes = {name: shape for name, shape in shapes.items() if name in pytorch.ARCHITECTURES}
         times = self.document["pytorch"] = self._bench.run(pytorch.time_all, shapes, self._settings.seconds)
         yield "Over PyTorch, geometric mean", geometric_mean(times[n] / ours[n] for n in times), ">=", 1
+
+    def encoders(self) -> Iterator[Figure]:
+        cases = [encoders.case_of(name, self._encoder_graphs) for name in encoders.ENCODERS]
+        peer = Worker(encoders.in_pytorch, self._settings.seconds, scratch=self._bench.scratch, timeout=600)
+        try:
+            rows = self._rows("encoders", cases, len(cases), contenders=(OURS,))
+            peer.receive()
+            peer.resume()
+            times = self.document["encoders in PyTorch"] = peer.receive()
+        finally:
+            peer.reap(0)
+        shares = {row.model: min(times[row.model].values()) / row.scores[OURS].milliseconds for row in rows}
+        table = [[name, *(f"{x:.3g}" for x in (*times[name].values(), shares[name]))] for name in shares]
+        show_table(["model", "PyTorch, flash, ms", "PyTorch, cuDNN, ms", "ours over the faster"], table)
+        yield "Encoders over PyTorch, least", min(shares.values()), ">=", 0.8
+        yield "Encoders over PyTorch, geometric mean", geometric_mean(shares.values()), ">=", 1
 
     def kernels(self) -> Iterator[Figure]:
         convolution, product = self._bench.run(probes.kernels)
