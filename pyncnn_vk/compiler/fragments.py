@@ -107,8 +107,8 @@ def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, 
     if sorted(old_numbers) != list(range(channels)) or any(len(share) % 4 for share in shares):
         return None
     new_number = np.argsort(old_numbers)
-    offsets, pixel_terms = _split_by_thread(pixel)
-    indices, channel_terms = _split_by_thread(new_number[channel])
+    offsets, pixel_terms = split_by_thread(pixel)
+    indices, channel_terms = split_by_thread(new_number[channel])
     if pixel_terms is None or channel_terms is None:
         return None
     pixel_offsets = tuple(sorted(set(offsets)))
@@ -118,7 +118,7 @@ def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, 
     return Ownership(pixel_terms, pixel_offsets, channel_terms, elements, tuple(old_numbers)), new_number
 
 
-def _split_by_thread(table: Array) -> tuple[list[int], tuple[int, ...] | None]:
+def split_by_thread(table: Array) -> tuple[list[int], tuple[int, ...] | None]:
     """Thread 0's row, and what each bit of the thread's number adds to it, if that explains the table."""
     bits = np.arange((len(table) - 1).bit_length())
     terms = table[1 << bits, 0] - table[0, 0]

@@ -5,8 +5,10 @@ import pkgutil
 from collections.abc import Container, Sequence
 
 from ..compiler import Dump, Program, Target, build_program
+from ..compiler.siblings import SIBLINGS, join_siblings
 from ..ir import Tensor
-from .chooser import choose_all, optional_kernels
+from .chooser import choose_all
+from .chooser import optional_kernels as optional_candidates
 from .codegen.builder import Binding, History, Launch, Reuse
 from .launching import launch_for
 
@@ -16,9 +18,14 @@ for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 
+def optional_kernels() -> list[str]:
+    """The candidates and the passes that can be switched off."""
+    return sorted([*optional_candidates(), SIBLINGS])
+
+
 def compile_graph(
     outputs: Sequence[Tensor], target: Target, dump: Dump | None = None, resident: Container[int] = ()
 ) -> Program:
     dump = dump or Dump()
     dump.graph("lowered", outputs)
-    return build_program(choose_all(outputs, target), target, dump, resident)
+    return build_program(choose_all(join_siblings(outputs, target), target), target, dump, resident)

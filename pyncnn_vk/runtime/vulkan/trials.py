@@ -120,6 +120,29 @@ def _attention() -> list[Tensor]:
     return [ir.attention(q, k, v, 0.5, ir.constant(causal))]
 
 
+@trial("attention-splits")
+def _one_query() -> list[Tensor]:
+    q, k, v = _given(1, 4, 1, 24), _given(1, 2, 150, 24, name="k"), _given(1, 2, 150, 24, name="v")
+    return [ir.attention(q, k, v, 0.5, _given(1, 1, 1, 150, name="mask"))]
+
+
+@trial("vector-product")
+def _token_product() -> list[Tensor]:
+    x = ir.normalize(_given(1, 1, 150), [2], 1e-5) * _weights(1, 1, 150)
+    return [ir.matmul(x, _weights(1, 150, 42))]
+
+
+@trial("short-rows")
+def _heads_of_a_token() -> list[Tensor]:
+    return [ir.normalize(_given(1, 1, 3, 18), [3], 1e-5)]
+
+
+@trial("siblings")
+def _gate() -> list[Tensor]:
+    x = _given(1, 9, 24)
+    return [ir.matmul(x, _weights(1, 24, 20)) * (ir.matmul(x, _weights(1, 24, 20) * 0.5) + 1.0)]
+
+
 @trial("recurrent", "recurrent-steps")
 def _lstm() -> list[Tensor]:
     operands = _given(1, 4, 4, 8), _weights(1, 8, 4, 8), _weights(1, 8, 1, 8)

@@ -1,0 +1,151 @@
+{# One row times stored weights. See pyncnn_vk/kernels/decoding/vector_product.py.
+
+   A workgroup takes ROWS rows of fragments. TEAM workers of LANES invocations share each row, and take
+   DEPTH fragments each in a round. They ask for those first, and while they wait, the workgroup puts the
+   round's inputs into shared memory. #}
+{% from "include/ownership.glsl" import thread_sum %}
+#define LENGTH {{ length }}
+#define AT(i) {{ "0, " * (rank - 1) }}i
+#define LANES {{ fragments.threads }}
+#define N {{ fragments.n }}
+#define K {{ fragments.k }}
+#define ROWS {{ share.rows }}
+#define TEAM {{ share.team }}
+#define DEPTH {{ share.depth }}
+#define WORDS {{ words }}
+#define SUMS {{ lanes.channels | length }}
+#define STEPS ((LENGTH + K - 1) / K)
+#define QUADS ((LENGTH + 3) / 4)
+#define ROUNDS ((STEPS + TEAM * DEPTH - 1) / (TEAM * DEPTH))
+#define ROUND_QUADS (TEAM * DEPTH * K / 4)
+#define LOADS ((ROUND_QUADS + THREADS - 1) / THREADS)
+#define CHANNELS (ROWS * N)
+// The sums of one channel are added in two stages: first into PARTS parts.
+#define TERMS (TEAM * {{ lanes.sharers }})
+#define PARTS min(min(THREADS / CHANNELS, TERMS), 8)
+
+shared vec4 inputs[ROUND_QUADS];
+shared float terms[THREADS * SUMS];
+shared float parts[THREADS];
+
+int self() { return int(gl_LocalInvocationID.x); }
+int thread() { return modulo(self(), LANES); }
+int member() { return modulo(divide(self(), LANES), TEAM); }
+int row() { return divide(self(), LANES * TEAM); }
+int first_channel() { return (first_row + workgroup() * ROWS) * N; }
+
+uvec4 weights[DEPTH][WORDS];
+vec4 values[LOADS], gains[LOADS], offsets[LOADS];
+
+void fetch(int round) {
+    [[unroll]] for (int n = 0; n < DEPTH; n++) {
+        int fragment_row = divide(min(first_channel() + row() * N, channel_end - 1), N);
+        int step = min((round * DEPTH + n) * TEAM + member(), STEPS - 1);
+        [[unroll]] for (int word = 0; word < WORDS; word++)
+            weights[n][word] = weight_words(fragment_row, step, (thread() * WORDS + word) * {{ 4 if element == "f32" else 8 }});
+    }
+    [[unroll]] for (int n = 0; n < LOADS; n++) {
+        int i = 4 * min(round * ROUND_QUADS + min(n * THREADS + self(), ROUND_QUADS - 1), QUADS - 1);
+        values[n] = load(AT(i));
+        gains[n] = {{ "load_gain(AT(i))" if affine > 0 else "vec4(1)" }};
+        offsets[n] = {{ "load_offset(AT(i))" if affine > 1 else "vec4(0)" }};
+    }
+}
+
+// The one place that knows how weights are stored: an invocation's weight `index` of its fragment `n`.
+float weight(int n, int index) {
+{% if element == "f32" %}
+    return uintBitsToFloat(weights[n][index / 4][index % 4]);
+{% else %}
+    return unpackHalf2x16(weights[n][index / 8][index / 2 % 4])[index % 2];
+{% endif %}
+}
+
+// The input at `offset` from the invocation's first, in the round's fragment `step`.
+float input_at(int step, int offset) {
+    int first = {{ thread_sum(lanes.input_terms) }};
+{% if lanes.starts_at_quads %}
+    return inputs[step * (K / 4) + (first >> 2) + offset / 4][offset % 4];
+{% else %}
+    return inputs[step * (K / 4) + (first + offset >> 2)][first + offset & 3];
+{% endif %}
+}
+
+{% if norm %}
+#define GATHERERS min(THREADS, 16)
+
+// The mean of the whole input less `centre`, or of the squares of that. The whole workgroup must come here.
+float mean_of(float centre, bool squares) {
+    vec4 sum = vec4(0);
+    [[unroll]] for (int n = 0; n < (QUADS + THREADS - 1) / THREADS; n++) {
+        int quad = n * THREADS + self();
+        vec4 x = ROUNDS == 1 ? values[min(n, LOADS - 1)] : load(AT(4 * min(quad, QUADS - 1)));
+        x = fill_spare(x - centre, 4 * quad, LENGTH, 0);
+        if (quad < QUADS) sum += squares ? x * x : x;
+    }
+    terms[self()] = sum.x + sum.y + (sum.z + sum.w);
+    barrier();
+    if (self() < GATHERERS) {
+        float part = 0;
+        [[unroll]] for (int n = 0; n < min(THREADS, QUADS + GATHERERS - 1) / GATHERERS; n++)
+            part += terms[n * GATHERERS + self()];
+        parts[self()] = part;
+    }
+    barrier();
+    float total = 0;
+    [[unroll]] for (int n = 0; n < GATHERERS; n++) total += parts[n];
+    return total / LENGTH;
+}
+{% endif %}
+
+void kernel() {
+    if (workgroup() >= workgroups) return;
+    fetch(0);
+{% if norm %}
+    float mean = {{ "mean_of(0, false)" if norm == "centred" else "0" }};
+    vec4 factor = inversesqrt(mean_of(mean, true) + eps);
+{% endif %}
+
+    float sums[SUMS];
+    [[unroll]] for (int s = 0; s < SUMS; s++) sums[s] = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        [[unroll]] for (int n = 0; n < LOADS; n++) {
+            int place = n * THREADS + self(), quad = round * ROUND_QUADS + place;
+            vec4 x = {{ "fma((values[n] - mean) * factor, gains[n], offsets[n])" if norm else "values[n]" }};
+            if (place < ROUND_QUADS) inputs[place] = quad < QUADS ? fill_spare(x, 4 * quad, LENGTH, 0) : vec4(0);
+        }
+        barrier();
+        [[unroll]] for (int n = 0; n < DEPTH; n++) {
+            int step = n * TEAM + member();
+            if (STEPS % (TEAM * DEPTH) != 0 && round * TEAM * DEPTH + step >= STEPS) continue;
+        {% for sum, offset in lanes.weights %}
+            sums[{{ sum }}] = fma(weight(n, {{ loop.index0 }}), input_at(step, {{ offset }}), sums[{{ sum }}]);
+        {% endfor %}
+        }
+        if (round + 1 < ROUNDS) {
+            fetch(round + 1);
+            barrier();
+        }
+    }
+
+    int term = member() * {{ lanes.sharers }} + {{ thread_sum(lanes.sharer_terms) }};
+    int channel = row() * N + {{ thread_sum(lanes.channel_terms) }};
+{% for offset in lanes.channels %}
+    terms[term * CHANNELS + channel + {{ offset }}] = sums[{{ loop.index0 }}];
+{% endfor %}
+    barrier();
+    if (self() < PARTS * CHANNELS) {
+        float part = 0;
+        [[unroll]] for (int n = 0; n < TERMS / PARTS; n++) part += terms[n * PARTS * CHANNELS + self()];
+        parts[self()] = part;
+    }
+    barrier();
+    int first = first_channel() + 4 * self();
+    if (self() >= CHANNELS / 4 || first >= channel_end) return;
+    vec4 sum = vec4(0);
+    [[unroll]] for (int n = 0; n < PARTS; n++) {
+        int i = n * CHANNELS + 4 * self();
+        sum += vec4(parts[i], parts[i + 1], parts[i + 2], parts[i + 3]);
+    }
+    store(AT(first), finish(AT(first), sum));
+}
