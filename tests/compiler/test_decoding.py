@@ -13,6 +13,7 @@ from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
 from pyncnn_vk.compiler.siblings import join_siblings
 from pyncnn_vk.kernels import compile_graph
 from pyncnn_vk.kernels.decoding import split_attention, vector_product
+from pyncnn_vk.kernels.gemm.weights import StoredWeights
 from pyncnn_vk.net import planner_of
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.harness import assert_close, build_model, half, load, precisions, random_array
@@ -171,7 +172,7 @@ def test_a_token_and_a_prompt_read_the_same_weights():
         g = Graph(0)
         x = ir.placeholder("x", (1, tokens, 16))
         placements = compile_graph([block(g, x)], target).placements
-        return sorted(repr(t.op) for t in placements if t.is_constant and t.size > 100)
+        return sorted(repr(t.op) for t in placements if isinstance(t.op, StoredWeights))
 
     for each in (target, replace(target, matrix=None)):
         assert weights(1, each) == weights(40, each) != []
