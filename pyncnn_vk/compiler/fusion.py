@@ -41,6 +41,10 @@ class Group:
     def writes(self) -> tuple[Tensor, ...]:
         return (self.root,)
 
+    @property
+    def flops(self) -> int:
+        return self.domain.op.flops(self.domain)
+
     def layer_names(self) -> list[str]:
         """The layers that have a part in it, in the model's order."""
         origins = {t.origin for t in self.members if t.origin}

@@ -1,6 +1,6 @@
 """Runs the passes in order. None of them changes what it is given."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from .. import ir
@@ -20,6 +20,10 @@ from .target import Target
 ALIGNMENT = 256  # the coarsest that Vulkan allows a device to ask of a binding
 # A result this small is written straight to host memory, which saves a copy command.
 _DIRECT_RESULT_BYTES = 16384
+
+Waves = list[list[Group]]
+# Makes fewer waves of them, given the placements and the parts of the concatenations.
+Join = Callable[[Waves, dict[Tensor, Placement], dict[Tensor, list[Tensor]], Target], Waves]
 
 
 def aligned(nbytes: int) -> int:
@@ -46,7 +50,11 @@ class Program:
 
 
 def build_program(
-    outputs: Sequence[Tensor], target: Target, dump: Dump, resident: Container[int] = ()
+    outputs: Sequence[Tensor],
+    target: Target,
+    dump: Dump,
+    resident: Container[int] = (),
+    join: Join | None = None,
 ) -> Program:
     """From a graph whose kernels are chosen. `resident` numbers the outputs that stay on the device."""
     results = [x if is_kept(x) else as_result(x, target) for x in outputs]
@@ -57,6 +65,7 @@ def build_program(
     groups, placements = pack(order, fusion, results, target)
     dump.table("packed", lambda: placements)
     waves = schedule(groups, fusion.parts)
+    waves = join(waves, placements, fusion.parts, target) if join else waves
     dump.table("scheduled", lambda: {g.root: f"wave {n}" for n, wave in enumerate(waves) for g in wave})
 
     computed = {t for t in results if not t.is_constant}
@@ -75,7 +84,7 @@ def build_program(
 
 
 def _lifetimes(
-    waves: list[list[Group]], placements: dict[Tensor, Placement], results: set[Tensor], apart: set[Tensor]
+    waves: Waves, placements: dict[Tensor, Placement], results: set[Tensor], apart: set[Tensor]
 ) -> dict[Storage, Lifetime]:
     lifetimes: dict[Storage, Lifetime] = {}
     for index, wave in enumerate(waves):

@@ -23,9 +23,9 @@ class Piece:
 
 def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> list[Piece]:
     capabilities, domain = target.capabilities, group.domain
-    layouts = {t: placements[t].layout for t in (*group.reads, group.root)}
+    layouts = {t: placements[t].layout for t in (*group.reads, *group.writes)}
     room = target.binding_room
-    work = domain.op.flops(domain)
+    work = group.flops
     work = work if hint(work) > hint(domain.size) else domain.size  # a copy takes time too
     whole = {t: (0, layout.units) for t, layout in layouts.items()}
     fits = all(layout.nbytes <= room for layout in layouts.values())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from .. import ir
 from ..compiler import Program, Target
+from ..compiler.fusion import Group
 from ..compiler.splitting import Piece
 from .codegen.accessors import Accessors
 from .codegen.builder import Launch, Reuse, ShaderBuilder
@@ -11,6 +12,7 @@ from .codegen.builder import Launch, Reuse, ShaderBuilder
 Launcher = Callable[[ShaderBuilder, Accessors], Launch]
 _FIRST_SHAPE = Reuse()
 LAUNCHERS: dict[type[ir.Op] | None, Launcher] = {}  # None: a group without an anchor
+GROUP_LAUNCHERS: dict[type[Group], Callable[[ShaderBuilder], Launch]] = {}  # of groups with several anchors
 
 
 def launcher(*anchors: type[ir.Anchor] | None) -> Callable[[Launcher], Launcher]:
@@ -23,6 +25,8 @@ def launcher(*anchors: type[ir.Anchor] | None) -> Callable[[Launcher], Launcher]
 
 def launch_for(piece: Piece, program: Program, target: Target, reuse: Reuse = _FIRST_SHAPE) -> Launch:
     shader = ShaderBuilder(piece, program.placements, target, reuse)
+    if whole := GROUP_LAUNCHERS.get(type(piece.group)):
+        return whole(shader)
     accessors = Accessors(shader)
     accessors.define_result()
     anchor = piece.group.anchor
