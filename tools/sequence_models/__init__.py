@@ -1,0 +1,1 @@
+"""The models of the examples on sequences. Each module has `convert` and `compare`."""
