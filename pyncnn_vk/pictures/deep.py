@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..errors import warn
+from ..errors import InputError, warn
 from ..ir import Array
 from .images import check_pixel_count, is_turned, upright
 from .metadata import Metadata, metadata_of
@@ -56,6 +56,8 @@ def _read_tiff(file: IO[bytes], name: object) -> tuple[Array, Metadata] | None:
     kinds = tifffile.PHOTOMETRIC
     with tifffile.TiffFile(file, name="picture") as tiff:
         page = tiff.pages.first
+        if page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP:
+            raise InputError(f"{name} holds floats; save it with 16 bits, or give its array to upscale()")
         colours = {kinds.MINISWHITE: 1, kinds.MINISBLACK: 1, kinds.RGB: 3}.get(page.photometric)
         if page.bitspersample != 16 or page.dtype != np.uint16 or not colours or page.imagedepth > 1:
             return None

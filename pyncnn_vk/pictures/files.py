@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from ..errors import InputError, warn
 from ..ir import Array
 from . import animation, deep
+from .animation_files import WRITERS
 from .compression import png_options
 from .images import (
     MODES,
@@ -93,28 +95,22 @@ class Unpacked:
 
     def encode(self, file_format: str, name: object, **settings: Any) -> bytes:
         """`settings` are Pillow's for the format, over our own."""
-        frames = self.frames
-        options = save_options(self.metadata, file_format, self.pixels.shape[2] < 3, name)
-        if self.pixels.dtype == np.uint16:
+        pixels = self.pixels
+        options = save_options(self.metadata, file_format, pixels.shape[2] < 3, name)
+        if pixels.dtype == np.uint16:
             if file_format in deep.FORMATS:
-                return deep.encode_deep(self.pixels, file_format, options)
+                return deep.encode_deep(pixels, file_format, options)
             warn(f"{name} has 8 of the picture's 16 bits a channel; a PNG or TIFF would keep them all")
-            frames = [(self.pixels / np.float32(257)).round().astype(np.uint8)]
-        images = list(map(_to_image, frames))
-        if file_format == "GIF":
-            images, palette_options = animation.as_gif(images)
-            options |= palette_options
-        elif file_format not in _FORMATS_WITH_ALPHA:
-            images = [
-                image.convert(image.mode[:-1]) if image.mode.endswith("A") else image for image in images
-            ]
-        if self.timing:
-            options |= animation.timing_options(self.timing, file_format)
-            options |= {"save_all": True, "append_images": images[1:]}
-        contents = _save(images[0], file_format, frames[0], **options | settings)
-        if self.timing and file_format == "WEBP" and self.is_transparent:
-            return animation.with_alpha_flag(contents)
-        return contents
+            pixels = (pixels / np.float32(257)).round().astype(np.uint8)
+        still = partial(_encode_still, file_format, options | settings)
+        return WRITERS[file_format](self.frames, self.timing, still) if self.timing else still(pixels)
+
+
+def _encode_still(file_format: str, options: dict[str, Any], pixels: Array) -> bytes:
+    image = _to_image(pixels)
+    if image.mode.endswith("A") and file_format not in _FORMATS_WITH_ALPHA:
+        image = animation.paletted(image) if file_format == "GIF" else image.convert(image.mode[:-1])
+    return _save(image, file_format, pixels, **options)
 
 
 def _to_image(pixels: Array) -> Image.Image:

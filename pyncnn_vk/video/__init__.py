@@ -12,7 +12,10 @@ CONTAINERS = {
     ".avi": "avi",
     ".ts": "mpegts",
 }
-_READ_ONLY = (".3gp", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".vob", ".wmv", ".y4m")
+_READ_ONLY = (
+    *(".3gp", ".asf", ".divx", ".dv", ".f4v", ".flv", ".m2ts", ".m2v", ".mpeg", ".mpg", ".mts", ".mxf"),
+    *(".ogv", ".rm", ".rmvb", ".vob", ".wmv", ".y4m"),
+)
 # What each suffix that is read is written as, unless the user says. AVI cannot hold H.264's timestamps.
 DEFAULT_SUFFIXES = {suffix: suffix for suffix in CONTAINERS} | dict.fromkeys((*_READ_ONLY, ".avi"), ".mkv")
 

@@ -95,7 +95,7 @@ def choose_encoder(asked: Encoding, container: Any, source_format: Any, needs_al
     if depth(pixel_format) < depth(source_format):
         warn(f"{name} keeps {depth(pixel_format)} of the video's {depth(source_format)} bits; ffv1 keeps all")
     if needs_alpha and not has_alpha(pixel_format):
-        warn(f"{name} cannot hold the video's transparency; ffv1 and prores can")
+        warn(f"{name} cannot hold the video's transparency; ffv1, prores and vp9 can")
     return Encoder(
         codec.name, pixel_format, _OPTIONS.get(codec.name, {}) | _quality(codec.name, asked.quality)
     )

@@ -13,6 +13,7 @@ from ..overlap import in_order
 
 _PACKETS_AHEAD = 4
 _MOST_REPEATS = 2
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that has none
 
 
@@ -86,15 +87,24 @@ def count_frames(path: Path) -> int:
     return count
 
 
+def _decoder_of(stream: Any) -> Any:
+    """WebM stores alpha beside the frames, where FFmpeg's own decoders do not look."""
+    has_alpha = any((key.lower(), value) == ("alpha_mode", "1") for key, value in stream.metadata.items())
+    if has_alpha and stream.name in _ALPHA_DECODERS:
+        return av.CodecContext.create(_ALPHA_DECODERS[stream.name], "r")
+    return stream.codec_context
+
+
 def decoded(container: Any, stream: Any, path: Path) -> Generator[Any, None, None]:
     """The frames, each with a duration and a later timestamp than the last."""
-    stream.codec_context.thread_type = "AUTO"
+    decoder = _decoder_of(stream)
+    decoder.thread_type = "AUTO"
     usual = max(round(1 / frame_rate(stream) / stream.time_base), 1)
     count, last, is_retimed = 0, None, False
 
     def decode(packet: Any) -> Any:
         try:
-            return packet.decode()
+            return decoder.decode(packet)
         except av.FFmpegError as error:
             return error
 

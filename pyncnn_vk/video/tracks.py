@@ -19,9 +19,10 @@ _SUBTITLE_CODECS = ("mov_text", "ass", "webvtt")
 _TEXT_SUBTITLES = ("ass", "ssa", "srt", "subrip", "mov_text", "webvtt", "text")
 _BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
 _BITS_A_CHANNEL = 96_000
+_PRE_ROLL = Fraction(1, 10)  # seconds of sound that a decoder needs to settle
 # Tags that describe the old encoding or container.
 _STALE = re.compile(
-    r"(encoder|duration|bps|number_of_\w+|_statistics_\w+|\w+_brands?|minor_version)(-\w+)?", re.I
+    r"(encoder|alpha_mode|duration|bps|number_of_\w+|_statistics_\w+|\w+_brands?|minor_version)(-\w+)?", re.I
 )
 
 
@@ -90,10 +91,18 @@ class Tracks:
             if packet.size and packet.dts is not None and packet.dts * packet.time_base > seconds:
                 self._next = packet
                 return
+            if self._is_cut_off(packet):
+                continue
             stream, recode = self._routes[packet.stream.index]
             for made in recode(packet):
                 made.stream = stream
                 self._output.mux(made)
+
+    def _is_cut_off(self, packet: Any) -> bool:
+        """A trimmed MP4 keeps sound from before its start, which other containers would play."""
+        if not packet.is_discard or self._output.format.name in ("mp4", "mov"):
+            return False
+        return bool((packet.pts + packet.duration) * packet.time_base < -_PRE_ROLL)
 
 
 def _copy(output: Any, stream: Any, _codec: str) -> tuple[Any, Recoder]:

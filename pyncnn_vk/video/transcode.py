@@ -23,13 +23,15 @@ from ..upscaling.upscaler import Progress, Upscaler
 from . import CONTAINERS, Encoding
 from .colours import Converter, is_transparent, is_yuv420
 from .encoders import Encoder, choose_encoder
+from .matroska import state_pixel_aspect
 from .source import count_frames, decoded, frame_rate, main_stream, open_video, url_of
 from .tracks import Tracks, lasting_tags
 
 _MOST_CONVERTERS = 4  # threads, each way
+_MOVIE_TICKS = 120_000  # of a second; the usual frame rates have whole numbers of them
 _FRAMES_AHEAD = 4  # of the encoder
 _FINEST_TICK = 65_535  # of a second, in MPEG-4's own headers
-_HDR_SIDE_DATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
+_HDR_SIDE_DATA = ("MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def upscale_video(
             written = stack.enter_context(
                 av.open(url_of(draft), "w", format=CONTAINERS[output.suffix.lower()])
             )
-            if written.format.name in ("matroska", "webm"):
+            if is_matroska := written.format.name in ("matroska", "webm"):
                 # Sound from an MP4 starts just before zero, for which all timestamps would be shifted.
                 written.container_options["avoid_negative_ts"] = "disabled"
             encoder = choose_encoder(asked, written, first.format, is_transparent(first))
@@ -79,8 +81,11 @@ def upscale_video(
             writer.write(None)
             tracks.copy_until(math.inf)
             meant = writer.properties | {"chapters": len(again.chapters())}
+            aspect = stream.sample_aspect_ratio or 1
     except av.FFmpegError as error:
         raise InputError(f"cannot make {output} of {source}: {error.strerror}") from error
+    if is_matroska and aspect != 1:
+        state_pixel_aspect(draft, size, Fraction(aspect))
     _check_what_was_kept(draft, output, meant)
     return Summary((first.width, first.height), size, done, encoder)
 
@@ -164,8 +169,13 @@ class _Writer:
             context.sample_aspect_ratio = like.sample_aspect_ratio
         if matrix := _display_matrix(first):
             stream.set_display_matrix(matrix)
-        if output.format.name in ("mp4", "mov") and context.codec.canonical_name == "hevc":
-            context.codec_tag = "hvc1"  # Apple's players take no other
+        if output.format.name in ("mp4", "mov"):
+            # A late start is stored in this unit, by default a millisecond.
+            output.container_options["movie_timescale"] = str(_MOVIE_TICKS)
+            if context.codec.canonical_name == "hevc":
+                context.codec_tag = "hvc1"  # Apple's players take no other
+        elif output.format.name == "avi":
+            context.max_b_frames = 0  # AVI cannot say that frames were reordered, so they would play late
         self.properties = _properties(like, first, context)
         self._last_pts: int | None = None
         self._is_retimed, self._name = False, name
