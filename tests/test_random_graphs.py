@@ -17,3 +17,9 @@ def test_fused_and_unfused_graphs_agree(layers, data):
     graph = data.draw(graphs(layers))
     inputs = {"in0": random_array(np.random.default_rng(layers), graph.shapes["in0"], (-1, 1))}
     check_model(data, graph.with_splits(), inputs, graph.outputs, fuse=(True, False))
+
+
+@given(data=st.data(), graph=graphs(8))
+def test_a_series_of_shapes_gives_the_bits_of_a_fresh_net(data, graph):
+    inputs = {"in0": random_array(np.random.default_rng(0), graph.shapes["in0"], (-1, 1))}
+    check_model(data, graph.with_splits(), inputs, graph.outputs, series_always=True)

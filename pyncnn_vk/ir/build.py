@@ -11,8 +11,9 @@ import numpy as np
 
 from .. import limits
 from . import ops
+from .instances import Pattern
 from .leaves import Constant, Input, Table
-from .symbolic import dims_in, is_symbolic
+from .symbolic import computed, dims_in, is_symbolic
 from .tensor import (
     Array,
     DType,
@@ -246,9 +247,14 @@ def pick_by(x: Tensor, axis: int, extent: int, function: Callable[..., Array], *
     """The `extent` elements at the positions `function(*arguments)`, which is called as by `table`."""
     axis = _axis(x, axis)
     positions = table(with_extent((1,) * x.rank, axis, extent), "int32", function, *arguments)
-    if extent == x.shape[axis] and np.array_equal(positions.op.evaluate().ravel(), np.arange(extent)):
+    if extent == x.shape[axis] and computed(_counts_up, pattern := Pattern([positions]), *pattern.dims):
         return x
     return gather(x, positions, axis)
+
+
+def _counts_up(table: Pattern, *values: int) -> int:
+    (positions,) = table.instance(values)
+    return int(np.array_equal(positions.op.evaluate().ravel(), np.arange(positions.size)))
 
 
 def conv(x: Tensor, weights: Tensor, windows: Sequence[ops.Window], groups: int = 1) -> Tensor:

@@ -39,7 +39,7 @@ def _is_long(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
     few_rows = length >= _SHARED_ROW and x.size // length < 4 * target.capabilities.cores
     if few_rows and _first_stage_axes(x, axes):
         return True
-    return length > _LONGEST_ROW or (length > _STAGE_LENGTH // 16 and exceeds_binding(x, target))
+    return length > _LONGEST_ROW or (exceeds_binding(x, target) and length > _STAGE_LENGTH // 16)
 
 
 def _first_stage_axes(x: Tensor, axes: tuple[int, ...]) -> tuple[int, ...]:

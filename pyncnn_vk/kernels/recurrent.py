@@ -4,6 +4,7 @@ from .. import ir
 from ..compiler import Target
 from ..compiler.ops import Convert
 from ..ir import Tensor
+from ..ir.symbolic import hint, room
 from .bounds import MOST_TURNS, PORTABLE_THREADS
 from .chooser import candidate, general, written_as
 from .codegen.accessors import Accessors
@@ -14,6 +15,7 @@ from .launching import launcher
 _MOST_THREADS = 1024
 _FEWEST_STEPS = 3  # for fewer, the whole device's matrix-vector kernel is quicker
 _KERNEL_COST = 0.1
+_MORE_RUNS = 1.5  # than a sequence needs, in a plan that is to serve longer ones too
 
 
 def _room_for_threads(width: int, target: Target) -> int:
@@ -44,11 +46,15 @@ def in_runs(t: Tensor, target: Target) -> Tensor:
     if steps <= run:
         return ir.apply(t.op, ir.apply(Convert(3), drive), weights, table)
     state, parts = _first_state(t), []
-    for first in range(0, steps, run):
-        part = ir.recurrent_drive(state, ir.narrow(drive, 1, 1 + first, min(run, steps - first)))
+    # The state passes between runs unrounded, so their number changes no bit.
+    runs = room(-(-steps // run), _MORE_RUNS, hint(steps) // _FEWEST_STEPS)
+    length = -(-steps // runs)
+    drive = ir.pad(drive, (0,) * 4, (0, runs * length - steps, 0, 0))
+    for number in range(runs):
+        part = ir.recurrent_drive(state, ir.narrow(drive, 1, 1 + number * length, length))
         parts.append(ir.apply(t.op, part, weights, table))
         state = ir.narrow(parts[-1], 1, parts[-1].shape[1] - 1, 1)
-    return written_as(ir.concat(parts, 1), t, target)
+    return written_as(ir.narrow(ir.concat(parts, 1), 1, 0, steps), t, target)
 
 
 @candidate("recurrent-steps", ir.Recurrent, cost=general, optional=False)

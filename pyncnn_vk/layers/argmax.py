@@ -19,7 +19,7 @@ _ENTRANTS_PER_WINNER = 4
 
 
 def _count_up(shape: Shape) -> Tensor:
-    return ir.constant(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
+    return ir.table(shape, "int32", np.arange, math.prod(shape))
 
 
 def _winners(scores: Tensor, count: int) -> Tensor:
@@ -49,8 +49,9 @@ def _scores(row: Tensor, indices: Tensor) -> Tensor:
 def _play_round(x: Tensor, indices: Tensor, size: int, count: int) -> Tensor:
     """Splits indices (n, 1, 1, entrants) into heats of `size`; keeps the best `count` of each, in order."""
     n, _, _, entrants = indices.shape
-    size = min(size, entrants)
-    heats = ir.reshape(ir.pad(indices, (0, 0, 0, 0), (0, 0, 0, -entrants % size), value=-1), (n, -1, 1, size))
+    # Even full heats get one more, so that one plan serves any number of entrants.
+    size, spare = (size, size - entrants % size) if entrants > size else (entrants, 0)
+    heats = ir.reshape(ir.pad(indices, (0, 0, 0, 0), (0, 0, 0, spare), value=-1), (n, -1, 1, size))
     chosen = ir.elementwise("where", _winners(_scores(x, heats), count), heats, 0)
     return ir.reshape(ir.reduce(chosen, "sum", [3]), (x.shape[0], 1, 1, -1))
 

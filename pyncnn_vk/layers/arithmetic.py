@@ -147,7 +147,7 @@ class Eltwise(Layer):
             raise LayerError(f"coeffs (key 1) has {len(self.coeffs)} value(s) for {self.input_count} inputs")
 
     def lower(self, *inputs: Tensor) -> Tensor:
-        if len({x.shape[1:] for x in inputs}) > 1:
+        if any(x.shape[1:] != inputs[0].shape[1:] for x in inputs):
             shapes = ", ".join(dict.fromkeys(str(x.shape[1:]) for x in inputs))
             raise ShapeError(f"expected blobs of one shape, but got {shapes}")
         terms = [scaled(x, factor) for x, factor in zip(inputs, self.factors, strict=False)]

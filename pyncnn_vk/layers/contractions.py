@@ -84,9 +84,9 @@ def _operand(x: Tensor, letters: str) -> _Term:
     ones = [axis for axis in range(1, x.rank) if axis not in long_axes]
     x = ir.transpose(x, (0, *[axis for run in runs for axis in run], *ones))
     repeats = [(extent, len(run)) for extent, run in zip(extents.values(), runs, strict=True)]
-    x = ir.reshape(x, (x.shape[0], *[extent**count for extent, count in repeats]))
+    x = ir.reshape(x, (x.shape[0], *[math.prod([extent] * count) for extent, count in repeats]))
     for axis, (extent, count) in enumerate(repeats, 1):
-        x = ir.narrow(x, axis, 0, extent, sum(extent**power for power in range(count)))
+        x = ir.narrow(x, axis, 0, extent, sum(math.prod([extent] * power) for power in range(count)))
     return _Term(x, "".join(extents))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import ir
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
-from .common.windows import as_maps, check_lengths, check_positive, check_windows, pads_of, pick
+from .common.windows import as_maps, check_lengths, check_positive, check_windows, pads_of
 from .convolution import _resolve_pads
 
 if TYPE_CHECKING:
@@ -58,9 +58,14 @@ class Unfold(_Patches):
         before, after = ([int(pad > 0) for pad in pads_of((down, across))[side::2]] for side in (0, 1))
         x = ir.pad(x, (0, 0, *before), (0, 0, *after), value=self.pad_value)
         for axis, window, extent, border in zip((2, 3), (down, across), extents, before, strict=True):
-            x = pick(x, axis, window.tap_positions(extent).clip(-1, extent) + border)
+            count = window.output_size(extent) * window.kernel
+            x = ir.pick_by(x, axis, count, _bordered_taps, window, extent, border)
         patches = ir.reshape(x, (batch, channels, rows, down.kernel, columns, across.kernel))
         return ir.reshape(ir.transpose(patches, (0, 1, 3, 5, 2, 4)), (batch, channels * taps, rows * columns))
+
+
+def _bordered_taps(window: Window, extent: int, border: int) -> Array:
+    return window.tap_positions(extent).clip(-1, extent) + border
 
 
 @register()
@@ -97,7 +102,7 @@ class Fold(_Patches):
             terms = _terms_by_position(window, size)
             if (terms == x.shape[axis]).any():
                 x = ir.pad(x, (0,) * x.rank, ir.with_extent((0,) * x.rank, axis, 1))
-            x = pick(x, axis, terms)
+            x = ir.pick_by(x, axis, terms.size, np.asarray, terms)
             sums.append(Window(terms.shape[1], terms.shape[1]))
         return ir.pool(x, "sum", sums)
 

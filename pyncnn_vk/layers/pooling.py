@@ -12,9 +12,10 @@ import numpy as np
 
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
+from ..ir.symbolic import computed
 from .base import Layer, LayerError, param, register
 from .common.blob_axes import UNSET
-from .common.windows import as_maps, check_lengths, check_windows, odd_ones_first, pad_to_same, pads_of, pick
+from .common.windows import as_maps, check_lengths, check_windows, odd_ones_first, pad_to_same, pads_of
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -158,25 +159,47 @@ class Pooling1D(_MaxOrAverage):
         ir.check_size((*x.shape[:2], *sizes))
         if max(sizes) == 1:
             return self._pool_whole(x)
-        windows = []
+        # A reduction, unlike a window, takes bins of any length with one kernel.
+        cells = list(x.shape[:2])
         for axis, size in enumerate(sizes, 2):
             if x.shape[axis] % size:
                 x = self._even_out_bins(x, axis, size)
-            length = x.shape[axis] // size
-            windows.append(Window(length, length))
-        return self._pool(x, windows)
+            cells += [size, x.shape[axis] // size]
+        pooled = self.reduce(ir.reshape(x, cells), range(3, len(cells), 2))
+        return ir.reshape(pooled, (*x.shape[:2], *sizes))
 
     def _even_out_bins(self, x: Tensor, axis: int, count: int) -> Tensor:
         """Resamples an axis whose `count` bins overlap, so that they are equally long and side by side."""
-        edges = np.arange(count + 1)[:, None] * x.shape[axis]
-        starts, stops = edges[:-1] // count, -(-edges[1:] // count)
-        reach = starts + np.arange((stops - starts).max())
-        # A short bin repeats its last element. That keeps its maximum, and its average ignores the repeat.
-        x = pick(x, axis, np.minimum(reach, stops - 1))
+        bins = x.shape[axis], count
+        extent = count * computed(_longest_bin, *bins)
+        x = ir.pick_by(x, axis, extent, _bin_positions, *bins)
         if self.pooling_type == _MAX:
             return x
-        shares = (reach < stops) * reach.shape[1] / (stops - starts)
-        return x * ir.constant(shares.reshape(ir.with_extent((1,) * x.rank, axis, -1)))
+        return x * ir.table(ir.with_extent((1,) * x.rank, axis, extent), "float32", _bin_shares, *bins)
+
+
+def _bin_edges(extent: int, count: int) -> tuple[Array, Array]:
+    """The starts and the stops, as columns."""
+    edges = np.arange(count + 1)[:, None] * extent
+    return edges[:-1] // count, -(-edges[1:] // count)
+
+
+def _longest_bin(extent: int, count: int) -> int:
+    starts, stops = _bin_edges(extent, count)
+    return int((stops - starts).max())
+
+
+def _bin_positions(extent: int, count: int) -> Array:
+    """A short bin repeats its last element, which keeps its maximum."""
+    starts, stops = _bin_edges(extent, count)
+    return np.asarray(np.minimum(starts + np.arange(_longest_bin(extent, count)), stops - 1))
+
+
+def _bin_shares(extent: int, count: int) -> Array:
+    """The factors with which an average ignores the repeat."""
+    starts, stops = _bin_edges(extent, count)
+    longest = _longest_bin(extent, count)
+    return np.asarray((starts + np.arange(longest) < stops) * longest / (stops - starts))
 
 
 @register()

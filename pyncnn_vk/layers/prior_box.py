@@ -68,23 +68,27 @@ class PriorBox(Layer):
                 1 + bool(self.max_sizes) + len(self.aspect_ratios) * (1 + self.flip)
             )
         ir.check_size((2, cells["h"], cells["w"], count, 4))
+        length = cells["h"] * cells["w"] * count * 4
         if self.is_mxnet:
-            units, sizes = (1, 1), self._mxnet_sizes(cells["h"] / cells["w"])
-        else:
-            width = picture["w"] if self.image_width == UNSET else self.image_width
-            height = picture["h"] if self.image_height == UNSET else self.image_height
-            units, sizes = (width, height), self._caffe_sizes()
-        columns = self._centres(cells["w"], units[0], self.step_width)
-        rows = self._centres(cells["h"], units[1], self.step_height)
+            return ir.table((1, length), "float32", self._boxes, cells["h"], cells["w"], (1, 1))
+        width = picture["w"] if self.image_width == UNSET else self.image_width
+        height = picture["h"] if self.image_height == UNSET else self.image_height
+        return ir.table((1, 2, length), "float32", self._boxes, cells["h"], cells["w"], (width, height))
+
+    def _boxes(self, down: int, across: int, units: tuple[int, int]) -> Array:
+        """Their corners and, except for MXNet, a row of their variances."""
+        sizes = self._mxnet_sizes(down / across) if self.is_mxnet else self._caffe_sizes()
+        columns = self._centres(across, units[0], self.step_width)
+        rows = self._centres(down, units[1], self.step_height)
         centres = np.stack(np.meshgrid(columns, rows), -1)[:, :, None]
         halves = np.array(sizes) / 2
         with np.errstate(all="ignore"):
             boxes = np.concatenate([(centres - halves) / units, (centres + halves) / units], -1)
-            values = (boxes.clip(0, 1) if self.clip else boxes).astype(np.float32).reshape(-1)
+            values: Array = (boxes.clip(0, 1) if self.clip else boxes).astype(np.float32).reshape(-1)
         if self.is_mxnet:
-            return ir.constant(values[None])
+            return values
         variances = np.array([self.variance_x, self.variance_y, self.variance_w, self.variance_h], np.float32)
-        return ir.constant(np.stack([values, np.tile(variances, len(values) // 4)])[None])
+        return np.stack([values, np.tile(variances, len(values) // 4)])
 
     def _centres(self, cells: int, extent: int, step: float) -> Array:
         in_pixels = not self.is_mxnet

@@ -112,8 +112,8 @@ def _running_sums(x: Tensor, axis: int, inclusive: bool) -> Tensor:
     nothing = (0,) * x.rank
     padded = ir.pad(x, nothing, ir.with_extent(nothing, axis, count * size - length))
     blocks = ir.reshape(padded, (*outer, count, 1, size, *inner))
-    triangle = np.tri(size, k=0 if inclusive else -1, dtype=np.float32)
-    counted = ir.constant(triangle.reshape((1,) * (axis + 1) + (size, size) + (1,) * len(inner)))
+    triangle = (1,) * (axis + 1) + (size, size) + (1,) * len(inner)
+    counted = ir.table(triangle, "float32", np.tri, size, size, 0 if inclusive else -1)
     sums = _sum(ir.elementwise("where", counted, blocks, 0.0), [axis + 2])
     if count > 1:
         totals = ir.reshape(_sum(blocks, [axis + 2]), (*outer, count, *inner))

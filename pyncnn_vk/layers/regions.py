@@ -53,7 +53,7 @@ class _Axis:
 
 
 def _counting(count: int, axis: int) -> Tensor:
-    return ir.constant(np.arange(count, dtype=np.float32).reshape(ir.with_extent((1,) * 4, axis, count)))
+    return ir.table(ir.with_extent((1,) * 4, axis, count), "float32", np.arange, count)
 
 
 def _less(a: Tensor | float, b: Tensor | float) -> Tensor:

@@ -29,6 +29,11 @@ def _cut(x: Tensor, axis: int, start: int, size: int) -> Tensor:
     return ir.narrow(x, axis, start, size)
 
 
+def _position(index: int, extent: int) -> int:
+    """Of one end of a slice."""
+    return max(index + extent, 0) if index < 0 else min(index, extent)
+
+
 def _region_numbers(values: Array) -> list[float]:
     """ncnn reads the bits of this blob as int32, so one from a .bin holds what look like subnormal floats."""
     bits = values.view(np.int32)
@@ -166,8 +171,9 @@ class Crop(Layer):
         region = {}
         for blob_axis, start, end in zip(axes, starts, ends, strict=False):
             axis = tensor_axis(blob_axis, x)
-            chosen = slice(None if start == UNSET else start, None if end in (UNSET, 0) else end)
-            first, last, _ = chosen.indices(x.shape[axis])
+            extent = x.shape[axis]
+            first = 0 if start == UNSET else _position(start, extent)
+            last = extent if end in (UNSET, 0) else _position(end, extent)
             region[axis] = (first, last - first)
         return region
 

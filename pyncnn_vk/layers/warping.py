@@ -64,7 +64,8 @@ class GridSample(Layer):
 
     def _in_elements(self, unit: Tensor, extent: int) -> Tensor:
         """-1 and 1 are the centres of the outermost elements with align_corner, and else their edges."""
-        return (unit + 1) * ((extent - 1) / 2) if self.align_corner else (unit + 1) * (extent / 2) - 0.5
+        share = (unit + 1) * 0.5
+        return share * (extent - 1) if self.align_corner else share * extent - 0.5
 
     def _mirror(self, coordinate: Tensor, extent: int) -> Tensor:
         """Reflects as often as it takes. ncnn does so only once, and is wrong beyond that."""
@@ -90,8 +91,8 @@ class Warp(Layer):
         height, width = x.shape[2:]
         if flow.shape[1] < 2 or flow.shape[2:] != x.shape[2:]:
             raise ShapeError(f"expected a flow of shape {(2, height, width)}")
-        rows = ir.constant(np.arange(height, dtype=np.float32).reshape(1, 1, height, 1))
-        columns = ir.constant(np.arange(width, dtype=np.float32).reshape(1, 1, 1, width))
+        rows = ir.table((1, 1, height, 1), "float32", np.arange, height)
+        columns = ir.table((1, 1, 1, width), "float32", np.arange, width)
         coordinates = rows + ir.narrow(flow, 1, 1, 1), columns + ir.narrow(flow, 1, 0, 1)
         return sample(x, coordinates, "linear", "edge")
 
@@ -116,7 +117,14 @@ class DeformableConv2D(Filter2D):
         taps = math.prod(weights.shape[3:])
         offsets = _per_tap(offsets, "offsets", (2 * taps, *sizes))
         coordinates = [
-            ir.constant(self._resting_places(axis, size)) + ir.narrow(offsets, 2, axis, taps, step=2)
+            ir.table(
+                ir.with_extent((1, 1, taps, 1, 1), 3 + axis, size),
+                "float32",
+                self._resting_places,
+                axis,
+                size,
+            )
+            + ir.narrow(offsets, 2, axis, taps, step=2)
             for axis, size in enumerate(sizes)
         ]
         samples = sample(x, coordinates, "linear", "zero")
@@ -131,7 +139,7 @@ class DeformableConv2D(Filter2D):
         window = self.declared_windows()[axis]
         taps = np.indices((self.kernel_h, self.kernel_w))[axis].ravel()
         places: Array = taps[:, None] * window.dilation + np.arange(size) * window.stride - window.before
-        return places.astype(np.float32).reshape(ir.with_extent((1, 1, taps.size, 1, 1), 3 + axis, size))
+        return places
 
 
 def _per_tap(x: Tensor, name: str, shape: Shape) -> Tensor:

@@ -1,4 +1,7 @@
-"""Checks a model twice: NumPy against the ncnn wheel, and Vulkan against NumPy."""
+"""Checks a model twice: NumPy against the ncnn wheel, and Vulkan against NumPy.
+
+Some examples go on through a series of shapes on the same Nets.
+"""
 
 import functools
 import warnings
@@ -20,6 +23,7 @@ from pyncnn_vk.verification.subgraphs import Subgraph
 from pyncnn_vk.verification.tolerances import TINY, TOLERANCES, relative_errors
 
 from .oracle import oracle
+from .series import assert_same_bits, forget_plans, larger_inputs, little_room, run_on_nan
 
 ELEMPACKS = (8, 4, 1, 16)
 
@@ -103,11 +107,11 @@ def check_layer(data, type, params, input_shapes, outputs=1, *, values=None, exp
     check_model(data, [spec], inputs, spec.outputs, expected=expected, **options)
 
 
-def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=None):
+def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=None, series_always=False):
     """Checks a model with random weights.
 
     `expected(*inputs)` stands in for the wheel where that is wrong. `vary=False` keeps to the given
-    inputs: no batch, no second run. `fuse` lists the settings to try; by default one is drawn.
+    inputs: no batch, no series of shapes. `fuse` lists the settings to try; by default one is drawn.
     """
     outputs = list(outputs)
     param, weights = build_model(specs, inputs, data.draw(st.integers(0, 999), label="weight seed"))
@@ -121,7 +125,11 @@ def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=
         truth = dict(zip(outputs, arrays if isinstance(arrays, list | tuple) else [arrays], strict=True))
     _compare(reference, truth, "fp32", "NumPy against the oracle", cpu, inputs)
 
-    calls = _draw_calls(data, cpu, inputs, reference) if vary and inputs else [(inputs, False, reference)]
+    feeds, batch, series = inputs, False, []
+    if vary and inputs:
+        feeds, batch, reference = _draw_batch(data, cpu, inputs, reference)
+        if series_always or data.draw(st.sampled_from((False, False, False, True)), label="series"):
+            series = _series((param, weights), cpu, feeds, outputs, batch)
     if reference_only:
         return
     precision = data.draw(st.sampled_from(precisions()), label="precision")
@@ -131,29 +139,48 @@ def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=
         net = load(
             param, weights, precision=precision, max_elempack=max_elempack, storage=storage, fuse=fused
         )
-        for number, (feeds, batch, wanted) in enumerate(calls):
-            label = f"Vulkan against NumPy (call {number}, fuse={fused})"
-            _compare(net.run(feeds, outputs, batch=batch), wanted, precision, label, cpu, feeds, batch)
+        label = f"Vulkan against NumPy (fuse={fused})"
+        first = net.run(feeds, outputs, batch=batch)
+        _compare(first, reference, precision, label, cpu, feeds, batch)
+        if series:
+            forget_plans(net)
+            with little_room():
+                for others, wanted in series:
+                    where = f"{label} at {[x.shape for x in others.values()]}"
+                    _compare(
+                        net.run(others, outputs, batch=batch), wanted, precision, where, cpu, others, batch
+                    )
+                    run_on_nan(net, others, outputs, batch)
+                assert_same_bits(net.run(feeds, outputs, batch=batch), first, "after other shapes")
 
 
-def _draw_calls(data, cpu, inputs, reference):
-    """The calls to make on one Net, each as (inputs, whether they are a batch, right outputs)."""
-    outputs = list(reference)
-    calls = [(inputs, False, reference)]
-    if batch := data.draw(st.sampled_from((0, 0, 0, 1, 2, 3)), label="batch"):
-        items = [_rolled(inputs, shift) for shift in range(batch)]
-        wanted = _stack([cpu.run(item, outputs) for item in items])
-        feeds = _stack(items)
-        _compare(cpu.run(feeds, outputs, batch=True), wanted, "fp32", "a batch on NumPy", cpu, feeds, True)
-        calls = [(feeds, True, wanted)]
-    if data.draw(st.sampled_from((False, False, True)), label="second call"):
-        second = {name: np.concatenate([x, x[..., :1]], -1) for name, x in _rolled(inputs, 5).items()}
+def _draw_batch(data, cpu, inputs, reference):
+    """The inputs, whether they are a batch, and the right outputs."""
+    size, outputs = data.draw(st.sampled_from((0, 0, 0, 1, 2, 3)), label="batch"), list(reference)
+    if not size:
+        return inputs, False, reference
+    items = [_rolled(inputs, shift) for shift in range(size)]
+    feeds, wanted = _stack(items), _stack([cpu.run(item, outputs) for item in items])
+    _compare(cpu.run(feeds, outputs, batch=True), wanted, "fp32", "a batch on NumPy", cpu, feeds, True)
+    return feeds, True, wanted
+
+
+def _series(model, cpu, inputs, outputs, batch):
+    """Inputs of other shapes, each with the outputs of a fresh Net. `cpu`, which is not fresh, must agree."""
+
+    def accepts(feeds):
         try:
-            calls.append((second, False, cpu.run(second, outputs)))
-        except InputError:  # the model fixes the width, so only the values change
-            second = _rolled(inputs, 5)
-            calls.append((second, False, cpu.run(second, outputs)))
-    return calls
+            _lowered(cpu, feeds, batch, outputs)
+        except InputError:
+            return False
+        return True
+
+    series = []
+    for feeds in larger_inputs(inputs, accepts):
+        wanted = load(*model, device="cpu").run(feeds, outputs, batch=batch)
+        assert_same_bits(cpu.run(feeds, outputs, batch=batch), wanted, "NumPy after other shapes")
+        series.append((feeds, wanted))
+    return series
 
 
 def _rolled(blobs, shift):
@@ -173,7 +200,11 @@ def _compare(actual, reference, precision, label, cpu, feeds, batch=False):
 
 def _explained(cpu, feeds, batch, name, precision):
     """Random values now and then cancel to a result that is small beside the rounding of its terms."""
-    arrays = {blob: np.asarray(x if batch else x[None], np.float32) for blob, x in feeds.items()}
-    inputs, outputs = lower(planner_of(cpu).model, {blob: x.shape for blob, x in arrays.items()}, [name])
-    graph = Subgraph(dict(zip(inputs, arrays.values(), strict=True)), outputs)
+    graph = _lowered(cpu, feeds, batch, [name])
     return explained_errors(graph, graph.run(), PRECISIONS[precision], TINY, rounds=8)[0]
+
+
+def _lowered(cpu, feeds, batch, outputs):
+    arrays = {blob: np.asarray(x if batch else x[None], np.float32) for blob, x in feeds.items()}
+    inputs, tensors = lower(planner_of(cpu).model, {blob: x.shape for blob, x in arrays.items()}, outputs)
+    return Subgraph(dict(zip(inputs, arrays.values(), strict=True)), tensors)

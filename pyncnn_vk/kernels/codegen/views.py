@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...ir import IndexMap
+from ...ir.symbolic import is_symbolic
 from .addressing import Position
 from .builder import ShaderBuilder
 
@@ -21,7 +22,8 @@ def source_position(shader: ShaderBuilder, index_map: IndexMap, position: Positi
     for run in index_map.runs:
         index = _joined(position, run.result, of.result)
         if run.step != 1 or index_map.crops(run):
-            index = f"{shader.parameter(run.start)} + {index} * ({run.step})"
+            step = shader.parameter(run.step) if is_symbolic(run.step) else run.step
+            index = f"{shader.parameter(run.start)} + {index} * ({step})"
         _spread(index, run.source, of.source, coordinates)
     return coordinates
 

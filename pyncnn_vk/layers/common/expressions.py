@@ -4,12 +4,14 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ... import limits
 from ...ir import ShapeError, Tensor
+from ...ir.symbolic import computed
 from ..base import LayerError
 from .blob_axes import named_extents
 
@@ -105,17 +107,20 @@ class Expression:
     def __init__(self, text: str, input_count: int) -> None:
         self.text = text[:_MOST_QUOTED]  # for messages
         # Operators have fixed arities, so brackets carry no meaning; read backwards, this is postfix.
-        self._terms = re.findall(r"[^(),\s]+", text)[::-1]
-        if len(self._terms) > limits.EXPRESSION_TERMS:
-            raise LayerError(
-                f"an expression has {len(self._terms)} terms; the most is {limits.EXPRESSION_TERMS}"
-            )
-        self.length = 0
-        for term in self._terms:
+        terms = re.findall(r"[^(),\s]+", text)[::-1]
+        if len(terms) > limits.EXPRESSION_TERMS:
+            raise LayerError(f"an expression has {len(terms)} terms; the most is {limits.EXPRESSION_TERMS}")
+        starts: list[int] = []  # of the terms of each value on the stack
+        for position, term in enumerate(terms):
             arity = self._arity(term, input_count)
-            if arity > self.length:
+            if arity > len(starts):
                 raise LayerError(f"in the expression {self.text!r}, {term!r} needs {arity} operand(s)")
-            self.length += 1 - arity
+            if arity == 0:
+                starts.append(position)
+            elif arity == 2:
+                starts.pop()
+        self._formulas = [tuple(terms[a:b]) for a, b in pairwise([*starts, len(terms)])][::-1]
+        self.length = len(self._formulas)
 
     def _arity(self, term: str, input_count: int) -> int:
         if term in _BINARY:
@@ -137,23 +142,32 @@ class Expression:
     def evaluate(self, inputs: Sequence[Tensor], *, sees_batch: bool = False) -> list[int]:
         """The results, truncated. A layer that runs once per item finds a batch count of 1."""
         extents = [named_extents(x) | {"n": x.shape[0] if sees_batch else 1} for x in inputs]
-        stack: list[_Number] = []
+
+        def result(formula: tuple[str, ...]) -> int:
+            read = [extents[int(term[0])][term[1]] for term in formula if _EXTENT.fullmatch(term)]
+            return read[0] if len(read) == len(formula) else computed(_value, formula, *read)
+
         try:
-            with np.errstate(all="ignore"):
-                for term in self._terms:
-                    if term in _BINARY:
-                        value = _BINARY[term](stack.pop(), stack.pop())
-                    elif term in _UNARY:
-                        value = _UNARY[term](stack.pop())
-                    elif _EXTENT.fullmatch(term):
-                        value = extents[int(term[0])][term[1]]
-                    else:
-                        value = _literal(term)
-                    stack.append(_within_int32(value) if isinstance(value, int) else value)
-            return [_within_int32(int(value)) for value in reversed(stack)]
+            return list(map(result, self._formulas))
         except (ArithmeticError, ValueError) as error:
             shapes = ", ".join(str(x.shape[1:]) for x in inputs)
             raise ShapeError(f"the expression {self.text!r} has no value for {shapes}: {error}") from None
+
+
+@np.errstate(all="ignore")
+def _value(formula: tuple[str, ...], *extents: int) -> int:
+    """Of one result's terms, given the extents that they name."""
+    stack: list[_Number] = []
+    given = iter(extents)
+    for term in formula:
+        if term in _BINARY:
+            value = _BINARY[term](stack.pop(), stack.pop())
+        elif term in _UNARY:
+            value = _UNARY[term](stack.pop())
+        else:
+            value = next(given) if _EXTENT.fullmatch(term) else _literal(term)
+        stack.append(_within_int32(value) if isinstance(value, int) else value)
+    return _within_int32(int(stack.pop()))
 
 
 def _literal(term: str) -> _Number:

@@ -20,7 +20,7 @@ Mirror = Callable[[Tensor, int], Tensor]
 _TAP_OFFSETS: dict[Kernel, range] = {"nearest": range(1), "linear": range(2), "cubic": range(-1, 3)}
 _CUBIC_SHARPNESS = -0.75
 _TAP_AXIS = 2
-_BEYOND_REACH = 3.0  # from this far outside a map, no tap reaches into it
+_BEYOND_REACH = 3  # from this far outside a map, no tap reaches into it
 
 
 def sample(

@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from ... import ir, limits
-from ...ir import Array, ShapeError, Tensor, Window
+from ...ir import ShapeError, Tensor, Window
 from ...ir.symbolic import larger
 from ..base import LayerError
 from .blob_axes import axis_names, named_extents
@@ -20,11 +18,6 @@ def as_maps(x: Tensor, spatial_axes: int) -> Tensor:
     if math.prod(shape) != x.size:
         raise ShapeError(f"expected a blob of shape ({', '.join(names)}), got {x.shape[1:]}")
     return ir.reshape(x, shape)
-
-
-def pick(x: Tensor, axis: int, positions: Array) -> Tensor:
-    """The elements at `positions`, row after row, along one axis."""
-    return ir.resample(x, axis, positions.reshape(-1, 1), np.ones((positions.size, 1), np.float32))
 
 
 def check_positive(name: str, values: Sequence[int]) -> None:
