@@ -1,9 +1,10 @@
 """What a graph is compiled for."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..capabilities import Capabilities
+from ..ir import Tensor
 from .fragments import Fragments
 from .precision import FP32, Precision
 
@@ -17,6 +18,11 @@ class Target:
     matrix: Fragments | None = None  # set when products run on cooperative matrices
     images: bool = False  # blobs live in images where they can
     kernels_off: Container[str] = frozenset()  # of optional candidates; asking may run one's trial
+
+    def suited_to(self, t: Tensor) -> "Target":
+        """To a precise tensor's kernels, the device has no fp16."""
+        precise = t.origin and t.origin.precise and self.precision.half_quads
+        return replace(self, precision=FP32, matrix=None) if precise else self
 
     @property
     def read_budget(self) -> int:

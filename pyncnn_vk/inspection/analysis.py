@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from .. import ir
-from ..compiler import Program, Target, TooLargeError, aligned
+from ..compiler import Program, Target, TooLargeError, aligned, with_needs
 from ..compiler.fragments import Fragments
 from ..errors import InputError, OutOfMemoryError
 from ..gpu import DeviceInfo
@@ -56,28 +56,29 @@ class Analysis:
 
 
 class _WeightCounter(WeightReader):
-    """Hands out buffers of ones that take no memory."""
+    """Hands out buffers of one number that take no memory."""
 
     def __init__(self) -> None:
         self.total = 0
 
     def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> Array:
-        return self._ones(count, np.float32)
+        return self._filled(count, np.float32)
 
     def raw(self, count: int, *, fill: Fill | None = None) -> Array:
-        return self._ones(count, np.float32)
+        return self._filled(count, np.float32)
 
     def quantized(self, count: int) -> Array:
-        return self._ones(count, np.int8)
+        return self._filled(count, np.int8)
 
     def packed(self, count: int) -> Array:
-        return self._ones(count, np.uint8)
+        return self._filled(count, np.uint8)
 
-    def _ones(self, count: int, dtype: type[np.generic]) -> Array:
+    def _filled(self, count: int, dtype: type[np.generic]) -> Array:
         if not 0 <= count <= _MOST_IN_A_BUFFER:
             raise WeightError(f"its parameters give it {count} weights. Correct its sizes.")
         self.total += count
-        return np.broadcast_to(np.ones(1, dtype), count)
+        value = 0.5 if dtype is np.float32 else 1  # a model of whole numbers would be kept in fp32
+        return np.broadcast_to(np.full(1, value, dtype), count)
 
 
 def load_outline(param: Source) -> tuple[LoadedModel, int]:
@@ -137,7 +138,8 @@ def analyse(
     analysis = Analysis(reports, {name: tensor.shape[1:] for name, tensor in blobs.items()}, work.total())
     if target:
         try:
-            _add_program(analysis, compile_graph(list(filter(needs_computing, results)), target))
+            outputs = with_needs(list(filter(needs_computing, results)), target.precision)
+            _add_program(analysis, compile_graph(outputs, target))
         except TooLargeError as error:
             raise OutOfMemoryError(f"The run does not fit the device: {error}.") from None
     return analysis

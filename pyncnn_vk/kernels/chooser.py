@@ -65,6 +65,7 @@ def _candidates_for(primitive: type[ir.Op]) -> list[Candidate]:
 
 def offers(t: Tensor, target: Target) -> list[Candidate]:
     """The candidates that take `t`, cheapest first."""
+    target = target.suited_to(t)
     allowed = [c for c in _candidates_for(type(t.op)) if not (c.optional and c.name in target.kernels_off)]
     costs = {c: cost for c in allowed if (cost := c.cost(t, target)) is not None}
     return sorted(costs, key=costs.__getitem__)
@@ -74,6 +75,7 @@ def choose(t: Tensor, target: Target) -> Tensor:
     """`t` in the form that its kernel computes. Its operands must have such forms already."""
     if t.is_constant:
         return t
+    target = target.suited_to(t)
     chosen = as_input(t, target) if isinstance(t.op, ir.Input) else offers(t, target)[0].rewrite(t, target)
     ir.stamp([chosen], t.origin)
     return chosen

@@ -320,7 +320,7 @@ def test_every_kind_of_memory_gives_right_results(monkeypatch, memory):
     for seed, shape in enumerate([doubling.SMALL, doubling.POOLED] * 2):
         doubling.check(net, shape, seed)
     # Overflow is reported through memory that both sides write.
-    chain = b"7767517\n3 3\nInput in 0 1 x\nPooling a 1 1 x p 1=2\nPooling b 1 1 p y 1=2"
+    chain = b"7767517\n3 3\nInput in 0 1 x\nPooling a 1 1 x p 0=1 1=2\nPooling b 1 1 p y 1=2"
     net = Net.load(chain, device="vulkan", precision="fp16-packed")
     with pytest.warns(RuntimeNotice, match="overflows"):
         net.run(np.full((4, 4, 4), 1e6))

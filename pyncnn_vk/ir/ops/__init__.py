@@ -1,7 +1,7 @@
 """The primitives. Axes are non-negative and count the batch axis; operands have equal rank."""
 
 from .elementwise import Cast, Elementwise
-from .products import Attention, MatMul
+from .products import Attention, MatMul, Product
 from .reductions import AlongRows, Normalize, Reduce, Reduction, Softmax
 from .remap import Append, Concat, Gather, Pad, Resample
 from .sliding import Conv, Pool, Window, Windowed
@@ -20,6 +20,7 @@ __all__ = [
     "Normalize",
     "Pad",
     "Pool",
+    "Product",
     "Reduce",
     "Reduction",
     "Resample",

@@ -39,7 +39,11 @@ class Elementwise(Map):
         return t.size
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
-        return t.inputs if is_exact else ()
+        if self.function == "exp":
+            return t.inputs  # an error in an exponent is a factor in the result
+        # A square needs the room for its range, which is twice that of its operand.
+        is_power = self.function == "pow" or (self.function == "mul" and t.inputs[0] is t.inputs[1])
+        return t.inputs if is_exact and not is_power else ()
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,8 @@ _LONGEST_COLUMN = 5  # a column of taps is unrolled, and its inputs are all in r
 _MATRIX_COST = 0.15
 
 
-def _is_half(product: Tensor, target: Target) -> bool:
-    return target.precision.half_quads and not (product.origin and product.origin.precise)
-
-
 def _on_matrix_units(product: Tensor, target: Target) -> float | None:
-    if not target.matrix or product.dtype == "int32" or not _is_half(product, target):
+    if not target.matrix or product.dtype == "int32":
         return None
     if isinstance(product.op, ir.Conv):
         is_vector = product.size == product.shape[1]
@@ -133,7 +129,7 @@ def _contract(
 
     arrangement = Arrangement(fragments, tap_depth, (before, column, taps // before // column))
     weights = ir.reshape(weights, (-1, channels, depth, taps))
-    element = "i8" if fragments is PLAIN_INT8 else "f16" if _is_half(product, target) else "f32"
+    element = "i8" if fragments is PLAIN_INT8 else "f16" if target.precision.half_quads else "f32"
     if weights.is_constant:
         for extent in ir.Pattern([weights]).dims:  # they are arranged, and checked for overflow, only once
             int(extent)

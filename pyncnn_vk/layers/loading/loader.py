@@ -85,7 +85,8 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
         if spec.type != "Input" and constants.issuperset(spec.inputs):
             constants.update(spec.outputs)
         model.layers.append(UsersLayer(layer, place) if is_custom else layer)
-        model.origins.append(Origin(index, spec.name, layer.needs_fp32 or _forbids_fp16(spec)))
+        precise = layer.needs_fp32 or _forbids_fp16(spec)
+        model.origins.append(Origin(index, spec.name, precise, self_contained=layer.needs_fp32))
         for notice in layer.notices:
             noticed.setdefault((spec.type, notice), []).append(index)
     for (_, notice), (first, *others) in noticed.items():

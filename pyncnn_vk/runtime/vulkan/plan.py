@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ... import gpu
-from ...compiler import FP32, Precision, TooLargeError
+from ...compiler import FP32, Precision, TooLargeError, with_needs
 from ...compiler.caches import CacheForm
 from ...errors import DeviceError, OutOfMemoryError, warn
 from ...ir.symbolic import Trace
@@ -126,6 +126,7 @@ class VulkanPlan(Plan):
     ) -> Executable:
         backend = self.backend
         inputs, outputs = self._build(trace.shapes)
+        outputs = with_needs(outputs, precision)
         serves_one_shape = self._specialise and not trace.has_symbols
         history = None if serves_one_shape else backend.histories.setdefault(precision, {})
         call = Call(self._delivery, dict(caches), trace if self._specialise else None)
