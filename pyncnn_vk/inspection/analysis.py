@@ -138,7 +138,7 @@ def analyse(
     analysis = Analysis(reports, {name: tensor.shape[1:] for name, tensor in blobs.items()}, work.total())
     if target:
         try:
-            outputs = with_needs(list(filter(needs_computing, results)), target.precision)
+            outputs = with_needs(list(filter(needs_computing, results)), target.precision).outputs
             _add_program(analysis, compile_graph(outputs, target))
         except TooLargeError as error:
             raise OutOfMemoryError(f"The run does not fit the device: {error}.") from None

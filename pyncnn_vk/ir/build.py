@@ -247,7 +247,8 @@ def pick_by(x: Tensor, axis: int, extent: int, function: Callable[..., Array], *
     """The `extent` elements at the positions `function(*arguments)`, which is called as by `table`."""
     axis = _axis(x, axis)
     positions = table(with_extent((1,) * x.rank, axis, extent), "int32", function, *arguments)
-    if extent == x.shape[axis] and computed(_counts_up, pattern := Pattern([positions]), *pattern.dims):
+    pattern = Pattern([positions])
+    if extent == x.shape[axis] and computed(_counts_up, pattern, *pattern.dims):
         return x
     return gather(x, positions, axis)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
@@ -38,18 +38,7 @@ class Origin:
     index: int
     name: str
     precise: bool = field(default=False, compare=False)  # it and its operands never pass through fp16
-    watched: bool = field(default=False, compare=False)  # an underflow of fp16 would show in a result
     self_contained: bool = False  # the layer needs no more of those before it than operands in fp32
-
-
-def joint_origin(tensors: Iterable[Tensor]) -> Origin | None:
-    """For what stands in for several tensors: the first one's layer, with all that any of them needs."""
-    origins = [t.origin for t in tensors if t.origin]
-    if not origins:
-        return None
-    return replace(
-        origins[0], precise=any(o.precise for o in origins), watched=any(o.watched for o in origins)
-    )
 
 
 class Op(ABC):

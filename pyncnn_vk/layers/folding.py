@@ -65,7 +65,7 @@ class Unfold(_Patches):
 
 
 def _bordered_taps(window: Window, extent: int, border: int) -> Array:
-    return window.tap_positions(extent).clip(-1, extent) + border
+    return np.asarray(window.tap_positions(extent).clip(-1, extent) + border)
 
 
 @register()

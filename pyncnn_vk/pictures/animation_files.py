@@ -56,7 +56,9 @@ def _gif(frames: Sequence[Array], timing: Timing, _still: Still) -> bytes:
     for (left, top, pixels), ticks in zip(patches, _ticks(timing, _GIF_TICK, _MOST_SHORT), strict=True):
         image = paletted(Image.fromarray(pixels))
         options = {"duration": ticks * _GIF_TICK, "disposal": _GIF_WIPE if channels == 4 else _GIF_KEEP}
-        parts += GifImagePlugin.getdata(image, (left, top), include_color_table=True, **options, **image.info)
+        if channels == 4:
+            options["transparency"] = image.info["transparency"]
+        parts += GifImagePlugin.getdata(image, (left, top), include_color_table=True, **options)
     return b"".join([*parts, b";"])
 
 

@@ -27,7 +27,8 @@ MAPS = """
     SPP 1=2; StatisticsPooling 0=1; Unfold 1=3 3=2 4=1
     Interp 0=1 1=1.0 2=1.5; Interp 0=2 3=21 4=30; Interp 0=3 1=1.0 2=2.0; Interp 0=1 9="*(0w,1.5),//(0h,2)"
     Padding 0=1 2=2; Padding 0=1 2=2 4=2; Padding 1=1 6=8
-    Crop 0=1 1=2 3=-233 4=-233 5=-233; Crop 0=1 3=30 4=20 5=4; Crop -23309=2,1,-5 -23310=2,2147483647,-1 -23311=2,1,2
+    Crop 0=1 1=2 3=-233 4=-233 5=-233; Crop 0=1 3=30 4=20 5=4
+    Crop -23309=2,1,-5 -23310=2,2147483647,-1 -23311=2,1,2
     Crop 19="//(0w,3)" 20="-(0w,1)" 21="2"; Slice -23300=2,-233,-233 1=2 ->2
     Reshape 0=-1 1=8; Reshape 6="*(0w,0h),4,-1"; Flatten; ExpandDims -23303=1,1; Squeeze 1=1; Permute 0=3
     Flip -23300=2,1,2; Tile -23302=3,1,2,2; PixelShuffle 0=2; Reorg 0=2; YoloV5Focus; ShuffleChannel 0=2
@@ -36,7 +37,8 @@ MAPS = """
 CASES = {
     MAPS: lambda h, w: [(8, h, w)],
     """
-    BinaryOp 0=2; Eltwise 0=2; Concat 0=2; rife.Warp; MatMul 0=1; Einsum -23300=12,105,106,107,44,105,108,107,45,62,105,106,108
+    BinaryOp 0=2; Eltwise 0=2; Concat 0=2; rife.Warp; MatMul 0=1
+    Einsum -23300=12,105,106,107,44,105,108,107,45,62,105,106,108
     """: lambda h, w: [(8, h, w)] * 2,
     "CopyTo 0=1 1=2; Crop 0=1; Interp 0=2 5=1": lambda h, w: [(8, h + 3, 2 * w), (8, h, w)],
     "PriorBox -23300=1,4.0 9=-233 10=-233": lambda h, w: [(8, h, w), (3, 4 * h, 4 * w)],
@@ -65,7 +67,8 @@ CASES = {
     "GridSample; GridSample 0=3 1=3 2=1": lambda h, w: [(4, h, w), (w, h, 2)],
     "DeformableConv2D 0=4 1=3 4=1 6=144": lambda h, w: [(4, h, w), (18, h, w)],
     """
-    ROIPooling 0=2 1=2 2=9.0; PSROIPooling 0=2 1=2 2=4.0 3=2; ROIAlign 0=2 1=2 2=9.0; ROIAlign 0=2 1=2 2=9.0 5=1
+    ROIPooling 0=2 1=2 2=9.0; PSROIPooling 0=2 1=2 2=4.0 3=2
+    ROIAlign 0=2 1=2 2=9.0; ROIAlign 0=2 1=2 2=9.0 5=1
     """: lambda h, w: [(8, h, w), (4,)],
     # These run on the host.
     "DetectionOutput 0=2": lambda h, w: [(4 * w,), (2 * w,), (2, 4 * w)],

@@ -196,7 +196,7 @@ def has_small_channel(product: Tensor, weights: Tensor) -> bool:
     (array,) = ir.evaluate([weights], {})
     for axis in (1, 2) if isinstance(product.op, ir.Conv) else (-2, -1):
         channels = np.moveaxis(array, axis, 0)
-        firsts = channels[(slice(None), *[0] * (array.ndim - 1))]
+        firsts = channels.T[(0,) * (array.ndim - 1)]
         peaks = np.abs(channels[np.abs(firsts) < SMALL]).max(tuple(range(1, array.ndim)), initial=0)
         if ((peaks > 0) & (peaks < SMALL)).any():
             return True

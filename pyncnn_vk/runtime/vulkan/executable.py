@@ -13,7 +13,7 @@ from ... import gpu
 from ...compiler import ALIGNMENT, Dump, Target, aligned
 from ...compiler.caches import CacheForm, bind_caches
 from ...compiler.layout import Storage
-from ...ir import Tensor
+from ...ir import Input, Tensor
 from ...ir.symbolic import Trace, is_symbolic, room
 from ...kernels import Binding, History, Launch, Reuse, compile_graph, launch_for
 from ..interface import Delivery
@@ -31,6 +31,7 @@ class Call(NamedTuple):
     delivery: Delivery = Delivery()
     caches: Mapping[int, CacheForm] = {}  # the inputs that are caches on this device
     trace: Trace | None = None
+    least_peaks: Mapping[Tensor, float] = {}  # see `Needs`
 
 
 class Instance(NamedTuple):
@@ -68,6 +69,11 @@ class Executable:
         _guard_tiles(launches)
         self._cuts = _cuts(launches, target.submission_flops)
         self.guarded = [launch for launch in launches if launch.guarded]
+        self.watched_inputs = [
+            (number, t.op.name, call.least_peaks[t])
+            for number, t in enumerate(inputs)
+            if self.guarded and t in call.least_peaks and isinstance(t.op, Input) and t.dtype == "float32"
+        ]
         self.flag_stride = max(target.capabilities.offset_alignment, 16)
 
         self._words = ShapeWords(launches, target.capabilities.offset_alignment)

@@ -15,7 +15,7 @@ from ...compiler import FP32, Precision, TooLargeError, with_needs
 from ...compiler.caches import CacheForm
 from ...errors import DeviceError, OutOfMemoryError, warn
 from ...ir.symbolic import Trace
-from ...kernels import History, Launch
+from ...kernels import History
 from ..device_array import DeviceArray
 from ..interface import Argument, Build, Delivery, Options, Plan, Result
 from ..ranges import Ranges, Variation
@@ -49,8 +49,8 @@ class VulkanPlan(Plan):
         self.ranges: dict[tuple[str, _Caches], Ranges[Instance]] = {}  # by the precision's name
 
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
-        results, overflow = self._locked(self._run, self.backend.precision, arguments)
-        return self._checked(results, overflow, arguments) if overflow else results
+        results, loss = self._locked(self._run, self.backend.precision, arguments)
+        return self._checked(results, loss, arguments) if loss else results
 
     def start(self, arguments: Sequence[Argument]) -> _Started:
         return self._locked(self._start, arguments)
@@ -67,10 +67,10 @@ class VulkanPlan(Plan):
 
     def _run(
         self, workspace: Workspace, precision: Precision, arguments: Sequence[Argument]
-    ) -> tuple[list[Result], Launch | None]:
+    ) -> tuple[list[Result], str | None]:
         run = self._prepare(precision, workspace, workspace.lane, arguments)
         run.submission.run()
-        return run.results(), run.overflow()
+        return run.results(), run.loss()
 
     def _start(self, workspace: Workspace, arguments: Sequence[Argument]) -> _Started:
         lane = workspace.take_lane()
@@ -82,14 +82,12 @@ class VulkanPlan(Plan):
             run.submission.settle()
             raise
 
-    def _checked(
-        self, results: list[Result], overflow: Launch, arguments: Sequence[Argument]
-    ) -> list[Result]:
+    def _checked(self, results: list[Result], loss: str, arguments: Sequence[Argument]) -> list[Result]:
         redone = self.backend.options.precision == "auto"
         if redone:
             results.clear()  # frees what was appended to caches
             results, _ = self._locked(self._run, FP32, arguments)
-        _warn_of_overflow(overflow, redone)
+        _warn_of(loss, redone)
         return results
 
     def _prepare(
@@ -126,10 +124,10 @@ class VulkanPlan(Plan):
     ) -> Executable:
         backend = self.backend
         inputs, outputs = self._build(trace.shapes)
-        outputs = with_needs(outputs, precision)
+        outputs, least_peaks = with_needs(outputs, precision)
         serves_one_shape = self._specialise and not trace.has_symbols
         history = None if serves_one_shape else backend.histories.setdefault(precision, {})
-        call = Call(self._delivery, dict(caches), trace if self._specialise else None)
+        call = Call(self._delivery, dict(caches), trace if self._specialise else None, least_peaks)
         build = partial(Executable, workspace, inputs, outputs, history=history, call=call)
         backend.compilations += 1
         try:
@@ -150,11 +148,11 @@ class _Started:
         run = self._run
         assert run
         run.submission.wait()
-        results, overflow, arguments = run.results(), run.overflow(), run.arguments
+        results, loss, arguments = run.results(), run.loss(), run.arguments
         self._run = None
         del run
-        if overflow:
-            results = self._plan._checked(results, overflow, arguments)
+        if loss:
+            results = self._plan._checked(results, loss, arguments)
         self._give_back_lane()  # not before: a redo reads the lane's copies of the inputs
         return results
 
@@ -165,11 +163,9 @@ class _Started:
             self._give_back_lane()
 
 
-def _warn_of_overflow(launch: Launch, redone: bool) -> None:
-    names = launch.piece.group.layer_names()
-    where = f"layer {names[0]!r}" if len(names) == 1 else f"the fused layers {', '.join(map(repr, names))}"
+def _warn_of(loss: str, redone: bool) -> None:
     if redone:
         advice = "The run was repeated in fp32; precision='fp32' does that from the start."
     else:
         advice = "The result may be wrong; use precision='auto' or 'fp32'."
-    warn(f"A value overflows fp16 in {where}. {advice}")
+    warn(f"{loss} {advice}")

@@ -158,8 +158,20 @@ class Run:
         buffer = holder.buffer or replay.staging[number]
         return gpu.Range(buffer, 0, buffer.size)
 
-    def overflow(self) -> Launch | None:
-        """The first launch in which a value was too large for fp16, once the submission has ended."""
+    def loss(self) -> str | None:
+        """What fp16 could not hold, once the submission has ended."""
+        if launch := self._overflow():
+            names = launch.piece.group.layer_names()
+            layers = "layer" if len(names) == 1 else "the fused layers"
+            return f"A value overflows fp16 in {layers} {', '.join(map(repr, names))}."
+        for number, name, least in self._executable.watched_inputs:
+            array = self.arguments[number]
+            if type(array) is np.ndarray and _is_faint(array, least):
+                return f"The values of input {name!r} are so small that what follows underflows fp16."
+        return None
+
+    def _overflow(self) -> Launch | None:
+        """The first launch in which a value was too large for fp16."""
         replay, executable = self._replay, self._executable
         replay.flags.invalidate()
         if replay.flag_bytes.tobytes() == replay.no_flags:
@@ -202,6 +214,15 @@ class Run:
         with np.errstate(all="ignore"):
             array: Array = np.array(source, download.dtype, order="C").reshape(shape)
         return held_on_host(array) if download.resident else array
+
+
+def _is_faint(array: Array, least: float) -> bool:
+    """A few values mostly tell. Reading them all is slow, as staging memory may be uncached."""
+    last = array.size - 1
+    for place in (last // 2, last // 3, last, 0, last // 5, last - last // 7):
+        if abs(array.item(place)) >= least:
+            return False
+    return bool(0 < max(array.max(), -array.min()) < least)
 
 
 def _region(array: DeviceArray) -> Region:

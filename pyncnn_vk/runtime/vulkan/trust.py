@@ -164,7 +164,7 @@ def _problem(device: gpu.Device, name: str, outputs: Sequence[Tensor], target: T
     run.submission.run()
     results = map(np.asarray, run.results())
     if trial.overflows and half:
-        return "an overflow of fp16 goes unnoticed" if run.overflow() is None else ""
+        return "an overflow of fp16 goes unnoticed" if run.loss() is None else ""
     for result, expected in zip(results, ir.evaluate(outputs, feeds), strict=True):
         tolerance = 0 if expected.dtype.kind != "f" else _FP16_TOLERANCE if half else _FP32_TOLERANCE
         if wrong := _count_wrong(result, expected, tolerance):
