@@ -11,11 +11,11 @@ from PIL import ExifTags, Image
 
 from ..errors import InputError, warn
 from ..ir import Array
+from .compression import PNG_HEAD, by_libpng
 from .images import check_pixel_count, is_turned, upright
 from .metadata import Metadata, metadata_of
 
 FORMATS = ("PNG", "TIFF")
-_PNG_HEAD = 33  # the signature and the IHDR chunk
 _PNG_DEPTH = 24  # its offset
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _Tag = ExifTags.Base
@@ -25,7 +25,7 @@ _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
 def read_deep(file: IO[bytes], name: object) -> tuple[Array, Metadata] | None:
     """Upright uint16 (h, w, c). None for any other file, which is left to Pillow."""
-    head = file.read(_PNG_HEAD)
+    head = file.read(PNG_HEAD)
     file.seek(0)
     if head.startswith(b"\x89PNG") and head[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10":
         return _read_png(file, name)
@@ -91,17 +91,12 @@ def _tiff_metadata(page: Any, turned: bool) -> Metadata:
 
 def encode_deep(pixels: Array, file_format: str, options: dict[str, Any]) -> bytes:
     """`options` are Pillow's for the metadata."""
-    contents, is_grey = io.BytesIO(), pixels.shape[2] < 3
-    samples = np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     if file_format == "PNG":
-        import imagecodecs
-
-        # The codec writes no metadata, so that comes from a PNG of one pixel.
-        Image.new("L" if is_grey else "RGB", (1, 1)).save(contents, "PNG", **options)
-        small, large = contents.getvalue(), bytes(imagecodecs.png_encode(samples))
-        return large[:_PNG_HEAD] + _chunks_before_pixels(small) + large[_PNG_HEAD:]
+        return by_libpng(pixels, options)
     import tifffile
 
+    contents, is_grey = io.BytesIO(), pixels.shape[2] < 3
+    samples = np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     types = tifffile.DATATYPE
     tags = {"icc_profile": (_Tag.InterColorProfile, types.UNDEFINED), "xmp": (_Tag.XMLPacket, types.BYTE)}
     tifffile.imwrite(
@@ -117,10 +112,3 @@ def encode_deep(pixels: Array, file_format: str, options: dict[str, Any]) -> byt
         software=False,
     )
     return contents.getvalue()
-
-
-def _chunks_before_pixels(png: bytes) -> bytes:
-    end = _PNG_HEAD
-    while png[end + 4 : end + 8] != b"IDAT":
-        end += 12 + int.from_bytes(png[end : end + 4], "big")  # its length, type and checksum take 4 each
-    return png[_PNG_HEAD:end]

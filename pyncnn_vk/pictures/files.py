@@ -18,7 +18,7 @@ from ..errors import InputError, warn
 from ..ir import Array
 from . import animation, deep
 from .animation_files import WRITERS
-from .compression import png_options
+from .compression import encode_png
 from .images import (
     MODES,
     as_shown,
@@ -107,10 +107,12 @@ class Unpacked:
 
 
 def _encode_still(file_format: str, options: dict[str, Any], pixels: Array) -> bytes:
+    if file_format == "PNG":
+        return encode_png(pixels, options)
     image = _to_image(pixels)
     if image.mode.endswith("A") and file_format not in _FORMATS_WITH_ALPHA:
         image = animation.paletted(image) if file_format == "GIF" else image.convert(image.mode[:-1])
-    return _save(image, file_format, pixels, **options)
+    return _save(image, file_format, **options)
 
 
 def _to_image(pixels: Array) -> Image.Image:
@@ -195,7 +197,7 @@ def check_format_holds(file_format: str, size: tuple[int, int], channels: int, s
     elif file_format == "ICNS" and size != _ICNS_SIZE:
         most = "only {}x{} pixels".format(*_ICNS_SIZE)
     else:
-        _save(Image.new(MODES.get(channels, "LA"), (1, 1)), file_format, None)  # the writer may lack the mode
+        _save(Image.new(MODES.get(channels, "LA"), (1, 1)), file_format)  # the writer may lack the mode
         return
     raise InputError(f"{file_format} holds {most}, and the result has {width}x{height} pixels; write PNG")
 
@@ -211,14 +213,11 @@ def encode_picture(pixels: NDArray[np.float32], file_format: str, bgr: bool = Fa
     if not np.isfinite(pixels).all():
         raise InputError("the result has values that are not finite; write it to a .npy file to see them")
     levels = pixels[_channel_order(len(pixels), bgr)].round().clip(0, 255).astype(np.uint8)
-    levels = levels.transpose(1, 2, 0)
-    return _save(_to_image(levels), file_format, levels)
+    return _encode_still(file_format, {}, levels.transpose(1, 2, 0))
 
 
-def _save(image: Image.Image, file_format: str, pixels: Array | None, **options: Any) -> bytes:
+def _save(image: Image.Image, file_format: str, **options: Any) -> bytes:
     contents = io.BytesIO()
-    if file_format == "PNG" and pixels is not None:
-        options |= png_options(pixels)
     if file_format == "ICO":
         options["sizes"] = [image.size]  # or Pillow shrinks it to the usual sizes of icons
     try:

@@ -13,6 +13,8 @@ from ..overlap import in_order
 
 _PACKETS_AHEAD = 4
 _MOST_REPEATS = 2
+# Later releases of PyAV take tags that are not UTF-8 unasked, and have no such keyword.
+_LENIENT_TAGS = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that has none
 
@@ -25,7 +27,7 @@ def url_of(path: Path) -> str:
 def open_video(path: Path) -> Any:
     try:
         # A playlist under a video's name must not reach the network.
-        return av.open(url_of(path), options={"protocol_whitelist": "file"}, metadata_errors="replace")
+        return av.open(url_of(path), options={"protocol_whitelist": "file"}, **_LENIENT_TAGS)
     except av.FFmpegError as error:
         raise InputError(f"cannot read {path} as a video: {error.strerror}") from error
 
@@ -98,7 +100,10 @@ def _decoder_of(stream: Any) -> Any:
 def decoded(container: Any, stream: Any, path: Path) -> Generator[Any, None, None]:
     """The frames, each with a duration and a later timestamp than the last."""
     decoder = _decoder_of(stream)
-    decoder.thread_type = "AUTO"
+    # With a thread for each frame, errors in the last frames come while draining, and PyAV drops those.
+    decoder.thread_type = "SLICE"
+    if decoder.name == "libdav1d":  # which has such threads of its own
+        decoder.thread_count = 1
     usual = max(round(1 / frame_rate(stream) / stream.time_base), 1)
     count, last, is_retimed = 0, None, False
 

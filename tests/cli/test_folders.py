@@ -150,4 +150,4 @@ def test_reading_and_encoding_overlap_with_computing_but_run_only_a_little_ahead
             return number
 
     tasks = [Task(number, None) for number in range(20)]
-    assert list(work_through(Job(), tasks)) == [Outcome(task) for task in tasks]
+    assert list(work_through(Job(), tasks, readers=2, encoders=2)) == [Outcome(task) for task in tasks]

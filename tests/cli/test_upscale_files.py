@@ -161,7 +161,8 @@ def test_the_printed_size_and_xmp_stay(cli, suffix):
     for source, name, dpi in (("in.png", f"a.{suffix}", (150, 450)), (f"a.{suffix}", "b.png", (225, 675))):
         assert cli(UPSCALE + f"{source} -o {name} --scale {'1.5' if name[0] == 'a' else '3'}").err == ""
         with Image.open(name) as result:
-            assert result.info["dpi"] == pytest.approx(np.multiply(dpi, 1 + (name[0] == "b")), abs=0.1)
+            expected = np.multiply(dpi, 1 + (name[0] == "b"))
+            np.testing.assert_allclose([float(x) for x in result.info["dpi"]], expected, atol=0.1)
             assert result.info["xmp"] == XMP
 
 

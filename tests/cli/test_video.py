@@ -200,6 +200,16 @@ def test_a_damaged_video_leaves_no_file(cli, suffix, damage):
     )
 
 
+def test_damage_to_the_last_frame_is_noticed(cli):
+    source = Path("in.mp4")
+    write_clip(source, range(0, 800, 40), paint=add_noise, prepare=faststart)
+    with av.open(source) as container:
+        last = [packet.pos for packet in container.demux(video=0) if packet.size][-1]
+    source.write_bytes(source.read_bytes()[:last].ljust(source.stat().st_size, b"\0"))
+    assert cli(UPSCALE + "in.mp4 -o out.mkv").err.startswith("error: in.mp4 is damaged")
+    assert files() == ["in.mp4"]
+
+
 def test_ctrl_c_leaves_what_was_there(cli, monkeypatch, ctrl_c):
     write_clip("in.mkv", range(0, 1600, 40))
     Path("out.mkv").write_bytes(b"old")

@@ -80,7 +80,11 @@ def write_clip(
 def read_clip(path):
     with av.open(f"file:{path}") as container:
         video = container.streams.video[0]
-        clip = SimpleNamespace(frames=[], tracks={}, chapters=container.chapters(), tags=container.metadata)
+        chapters = [
+            (c["start"] * c["time_base"], c["end"] * c["time_base"], c["metadata"])
+            for c in container.chapters()
+        ]
+        clip = SimpleNamespace(frames=[], tracks={}, chapters=chapters, tags=container.metadata)
         clip.codec, clip.aspect = video.codec_context.codec.canonical_name, video.sample_aspect_ratio
         clip.streams = [(s.type, s.name, s.language) for s in container.streams]
         for packet in container.demux():

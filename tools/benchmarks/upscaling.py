@@ -4,6 +4,7 @@ It makes its own models and pictures. Results are held against NumPy at fp32.
 """
 
 import io
+import os
 import subprocess
 import sys
 import time
@@ -121,11 +122,14 @@ def call(folder: Path, sizes: Sizes) -> Steps:
 
 
 def pngs(folder: Path, sizes: Sizes) -> Steps:
-    """The command from its start to its exit, with its shaders in the cache."""
+    """The command from its start to its exit, with its shaders and, as pip leaves it, its bytecode cached."""
     model, frames = write_model(folder, 2, sizes), scenes(sizes, sizes.pictures)
     names = [f"{n:03}.png" for n in range(len(frames))]
     (folder / "small").mkdir()
     _on_all_cores(lambda n: Image.fromarray(frames[n]).save(folder / "small" / names[n]), range(len(names)))
+
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
 
     def command(*arguments: object) -> float:
         line = [sys.executable, "-m", "pyncnn_vk", *map(str, arguments)]
@@ -135,12 +139,12 @@ def pngs(folder: Path, sizes: Sizes) -> Steps:
         return seconds
 
     one = partial(
-        command, "upscale", model, folder / "small" / names[0], "-o", folder / "one.bmp", "--device", "vulkan"
+        command, "upscale", model, folder / "small" / names[0], "-o", folder / "one.png", "--device", "vulkan"
     )
     figures = {
-        "importing, s": command("--version"),
         "one picture, first time, s": one(),
-        "one picture to BMP, s": one(),
+        "importing, s": command("--version"),
+        "one picture, s": one(),
     }
     figures["all PNGs, s"] = command(
         "upscale", model, folder / "small", "-o", folder / "large", "--device", "vulkan"

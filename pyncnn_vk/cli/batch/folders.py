@@ -10,10 +10,11 @@ import typer
 from pyncnn_vk.cli.batch.jobs import JobMaker, Outcome, Outcomes, Task, failure, work_through
 from pyncnn_vk.cli.batch.listing import list_folder
 from pyncnn_vk.cli.outputs import write_atomically
-from pyncnn_vk.cli.terminal import complain, progress_bar, say
+from pyncnn_vk.cli.terminal import complain, say
 from pyncnn_vk.errors import Error, InputError
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import PIPE
+from pyncnn_vk.progress import progress_bar
 
 
 @dataclass(frozen=True)
