@@ -7,7 +7,7 @@ BUDGETS = ("cores", "core_registers", "tile_registers", "core_submission_flops")
 
 @dataclass(frozen=True)
 class MatrixShape:
-    """A subgroup-scope cooperative matrix product of fp16 operands with fp32 sums."""
+    """A subgroup-scope cooperative matrix product with sums of 32 bits."""
 
     m: int
     n: int
@@ -34,8 +34,10 @@ class Capabilities:
     image_extent: int = 256  # of a 3-D image, along each axis
     fp16_storage: bool = False
     fp16_arithmetic: bool = False
+    fp16_doubled: bool = False  # and it is twice as fast as fp32
     int8_dot: bool = False  # accelerated signed packed 4x8 dot product
-    matrix: MatrixShape | None = None
+    matrix: MatrixShape | None = None  # for fp16
+    int8_matrix: MatrixShape | None = None
     cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
     core_registers: int = 65536  # of 32 bits, which a core's threads share
     tile_registers: int = 1024  # the most that a thread's tile may need, were no operand to stay packed

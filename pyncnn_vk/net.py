@@ -44,14 +44,18 @@ class Net:
         fuse: bool = True,
         layers: CustomLayers | None = None,
         allow_unused_weights: bool = False,
+        tune: bool | float = False,
     ) -> Net:
         """Loads a .param or .param.bin and its .bin, each given as a path or as bytes.
 
         `weights` defaults to the .bin beside `param`. `device` is "auto", "vulkan", "cpu", an index or part
         of a name from `devices()`. `layers` defines custom layer types, by name: see `pyncnn_vk.custom`.
         `allow_unused_weights` takes a .bin that is too long, as it is after cutting off the last layers.
+        `tune` times the kernels in the first run, for a minute or so many seconds, and remembers the winners.
         """
-        options = Options(precision=precision, max_elempack=max_elempack, storage=storage, fuse=fuse)
+        options = Options(
+            precision=precision, max_elempack=max_elempack, storage=storage, fuse=fuse, tune=tune
+        )
         check_device(device)
         if layers is not None:
             checks.check_custom_layers(layers)

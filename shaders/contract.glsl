@@ -56,7 +56,7 @@ const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ")
 
 struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
 {% block fragments %}
-{# Defines worker, thread, Operand, operand(Inputs), Sums, multiply_add(Operand, Weights, Sums) and sum_quad. #}
+{# Defines worker, thread, Operand, operand(Inputs), Sums, NO_SUMS, multiply_add(Operand, Weights, Sums) and sum_quad. #}
 {% endblock %}
 
 int pixel_at[M_FRAGMENTS * SLOTS][RANK];
@@ -99,7 +99,7 @@ int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
     [[unroll]] for (int k = 0; k < COLUMN; k++)
     [[unroll]] for (int t = 0; t < N_FRAGMENTS; t++)
         weights[slot][k * N_FRAGMENTS + t] = load_weights(
-            pixel_at[0], min(own_n_fragment + t, last_n_fragment()), step + k, thread() * {{ fragments.weight_order.size // fragments.threads }});
+            pixel_at[0], min(own_n_fragment + t, last_n_fragment()), step + k, thread() * {{ fragments.owned_weights }});
 }
 {% endmacro %}
 
@@ -122,7 +122,7 @@ int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
 void accumulate(int split) {
     int rounds = divide(steps_per_split + UNROLL - 1, UNROLL);
     bool whole_rounds = rounds * UNROLL * split_k == k_steps;
-    [[unroll]] for (int n = 0; n < M_FRAGMENTS * STACK * N_FRAGMENTS; n++) sums[n] = Sums(0);
+    [[unroll]] for (int n = 0; n < M_FRAGMENTS * STACK * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
 {% for slot in range(ahead) %}
     {{ load_step(0, slot) }}
 {% endfor %}
@@ -148,21 +148,20 @@ void accumulate(int split) {
 T totals[TOTALS];
 
 {% if exchange %}
-#define BATCH (TOTALS < {{ exchange }} ? TOTALS : {{ exchange }})
-shared T exchanged[BATCH * THREADS];
+{% set totals = m_fragments * walk.stack * n_fragments * (fragments.inputs.pixel_offsets | length) * fragments.sums.quads %}
+shared T exchanged[{{ [totals, exchange] | min }} * THREADS];
 
-// Leaves the whole sums with split 0.
+// Leaves the whole sums with split 0. NVIDIA's compiler unrolls no loop around a barrier, so the template does.
 void add_splits(int split) {
     int self = worker() * {{ fragments.threads }} + thread(), distance = THREADS / split_k;
-    [[unroll]] for (int first = 0; first < TOTALS; first += BATCH) {
-        if (first > 0) barrier();
-        [[unroll]] for (int n = 0; n < BATCH; n++)
-            if (split > 0 && first + n < TOTALS) exchanged[n * THREADS + self] = totals[first + n];
-        barrier();
-        for (int other = 1; split == 0 && other < split_k; other++)
-            [[unroll]] for (int n = 0; n < BATCH; n++)
-                if (first + n < TOTALS) totals[first + n] += exchanged[n * THREADS + self + other * distance];
-    }
+    {% for first in range(0, totals, exchange) %}
+    {% set count = [totals - first, exchange] | min %}
+    {{ "barrier();" if first }}
+    if (split > 0) [[unroll]] for (int n = 0; n < {{ count }}; n++) exchanged[n * THREADS + self] = totals[{{ first }} + n];
+    barrier();
+    for (int other = 1; split == 0 && other < split_k; other++)
+        [[unroll]] for (int n = 0; n < {{ count }}; n++) totals[{{ first }} + n] += exchanged[n * THREADS + self + other * distance];
+    {% endfor %}
 }
 {% endif %}
 

@@ -1,6 +1,6 @@
 {% extends "include/window.glsl" %}
 {% block combine %}
-#define NOTHING T(0)
+#define NOTHING T(unseen_zero())
 
 T tap_factor(int p[RANK], int tap, int k) {
     int w[RANK] = ORIGIN;

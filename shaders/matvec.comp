@@ -14,7 +14,7 @@ void kernel() {
     int p[RANK] = ORIGIN;
     locate_slice(divide(row, n_fragments), p);
 
-    T sum = T(0);
+    T sum = T(unseen_zero());
     for (int first = member(); first < k_steps; first += 4 * team) {
         [[unroll]] for (int n = 0; n < 4; n++) {
             int step = min(first + n * team, k_steps - 1);

@@ -26,7 +26,7 @@ void update(int item, int step) {
 {% endif %}
     EACH_QUAD {
         vec4 shares[GATES], driven[GATES];
-        [[unroll]] for (int g = 0; g < GATES; g++) shares[g] = vec4(0), driven[g] = drive(item, step + 1, g, UNIT);
+        [[unroll]] for (int g = 0; g < GATES; g++) shares[g] = vec4(unseen_zero()), driven[g] = drive(item, step + 1, g, UNIT);
         for (int k = member() * 4; k < WIDTH; k += team * 4) {
             vec4 h = {{ "round_away(hidden[k / 4] * scale)" if quantized else "hidden[k / 4]" }};
             [[unroll]] for (int n = 0; n < 4; n++)

@@ -8,13 +8,13 @@
     FOLD_ROW(total, PRODUCT, T(1), x)
 {% elif kind == "variance" %}
     FOLD_ROW(sum, SUM, T(0), x)
-    T mean = sum / row_elements;
+    T mean = sum / unseen(row_elements);
     FOLD_ROW(total, SUM, T(0), (x - mean) * (x - mean))
 {% else %}
     FOLD_ROW(total, SUM, T(0), x)
 {% endif %}
 {% if kind in ("mean", "variance") %}
-    total /= row_elements;
+    total /= unseen(row_elements);
 {% endif %}
     locate_in_row(0, p);
     if (real_row && member() == 0) store(AT(p), finish(AT(p), total));

@@ -46,6 +46,26 @@ def temporary_pipeline_cache():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def bounds_are_checked():
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYNCNN_VK_TEST_BOUNDS"):
+            from support.bounds import check_bounds
+
+            check_bounds(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_of_a_gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYNCNN_VK_TEST_AS_GPU"):
+            from support.gpus import pose_as_a_gpu
+
+            pose_as_a_gpu(patch)
+        yield
+
+
 @pytest.fixture
 def ctrl_c():
     """Lets SIGINT interrupt, as in a terminal. A shell starts a background job with it ignored."""

@@ -209,7 +209,7 @@ def test_without_a_vulkan_loader_it_runs_on_numpy_and_says_why(tmp_path):
         print(net.device, net.extract("y", [-1, 2]).tolist(), pyncnn_vk.devices())
         pyncnn_vk.Net.load({RELU}, device="vulkan")
     """
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(CHECKOUT)])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(CHECKOUT), *sys.path])}
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
     assert result.stdout == "cpu [0.0, 2.0] []\n"
     warning, *_, error = result.stderr.splitlines()

@@ -15,6 +15,10 @@ from support.harness import assert_close, build_model, half, load, precisions, r
 pytestmark = pytest.mark.vulkan
 
 POOLS = [LayerSpec("Pooling", f"pool{n}", (f"b{n}",), (f"b{n + 1}",), {1: 3, 3: 1, 5: 1}) for n in range(5)]
+# Maxima of an input might be ids, and stay in fp32. Means do not.
+MEANS = [
+    LayerSpec("Pooling", f"mean{n}", (f"b{n}",), (f"b{n + 1}",), {0: 1, 1: 3, 3: 1, 5: 1}) for n in range(2)
+]
 
 
 def program_of(net):
@@ -34,14 +38,14 @@ def test_blobs_take_turns_in_images_or_stay_in_buffers(width, images, precision,
 def test_packed_halves_leave_elempack_1_in_fp32():
     x = np.full((4, 3, 3), 1.0001, np.float32)
     for elempack, expected in ((1, x), (4, np.ones_like(x))):
-        net = load(*build_model(POOLS, ["b0"]), precision="fp16-packed", max_elempack=elempack)
-        np.testing.assert_array_equal(net.extract("b2", x), expected)
+        net = load(*build_model(MEANS, ["b0"]), precision="fp16-packed", max_elempack=elempack)
+        np.testing.assert_allclose(net.extract("b2", x), expected, rtol=1e-6)
 
 
 def test_halves_are_rounded_to_the_nearest():
     x = np.random.default_rng(0).uniform(0.01, 60000, (64, 1, 1)).astype(np.float32)
-    y = load(*build_model(POOLS, ["b0"]), precision=half()).extract("b2", x)
-    np.testing.assert_array_equal(y, x.astype(np.float16))
+    y = load(*build_model(MEANS, ["b0"]), precision=half()).extract("b2", x)
+    np.testing.assert_allclose(y, x.astype(np.float16).astype(np.float32), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -63,14 +63,14 @@ def test_the_resizing_of_tiled_pictures_shares_plans_between_calls(monkeypatch):
 
 
 def test_a_stream_goes_on_with_smaller_tiles_when_memory_runs_out(monkeypatch):
-    net, pictures, find = chain(["Interp 0=1 1=2.0 2=2.0"]), mixed(9), Planner._find
+    net, pictures, find = chain(["Interp 0=1 1=2.0 2=2.0"]), mixed(9), Planner.find
 
     def short_of_memory(planner, inputs, wishes):
         if inputs["b0"].shape[1] > 50:
             raise OutOfMemoryError("no room")
         return find(planner, inputs, wishes)
 
-    monkeypatch.setattr(Planner, "_find", short_of_memory)
+    monkeypatch.setattr(Planner, "find", short_of_memory)
     with pytest.warns(RuntimeNotice, match="Memory ran out"):
         results = list(Upscaler(net, Settings()).stream(pictures))
     for picture, result in zip(pictures, results, strict=True):

@@ -14,6 +14,7 @@ import os
 import random
 import sys
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from pyncnn_vk.net import planner_of  # noqa: E402
 MODEL = CHECKOUT / "models" / "upscale2x.param"
 ROUNDS = 4  # in each phase. The first fills the caches, and the others are compared with it.
 SMALLEST_SIDE = 4
+HELD = 3  # resident results
 SHAPES_OF_CYCLES = 4  # a Net's first shape gets pipelines of its own, which the driver then keeps
 Shape = tuple[int, int]
 
@@ -64,6 +66,7 @@ class Soak:
         self._shapes = random.Random(0).sample(list(itertools.product(sides, sides)), options.shapes)
         self._picture = np.random.default_rng(0).random((3, options.size, options.size), np.float32)
         self._digests: dict[Shape, bytes] = {}
+        self._is_resident, self._held = False, deque[object](maxlen=HELD)
         self.changed: set[Shape] = set()
 
     def runs(self) -> Iterator[Usage]:
@@ -73,6 +76,7 @@ class Soak:
             for count in shares(self._options.runs):
                 for run in range(count):
                     self._run(net, self._shapes[run * len(self._shapes) // count])
+                self._held.clear()
                 yield usage(net)
 
     def cycles(self) -> Iterator[Usage]:
@@ -82,13 +86,20 @@ class Soak:
             for shape in itertools.islice(shapes, count):
                 with self._load() as net:
                     self._run(net, shape)
+            self._held.clear()
             yield usage(net)
 
     def _load(self) -> Net:
         return Net.load(MODEL, device=self._options.device)
 
     def _run(self, net: Net, shape: Shape) -> None:
-        digest = hashlib.sha256(net.extract("out0", self._picture[:, : shape[0], : shape[1]])).digest()
+        """Every other result stays on the device for a while, and is fed to a further run."""
+        x, self._is_resident = self._picture[:, : shape[0], : shape[1]], not self._is_resident
+        y = net.extract("out0", x, resident=self._is_resident)
+        if self._is_resident:
+            self._held.append(y)
+            y = net.extract("out0", {"out0": y})
+        digest = hashlib.sha256(y).digest()
         if self._digests.setdefault(shape, digest) != digest:
             self.changed.add(shape)
 

@@ -39,6 +39,10 @@ Weights = Annotated[
 AllowUnusedWeights = Annotated[
     bool, typer.Option("--allow-unused-weights", help="Run a .param whose last layers were cut off.")
 ]
+Tune = Annotated[
+    bool,
+    typer.Option("--tune", help="First time the kernels for up to a minute. Later runs use the winners."),
+]
 DeviceName = Annotated[
     str, typer.Option(help="auto, vulkan, cpu, or a device's index or part of its name (see `devices`).")
 ]
@@ -117,6 +121,7 @@ def load_net(
     precision: str,
     storage: str,
     allow_unused_weights: bool,
+    tune: bool = False,
 ) -> Net:
     chosen = int(device) if device.isdecimal() else device
     checked = runtime_options(precision, storage)
@@ -127,6 +132,7 @@ def load_net(
         precision=checked.precision,
         storage=checked.storage,
         allow_unused_weights=allow_unused_weights,
+        tune=tune,
     )
 
 

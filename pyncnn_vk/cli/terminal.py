@@ -4,10 +4,9 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -15,7 +14,6 @@ from rich.text import Text
 _UNLIMITED_WIDTH = 10_000  # a table is never cut to fit: its figures matter more than its looks
 # Control characters, the marks that end a line or reverse its direction, and a file name's stray bytes.
 _OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_bars: list[progress.Progress] = []  # the one that is showing
 
 
 def plain(text: str) -> str:
@@ -52,41 +50,6 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
     Console(width=_UNLIMITED_WIDTH).print(table)
-
-
-@contextmanager
-def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function that takes what is done and the total. The bar shows only on a terminal.
-
-    One that is opened inside another is a further line of it.
-    """
-    if not sys.stderr.isatty():
-        yield lambda _done, _total: None
-        return
-    with ExitStack() as stack:
-        if not _bars:
-            columns = (
-                progress.BarColumn(),
-                progress.MofNCompleteColumn(),
-                _Rate(),
-                progress.TimeRemainingColumn(),
-            )
-            console = Console(stderr=True, soft_wrap=True)
-            new = progress.Progress(
-                *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
-            )
-            _bars.append(stack.enter_context(new))
-            stack.callback(_bars.clear)
-            task = new.add_task(unit, total=None)
-        else:
-            task = _bars[0].add_task(unit, total=None)
-            stack.callback(_bars[0].remove_task, task)
-        yield lambda done, total: _bars[0].update(task, completed=done, total=total)
-
-
-class _Rate(progress.ProgressColumn):
-    def render(self, task: progress.Task) -> Text:
-        return Text(task.description + (f", {task.speed:.1f} {task.description}/s" if task.speed else ""))
 
 
 def format_shape(shape: Sequence[int]) -> str:

@@ -57,6 +57,16 @@ class Fragments:
         """The invocations that hold one fragment together: a worker."""
         return self.matrix.subgroup_size if self.matrix else 1
 
+    @property
+    def owned_weights(self) -> int:
+        """Of one invocation. Some devices give a weight to several."""
+        return self.weight_order.size // self.threads
+
+    @property
+    def weight_elements(self) -> int:
+        """How many of those its share of a matrix has. The rest is padding."""
+        return len(set(self.weight_order[: self.owned_weights].tolist()))
+
     @cached_property
     def _order_digest(self) -> str:
         return hashlib.blake2b(self.weight_order.astype(np.int32).tobytes(), digest_size=8).hexdigest()
@@ -71,7 +81,9 @@ PLAIN_FLOAT = Fragments(1, 4, 4, np.arange(16, dtype=np.int32).reshape(4, 4).T.r
 PLAIN_INT8 = Fragments(1, 4, 4, np.arange(16, dtype=np.int32))
 
 
-def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fragments | None:
+def fragments_from_probe(
+    shape: MatrixShape, a: Array, b: Array, c: Array, int8: bool = False
+) -> Fragments | None:
     """Reads (thread, element) tables of row-major positions. None if no thread owns quads of sums."""
     a_m, a_k = np.divmod(a, shape.k)
     b_k, b_n = np.divmod(b, shape.n)
@@ -92,9 +104,11 @@ def fragments_from_probe(shape: MatrixShape, a: Array, b: Array, c: Array) -> Fr
             if channels != shape.k:
                 continue
             inputs, k_number = sums, np.arange(shape.k)
-        order = (channel_number[weight_channel] * shape.k + k_number[weight_k]).astype(np.int32).ravel()
+        order = (channel_number[weight_channel] * shape.k + k_number[weight_k]).astype(np.int32)
+        if int8 and order.shape[1] % 16:  # weights are loaded 16 bytes at a time
+            order = np.tile(order, 2)
         found.append(
-            Fragments(pixels, channels, shape.k, order, inputs, sums, shape, pixels_are_rows, staged)
+            Fragments(pixels, channels, shape.k, order.ravel(), inputs, sums, shape, pixels_are_rows, staged)
         )
     return min(found, key=lambda fragments: fragments.staged, default=None)
 

@@ -48,7 +48,8 @@ class Layout:
     def pack(self, array: Array) -> Array:
         """The array's bytes in this layout, with zeros in the spare lanes."""
         if spare := -self.shape[self.axis] % self.elempack:
-            array = np.pad(array, [(0, spare if a == self.axis else 0) for a in range(array.ndim)])
+            zeros = np.zeros([spare if a == self.axis else n for a, n in enumerate(array.shape)], array.dtype)
+            array = np.concatenate([array, zeros], self.axis)  # np.pad is slow on a new shape's small tables
         split = array.reshape(*self.shape[: self.axis], -1, self.elempack, *self.shape[self.axis + 1 :])
         order = [a + (a > self.axis) for a in self.order] + [self.axis + 1]
         return np.ascontiguousarray(split.transpose(order), dtype=ELEMENT_TYPES[self.element])

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from .. import ir
 from ..ir import Tensor, default_axis
+from ..ir.symbolic import hint
 from .boundary import host_layout
 from .caches import BoundCache, Cache, cache_layout, extended_in_place
 from .capacity import with_room
@@ -18,6 +19,7 @@ from .ops import Convert, PackedWeights
 from .target import Target
 
 _ELEMENTS = {"float32": "f32", "int32": "i32", "int8": "i8", "uint8": "u8"}
+_LARGE_TABLE = 1 << 14
 
 
 def exact_tensors(order: list[Tensor]) -> set[Tensor]:
@@ -48,6 +50,8 @@ def pack(
     def element(t: Tensor, elempack: int) -> str:
         if t.dtype != "float32":
             return _ELEMENTS[t.dtype] if elempack > 1 else "i32"
+        if elempack > 1 and _is_large_and_half(t):
+            return "f16"
         half = (
             target.precision.half_quads
             if elempack > 1
@@ -79,7 +83,7 @@ def pack(
         elif isinstance(t.op, ir.Input) or t in results:
             layout = host_layout(t)
         elif isinstance(t.op, PackedWeights):
-            layout = make_layout(t.shape, t.op.element, t.rank - 1, 4)
+            layout = make_layout(t.shape, t.op.element, t.rank - 1, 1 if t.dtype == "int32" else 4)
         else:
             elempack = elempack_for(
                 t.shape[axis], min(target.elempack, 4) if t.is_constant else target.elempack
@@ -91,6 +95,15 @@ def pack(
                 image = image_for(layout, target)
         placements[t] = Placement(Storage(layout.nbytes, image, isinstance(t.op, BoundCache)), layout)
     return groups, with_room(placements, target)
+
+
+def _is_large_and_half(t: Tensor) -> bool:
+    """Of a table that its file has in fp16."""
+    if not t.is_constant or hint(t.size) < _LARGE_TABLE:
+        return False
+    while isinstance(t.op, ir.View):
+        (t,) = t.inputs
+    return isinstance(t.op, ir.Constant) and t.op.array.dtype == "float16"
 
 
 def _spanned_axes(t: Tensor, groups: list[Group]) -> set[int]:

@@ -28,8 +28,6 @@ class _Sibling(NamedTuple):
 
 
 def join_siblings(outputs: Sequence[Tensor], target: Target) -> Sequence[Tensor]:
-    if not target.fuse:
-        return outputs
     order = ir.topological(outputs, lambda t: not t.is_constant)
     consumers: dict[Tensor, list[Tensor]] = defaultdict(list)
     products: dict[tuple[Tensor, bool], list[Tensor]] = defaultdict(list)

@@ -7,6 +7,7 @@ from ..capabilities import Capabilities
 from ..ir import Tensor
 from .fragments import Fragments
 from .precision import FP32, Precision
+from .tunings import Task, Tunings, task_of
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,18 @@ class Target:
     matrix: Fragments | None = None  # set when products run on cooperative matrices
     images: bool = False  # blobs live in images where they can
     kernels_off: Container[str] = frozenset()  # of optional candidates; asking may run one's trial
+    int8_matrix: Fragments | None = None
+    tunings: Tunings | None = None
+    chains: bool = True  # not while kernels are timed one by one
+    preferred: str = ""  # a candidate that takes whatever it can, at any cost; for its trial
 
     def suited_to(self, t: Tensor) -> "Target":
         """To a precise tensor's kernels, the device has no fp16."""
         precise = t.origin and t.origin.precise and self.precision.half_quads
         return replace(self, precision=FP32, matrix=None) if precise else self
+
+    def task(self, t: Tensor) -> Task:
+        return task_of(t, f"{self.precision} {self.elempack} {bool(self.matrix)} {self.images}")
 
     @property
     def read_budget(self) -> int:

@@ -23,6 +23,7 @@ _ARM_CORES = "VK_ARM_shader_core_builtins"
 _LAYERED = "VK_MSFT_layered_driver"
 _HOST_IMPORT = "VK_EXT_external_memory_host"
 _BUDGET = "VK_EXT_memory_budget"
+_ROBUSTNESS = "VK_EXT_pipeline_robustness"
 _PORTABILITY = "VK_KHR_portability_subset"
 _CORE_SINCE = {
     _FLOAT16: VULKAN_1_2,
@@ -68,6 +69,10 @@ class Adapter:
             control.subgroupSizeControl
             and control.computeFullSubgroups
             and self._sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+        )
+        # NVIDIA's driver checks every load's bounds unless a pipeline says not to, which slows products.
+        self.checks_unasked = properties.vendorID == NVIDIA and bool(
+            self._feature("PipelineRobustnessFeaturesEXT", _ROBUSTNESS).pipelineRobustness
         )
         self.import_alignment = self._import_alignment()
         memory = struct("PhysicalDeviceMemoryProperties")
@@ -128,7 +133,8 @@ class Adapter:
         if capabilities.fp16_storage:
             features.append(struct("PhysicalDevice16BitStorageFeatures", storageBuffer16BitAccess=1))
         if capabilities.fp16_arithmetic:
-            enable(_FLOAT16, "ShaderFloat16Int8Features", shaderFloat16=1)
+            int8 = int(bool(capabilities.int8_matrix))
+            enable(_FLOAT16, "ShaderFloat16Int8Features", shaderFloat16=1, shaderInt8=int8)
         if capabilities.int8_dot:
             enable(_DOT, "ShaderIntegerDotProductFeatures", shaderIntegerDotProduct=1)
         if capabilities.matrix:
@@ -143,6 +149,8 @@ class Adapter:
             enable(
                 _SIZE_CONTROL, "SubgroupSizeControlFeatures", subgroupSizeControl=1, computeFullSubgroups=1
             )
+        if self.checks_unasked:
+            enable(_ROBUSTNESS, "PipelineRobustnessFeaturesEXT", pipelineRobustness=1)
         if self._feature("Maintenance4Features", _MAINTENANCE4).maintenance4:
             enable(_MAINTENANCE4, "Maintenance4Features", maintenance4=1)
         return [name for name in extensions if name in self._extensions], features
@@ -203,7 +211,8 @@ class Adapter:
             storage16 or self.properties.vendorID != QUALCOMM
         )
         dot = self._feature("ShaderIntegerDotProductFeatures", _DOT).shaderIntegerDotProduct
-        matrix = self._matrix() if storage16 and float16 else None
+        matrix = self._matrix("FLOAT16", "FLOAT32") if storage16 and float16 else None
+        int8 = matrix and self._feature("ShaderFloat16Int8Features", _FLOAT16).shaderInt8
         threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         if matrix:  # its kernels fix the size of subgroups, and then their number is limited
             threads = min(threads, matrix.subgroup_size * self._sizes.maxComputeWorkgroupSubgroups)
@@ -232,9 +241,11 @@ class Adapter:
             image_extent=limits.maxImageDimension3D,
             fp16_storage=storage16,
             fp16_arithmetic=float16,
+            fp16_doubled=float16 and self.family in families.WITH_DOUBLED_FP16,
             # Nothing is accelerated on a CPU, but there the same kernels can be tested.
             int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
             matrix=matrix,
+            int8_matrix=self._matrix("SINT8", "SINT32") if int8 else None,
             cores=self._cores(),
             core_registers=self.family.core_registers,
             tile_registers=self.family.tile_registers,
@@ -276,13 +287,15 @@ class Adapter:
             return bool(self._sizes.minSubgroupSize >= 16)
         return bool(vendor != QUALCOMM)
 
-    def _matrix(self) -> MatrixShape | None:
+    def _matrix(self, operands: str, sums: str) -> MatrixShape | None:
         stages = self._property("CooperativeMatrixPropertiesKHR", _MATRIX).cooperativeMatrixSupportedStages
+        exchanges = vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT | vk.VK_SUBGROUP_FEATURE_VOTE_BIT
         if not (
             self._feature("CooperativeMatrixFeaturesKHR", _MATRIX).cooperativeMatrix
             and stages & vk.VK_SHADER_STAGE_COMPUTE_BIT
             and self._memory_model.vulkanMemoryModel
             and self.controls_subgroups
+            and self._property("SubgroupProperties").supportedOperations & exchanges == exchanges
             and self._matrix_units_are_real()
         ):
             return None
@@ -290,14 +303,14 @@ class Adapter:
         shapes = [
             (shape.MSize, shape.NSize, shape.KSize)
             for shape in enumerated(query, "CooperativeMatrixPropertiesKHR", self.raw)
-            if shape.AType == shape.BType == vk.VK_COMPONENT_TYPE_FLOAT16_KHR
-            and shape.CType == shape.ResultType == vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+            if shape.AType == shape.BType == getattr(vk, f"VK_COMPONENT_TYPE_{operands}_KHR")
+            and shape.CType == shape.ResultType == getattr(vk, f"VK_COMPONENT_TYPE_{sums}_KHR")
             and shape.scope == vk.VK_SCOPE_SUBGROUP_KHR
             and not shape.saturatingAccumulation
         ]
         if not shapes:
             return None
-        m, n, k = max(shapes, key=lambda shape: (shape == (16, 16, 16), max(shape) <= 16, min(shape), shape))
+        m, n, k = max(shapes, key=lambda shape: (max(shape[:2]) <= 16, min(shape), shape[2] <= 16, shape))
         # The matrix units of AMD and Intel are as wide as their narrowest subgroup, not their default one.
         narrow = self.properties.vendorID in (AMD, INTEL)
         size = self._sizes.minSubgroupSize if narrow else self._property("SubgroupProperties").subgroupSize

@@ -27,6 +27,9 @@ def lowered(capabilities: Capabilities, host_import: bool) -> tuple[Capabilities
             values[name] = (max if name == "offset_alignment" else min)(values[name], limit)
     if not (values["fp16_storage"] and values["fp16_arithmetic"]):
         values["matrix"] = None
+    if not values["matrix"]:
+        values["int8_matrix"] = None
+    values["fp16_doubled"] &= values["fp16_arithmetic"]
     values["binding_bytes"] = min(values["binding_bytes"], values["allocation_bytes"])
     host_import = values.pop("host_import")
     return replace(capabilities, **values), host_import

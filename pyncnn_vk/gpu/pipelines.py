@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ..errors import DeviceError, OutOfMemoryError
-from .api import CallFailed, Handle, ffi, struct, vk
+from .api import CallFailed, Handle, chain, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
 from .glsl import ShaderFailed, compile_glsl
@@ -18,6 +18,7 @@ from .glsl import ShaderFailed, compile_glsl
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
 _PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
 _MOST_THREADS = 16
+_UNCHECKED = 1  # VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED
 _MOST_CACHE_BYTES = 64 << 20  # of one device, so that loading it stays cheaper than what it saves
 _DESCRIPTORS = {
     "storage": "STORAGE_BUFFER",
@@ -203,6 +204,8 @@ class PipelineStore:
         info = struct(
             "ComputePipelineCreateInfo", stage=stage[0], layout=layout.pipeline.raw, basePipelineIndex=-1
         )
+        if context.adapter.checks_unasked:
+            info = chain(info, [struct("PipelineRobustnessCreateInfoEXT", storageBuffers=_UNCHECKED)])
         out = ffi.new("VkPipeline*")
         context.call("vkCreateComputePipelines", cache.raw, 1, info, ffi.NULL, out)
         return Pipeline(spec, layout, context.own("Pipeline", out[0], layout))

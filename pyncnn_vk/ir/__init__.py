@@ -43,6 +43,7 @@ from .ops import (
     Cast,
     Concat,
     Conv,
+    Dequantize,
     Elementwise,
     Gather,
     MatMul,
@@ -62,6 +63,7 @@ from .ops import (
 )
 from .recurrent import GATES, Cell, Recurrent, recurrent_drive, rows_times
 from .tensor import (
+    NO_LAYER,
     Array,
     DType,
     Op,
@@ -81,6 +83,7 @@ from .tensor import (
 __all__ = [
     "FUNCTIONS",
     "GATES",
+    "NO_LAYER",
     "OFTEN",
     "Aligned",
     "AlongRows",
@@ -96,6 +99,7 @@ __all__ = [
     "Constant",
     "Conv",
     "DType",
+    "Dequantize",
     "Elementwise",
     "Function",
     "Gather",

@@ -28,8 +28,11 @@ class Pattern:
         by_name = dict(zip(self._names, values, strict=True))
         twins: dict[Tensor, Tensor] = {}
         for t, op_changes in self._changing.items():
-            op = substituted(t.op, by_name) if op_changes else t.op
-            op = Constant(op.evaluate()) if isinstance(op, Table) else op
+            op = t.op
+            if isinstance(op, Table):
+                op = Constant(op.function(*substituted(op.arguments, by_name)))
+            elif op_changes:
+                op = substituted(op, by_name)
             inputs = tuple([twins.get(x, x) for x in t.inputs])
             twins[t] = Tensor(op, inputs, substituted(t.shape, by_name), t.dtype, t.is_constant)
             twins[t].origin = t.origin

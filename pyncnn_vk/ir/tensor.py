@@ -39,6 +39,10 @@ class Origin:
     name: str
     precise: bool = field(default=False, compare=False)  # it and its operands never pass through fp16
     self_contained: bool = False  # the layer needs no more of those before it than operands in fp32
+    posed: Any = field(default=None, compare=False)  # see kernels/chooser.py
+
+
+NO_LAYER = Origin(-1, "")
 
 
 class Op(ABC):

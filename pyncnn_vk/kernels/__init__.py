@@ -5,11 +5,15 @@ import pkgutil
 from collections.abc import Container, Sequence
 
 from ..compiler import Dump, Program, Target, build_program
+from ..compiler.attention import with_attention
+from ..compiler.repeats import without_repeats
 from ..compiler.siblings import SIBLINGS, join_siblings
 from ..ir import Tensor
+from .chains.joining import CHAINS, join_waves
 from .chooser import choose_all
 from .chooser import optional_kernels as optional_candidates
 from .codegen.builder import Binding, History, Launch, Reuse
+from .gemm.quantized import QUANTIZED
 from .launching import launch_for
 
 __all__ = ["Binding", "History", "Launch", "Reuse", "compile_graph", "launch_for", "optional_kernels"]
@@ -20,7 +24,7 @@ for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
 
 def optional_kernels() -> list[str]:
     """The candidates and the passes that can be switched off."""
-    return sorted([*optional_candidates(), SIBLINGS])
+    return sorted([*optional_candidates(), CHAINS, QUANTIZED, SIBLINGS])
 
 
 def compile_graph(
@@ -28,4 +32,6 @@ def compile_graph(
 ) -> Program:
     dump = dump or Dump()
     dump.graph("lowered", outputs)
-    return build_program(choose_all(join_siblings(outputs, target), target), target, dump, resident)
+    if target.fuse:
+        outputs = join_siblings(with_attention(outputs), target)
+    return build_program(without_repeats(choose_all(outputs, target)), target, dump, resident, join_waves)

@@ -5,19 +5,23 @@ A candidate rewrites its primitive into what its kernel computes. So weights are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from .. import ir
 from ..compiler import Target, TooLargeError
 from ..compiler.boundary import as_input
+from ..compiler.tunings import UNTUNED, Task, tuned_choice
 from ..ir import Tensor
+from .tile_space import TileSpace
 
-Rewrite = Callable[[Tensor, Target], Tensor]
+Rewrite = Callable[..., Tensor]  # of a tensor and a Target; with `tiles`, also of a tile that tuning chose
 # The time that it takes, as a share of the time of the primitive's most general kernel. None: it declines.
 Cost = Callable[[Tensor, Target], float | None]
 
+Tiles = Callable[[Tensor, Target], TileSpace]
 NECESSARY = 0.0  # the cost of a candidate where the others would pass one of the device's limits
 
 
@@ -28,18 +32,29 @@ class Candidate:
     cost: Cost
     rewrite: Rewrite
     optional: bool  # others can stand in for it, so it can be switched off
+    tiles: Tiles | None  # what tuning may choose from
+
+
+class Posed(NamedTuple):
+    """A primitive whose kernel can be tuned. The origins of what it became refer to it."""
+
+    task: Task
+    tensor: Tensor
+    target: Target
 
 
 CANDIDATES: list[Candidate] = []
 
 
 def candidate(
-    name: str, *primitives: type[ir.Op], cost: Cost, optional: bool
+    name: str, *primitives: type[ir.Op], cost: Cost, optional: bool, tiles: Tiles | None = None
 ) -> Callable[[Rewrite], Rewrite]:
     """Registers a rewrite. It passes any primitive that it makes, and that needs a kernel, to `choose`."""
 
     def register(rewrite: Rewrite) -> Rewrite:
-        CANDIDATES.extend(Candidate(name, primitive, cost, rewrite, optional) for primitive in primitives)
+        CANDIDATES.extend(
+            Candidate(name, primitive, cost, rewrite, optional, tiles) for primitive in primitives
+        )
         _candidates_for.cache_clear()
         return rewrite
 
@@ -63,12 +78,12 @@ def _candidates_for(primitive: type[ir.Op]) -> list[Candidate]:
     return found
 
 
-def offers(t: Tensor, target: Target) -> list[Candidate]:
-    """The candidates that take `t`, cheapest first."""
+def offers(t: Tensor, target: Target) -> Iterator[Candidate]:
+    """The candidates that take `t`, cheapest first. Reaching an optional one may run its trial."""
     target = target.suited_to(t)
-    allowed = [c for c in _candidates_for(type(t.op)) if not (c.optional and c.name in target.kernels_off)]
-    costs = {c: cost for c in allowed if (cost := c.cost(t, target)) is not None}
-    return sorted(costs, key=costs.__getitem__)
+    costs = {c: cost for c in _candidates_for(type(t.op)) if (cost := c.cost(t, target)) is not None}
+    ranked = sorted(costs, key=lambda c: (c.name != target.preferred, costs[c]))
+    return (c for c in ranked if not (c.optional and c.name in target.kernels_off))
 
 
 def choose(t: Tensor, target: Target) -> Tensor:
@@ -76,8 +91,23 @@ def choose(t: Tensor, target: Target) -> Tensor:
     if t.is_constant:
         return t
     target = target.suited_to(t)
-    chosen = as_input(t, target) if isinstance(t.op, ir.Input) else offers(t, target)[0].rewrite(t, target)
+    chosen = as_input(t, target) if isinstance(t.op, ir.Input) else _rewritten(t, target)
     ir.stamp([chosen], t.origin)
+    return chosen
+
+
+def _rewritten(t: Tensor, target: Target) -> Tensor:
+    usual = next(offers(t, target))
+    if target.tunings is None or not usual.tiles:
+        return usual.rewrite(t, target)
+    task = target.task(t)
+    kernel, tile = tuned_choice(task, target.tunings) or UNTUNED
+    tuned = next((c for c in offers(t, target) if c.name == kernel), None) if kernel else None
+    if tuned and tuned.tiles and tuned.tiles(t, target).has(tile):
+        chosen = tuned.rewrite(t, target, tile)
+    else:
+        chosen = usual.rewrite(t, target)
+    ir.stamp([chosen], replace(t.origin or ir.NO_LAYER, posed=Posed(task, t, target)))
     return chosen
 
 

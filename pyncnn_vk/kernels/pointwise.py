@@ -15,6 +15,7 @@ from .codegen.index_space import Space
 from .launching import launcher
 
 _WIDEST_CONCAT = 16
+_REJOINED_COST = 0.5
 
 
 @candidate("pointwise", ir.Pointwise, cost=general, optional=False)  # type: ignore[type-abstract]
@@ -37,6 +38,38 @@ def as_a_tree(concat: Tensor, target: Target) -> Tensor:
     while len(parts) > 1:
         parts = [ir.concat(parts[i : i + width], concat.op.axis) for i in range(0, len(parts), width)]
     return parts[0]
+
+
+def _rejoined(concat: Tensor) -> list[Tensor]:
+    """Its parts, but a tensor in place of all the slices that it was cut into."""
+    assert isinstance(concat.op, ir.Concat)
+    axis, parts = concat.op.axis, list[Tensor]()
+    first = covered = 0  # the part at which the present run of slices starts, and their length
+    for part in concat.inputs:
+        parts.append(part)
+        if not isinstance(part.op, ir.Slice) or any(step != 1 for step in part.op.steps):
+            covered = 0
+            continue
+        (whole,) = part.inputs
+        if not covered or parts[first].inputs[0] is not whole:
+            first, covered = len(parts) - 1, 0
+        follows = part.op.starts[axis] == covered
+        covered = covered + part.shape[axis] if follows else 0
+        if ir.with_extent(part.shape, axis, covered) == whole.shape:
+            parts[first:], covered = [whole], 0
+    return parts
+
+
+def _has_slices_to_rejoin(concat: Tensor, target: Target) -> float | None:
+    is_plain = type(concat.op) is ir.Concat and target.fuse
+    return _REJOINED_COST if is_plain and len(_rejoined(concat)) < len(concat.inputs) else None
+
+
+@candidate("concat-rejoined", ir.Concat, cost=_has_slices_to_rejoin, optional=True)
+def with_slices_rejoined(concat: Tensor, target: Target) -> Tensor:
+    """A slice is copied into a concatenation, but the whole can be written there in the first place."""
+    assert isinstance(concat.op, ir.Concat)
+    return ir.concat(_rejoined(concat), concat.op.axis)
 
 
 @launcher(None)
@@ -72,6 +105,7 @@ def read_halved(code: Accessors, t: Tensor, op: Halved, axis: int | None, positi
     return [f"return unpack_halves({code.call(t.inputs[0], axis, position, packed=True)});"]
 
 
+@reader(ir.Append)
 @reader(ir.Concat)
 def read_concat(code: Accessors, t: Tensor, op: ir.Concat, axis: int | None, position: Position) -> list[str]:
     starts = ["0", *map(code.shader.parameter, op.starts(t)[1:])]

@@ -196,9 +196,10 @@ class LRN(Layer):
         channels, height, width = (1, 1, *x.shape[1:])[-3:]
         size = self.local_size
         window = Window(size, before=size // 2, after=(size - 1) // 2)
+        shape: tuple[int, ...]
         if self.region_type == 0:
-            shape, count = (batch, 1, channels, height * width), size
-            windows = [window, Window()]
+            shape, count = (batch, 1, channels, height, width), size
+            windows = [window, Window(), Window()]
         else:
             shape, count = (batch, channels, height, width), size * size
             windows = [window, window]

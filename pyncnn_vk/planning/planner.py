@@ -53,17 +53,17 @@ class Planner:
 
     def run(self, inputs: Inputs, wishes: Wishes) -> list[Result]:
         try:
-            plan, arguments = self._find(inputs, wishes)
+            plan, arguments = self.find(inputs, wishes)
             return plan.run(arguments)
         except MemoryError as error:
             raise ir.host_shortage("The run", error) from None
 
     def start(self, inputs: Inputs, wishes: Wishes) -> Pending:
         with ir.reporting_memory_errors("The run"):
-            plan, arguments = self._find(inputs, wishes)
+            plan, arguments = self.find(inputs, wishes)
             return plan.start(arguments)
 
-    def _find(self, inputs: Inputs, wishes: Wishes) -> tuple[Plan, list[Argument]]:
+    def find(self, inputs: Inputs, wishes: Wishes) -> tuple[Plan, list[Argument]]:
         """Every inference takes this path, so whatever the key decides is checked in `_plan` instead."""
         wanted, batch, pictures, resident = wishes
         names: tuple[str, ...]

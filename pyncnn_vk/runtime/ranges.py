@@ -62,7 +62,11 @@ class Ranges(Generic[_Instance]):
         return None
 
     def add(self, shapes: Shapes, compile: Callable[[Trace], Compiled[_Instance]]) -> _Instance:
-        trace = self._variation.trace(shapes)
+        return self._add(shapes, self._variation.trace(shapes), compile)
+
+    def _add(
+        self, shapes: Shapes, trace: Trace, compile: Callable[[Trace], Compiled[_Instance]]
+    ) -> _Instance:
         with collector_paused():
             compiled = compile(trace)
             formulas = trace.close(compiled.dims)
@@ -71,6 +75,10 @@ class Ranges(Generic[_Instance]):
             self._instances = {}  # they would keep the form that goes
         self.compiled = [(formulas, compiled), *self.compiled[: CAPACITY - 1]]
         return self._remembered(shapes, compiled.instance(formulas(shapes)))
+
+    def specialise(self, shapes: Shapes, compile: Callable[[Trace], Compiled[_Instance]]) -> _Instance:
+        """Compiles a form for these shapes alone."""
+        return self._add(shapes, Trace(shapes, ()), compile)
 
     def _remembered(self, shapes: Shapes, instance: _Instance) -> _Instance:
         if len(self._instances) >= CAPACITY:

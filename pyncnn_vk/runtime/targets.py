@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..capabilities import Capabilities
 from ..compiler import Target
 from ..compiler.fragments import Fragments
-from ..compiler.precision import FP16, FP32, PRECISIONS, Precision
+from ..compiler.precision import FP16, FP16_RUNS, FP32, PRECISIONS, Precision
 from ..errors import DeviceError
 from ..gpu import DeviceInfo
 from ..kernels import optional_kernels
@@ -20,7 +20,9 @@ FEATURES = ("texel-reads", "fp16-storage", "fp16-arithmetic", "gemm-matrix", "in
 def explicit_precision(name: str, device: DeviceInfo) -> Precision:
     capabilities = device.capabilities
     if name == "auto":
-        return FP16 if capabilities.fp16_storage and not capabilities.software else FP32
+        if not capabilities.fp16_storage or capabilities.software:
+            return FP32
+        return FP16_RUNS if capabilities.fp16_doubled and not capabilities.matrix else FP16
     precision = PRECISIONS[name]
     if precision.half_storage and not capabilities.fp16_storage:
         raise DeviceError(f"{device.name} has no 16-bit storage. Use precision='fp16-packed' or 'fp32'.")

@@ -36,8 +36,8 @@ f16vec4 as_halves(uvec2 v) { return f16vec4(unpackFloat2x16(v.x), unpackFloat2x1
 // Only four terms are added in fp16, so that a long sum keeps its digits.
 T multiply_add(QUAD x, Weights w, T sum) {
     f16vec4 h = as_halves(x);
-    f16vec4 terms = h.x * as_halves(w.words[0].xy) + h.y * as_halves(w.words[0].zw);
-    return sum + vec4(terms + h.z * as_halves(w.words[1].xy) + h.w * as_halves(w.words[1].zw));
+    f16vec4 terms = fma(h.yyyy, as_halves(w.words[0].zw), h.x * as_halves(w.words[0].xy));
+    return sum + vec4(fma(h.wwww, as_halves(w.words[1].zw), fma(h.zzzz, as_halves(w.words[1].xy), terms)));
 }
 {% else %}
 #define QUAD vec4

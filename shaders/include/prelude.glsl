@@ -10,8 +10,15 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 {% endif %}
+{% if "shuffle" in features %}
+#extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
+{% endif %}
 {% if "matrix" in features or "half_arithmetic" in features %}
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+{% endif %}
+{% if "int8_matrix" in features %}
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 {% endif %}
 {% if "int8_dot" in features %}
 #extension GL_EXT_integer_dot_product : require
@@ -35,6 +42,12 @@ int modulo(int a, int b) { return int(uint(a) % uint(b)); }
 // A grid too long for one axis is folded over two.
 int workgroup() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 int invocation() { return workgroup() * THREADS + int(gl_LocalInvocationID.x); }
+
+// A compiler rounds differently where specialisation lets it fold: it fuses either product of 0 + a * b + c * d, divides
+// by a constant exactly, and skips a trip through fp16. These hide the value, so that all plans give the same bits.
+uint unseen_bits() { return gl_NumWorkGroups.z - 1u; }
+float unseen_zero() { return float(unseen_bits()); }
+float unseen(int count) { return float(uint(count) + unseen_bits()); }
 
 vec4 choose(bvec4 condition, vec4 yes, vec4 no) { return mix(no, yes, condition); }
 ivec4 choose(bvec4 condition, ivec4 yes, ivec4 no) { return mix(no, yes, condition); }
@@ -78,16 +91,20 @@ void watch(vec4 v) {
 void watch(vec4 v) {}
 {% endif %}
 
-// Watches a value that is about to become fp16. Vulkan lets that conversion truncate, which would shrink
-// the values a little in every layer, so it is rounded here first.
-vec4 narrowed(vec4 v) {
-    watch(v);
+// Vulkan lets a conversion to fp16 truncate, which would shrink the values a little in every layer.
+vec4 rounded_for_halves(vec4 v) {
 {% if rounds_halves %}
     return v;
 {% else %}
     uvec4 bits = floatBitsToUint(v);
     return choose(isnan(v), v, uintBitsToFloat(bits + 0xfffu + (bits >> 13 & 1u) & ~0x1fffu));
 {% endif %}
+}
+
+// For a value that is about to become fp16.
+vec4 narrowed(vec4 v) {
+    watch(v);
+    return rounded_for_halves(v);
 }
 {% if "math" in features %}
 {% include "include/math.glsl" %}

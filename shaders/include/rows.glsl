@@ -16,9 +16,10 @@
 {% endif %}
 
 // Sets `total` to the combination of `term`, a formula of the quad x, over the row at p.
-// Four loads are in flight at once, since a short row's time is all latency.
+// Four loads are in flight at once, since a short row's time is all latency. The sum is precise, or whether
+// it fused with a product would depend on what a compiler knows of the shape.
 #define FOLD_ROW(total, combine, nothing, term)                                       \
-    T total = nothing;                                                                \
+    precise T total = nothing;                                                        \
     for (int step = member(); step < row_steps; step += 4 * team) {                   \
         [[unroll]] for (int n = 0; n < 4; n++) {                                      \
             locate_in_row(min(step + n * team, row_steps - 1), p);                    \

@@ -6,7 +6,8 @@ import pytest
 pytestmark = pytest.mark.vulkan
 
 
-def test_each_dispatch_is_listed_and_traced(cli, write_model):
+def test_each_dispatch_is_listed_and_traced(cli, write_model, monkeypatch):
+    monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", "chains")
     write_model(
         "Input x 0 1 x 0=9 1=9 2=4", "Pooling pool 1 1 x y 1=3", "ReLU relu 1 1 y z", "Softmax soft 1 1 z s"
     )

@@ -57,9 +57,9 @@ def test_the_launcher_runs_the_wheels_model_zoo_with_the_wheels_results(tmp_path
 
 def test_install_needs_no_wheel_and_may_be_repeated():
     done = run_python("""
-        import importlib.metadata, importlib.util, sys
+        import importlib.metadata, importlib.util, os, sys
         import pyncnn_vk.compat as compat
-        sys.path[:] = [path for path in sys.path if not path.endswith("-packages")]
+        sys.path[:] = [path for path in sys.path if not os.path.isdir(os.path.join(path, "ncnn"))]
         assert importlib.util.find_spec("ncnn") is None
         compat.install()
         compat.install()

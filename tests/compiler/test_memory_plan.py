@@ -77,7 +77,7 @@ RESIDUAL_BLOCK = [
 
 
 def layers_by_dispatch(fuse):
-    program = compiled(RESIDUAL_BLOCK, {"in0": (8, 9, 9)}, ["out"], fuse=fuse)
+    program = compiled(RESIDUAL_BLOCK, {"in0": (8, 9, 9)}, ["out"], fuse=fuse, kernels_off={"chains"})
     return [piece.group.layer_names() for wave in program.waves for piece in wave]
 
 

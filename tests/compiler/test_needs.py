@@ -10,6 +10,7 @@ from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model.weights import format_tagged
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import backend
+from support.graphs import written_graph
 from support.harness import assert_close, half, load
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -19,14 +20,6 @@ RATES = np.float32([1, 0.1, 0.01, 0.001] * 2)
 LOGITS = RNG.normal(0, 8, (8, 64))
 QUIET_TONE = 0.01 * np.sin(np.arange(2000) * 0.17) + 1e-4 * RNG.standard_normal(2000)
 FILTER_BANK = np.float32(np.kron(np.eye(16), np.ones(13))[:, :201] / 40)
-
-
-def param(text):
-    """From layers between semicolons, which read `x` and give `y`."""
-    lines = ["Input 0 1 x", *map(str.strip, text.split(";"))]
-    blobs = sum(int(line.split()[2]) for line in lines)
-    named = [line.replace(" ", f" layer{n} ", 1) for n, line in enumerate(lines)]
-    return "\n".join(["7767517", f"{len(lines)} {blobs}", *named]).encode()
 
 
 def tagged(*arrays):
@@ -79,15 +72,15 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_every_value_is_right_with_no_warning(name, fuse):
     text, weights, x = CASES[name]
-    expected = load(param(text), weights, device="cpu").run(x)["y"]
-    y = load(param(text), weights, precision=half(), fuse=fuse).run(x)["y"]
+    expected = load(written_graph(text), weights, device="cpu").run(x)["y"]
+    y = load(written_graph(text), weights, precision=half(), fuse=fuse).run(x)["y"]
     if name in ("ids", "a rounding"):
         np.testing.assert_array_equal(y, expected)
     else:
         np.testing.assert_allclose(y, expected, rtol=2e-3, atol=0 if "small" in name else 2e-3)
 
 
-WITHOUT_BIASES = param("Convolution 1 1 x a 0=8 1=3 6=288 9=1; Convolution 1 1 a y 0=4 1=1 6=32")
+WITHOUT_BIASES = written_graph("Convolution 1 1 x a 0=8 1=3 6=288 9=1; Convolution 1 1 a y 0=4 1=1 6=32")
 
 
 @pytest.mark.vulkan
@@ -107,7 +100,7 @@ def test_an_input_that_underflows_is_redone_or_announced(monkeypatch):
 
 
 def test_an_ordinary_network_stays_in_fp16_and_is_not_watched():
-    text = param(
+    text = written_graph(
         "Convolution 1 1 x a 0=32 1=3 5=1 6=864; Swish 1 1 a b; Split 1 2 b c d; Pooling 1 1 c e 0=1 4=1;"
         "InnerProduct 1 1 e f 0=32 1=1 2=1024 9=4; BinaryOp 2 1 d f g 0=2; GroupNorm 1 1 g h 0=4 1=32;"
         "Convolution 1 1 h y 0=8 1=1 5=1 6=256"

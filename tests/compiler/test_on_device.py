@@ -95,19 +95,16 @@ def test_the_validation_layer_notices_a_missing_barrier():
     script = """
 import numpy as np, pyncnn_vk
 from pyncnn_vk import gpu
-from pyncnn_vk.runtime.vulkan.executable import Executable
+from pyncnn_vk.runtime.vulkan import replay
 
 def hazards():
     pyncnn_vk.Net.load("models/upscale2x.param", device="vulkan").run(np.zeros((3, 8, 8)))
     return sum("hazard" in str(message).lower() for message in gpu.validation_messages())
 
-def without_a_barrier(executable, workspace, commands=Executable.commands):
-    kept = commands(executable, workspace)
-    del kept[[n for n, command in enumerate(kept) if isinstance(command, gpu.Barrier)][2]]
-    return kept
-
 print(hazards())
-Executable.commands = without_a_barrier
+replay._in_turn = lambda steps, in_turn=replay._in_turn: [
+    command for n, command in enumerate(in_turn(steps)) if n != 3
+]
 print(hazards())
 """
     root = Path(__file__).parents[2]

@@ -71,7 +71,7 @@ def test_a_kernel_that_is_switched_off_leaves_its_work_to_another(monkeypatch):
     model, x = build_model(DEPTHWISE, ["in0"]), random_array(np.random.default_rng(0), (8, 6, 6))
     for off, used in (("", True), ("depthwise", False)):
         monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", off)
-        net = load(*model, precision="fp32")
+        net = load(*model, precision="fp32", fuse=False)
         assert_close(net.extract("b", x), load(*model, device="cpu").extract("b", x))
         (executable,) = planner_of(net).backend.executables()
         assert any(launch.kernel == "depthwise" for launch in executable.launches) == used
@@ -83,6 +83,7 @@ def test_a_kernel_that_is_switched_off_leaves_its_work_to_another(monkeypatch):
 @pytest.mark.vulkan
 def test_the_dump_has_each_pass_and_each_shader(monkeypatch, tmp_path):
     monkeypatch.setenv("PYNCNN_VK_DUMP", str(tmp_path))
+    monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", "chains")
     load(*build_model(DEPTHWISE, ["in0"]), precision="fp32").extract("b", np.ones((8, 6, 6)))
     files = {path.name.split("-", 1)[1]: path.read_text() for path in sorted(tmp_path.glob("*/*"))}
     passes = ["lowered", "chosen", "fused", "packed", "scheduled", "allocated", "split"]

@@ -52,7 +52,8 @@ def test_limits_only_lower(monkeypatch):
     )
     monkeypatch.setenv("PYNCNN_VK_LIMITS", limits)
     info = gpu.choose_device(None)
-    assert info.capabilities == replace(real, fp16_storage=False, matrix=None, binding_bytes=65536)
+    lowered = {"fp16_storage": False, "matrix": None, "int8_matrix": None, "binding_bytes": 65536}
+    assert info.capabilities == replace(real, **lowered)
     assert not gpu.open_device(info).info.host_import
 
 

@@ -20,13 +20,15 @@ pytestmark = pytest.mark.vulkan
 
 NVIDIA, AMD, INTEL, QUALCOMM = 0x10DE, 0x1002, 0x8086, 0x5143
 LAYERED = "VK_MSFT_layered_driver"
+ALL_OPERATIONS = 0xFF
+WAVE64 = {"SubgroupProperties": {"subgroupSize": 64, "supportedOperations": ALL_OPERATIONS}}
 MATRIX_DEVICE = {
     "16BitStorageFeatures": {"storageBuffer16BitAccess": 1},
     "ShaderFloat16Int8Features": {"shaderFloat16": 1},
     "VulkanMemoryModelFeatures": {"vulkanMemoryModel": 1},
     "SubgroupSizeControlFeatures": {"subgroupSizeControl": 1, "computeFullSubgroups": 1},
     "SubgroupSizeControlProperties": {"requiredSubgroupSizeStages": 32, "maxComputeWorkgroupSubgroups": 16},
-    "SubgroupProperties": {"subgroupSize": 32},
+    "SubgroupProperties": {"subgroupSize": 32, "supportedOperations": ALL_OPERATIONS},
     "CooperativeMatrixFeaturesKHR": {"cooperativeMatrix": 1},
     "CooperativeMatrixPropertiesKHR": {"cooperativeMatrixSupportedStages": 32},
 }
@@ -91,11 +93,12 @@ def install(monkeypatch, *adapters):
         pytest.param(NVIDIA, {}, 32, id="nvidia"),
         pytest.param(AMD, {"narrowest": 64}, None, id="gcn"),
         pytest.param(AMD, {}, None, id="rdna2"),
-        pytest.param(AMD, RDNA3 | {"SubgroupProperties": {"subgroupSize": 64}}, 32, id="rdna3"),
+        pytest.param(AMD, RDNA3 | WAVE64, 32, id="rdna3"),
         pytest.param(INTEL, {"narrowest": 8}, None, id="alchemist"),
         pytest.param(INTEL, {"narrowest": 16}, 16, id="xe2"),
         pytest.param(QUALCOMM, {"narrowest": 64}, None, id="adreno"),
         pytest.param(NVIDIA, {"SubgroupSizeControlFeatures": {}}, None, id="no full subgroups"),
+        pytest.param(NVIDIA, {"SubgroupProperties": {"subgroupSize": 32}}, None, id="no shuffles"),
         pytest.param(NVIDIA, {"VulkanMemoryModelFeatures": {}}, None, id="no memory model"),
         pytest.param(NVIDIA, {"CooperativeMatrixPropertiesKHR": {}}, None, id="not in compute shaders"),
     ],

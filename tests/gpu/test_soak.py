@@ -19,7 +19,7 @@ FAULTS = """
     from pyncnn_vk.net import planner_of
     leaked = []
 
-    def extract(net, output, x):
+    def extract(net, output, x, resident=False):
         device = planner_of(net).backend.device
         leaked.append((b"x" * 2**20, [[] for _ in range(500)], device.buffer(8192, "device")))
         return np.float32([len(leaked)])

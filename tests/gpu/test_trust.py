@@ -20,11 +20,12 @@ from pyncnn_vk.runtime.targets import fast_paths, target_for
 from pyncnn_vk.runtime.vulkan import trust, verdicts
 from pyncnn_vk.runtime.vulkan.trials import TRIALS
 from support import doubling, driver
-from support.gpus import H100, NVIDIA_FRAGMENTS
+from support.gpus import H100, NVIDIA_FRAGMENTS, NVIDIA_INT8_FRAGMENTS
 from support.harness import assert_close, build_model, load, precisions, random_array, single_layer
 
 CONVOLUTION = single_layer("Convolution", {0: 8, 1: 3, 6: 8 * 8 * 9})
 DEPTHWISE = single_layer("ConvolutionDepthWise", {0: 8, 1: 3, 6: 8 * 9, 7: 8})
+WITHOUT_MATRIX_UNITS = ("winograd", "gemm-packed", "attention-plain")
 
 
 def launches(outputs, target):
@@ -34,9 +35,11 @@ def launches(outputs, target):
 
 def trial_target(name, precision, off=()):
     capabilities, options = replace(H100, texel_reads=True), TRIALS[name].options
-    return target_for(
-        capabilities, options, precision, lambda: NVIDIA_FRAGMENTS, trust.off_during(name).union(off)
+    fragments = None if name in WITHOUT_MATRIX_UNITS else NVIDIA_FRAGMENTS
+    target = target_for(
+        capabilities, options, precision, lambda: fragments, trust.off_during(name).union(off)
     )
+    return replace(target, preferred=name, int8_matrix=NVIDIA_INT8_FRAGMENTS)
 
 
 @pytest.mark.parametrize("name", fast_paths())
@@ -50,7 +53,9 @@ def test_a_fast_paths_trial_depends_on_it_and_takes_few_pipelines(name):
 def test_every_kernel_and_every_shader_has_a_trial():
     kernels, shaders = set(), {"probe"}
     for name, trial in TRIALS.items():
-        targets = [trial_target(name, PRECISIONS[precision]) for precision in ("fp32", "fp16")]
+        targets = [
+            trial_target(name, PRECISIONS[precision]) for precision in ("fp32", "fp16", "fp16-arithmetic")
+        ]
         for target in (*targets, Target(Capabilities(), kernels_off=fast_paths())):
             kernels |= trust.chosen_kernels(trial.graph(), target)
             shaders |= {launch.kernel.split()[0] for launch in launches(trial.graph(), target)}
@@ -85,7 +90,7 @@ def run_twice(layer, precision="fp32"):
     model, x = build_model([layer], ["in0"]), random_array(np.random.default_rng(0), (8, 6, 6))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for net in [load(*model, precision=precision) for _ in range(2)]:
+        for net in [load(*model, precision=precision, fuse=False) for _ in range(2)]:
             assert_close(net.extract("out0", x), load(*model, device="cpu").extract("out0", x), precision)
     return planner_of(net).backend.executables()[0], [str(notice.message) for notice in caught]
 

@@ -39,12 +39,12 @@ def test_each_output_of_an_input_layer_has_its_own_hint():
 @pytest.mark.parametrize(("featmask", "is_exact"), [(0, False), (1, True), (2, True), (0b11111100, False)])
 def test_a_featmask_keeps_a_layer_out_of_fp16(featmask, is_exact):
     lines = (
-        f"BinaryOp up 1 1 x big 0=0 1=1 2=4096.0 31={featmask}",
-        "BinaryOp down 1 1 big y 0=1 1=1 2=4096.0",
+        f"BinaryOp up 1 1 x big 0=0 1=1 2=4096.5 31={featmask}",
+        "BinaryOp down 1 1 big y 0=1 1=1 2=4096.5",
     )
     precision = half()
     net = load("\n".join(["7767517", "2 3", *lines]).encode(), precision=precision, fuse=False)
-    assert net.extract("y", np.ones(4)).tolist() == [float(is_exact)] * 4
+    assert net.extract("y", np.ones(4)).tolist() == [1.0 if is_exact else -0.5] * 4
 
 
 def test_a_binary_param_gives_what_its_text_gives():

@@ -139,3 +139,11 @@ def graphs(draw, layers, sides=SIDES):
         blob = graph.blob()
         draw(st.sampled_from(STEPS))(graph, blob, *graph.shapes[blob])
     return graph
+
+
+def written_graph(text):
+    """A .param from unnamed layers between semicolons. Its input is `x`."""
+    lines = ["Input 0 1 x", *map(str.strip, text.split(";"))]
+    blobs = sum(int(line.split()[2]) for line in lines)
+    named = [line.replace(" ", f" layer{n} ", 1) for n, line in enumerate(lines)]
+    return "\n".join(["7767517", f"{len(lines)} {blobs}", *named]).encode()

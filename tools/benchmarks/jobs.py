@@ -37,7 +37,7 @@ class Timed:
 
 
 def write_weights(case: Case, path: Path) -> Steps:
-    path.write_bytes(random_weights(case.param))
+    path.write_bytes(random_weights(case.param, half=case.name.startswith("llm/")))  # as published
     yield path
 
 
@@ -180,10 +180,13 @@ def _load(net: Any, case: Case) -> None:
 
 
 def _to_mats(arrays: Arrays) -> dict[str, Any]:
-    """ncnn must own its inputs. The copy is made outside the timing, which favours ncnn."""
+    """ncnn must own its inputs, and ignores strides. The copy is not timed, which favours ncnn."""
     import ncnn
 
-    return {name: ncnn.Mat(array).clone() for name, array in arrays.items()}
+    dense = {
+        name: np.ascontiguousarray(array) for name, array in arrays.items()
+    }  # a Mat does not keep it alive
+    return {name: ncnn.Mat(array).clone() for name, array in dense.items()}
 
 
 def extract(net: Any, mats: dict[Any, Any], names: list[Any]) -> dict[Any, Any]:

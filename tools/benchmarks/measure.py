@@ -107,6 +107,17 @@ class Bench:
         finally:
             _stop([worker])
 
+    def in_turn(self, jobs: dict[str, tuple[Any, ...]], message: object = None) -> dict[str, Any]:
+        """Jobs prepare side by side up to their first yield. Then each in turn gets `message`."""
+        workers = {name: Worker(*job, scratch=self.scratch, timeout=600) for name, job in jobs.items()}
+        try:
+            for worker in workers.values():
+                worker.receive()
+            return {name: worker.resume(message) or worker.receive() for name, worker in workers.items()}
+        finally:
+            for worker in workers.values():
+                worker.reap(0)
+
     def with_weights(self, case: Case) -> Case:
         if case.weights is None and case.name not in self.weights:
             path = Path(tempfile.mkdtemp(dir=self.scratch)) / "weights.bin"

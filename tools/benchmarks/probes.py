@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks.cases import Arrays, Case
+from benchmarks.checking import check
 from benchmarks.jobs import median_ms, on_the_cpu
-from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
 from pyncnn_vk.inspection.profiling import profile
@@ -20,13 +20,8 @@ _WAKE_S = 1.0
 _FIRST_FEW = 5
 
 
-def _check(results: Arrays, expected: Arrays) -> None:
-    if (error := worst_error(results, expected)) > tolerance("auto"):
-        raise RuntimeError(f"wrong result: the error is {error:.2g}")
-
-
 def _check_against_ncnn(case: Case, inputs: Arrays, results: Arrays) -> None:
-    _check(results, on_the_cpu(case, inputs, list(results), usable_cores()))
+    check(results, on_the_cpu(case, inputs, list(results), usable_cores()))
 
 
 def _noise(*shape: int) -> np.ndarray:
@@ -48,7 +43,7 @@ def kernels() -> Steps:
         with Net.load(param, weights, device="vulkan") as net:
             median_ms(partial(net.run, x), _WAKE_S)
             step = max(profile(planner_of(net).backend), key=lambda step: step.flops)
-            _check(net.run(x), Net.load(param, weights, device="cpu").run(x))
+            check(net.run(x), Net.load(param, weights, device="cpu").run(x))
         rates.append(step.flops / step.seconds / 1e12)
     yield rates
 

@@ -7,7 +7,6 @@ from typing import Any
 from benchmarks import changing_shapes, frames, tokens
 from benchmarks.cases import Case
 from benchmarks.measure import Bench
-from benchmarks.worker import Worker
 from pyncnn_vk.cli.terminal import show_table
 from pyncnn_vk.gpu import choose_device
 
@@ -56,16 +55,7 @@ def decoder(bench: Bench, case: Case, record: dict[str, Any]) -> Figures:
         "ncnn on Vulkan": (tokens.peer, case, True),
         "ncnn on the CPU": (tokens.peer, case, False),
     }
-    workers = {name: Worker(*job, scratch=bench.scratch, timeout=600) for name, job in contenders.items()}
-    try:
-        for worker in workers.values():
-            worker.receive()
-        for name, worker in workers.items():
-            worker.resume()
-            record[name] = worker.receive()
-    finally:
-        for worker in workers.values():
-            worker.reap(0)
+    record |= bench.in_turn(contenders)
     _show("ms after a prompt of", record)
     ours = record["resident"]
     for prompt in tokens.PROMPTS:

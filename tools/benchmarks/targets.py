@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from typing import Any
 from unittest import mock
 
-from benchmarks import encoders, probes, pytorch, report, streams, upscaling
+from benchmarks import encoders, jobs, probes, pytorch, quantized, report, streams, tuning, upscaling
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import Worker, WorkerError, usable_cores
@@ -19,7 +19,8 @@ from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
-SECTIONS += ("shapes", "tokens", "frames", "encoders", *UPSCALING)
+SECTIONS += ("shapes", "tokens", "frames", "encoders", "winograd", "quantized", "tuning", *UPSCALING)
+_CONVOLUTIONAL = ("waifu2x_upconv7_x2", "realsr_rrdb_x4", "vgg16", "sd15_vae_decoder")
 
 Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
 
@@ -58,9 +59,9 @@ class Targets:
         show_table(["what", "measured", "target", ""], table)
         return all(row[-1] == "met" for row in table)
 
-    def _rows(self, title: str, cases: list[Case], jobs: int | None = None, **changes: Any) -> list[Row]:
+    def _rows(self, title: str, cases: list[Case], at_once: int | None = None, **changes: Any) -> list[Row]:
         settings = replace(self._settings, **changes)
-        rows = self._bench.measure(cases, settings, jobs)
+        rows = self._bench.measure(cases, settings, at_once)
         self.document[title] = report.as_json(rows)
         if settings.seconds:
             say(f"== {title}")
@@ -79,7 +80,7 @@ class Targets:
     def speed(self) -> Iterator[Figure]:
         speed_ups = [row.speed_up or 0 for row in self._speed_rows]
         yield "Speed set over ncnn, least", min(speed_ups), ">=", 2.5
-        yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 5
+        yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 10
 
     def guard(self) -> Iterator[Figure]:
         rows = self._rows("guard", self._cases, usable_cores(), contenders=(GUARD,))
@@ -136,6 +137,56 @@ class Targets:
                 ">=",
                 2,
             )
+
+    def winograd(self) -> Iterator[Figure]:
+        """Without matrix units, against the plain kernels alone."""
+        cases = select_cases(self._corpus, list(_CONVOLUTIONAL), False)
+        for precision, target in (("fp32", 1.7), ("auto", 2.2)):
+            times = []
+            for off in ("", "winograd,gemm-packed,upsampled-conv,attention-plain,chains"):
+                with _environment(PYNCNN_VK_LIMITS="matrix=0", PYNCNN_VK_KERNELS_OFF=off):
+                    title = f"{precision} without matrix units{', plain' * bool(off)}"
+                    rows = self._rows(title, cases, precision=precision, contenders=(OURS,))
+                times.append(geometric_mean(row.scores[OURS].milliseconds for row in rows))
+            yield (
+                f"Large convolutions at {precision}, over the plain kernels",
+                times[1] / times[0],
+                ">=",
+                target,
+            )
+
+    def quantized(self) -> Iterator[Figure]:
+        bench, case = self._bench, self._case("qwen3_0.6b_decoder")
+        forms = {"fp16": case, "4 bits": bench.with_weights(quantized.in_four_bits(case, bench.scratch))}
+        record = bench.in_turn({name: (quantized.memory_and_pace, form) for name, form in forms.items()})
+        self.document["quantized"] = record
+        half, four = record.values()
+        show_table(["", *record], [[what, f"{half[what]:.4g}", f"{four[what]:.4g}"] for what in half])
+        for what, most in (("weights on the device, MB", 0.35), ("a token, ms", 1)):
+            yield f"4 bits over fp16: {what}", four[what] / half[what], "<=", most
+        for name, figures in record.items():
+            yield f"{name}: the host's peak over the .bin", figures["host's peak over the .bin"], "<=", 1.5
+
+    def tuning(self) -> Iterator[Figure]:
+        bench, record = self._bench, self.document.setdefault("tuning", {})
+        ways = {"usual costs": (False, False), "wrong costs": (True, False), "wrong, tuned": (True, True)}
+        for name in ("resnet50", "realsr_rrdb_x4"):
+            case, times = self._case(name), record.setdefault(name, {})
+            expected = bench.expected.get(case.name) or bench.run(jobs.reference, case)
+            for way, settings in ways.items():
+                job = tuning.timed, case, tempfile.mkdtemp(dir=bench.scratch), *settings
+                times |= bench.in_turn({way: job}, expected)
+            show_table(
+                [name, "first run, s", "ms"], [[way, *(f"{x:.3g}" for x in times[way])] for way in ways]
+            )
+            best = min(milliseconds for _, milliseconds in times.values())
+            yield (
+                f"{name}: tuned from wrong costs, over its best",
+                times["wrong, tuned"][1] / best,
+                "<=",
+                1.05,
+            )
+            yield f"{name}: loading and tuning, s", times["wrong, tuned"][0], "<=", 60
 
     def batch(self) -> Iterator[Figure]:
         rates = self._bench.run(probes.batch, self._case("resnet50"), 32, self._settings.seconds)

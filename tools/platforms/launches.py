@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,7 @@ def trial_launches(
     """The name of each trial, and what `pyncnn-vk doctor` would launch for it."""
     for name, trial in TRIALS.items():
         target = target_for(capabilities, trial.options, precision, lambda: fragments, off_during(name))
-        yield name, launches_of(trial.graph(), target, trial.specialised)
+        yield name, launches_of(trial.graph(), replace(target, preferred=name), trial.specialised)
 
 
 def reaches_every_shader(launches: Iterable[Launch], has_matrices: bool) -> bool:
@@ -91,7 +92,7 @@ def reaches_every_shader(launches: Iterable[Launch], has_matrices: bool) -> bool
     missed = [
         path.name
         for path in sorted(_ROOT.glob("shaders/*.comp"))
-        if path.stem not in reached and (has_matrices or "coopmat" not in path.read_text().lower())
+        if path.stem not in reached and (has_matrices or not path.stem.endswith("_matrix"))
     ]
     for name in missed:
         print(f"FAILED: no trial in pyncnn_vk/runtime/vulkan/trials.py reaches {name} on this device")

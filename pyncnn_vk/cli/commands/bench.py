@@ -19,6 +19,7 @@ def bench(
     blobs: options.BlobNames = None,
     weights: options.Weights = None,
     allow_unused_weights: options.AllowUnusedWeights = False,
+    tune: options.Tune = False,
     device: options.DeviceName = "auto",
     precision: options.PrecisionName = "auto",
     storage: options.StorageName = "buffer",
@@ -31,7 +32,7 @@ def bench(
     """
     source = weights_or_noise(model, weights)
     start = time.perf_counter()
-    with options.load_net(model, source, device, precision, storage, allow_unused_weights) as net:
+    with options.load_net(model, source, device, precision, storage, allow_unused_weights, tune) as net:
         say(f"Device: {net.device}")
         names = blobs or net.output_names
         inputs = noise_inputs(net, shape, names)

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from pyncnn_vk import __version__
-from pyncnn_vk.cli.terminal import format_bytes, progress_bar, say, show_table
+from pyncnn_vk.cli.terminal import format_bytes, say, show_table
+from pyncnn_vk.progress import progress_bar
 
 
 def doctor(

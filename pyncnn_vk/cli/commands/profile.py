@@ -31,6 +31,7 @@ def profile(
     blobs: options.BlobNames = None,
     weights: options.Weights = None,
     allow_unused_weights: options.AllowUnusedWeights = False,
+    tune: options.Tune = False,
     device: options.DeviceName = "auto",
     precision: options.PrecisionName = "auto",
     storage: options.StorageName = "buffer",
@@ -44,7 +45,7 @@ def profile(
     if trace:
         check_writable(trace, options.model_files(model, weights))
     source = weights_or_noise(model, weights)
-    with options.load_net(model, source, device, precision, storage, allow_unused_weights) as net:
+    with options.load_net(model, source, device, precision, storage, allow_unused_weights, tune) as net:
         if not isinstance(backend := planner_of(net).backend, VulkanBackend):
             raise DeviceError("a profile needs a Vulkan device; `bench` times NumPy")
         say(f"Device: {net.device}")

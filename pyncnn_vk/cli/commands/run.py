@@ -66,6 +66,7 @@ def run(
     workers: options.Workers = None,
     weights: options.Weights = None,
     allow_unused_weights: options.AllowUnusedWeights = False,
+    tune: options.Tune = False,
     device: options.DeviceName = "auto",
     precision: options.PrecisionName = "auto",
     storage: options.StorageName = "buffer",
@@ -105,7 +106,9 @@ def run(
 
     with (
         delivering(output) as deliver,
-        options.load_net(model, weights, folder.own_device, precision, storage, allow_unused_weights) as net,
+        options.load_net(
+            model, weights, folder.own_device, precision, storage, allow_unused_weights, tune
+        ) as net,
     ):
         names = list(dict.fromkeys(blobs or net.output_names))
         check_blob_names(planner_of(net).model.graph, names, "outputs", net.output_names)

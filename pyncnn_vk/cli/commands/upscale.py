@@ -15,12 +15,13 @@ from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.delivery import delivering
 from pyncnn_vk.cli.outputs import check_writable, drafting
 from pyncnn_vk.cli.scaling import scaling_from
-from pyncnn_vk.cli.terminal import format_shape, format_time, progress_bar, say
+from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.cli.upscale_job import UpscaleJob
 from pyncnn_vk.errors import InputError, warn
 from pyncnn_vk.extras import require
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import PIPE, picture_format, readable_suffixes
+from pyncnn_vk.progress import progress_bar
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 
@@ -60,6 +61,7 @@ def upscale(
     ] = None,
     weights: options.Weights = None,
     allow_unused_weights: options.AllowUnusedWeights = False,
+    tune: options.Tune = False,
     device: options.DeviceName = "auto",
     precision: options.PrecisionName = "auto",
     storage: options.StorageName = "buffer",
@@ -104,7 +106,7 @@ def upscale(
         @cache
         def net_on(name: str) -> Net:
             return stack.enter_context(
-                options.load_net(model, weights, name, precision, storage, allow_unused_weights)
+                options.load_net(model, weights, name, precision, storage, allow_unused_weights, tune)
             )
 
         net = net_on(folder.own_device)

@@ -17,7 +17,6 @@ from .values import LARGE, SMALL, Known, estimate, has_small_channel
 
 __all__ = ["with_needs"]
 
-_NO_LAYER = ir.Origin(-1, "")
 _PRODUCTS = (ir.Conv, ir.MatMul, ir.Attention)
 
 
@@ -50,7 +49,7 @@ def with_needs(outputs: Sequence[Tensor], precision: Precision) -> Needs:
         precise = precise or (use.counted and own.whole) or (use.is_exposed and own.is_small)
         least = least_peaks.pop(t, 0.0)
         if precise:
-            origins[t] = replace(t.origin or _NO_LAYER, precise=True)
+            origins[t] = replace(t.origin or ir.NO_LAYER, precise=True)
         else:
             peaks = [known[x].peak for x in narrowed if known[x].may_vanish and known[x].peak >= SMALL]
             least = max([least, *(SMALL / min(peak, 1.0) for peak in peaks)])

@@ -86,6 +86,13 @@ def _of_constant(op: ir.Constant, t: Tensor, operands: _Operands) -> Values:
 
 
 @_estimate.register
+def _of_quantized(op: ir.Dequantize, t: Tensor, operands: _Operands) -> Values:
+    steps = t.inputs[1].op.evaluate()
+    peak = max(float(steps.max()), -float(steps.min())) * 2.0 ** (op.bits - 1)
+    return Values(peak, peak)
+
+
+@_estimate.register
 def _of_cast(op: ir.Cast, t: Tensor, operands: _Operands) -> Values:
     if t.is_constant:
         return operands[0]._replace(whole=True)

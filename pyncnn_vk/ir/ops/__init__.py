@@ -2,6 +2,7 @@
 
 from .elementwise import Cast, Elementwise
 from .products import Attention, MatMul, Product
+from .quantized import Dequantize
 from .reductions import AlongRows, Normalize, Reduce, Reduction, Softmax
 from .remap import Append, Concat, Gather, Pad, Resample
 from .sliding import Conv, Pool, Window, Windowed
@@ -14,6 +15,7 @@ __all__ = [
     "Cast",
     "Concat",
     "Conv",
+    "Dequantize",
     "Elementwise",
     "Gather",
     "MatMul",

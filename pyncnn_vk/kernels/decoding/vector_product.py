@@ -15,7 +15,6 @@ from ... import ir
 from ...capabilities import Capabilities
 from ...compiler import Target
 from ...compiler.fragments import PLAIN_FLOAT, Fragments, split_by_thread
-from ...compiler.layout import ELEMENT_TYPES
 from ...compiler.siblings import constant_operand
 from ...ir import Array, Box, DType, Shape, Tensor
 from ...ir.symbolic import is_symbolic
@@ -26,6 +25,7 @@ from ..codegen.builder import Kind, Launch, ShaderBuilder
 from ..codegen.index_space import BUSY_THREADS_PER_CORE, Space, bucket
 from ..gemm.candidates import with_matrix_units, without_matrix_units
 from ..gemm.op import Contract
+from ..gemm.quantized import define_weights
 from ..launching import launcher
 
 _COST = 0.05
@@ -118,7 +118,7 @@ def lanes_of(fragments: Fragments) -> Lanes | None:
 
 def _takes_matrix_layout(product: Tensor, target: Target) -> bool:
     """A token does, as its prompt will have."""
-    return bool(target.matrix) and product.rank > 2 and not (product.origin and product.origin.precise)
+    return bool(target.matrix) and product.rank > 2
 
 
 def _one_row(product: Tensor, target: Target) -> float | None:
@@ -196,12 +196,10 @@ def vector_product(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     fragments = op.fragments
     for name, operand in zip(("load", "load_gain", "load_offset"), (x, *affine), strict=False):
         accessors.define_load(name, operand, axis)
-    accessors.define_words("weight_words", weights)
+    element, words = define_weights(accessors, weights, fragments)
     if op.norm:
         accessors.define_number("eps", op.norm.eps)
-    element = shader.placements[weights].layout.element
-    words = weights.shape[-1] // fragments.threads * ELEMENT_TYPES[element].itemsize // 16
-    rows, steps = weights.shape[:2]
+    rows, steps = weights.shape[0], -(-int(x.size) // fragments.k)
     share = share_for(fragments, rows, steps, words, shader.target.capabilities)
     first, last = Space(shader, anchor.shape).box[axis]
     shader.parameter(first // fragments.n, "first_row", Kind.FIXED)

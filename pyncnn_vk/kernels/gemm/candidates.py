@@ -6,14 +6,20 @@ from ... import ir
 from ...compiler import Target
 from ...compiler.fragments import PLAIN_FLOAT, PLAIN_INT8, Fragments
 from ...compiler.ops import Convert, PackedWeights
+from ...compiler.tunings import Numbers
 from ...ir import Tensor, Window
 from ..bounds import LONGEST_LOOP
 from ..chooser import NECESSARY, candidate, general, written_as
+from ..tile_space import TileSpace
+from .launch import is_matvec, present_problem
 from .op import Contract
+from .quantized import kept_quantized
+from .tiles import space_of
 from .weights import Arrangement, StoredWeights
 
 _LONGEST_COLUMN = 5  # a column of taps is unrolled, and its inputs are all in registers at once
-_MATRIX_COST = 0.15
+_MATRIX_COST, _INT8_MATRIX_COST = 0.15, 0.4
+INT8_MATRIX = "gemm-matrix-int8"
 
 
 def _on_matrix_units(product: Tensor, target: Target) -> float | None:
@@ -26,15 +32,46 @@ def _on_matrix_units(product: Tensor, target: Target) -> float | None:
     return None if is_vector else _MATRIX_COST
 
 
-@candidate("gemm-matrix", ir.Conv, ir.MatMul, cost=_on_matrix_units, optional=True)
-def with_matrix_units(product: Tensor, target: Target) -> Tensor:
+def _tiles_of(rewritten: Tensor, target: Target) -> TileSpace:
+    contract = rewritten if isinstance(rewritten.op, Contract) else rewritten.inputs[0]
+    space = space_of(present_problem(contract), target.capabilities)
+    return space._replace(tiles=space.tiles[:0]) if is_matvec(contract) else space
+
+
+def _matrix_tiles(product: Tensor, target: Target) -> TileSpace:
+    return _tiles_of(with_matrix_units(product, target), target)
+
+
+def plain_tiles(product: Tensor, target: Target) -> TileSpace:
+    return _tiles_of(without_matrix_units(product, target), target)
+
+
+@candidate("gemm-matrix", ir.Conv, ir.MatMul, cost=_on_matrix_units, optional=True, tiles=_matrix_tiles)
+def with_matrix_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
     assert target.matrix
-    return _as_contract(product, target.matrix, target)
+    return _as_contract(product, target.matrix, target, tile)
 
 
-@candidate("gemm", ir.Conv, ir.MatMul, cost=general, optional=False)
-def without_matrix_units(product: Tensor, target: Target) -> Tensor:
-    return _as_contract(product, PLAIN_INT8 if product.dtype == "int32" else PLAIN_FLOAT, target)
+def _on_integer_units(product: Tensor, target: Target) -> float | None:
+    if not target.int8_matrix or product.dtype != "int32":
+        return None
+    axis = 1 if isinstance(product.op, ir.Conv) else _channel_axis(product)
+    return None if product.size == product.shape[axis] else _INT8_MATRIX_COST
+
+
+def _integer_tiles(product: Tensor, target: Target) -> TileSpace:
+    return _tiles_of(with_integer_units(product, target), target)
+
+
+@candidate(INT8_MATRIX, ir.Conv, ir.MatMul, cost=_on_integer_units, optional=True, tiles=_integer_tiles)
+def with_integer_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
+    assert target.int8_matrix
+    return _as_contract(product, target.int8_matrix, target, tile)
+
+
+@candidate("gemm", ir.Conv, ir.MatMul, cost=general, optional=False, tiles=plain_tiles)
+def without_matrix_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
+    return _as_contract(product, PLAIN_INT8 if product.dtype == "int32" else PLAIN_FLOAT, target, tile)
 
 
 def _too_deep(product: Tensor, target: Target) -> float | None:
@@ -82,22 +119,24 @@ def _channel_axis(matmul: Tensor) -> int:
     return matmul.rank - (2 if matmul.inputs[0].is_constant else 1)
 
 
-def _as_contract(product: Tensor, fragments: Fragments, target: Target) -> Tensor:
+def _as_contract(product: Tensor, fragments: Fragments, target: Target, tile: Numbers) -> Tensor:
     op, still = product.op, Window()
     if not isinstance(op, ir.Conv):
         a, b = product.inputs
         swap = (*range(a.rank - 2), a.rank - 1, a.rank - 2)
         x, weights = (b, a) if a.is_constant else (a, ir.transpose(b, swap))
         x = ir.broadcast(x, (*product.shape[:-2], *x.shape[-2:]))
-        return _contract(product, x, _channel_axis(product), weights, (still,) * x.rank, fragments, target)
+        return _contract(
+            product, x, _channel_axis(product), weights, (still,) * x.rank, fragments, target, tile
+        )
     x, weights = product.inputs
     x = ir.broadcast(x, (product.shape[0], *x.shape[1:]))
     if op.groups == 1:
-        return _contract(product, x, 1, weights, (still, still, *op.windows), fragments, target)
+        return _contract(product, x, 1, weights, (still, still, *op.windows), fragments, target, tile)
     copies, outputs, depth, *kernel = weights.shape
     x = ir.reshape(x, (x.shape[0], op.groups, depth, *x.shape[2:]))
     weights = ir.reshape(weights, (copies, op.groups, outputs // op.groups, depth, *kernel))
-    y = _contract(product, x, 2, weights, (still, still, still, *op.windows), fragments, target)
+    y = _contract(product, x, 2, weights, (still, still, still, *op.windows), fragments, target, tile)
     return ir.reshape(y, product.shape)
 
 
@@ -109,6 +148,7 @@ def _contract(
     windows: tuple[Window, ...],
     fragments: Fragments,
     target: Target,
+    tile: Numbers,
 ) -> Tensor:
     """`weights` is (*leading axes of x or ones, channels, depth, *kernel)."""
     leading = min(axis, x.rank - 2) if isinstance(product.op, ir.MatMul) else axis
@@ -129,18 +169,19 @@ def _contract(
 
     arrangement = Arrangement(fragments, tap_depth, (before, column, taps // before // column))
     weights = ir.reshape(weights, (-1, channels, depth, taps))
-    element = "i8" if fragments is PLAIN_INT8 else "f16" if target.precision.half_quads else "f32"
+    element = "i8" if product.dtype == "int32" else "f16" if target.precision.half_quads else "f32"
     if weights.is_constant:
         for extent in ir.Pattern([weights]).dims:  # they are arranged, and checked for overflow, only once
             int(extent)
         shape = (*copies, *arrangement.shape(weights.shape)[1:])
-        packed = ir.apply(StoredWeights(element, arrangement, shape), weights)
+        quantized = None if copies else kept_quantized(weights, arrangement, element, target)
+        packed = quantized or ir.apply(StoredWeights(element, arrangement, shape), weights)
     else:
         # With spare room, every length of a sequence is arranged by one shader.
         weights = arrangement.apply(weights, spare=isinstance(product.op, ir.MatMul))
         packed = ir.apply(PackedWeights(element), ir.reshape(weights, (*copies, *weights.shape[1:])))
 
     op = Contract(
-        axis, channels, windows, weight_axes, column_axis if column > 1 else None, tap_depth, fragments
+        axis, channels, windows, weight_axes, column_axis if column > 1 else None, tap_depth, fragments, tile
     )
     return ir.apply(op, ir.apply(Convert(axis), x), packed)

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from ...compiler.layout import ELEMENT_TYPES
 from ...ir import Tensor
 from ...ir.symbolic import computed, dims_in, hint
 from ..codegen.accessors import Accessors
@@ -11,7 +10,9 @@ from ..codegen.builder import Kind, Launch, ShaderBuilder
 from ..codegen.index_space import Space, axis_windows, column_rows
 from ..launching import launcher
 from ..reduce import team_size
+from ..tile_space import rounded
 from .op import Contract
+from .quantized import define_weights
 from .tiles import Problem, Tile, choose_tile, steps_per_split, tile_for_range
 
 _MATVEC_THREADS = 128
@@ -24,7 +25,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     op, (x, weights) = anchor.op, anchor.inputs
     assert isinstance(op, Contract)
     fragments = op.fragments
-    element = shader.placements[weights].layout.element
+    element, words = define_weights(accessors, weights, fragments)
     half_products = element == "f16" and shader.target.precision.half_arithmetic and not fragments.matrix
     accessors.define_load(
         "load", x, op.axis, packed=bool(fragments.matrix) or element == "i8" or half_products
@@ -32,10 +33,9 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     if half_products:
         shader.features.add("half_arithmetic")
         shader.guarded = True
-    accessors.define_words("weight_words", weights)
     if fragments.matrix:
-        shader.features.add("matrix")
-    if element == "i8" and capabilities.int8_dot:
+        shader.features.update(("matrix", "int8_matrix") if element == "i8" else ("matrix",))
+    elif element == "i8" and capabilities.int8_dot:
         shader.features.add("int8_dot")
 
     space = Space(shader, anchor.shape)
@@ -57,7 +57,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         "weight_axes": op.weight_axes,
         "element": element,
         "half_products": half_products,
-        "words": weights.shape[-1] // fragments.threads * ELEMENT_TYPES[element].itemsize // 16,
+        "words": words,
     }
 
     if is_matvec(anchor):
@@ -67,8 +67,10 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
             shader.parameter(value, name)
         return shader.launch("matvec.comp", _MATVEC_THREADS, -(-rows * team // _MATVEC_THREADS), **settings)
 
-    variants = shader.variants()
-    if variants is not None and dims_in(problem):
+    variants = None if op.tuned else shader.variants()
+    if op.tuned:
+        tile, cycles = Tile(*op.tuned), (0, 0)
+    elif variants is not None and dims_in(problem):
         tile, cycles = tile_for_range(problem, capabilities, variants, not shader.specialise)
     else:
         tile, cycles = choose_tile(problem, capabilities, variants), (0, 0)
@@ -129,18 +131,17 @@ def problem_of(product: Tensor) -> Problem:
     blocks = -(-x.shape[op.axis] // op.tap_depth)
     return Problem(
         op.fragments,
-        computed(_rounded, _pixel_count(product, op)),
+        computed(rounded, _pixel_count(product, op)),
         -(-op.channels // op.fragments.n),
         math.prod(weights.shape[:-3]),
         -(-blocks * op.tap_depth * taps // op.fragments.k),
         taps,
         column.kernel if column else 1,
         column.stride if column else 1,
-        computed(_rounded, product.shape[product.rank - 2]) if column else 1,
+        computed(rounded, product.shape[product.rank - 2]) if column else 1,
     )
 
 
-def _rounded(count: int) -> int:
-    """Up to three significant bits, so that near shapes share the search for a tile."""
-    step = 1 << max(count.bit_length() - 3, 0)
-    return -(-count // step) * step
+def present_problem(product: Tensor) -> Problem:
+    fragments, *extents = vars(problem_of(product)).values()
+    return Problem(fragments, *map(hint, extents))

@@ -27,6 +27,7 @@ class Contract(ir.Windowed):
     column_axis: int | None
     tap_depth: int
     fragments: Fragments
+    tuned: tuple[int, ...] = ()  # the fields of its Tile, if timing has chosen one
     stores_wide = False
 
     @property

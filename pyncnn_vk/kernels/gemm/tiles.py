@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from functools import lru_cache
 from itertools import product
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from ...capabilities import Capabilities
 from ...compiler.fragments import Fragments
 from ...ir import Array
 from ...ir.symbolic import computed_many, hint
+from ..tile_space import WARP, TileSpace
 
-_WARP = 32  # invocations that issue together, where the device's subgroup plays no part
-_DISPATCH_CYCLES = 4000
 _BASIC_REGISTERS = 12  # beside a tile's sums, its operands and the positions of its pixels
 _OVER_BUDGET = 100  # so that a tile with too many registers is taken only if all have
 _LONGEST_ROUND = 4
@@ -36,6 +35,11 @@ class Problem:
     column: int  # taps in a column
     stride: int  # down the column
     height: int  # of the result, along the column
+
+    @property
+    def is_matmul(self) -> bool:
+        """Then no input is loaded twice, and the time is mostly that of waiting for memory."""
+        return self.taps == self.column == 1
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,7 @@ class Tile:
         return f"{shape} by {self.m_workers}x{self.n_workers}x{self.split_k}"
 
 
-@dataclass(frozen=True)
-class Costs:
+class Costs(NamedTuple):
     """In cycles of one core, for one warp."""
 
     multiply: float  # one fragment by another
@@ -88,6 +91,7 @@ class Costs:
 
 # Fitted by least squares to the times of some 2,000 tiles each, on an H100.
 MATRIX_COSTS = Costs(2.7, 8.4, 2.4, 4.5, 7.8, 480, 6.3, 48, 69, 25, 22, 37, 4.3, 4.1, 0.29, 160)
+MATMUL_COSTS = Costs(2.7, 8.4, 2.4, 4.5, 7.8, 480, 6.3, 48, 69, 25, 22, 37, 4.3, 4.1, 0.29, 160)
 PLAIN_COSTS = Costs(6.5, 3.4, 11, 8.2, 1.1, 640, 1.1, 24, 40, 68, 36, 34, 3.9, 3.7, 0.12, 150)
 # A CPU hides nothing, and there `code` stands for the time to compile.
 SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0)
@@ -143,50 +147,60 @@ def _ranking(
     problem: Problem, capabilities: Capabilities
 ) -> tuple[Tile, dict[Variant, tuple[float, list[int]]]]:
     """The best tile, and for each variant, fastest first, its time and tile in the largest workgroup."""
-    tiles = candidates(problem, capabilities)
-    times = cycles(problem, tiles, capabilities, costs_of(problem, capabilities)) + _DISPATCH_CYCLES
+    space = space_of(problem, capabilities)
+    tiles, times = space.tiles, space.cycles()
     best = Tile(*tiles[np.argmin(times)].tolist())
     workers = tiles[:, 5:].prod(1)
     (rows,) = np.nonzero((tiles[:, 7] == best.split_k) & (workers == workers.max()))
     rows = rows[np.argsort(times[rows], kind="stable")]
-    flexible: dict[Variant, tuple[float, list[int]]] = {}
-    for time, tile in zip(times[rows].tolist(), tiles[rows].tolist(), strict=True):
-        flexible.setdefault(tuple(tile[:5]), (time, tile))
-    return best, flexible
+    _, firsts = np.unique(tiles[rows, :5] @ 16 ** np.arange(5), return_index=True)
+    rows = rows[np.sort(firsts)]
+    ranked = zip(times[rows].tolist(), tiles[rows].tolist(), strict=True)
+    return best, {tuple(tile[:5]): (time, tile) for time, tile in ranked}
+
+
+def space_of(problem: Problem, capabilities: Capabilities) -> TileSpace:
+    tiles = candidates(problem, capabilities)
+    return TileSpace(cycles, problem, tiles, capabilities, costs_of(problem, capabilities))
 
 
 def costs_of(problem: Problem, capabilities: Capabilities) -> Costs:
     if capabilities.software:
         return SOFTWARE_COSTS
-    return MATRIX_COSTS if problem.fragments.matrix else PLAIN_COSTS
+    if not problem.fragments.matrix:
+        return PLAIN_COSTS
+    return MATMUL_COSTS if problem.is_matmul else MATRIX_COSTS
 
 
 def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     """One row for each tile, in the order of Tile's fields."""
     threads = min(capabilities.workgroup_threads, 128 if capabilities.software else 256)
-    tiles = _candidates(problem.fragments.threads, threads, problem.column > 1, problem.taps == 3)
+    deep = problem.is_matmul and bool(problem.fragments.matrix) and not capabilities.software
+    tiles = _candidates(problem.fragments.threads, threads, problem.column > 1, problem.taps == 3, deep)
     _, _, n_fragments, _, _, _, n_workers, split_k = tiles.T
     useful: Array = tiles[(n_fragments * n_workers < 2 * problem.n_fragments) & (split_k <= problem.k_steps)]
     return useful
 
 
 @lru_cache
-def _candidates(worker_threads: int, threads: int, stacks: bool, three_taps: bool) -> Array:
+def _candidates(worker_threads: int, threads: int, stacks: bool, three_taps: bool, deep: bool) -> Array:
     rows = [(1, 1), (1, 2), (1, 4), (2, 4)] if stacks else [(1, 1), (2, 1), (4, 1), (8, 1)]
     loops = [(1, 0), (3, 0), (3, 1)] if three_taps else [(1, 0), (2, 0), (2, 1), (4, 0)]
+    if worker_threads > 1:
+        rows = rows[:3]
+    if deep:
+        rows, loops = [*rows, (3, 1)], [*loops, (3, 2), (4, 3), (6, 4)]
     powers = [1 << n for n in range(9)]
     teams = [
         team
         for team in product(powers, powers[:4], powers[:6])
-        if min(threads, 2 * _WARP) <= math.prod(team) * worker_threads <= threads
+        if min(threads, 2 * WARP) <= math.prod(team) * worker_threads <= threads
         and team[0] * worker_threads >= 8
     ]
     return np.array(
         [
             (*row, n_fragments, *loop, *team)
-            for row, n_fragments, loop, team in product(
-                rows[: 4 if worker_threads == 1 else 3], (1, 2, 3, 4), loops, teams
-            )
+            for row, n_fragments, loop, team in product(rows, (1, 2, 3, 4), loops, teams)
             if row[0] * row[1] * n_fragments <= 16
         ]
     )
@@ -202,7 +216,7 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     """The busiest core's time for each of the tiles."""
     f = problem.fragments
     t = SimpleNamespace(**{field.name: column for field, column in zip(fields(Tile), tiles.T, strict=True)})
-    workers_per_warp = 1 if f.matrix else _WARP
+    workers_per_warp = 1 if f.matrix else WARP
     warps = t.m_workers * t.n_workers * t.split_k / workers_per_warp
 
     stacks = np.ceil(problem.height / t.stack) * problem.m / problem.height
@@ -222,7 +236,7 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
         + in_flight * (inputs + weights * (1 if f.matrix else 2)) * costs.operand_registers
     )
     registers = registers + costs.spare_registers
-    resident = np.clip(capabilities.core_registers // (registers * warps * _WARP), 1, 64 // warps)
+    resident = np.clip(capabilities.core_registers // (registers * warps * WARP), 1, 64 // warps)
 
     multiplying = sums * problem.column * costs.multiply
     loading = inputs * costs.input_load + weights * costs.weight_load
@@ -236,7 +250,10 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     fetching = (fetching + weights * t.n_workers * costs.weight_fetch) * t.split_k * k_steps
     busy = workgroups * (np.hypot(warps * warp, fetching) + costs.launch)
 
-    waits = np.where(t.ahead > 0, k_steps * costs.prefetch, rounds) * costs.latency
+    waits = (
+        np.where(t.ahead > 0, k_steps * costs.prefetch / np.sqrt(np.maximum(t.ahead, 1)), rounds)
+        * costs.latency
+    )
     alone = (
         costs.alone * warp
         + waits
@@ -244,7 +261,7 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
         + (t.split_k - 1) * sums * costs.exchange
     )
     waiting = np.ceil(workgroups / resident) * alone
-    spills = np.maximum(registers / np.minimum(255, capabilities.core_registers / (warps * _WARP)), 1) ** 8
+    spills = np.maximum(registers / np.minimum(255, capabilities.core_registers / (warps * WARP)), 1) ** 8
     total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code
 
     # The count above was fitted to a compiler that keeps operands packed. Others unpack them as they arrive.

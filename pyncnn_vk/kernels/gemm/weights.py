@@ -12,6 +12,8 @@ from ...compiler.ops import PackedWeights
 from ...ir import Array, Shape, Tensor
 from ...ir.symbolic import larger
 
+JOB_ELEMENTS = 1 << 20  # of one thread's part of a large weight
+
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -25,7 +27,7 @@ class Arrangement:
         """With `spare`, there is always some padding and no extent of 1, whatever the weights' size."""
         copies, channels, depth, _ = weights
         f = self.fragments
-        return copies, _count(channels, f.n, spare), self._steps(depth, spare)[1], f.n * f.k
+        return copies, _count(channels, f.n, spare), self._steps(depth, spare)[1], f.weight_order.size
 
     def apply(self, weights: Tensor, spare: bool = False) -> Tensor:
         f, (copies, _, depth, taps) = self.fragments, weights.shape
@@ -37,7 +39,9 @@ class Arrangement:
         weights = ir.reshape(weights, (*weights.shape[:2], -1))
         weights = _grow(weights, (*weights.shape[:2], steps * f.k))
         weights = ir.transpose(ir.reshape(weights, (-1, f.n, steps, f.k)), (0, 2, 1, 3))
-        return ir.gather(ir.reshape(weights, shape), ir.constant(f.weight_order.reshape(1, 1, 1, -1)), 3)
+        return ir.gather(
+            ir.reshape(weights, (*shape[:3], f.n * f.k)), ir.constant(f.weight_order.reshape(1, 1, 1, -1)), 3
+        )
 
     def apply_to_array(self, weights: Array, dtype: np.dtype[np.generic]) -> Array:
         """As `apply`, in two passes over the values."""

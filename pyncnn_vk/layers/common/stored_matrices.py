@@ -9,8 +9,6 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ... import ir
 from ...ir import Array, Tensor
 from ..base import LayerError
@@ -97,7 +95,7 @@ class Int8Matrix(StoredMatrix):
 
 
 class BlockMatrix(StoredMatrix):
-    """Becomes floats as it is read. Its rows are the outputs."""
+    """It stays as the file has it. Its rows are the outputs."""
 
     def __init__(self, weights: WeightReader, rows: int, columns: int, blocks: BlockFormat) -> None:
         self.format = blocks
@@ -107,16 +105,18 @@ class BlockMatrix(StoredMatrix):
 
     def _read_values(self, weights: WeightReader) -> Array:
         rows, bits = self.shape[1], self.format.bits
-        packed = weights.packed(rows * -(-self.depth * bits // 8)).reshape(rows, -1)
-        return _unpack(packed, self.depth, bits)[None]
+        return weights.packed(rows * -(-self.depth * bits // 8)).reshape(1, rows, -1)
 
     def read_scales(self, weights: WeightReader, one_per_output: bool) -> None:
         # Random bits with these scales give sums as large as the inputs.
         typical = 2 ** (self.format.bits - 1) * math.sqrt(self.depth / 3)
         scales = weights.raw(self.shape[1] * self.block_count, fill=(0.8 * typical, 1.25 * typical))
-        steps = steps_of(scales).reshape(1, -1, self.block_count)
-        with np.errstate(all="ignore"):
-            self.values = self.values * np.repeat(steps, self.format.size, 2)[..., : self.depth]
+        self.steps = steps_of(scales).reshape(1, -1, self.block_count)
+
+    def operand(self, summed_axis: int) -> Tensor:
+        op = ir.Dequantize(self.format.bits, self.format.size, self.depth)
+        matrix = ir.apply(op, ir.constant(self.values), ir.constant(self.steps))
+        return matrix if summed_axis == self.summed_axis else transposed(matrix)
 
     def read_input_scales(self, weights: WeightReader) -> None:
         if self.format.has_input_scales:
@@ -132,15 +132,6 @@ class BlockMatrix(StoredMatrix):
         padded = ir.pad(x, (0, 0, 0), (0, 0, -self.depth % size))
         blocks = Quantized.by_peak(ir.reshape(padded, (*x.shape[:2], self.block_count, size)), [3])
         return ir.narrow(ir.reshape(blocks.restored(), padded.shape), 2, 0, self.depth)
-
-
-def _unpack(packed: Array, columns: int, bits: int) -> Array:
-    """Rows of signed values that lie low bit first, as int8."""
-    byte, shift = np.divmod(np.arange(columns) * bits, 8)
-    following = np.minimum(byte + 1, packed.shape[1] - 1)
-    pairs = packed.take(byte, 1) | packed.take(following, 1).astype(np.uint16) << 8
-    topmost = pairs << (16 - bits - shift).astype(np.uint16)
-    return np.asarray(topmost.view(np.int16) >> (16 - bits), np.int8)
 
 
 def read_stored_matrix(

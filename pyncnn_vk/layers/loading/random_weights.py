@@ -22,7 +22,8 @@ _INT8_SPREAD = 32  # the root mean square of int8 values: four times as much sat
 class RandomWeights(WeightReader):
     """Invents each buffer that a layer asks for, and records the .bin that would hold it."""
 
-    def __init__(self, seed: int, blob_fills: Mapping[str, Fill] | None = None) -> None:
+    def __init__(self, seed: int, blob_fills: Mapping[str, Fill] | None = None, half: bool = False) -> None:
+        self._dtype = np.dtype("<f2" if half else "<f4")
         self._generator = np.random.default_rng(seed)
         self._buffers: list[bytes] = []
         self._total = 0
@@ -34,8 +35,8 @@ class RandomWeights(WeightReader):
         self._usual_fill = self._blob_fills.get(spec.outputs[0], _SMALL) if is_constant else _SMALL
 
     def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> Array:
-        self._buffers.append(format_tagged(self._draw(count, fan_in, fill)))
-        return np.frombuffer(self._buffers[-1], "<f4", offset=4)
+        self._buffers.append(format_tagged(self._draw(count, fan_in, fill).astype(self._dtype, copy=False)))
+        return np.frombuffer(self._buffers[-1], self._dtype, count, offset=4)
 
     def raw(self, count: int, *, fill: Fill | None = None) -> Array:
         self._buffers.append(self._draw(count, None, fill).astype("<f4").tobytes())
@@ -73,10 +74,12 @@ class RandomWeights(WeightReader):
         return self._generator.random(count, np.float32) * np.float32(high - low) + np.float32(low)
 
 
-def random_weights(param: Source, seed: int = 0, *, layers: CustomLayers | None = None) -> bytes:
-    """The contents of a .bin that fits `param`."""
+def random_weights(
+    param: Source, seed: int = 0, *, layers: CustomLayers | None = None, half: bool = False
+) -> bytes:
+    """The contents of a .bin that fits `param`. With `half`, it has fp16 where a converter would."""
     graph = read_graph(param)
-    weights = RandomWeights(seed, blob_fills(graph))
+    weights = RandomWeights(seed, blob_fills(graph), half)
     load_layers(graph, weights, layers)
     with reporting_memory_errors("Making random weights"):
         return weights.contents()

@@ -11,6 +11,7 @@ from ..interface import Backend, Build, Delivery, Options
 from ..targets import explicit_precision
 from .executable import Executable
 from .plan import VulkanPlan
+from .tuning.store import read_tunings
 from .workspace import Workspace
 
 
@@ -26,6 +27,7 @@ class VulkanBackend(Backend):
         self._closed = False
         self.histories: dict[Precision, History] = {}
         self.compilations = 0
+        self.tunings = read_tunings(self.device.info)
         self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
 
     def plan(self, build: Build, delivery: Delivery) -> VulkanPlan:

@@ -5,20 +5,22 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import numpy as np
 
 from ... import gpu, ir
 from ...compiler import aligned
-from ...compiler.layout import ELEMENT_TYPES, Layout
+from ...compiler.layout import ELEMENT_TYPES, Layout, make_layout
 from ...ir import Array, Tensor
-from ...kernels.gemm.weights import StoredWeights
+from ...kernels.gemm.quantized import QuantizedWeights
+from ...kernels.gemm.weights import JOB_ELEMENTS, StoredWeights
 from ..workers import in_parallel
 
 _MOST_HASHED_BYTES = 4096  # a larger array is recognised by its memory
-_JOB_ELEMENTS = 1 << 20  # of one thread's part of a large weight
-_BUFFER_BYTES = 256 << 20  # so much is packed on the host before it goes up
+_BUFFER_BYTES = 256 << 20
+_PENDING_BYTES = 16 << 20  # so much is packed on the host before it goes up
+_PENDING_JOBS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,28 +65,43 @@ class ConstantStore:
     def _upload(self, batch: list[tuple[Tensor, Layout]]) -> list[Resident]:
         buffer = self._device.buffer(sum(aligned(layout.nbytes) for _, layout in batch), "device")
         offsets = list(accumulate((aligned(layout.nbytes) for _, layout in batch), initial=0))
-        jobs = [(n, job) for n, (t, layout) in enumerate(batch) for job in _packing_jobs(t, layout)]
+        jobs = ((n, job) for n, (t, layout) in enumerate(batch) for job in _packing_jobs(t, layout))
         writes, ends, overflowing = [], offsets.copy(), set()
-        results = in_parallel(_watched, [job for _, job in jobs])
-        for (n, _), (array, overflows) in zip(jobs, results, strict=True):
-            writes.append((buffer, ends[n], array))
-            ends[n] += array.nbytes
-            if overflows:
-                overflowing.add(n)
+        while some := list(islice(jobs, _PENDING_JOBS)):
+            for (n, _), (array, overflows) in zip(
+                some, in_parallel(_watched, [job for _, job in some]), strict=True
+            ):
+                writes.append((buffer, ends[n], array))
+                ends[n] += array.nbytes
+                if overflows:
+                    overflowing.add(n)
+            if sum(array.nbytes for *_, array in writes) >= _PENDING_BYTES:
+                self._device.upload(writes)
+                writes.clear()
         self._device.upload(writes)
         return [Resident(buffer, offsets[n], n in overflowing, t) for n, (t, _) in enumerate(batch)]
 
 
 def _packing_jobs(t: Tensor, layout: Layout) -> list[Callable[[], Array]]:
     """Calls that give the constant's bytes, part after part."""
+    if isinstance(t.op, QuantizedWeights):
+        return list(t.op.jobs(*ir.evaluate(t.inputs, {})))
     if not isinstance(t.op, StoredWeights):
-        return [partial(layout.pack, ir.evaluate([t], {}, keep_half=True)[0])]
+        return _jobs_by_slices(ir.evaluate([t], {}, keep_half=True)[0], layout)
     (weights,) = ir.evaluate(t.inputs, {}, keep_half=True)
     arrangement, channels = t.op.arrangement, weights.shape[1]
     height = arrangement.fragments.n
-    step = -(-_JOB_ELEMENTS // (height * weights[0, 0].size)) * height if len(weights) == 1 else channels
+    step = -(-JOB_ELEMENTS // (height * weights[0, 0].size)) * height if len(weights) == 1 else channels
     parts = [weights[:, first : first + step] for first in range(0, channels, step)]
     return [partial(arrangement.apply_to_array, part, ELEMENT_TYPES[layout.element]) for part in parts]
+
+
+def _jobs_by_slices(array: Array, layout: Layout) -> list[Callable[[], Array]]:
+    axis = next((a for a in layout.order if array.shape[a] > 1), 0)
+    step = -(-JOB_ELEMENTS * array.shape[axis] // (array.size * layout.elempack)) * layout.elempack
+    parts = np.split(array, range(step, array.shape[axis], step), axis)
+    settings = layout.element, layout.axis, layout.elempack, layout.order
+    return [partial(make_layout(part.shape, *settings).pack, part) for part in parts]
 
 
 def _watched(pack: Callable[[], Array]) -> tuple[Array, bool]:

@@ -213,7 +213,7 @@ class _HostConstant:
 
 def _evaluated(pattern: ir.Pattern, layout: Layout | None, *values: int) -> Array:
     (t,) = pattern.instance(values)
-    (array,) = ir.evaluate([t], {})
+    array = t.op.evaluate() if isinstance(t.op, ir.Constant) else ir.evaluate([t], {})[0]
     if layout is None:
         return array
     layout = make_layout(t.shape, layout.element, layout.axis, layout.elempack, layout.order)

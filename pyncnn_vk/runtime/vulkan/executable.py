@@ -150,7 +150,7 @@ class Executable:
                 elif launch.uniform:
                     ranges.append(self._uniforms[number])
                 if number in self._cuts:
-                    commands.append(gpu.Cut())
+                    commands += [gpu.Barrier(), gpu.Cut()]  # the pieces of a tensor may bind the same range
                 push = struct.pack(f"{len(launch.push)}i", *launch.push)
                 groups = _part(words, grid, 12) if words and grid is not None else launch.groups
                 commands.append(gpu.Dispatch(self._pipelines[number], ranges, push, groups))

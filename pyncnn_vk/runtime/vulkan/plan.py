@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from ... import gpu
-from ...compiler import FP32, Precision, TooLargeError, with_needs
+from ...compiler import FP32, Precision, Target, TooLargeError, with_needs
 from ...compiler.caches import CacheForm
+from ...compiler.tunings import Choice, Task
 from ...errors import DeviceError, OutOfMemoryError, warn
-from ...ir.symbolic import Trace
+from ...ir import Tensor
+from ...ir.symbolic import Shapes, Trace
 from ...kernels import History
 from ..device_array import DeviceArray
 from ..interface import Argument, Build, Delivery, Options, Plan, Result
@@ -23,8 +27,11 @@ from .blocks import Region
 from .executable import Call, Executable, Instance
 from .run import Run
 from .trust import compile_trusted
+from .tuning.stopwatch import Stopwatch
+from .tuning.store import add_tunings
 from .workspace import Lane, Workspace
 
+_REPEATS_TO_SPECIALISE = 500  # of one shape in a row; by then another plan is likely to pay
 _Outcome = TypeVar("_Outcome")
 _Caches = tuple[tuple[int, CacheForm], ...]  # the arguments that are caches on the device
 
@@ -37,6 +44,7 @@ class Owner(Protocol):
     lock: threading.Lock
     histories: dict[Precision, History]
     compilations: int
+    tunings: dict[Task, Choice]
 
     def workspace(self) -> Workspace: ...
 
@@ -47,6 +55,9 @@ class VulkanPlan(Plan):
         self.backend, self._build, self._delivery, self._specialise = backend, build, delivery, specialise
         self._variation = Variation()
         self.ranges: dict[tuple[str, _Caches], Ranges[Instance]] = {}  # by the precision's name
+        self._wants_tuning = bool(backend.options.tune)
+        self._last_shapes: Shapes = ()
+        self._repeats = 0
 
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
         results, loss = self._locked(self._run, self.backend.precision, arguments)
@@ -97,12 +108,16 @@ class VulkanPlan(Plan):
         if DeviceArray in map(type, arguments):
             arguments, caches = self._on_device(arguments, workspace.device)
         shapes = tuple([x.shape for x in arguments])
+        if self._wants_tuning and not caches:
+            self._tune(workspace, arguments)
         ranges = self.ranges.get((precision.name, caches))
         if ranges is None:
             ranges = self.ranges[precision.name, caches] = Ranges(self._variation)
-        instance = ranges.find(shapes) or ranges.add(
-            shapes, partial(self._compile, precision, workspace, caches)
-        )
+        compile = partial(self._compile, precision, workspace, caches)
+        instance = ranges.find(shapes) or ranges.add(shapes, compile)
+        self._repeats, self._last_shapes = self._repeats + 1 if shapes == self._last_shapes else 0, shapes
+        if self._repeats == _REPEATS_TO_SPECIALISE and instance.executable.follows_shapes:
+            instance = ranges.specialise(shapes, compile)
         return Run(instance, workspace, lane, arguments)
 
     def _on_device(self, arguments: Sequence[Any], device: gpu.Device) -> tuple[list[Any], _Caches]:
@@ -129,11 +144,43 @@ class VulkanPlan(Plan):
         history = None if serves_one_shape else backend.histories.setdefault(precision, {})
         call = Call(self._delivery, dict(caches), trace if self._specialise else None, least_peaks)
         build = partial(Executable, workspace, inputs, outputs, history=history, call=call)
+        tunings = backend.tunings or None
         backend.compilations += 1
+        return self._trusted(
+            workspace, precision, outputs, lambda target: build(replace(target, tunings=tunings))
+        )
+
+    def _trusted(
+        self,
+        workspace: Workspace,
+        precision: Precision,
+        outputs: Sequence[Tensor],
+        build: Callable[[Target], Executable],
+    ) -> Executable:
         try:
-            return compile_trusted(workspace.device, backend.options, precision, outputs, build)
+            return compile_trusted(workspace.device, self.backend.options, precision, outputs, build)
         except TooLargeError as error:
             raise OutOfMemoryError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
+
+    def stopwatch(self, workspace: Workspace, arguments: Sequence[Argument]) -> Stopwatch:
+        precision = self.backend.precision
+        inputs, lowered = self._build(tuple([x.shape for x in arguments]))
+        outputs = with_needs(lowered, precision).outputs
+        build = partial(Executable, workspace, inputs, outputs, history=None, call=Call(self._delivery))
+        target = self._trusted(workspace, precision, outputs, build).target
+        return Stopwatch(
+            workspace, lambda choices: build(replace(target, tunings=choices, chains=False)), arguments
+        )
+
+    def _tune(self, workspace: Workspace, arguments: Sequence[Argument]) -> None:
+        from .tuning.tuner import Tuner  # its progress bar is slow to import
+
+        backend, start = self.backend, time.monotonic()
+        tuner = Tuner(self.stopwatch(workspace, arguments), backend.tunings)
+        if found := tuner.tune(workspace, backend.options.tuning_seconds - (time.monotonic() - start)):
+            add_tunings(workspace.device.info, found)
+            backend.tunings |= found
+        self._wants_tuning = False
 
 
 class _Started:

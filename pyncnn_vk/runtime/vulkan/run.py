@@ -55,7 +55,7 @@ class Run:
             replay.flags.flush()
         lane.flags_are_clear = False
         replay.last_key = key = tuple(self._key)
-        self.submission = (replay.recorded.get(key) or self._record(key)).submission
+        self.submission, self.commands = replay.recorded.get(key) or self._record(key)
 
     def _stage(self) -> None:
         staging, tables = self._replay.upload, iter(self._sizes.tables)

@@ -76,7 +76,7 @@ def _convolution() -> list[Tensor]:
     return [ir.conv(_given(1, 24, 7, 9), _weights(1, 20, 24, 3, 3), [_THREE] * 2)]
 
 
-@trial("int8-dot", "gemm-int8")
+@trial("int8-dot", "gemm-int8", "gemm-matrix-int8")
 def _int8_convolution() -> list[Tensor]:
     x = ir.cast(_given(1, 24, 7, 9) * 128.0, "int8")
     return [ir.conv(x, _weights(1, 20, 24, 3, 3, dtype="int8"), [_THREE] * 2)]
@@ -122,7 +122,7 @@ def _attention() -> list[Tensor]:
 
 @trial("attention-splits")
 def _one_query() -> list[Tensor]:
-    q, k, v = _given(1, 4, 1, 24), _given(1, 2, 150, 24, name="k"), _given(1, 2, 150, 24, name="v")
+    q, k, v = _given(1, 4, 1, 24), _weights(1, 2, 150, 24), _given(1, 2, 150, 24, name="v")
     return [ir.attention(q, k, v, 0.5, _given(1, 1, 1, 150, name="mask"))]
 
 
@@ -141,6 +141,15 @@ def _heads_of_a_token() -> list[Tensor]:
 def _gate() -> list[Tensor]:
     x = _given(1, 9, 24)
     return [ir.matmul(x, _weights(1, 24, 20)) * (ir.matmul(x, _weights(1, 24, 20) * 0.5) + 1.0)]
+
+
+@trial("attention-matrix", "attention-plain")
+def _attention_in_one_kernel() -> list[Tensor]:
+    """Several blocks of keys, of which the first queries see only some, and with a bias for the last."""
+    q, k, v = _given(1, 4, 70, 24, name="q"), _weights(1, 2, 150, 24), _given(1, 2, 150, 40, name="v")
+    mask = np.triu(np.full((70, 150), -np.inf, np.float32), 41)
+    mask[60:] = np.arange(150) / 16
+    return [ir.attention(q, k, v, 0.5, ir.constant(mask[None, None]) + _given(1, 1, 70, 150, name="bias"))]
 
 
 @trial("recurrent", "recurrent-steps")
@@ -215,3 +224,48 @@ def _two_layers() -> list[Tensor]:
 @trial("overflow-guard", overflows=True)
 def _beyond_fp16() -> list[Tensor]:
     return [ir.pool(ir.pool(_given(1, 4, 8, 8), "sum", [_THREE] * 2, 1e6), "max", [_THREE] * 2)]
+
+
+@trial("map-mean")
+def _means_of_maps() -> list[Tensor]:
+    return [ir.reduce(_given(1, 6, 9, 11) + 0.5, "mean", [2, 3])]
+
+
+@trial("chains")
+def _inverted_residual() -> list[Tensor]:
+    """With a squeeze-and-excite block."""
+    x = ir.conv(_given(1, 8, 9, 11), _weights(1, 20, 8, 1, 1), [Window()] * 2)
+    x = ir.conv(x, _weights(1, 20, 1, 3, 3), [_THREE] * 2, groups=20)
+    x = x * ir.elementwise("sigmoid", ir.reduce(x, "mean", [2, 3]))
+    return [ir.conv(x, _weights(1, 8, 20, 1, 1), [Window()] * 2)]
+
+
+@trial("upsampled-conv")
+def _enlarged_convolution() -> list[Tensor]:
+    x = _given(1, 6, 4, 5)
+    for axis, extent in ((2, 8), (3, 10)):
+        x = ir.pick_by(x, axis, extent, np.repeat, tuple(range(extent // 2)), 2)
+    return [ir.conv(x, _weights(1, 8, 6, 3, 3), [_THREE] * 2)]
+
+
+@trial("channel-sums")
+def _neighbouring_channels() -> list[Tensor]:
+    return [ir.pool(_given(1, 1, 10, 3, 5), "sum", [Window(5, before=2, after=2), Window(), Window()])]
+
+
+@trial("concat-rejoined")
+def _slices_joined_again() -> list[Tensor]:
+    x = _given(1, 8, 5) * 2.0
+    return [ir.concat([ir.narrow(x, 1, 0, 4), ir.narrow(x, 1, 4, 4), _given(1, 4, 5, name="y")], 1)]
+
+
+@trial("winograd", "gemm-packed")
+def _staged_convolution() -> list[Tensor]:
+    return [ir.conv(_given(1, 22, 7, 9), _weights(1, 20, 22, 3, 3), [_THREE] * 2)]
+
+
+@trial("quantized-weights")
+def _four_bits() -> list[Tensor]:
+    packed = ir.constant(noise((1, 20, 36), 0, "int8").view(np.uint8))
+    rows = ir.apply(ir.Dequantize(4, 32, 72), packed, _weights(1, 20, 3))
+    return [ir.matmul(_given(1, 9, 72), ir.transpose(rows, (0, 2, 1)))]

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from ... import gpu, ir
 from ...compiler import Precision, Target
 from ...ir import Array, Tensor
 from ...kernels.chooser import CANDIDATES, offers
+from ...kernels.gemm.candidates import INT8_MATRIX
 from ..interface import Options
 from ..targets import FEATURES, fast_paths, switched_off, target_for
 from . import verdicts
@@ -47,7 +50,7 @@ class _Unavailable:
             return False
         if name in self._off:
             return True
-        if name == "int8-dot" and not any(t.dtype == "int8" for t in ir.topological(self._outputs)):
+        if name == "int8-dot" and not self._has_int8():
             return False  # nothing will use it
         if name != self._on_trial and not _is_trusted(self._device, name, self._precision):
             return True
@@ -56,9 +59,16 @@ class _Unavailable:
 
     def target(self, options: Options) -> Target:
         device = self._device
-        return target_for(
+        target = target_for(
             device.capabilities, options, self._precision, lambda: matrix_fragments(device), self
         )
+        if device.capabilities.int8_matrix and INT8_MATRIX not in self._off and self._has_int8():
+            with suppress(gpu.ShaderFailed):  # as with a compiler that is too old
+                return replace(target, int8_matrix=matrix_fragments(device, int8=True))
+        return target
+
+    def _has_int8(self) -> bool:
+        return any(t.dtype == "int8" for t in ir.topological(self._outputs))
 
 
 def compile_trusted(
@@ -123,15 +133,15 @@ def run_trial(device: gpu.Device, name: str, precision: Precision, reuse: bool =
     outputs = trial.graph()
     unavailable = _Unavailable(device, precision, outputs, off_during(name), name)
     try:
-        target = unavailable.target(trial.options)
+        target = replace(unavailable.target(trial.options), preferred=name)
         if name in FEATURES and name not in unavailable.granted:
             return False
         if any(c.name == name and c.optional for c in CANDIDATES) and name not in chosen_kernels(
             outputs, target
         ):
             return False
-        matrix = target.matrix
-        conditions = target.precision.name, matrix and (matrix, matrix.inputs, matrix.sums)
+        matrix = target.int8_matrix or target.matrix
+        conditions = target.precision, matrix and (matrix, matrix.inputs, matrix.sums)
         if reuse and verdicts.has_passed(device.info, name, conditions):
             return True
         problem = _problem(device, name, outputs, target)
@@ -150,7 +160,7 @@ def off_during(name: str) -> set[str]:
 
 def chosen_kernels(outputs: Sequence[Tensor], target: Target) -> set[str]:
     computed = ir.topological(outputs, lambda t: not t.is_constant and not isinstance(t.op, ir.Input))
-    return {offers(t, target)[0].name for t in computed}
+    return {next(offers(t, target)).name for t in computed}
 
 
 def _problem(device: gpu.Device, name: str, outputs: Sequence[Tensor], target: Target) -> str:
@@ -166,12 +176,16 @@ def _problem(device: gpu.Device, name: str, outputs: Sequence[Tensor], target: T
     if trial.overflows and half:
         return "an overflow of fp16 goes unnoticed" if run.loss() is None else ""
     for result, expected in zip(results, ir.evaluate(outputs, feeds), strict=True):
-        tolerance = 0 if expected.dtype.kind != "f" else _FP16_TOLERANCE if half else _FP32_TOLERANCE
-        if wrong := _count_wrong(result, expected, tolerance):
-            return f"{wrong} of {expected.size} results in {target.precision.name} differ from NumPy's"
+        if problem := mismatch(result, expected, target.precision):
+            return f"{problem} differ from NumPy's"
     return ""
 
 
-def _count_wrong(result: Array, expected: Array, tolerance: float) -> int:
+def mismatch(result: Array, expected: Array, precision: Precision) -> str:
+    """Says how many values are wrong, if any."""
+    tolerance = (
+        0 if expected.dtype.kind != "f" else _FP16_TOLERANCE if precision.half_quads else _FP32_TOLERANCE
+    )
     most = tolerance * float(np.abs(expected).max())
-    return int(np.count_nonzero(~np.isclose(result, expected, rtol=0, atol=most)))
+    wrong = np.count_nonzero(~(np.abs(result - expected) <= most))
+    return f"{wrong} of {expected.size} results in {precision.name}" if wrong else ""

@@ -27,28 +27,28 @@ def fault_of(error: gpu.ShaderFailed) -> Fault:
     return Fault(f"the driver refuses its shader ({error.__cause__})", UPDATE_DRIVER)
 
 
-def _key(info: gpu.DeviceInfo, name: str, *conditions: object) -> str:
+def device_key(info: gpu.DeviceInfo, *conditions: object) -> str:
     """Another driver, compiler or release starts afresh."""
     release = importlib.import_module(__name__.partition(".")[0]).__version__
-    return repr(("verdict", release, gpu.compiler().identity, info, name, *conditions))
+    return repr((release, gpu.compiler().identity, info, *conditions))
 
 
 def has_passed(info: gpu.DeviceInfo, name: str, conditions: object) -> bool:
-    return findings.read(_key(info, name, conditions)) == b"passed"
+    return findings.read(device_key(info, name, conditions)) == b"passed"
 
 
 def store_pass(info: gpu.DeviceInfo, name: str, conditions: object) -> None:
-    findings.write(_key(info, name, conditions), b"passed")
+    findings.write(device_key(info, name, conditions), b"passed")
 
 
 def stored_fault(info: gpu.DeviceInfo, name: str) -> Fault | None:
-    stored = findings.read(_key(info, name))
+    stored = findings.read(device_key(info, name))
     return Fault(*json.loads(stored)) if stored else None
 
 
 def store_fault(info: gpu.DeviceInfo, name: str, fault: Fault | None) -> None:
     """A fault holds under all conditions. None withdraws it."""
-    findings.write(_key(info, name), json.dumps(fault).encode() if fault else b"")
+    findings.write(device_key(info, name), json.dumps(fault).encode() if fault else b"")
 
 
 def announce(info: gpu.DeviceInfo, name: str, fault: Fault) -> None:

@@ -1,0 +1,45 @@
+"""Weights that are stored with fewer bits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tensor import Array, DType, Op, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Dequantize(Op):
+    """(bytes, steps), both constants with a row for each of the result's.
+
+    A row's signed values lie low bit first, and each `block` of them is multiplied by a step of its own.
+    """
+
+    bits: int
+    block: int
+    columns: int
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:-1], self.columns)
+
+    def dtype(self, *dtypes: DType) -> DType:
+        return "float32"
+
+    def evaluate(self, *arrays: Array) -> Array:
+        packed, steps = arrays
+        return np.asarray(self.integers(packed) * np.repeat(steps, self.block, -1)[..., : self.columns])
+
+    def flops(self, t: Tensor) -> int:
+        return t.size
+
+    def integers(self, packed: Array) -> Array:
+        """As int8."""
+        if self.bits == 8:
+            return packed.view(np.int8)
+        if self.bits == 4:
+            pairs = np.stack([(packed << 4).view(np.int8), packed.view(np.int8)], -1) >> 4
+            return pairs.reshape(*packed.shape[:-1], -1)[..., : self.columns]
+        byte, shift = np.divmod(np.arange(self.columns) * self.bits, 8)
+        following = np.minimum(byte + 1, packed.shape[-1] - 1)
+        pairs = packed.take(byte, -1) | packed.take(following, -1).astype(np.uint16) << 8
+        topmost = pairs << (16 - self.bits - shift).astype(np.uint16)
+        return np.asarray(topmost.view(np.int16) >> (16 - self.bits), np.int8)

@@ -1,0 +1,1 @@
+"""Attention for many queries in one kernel, which never stores the scores."""

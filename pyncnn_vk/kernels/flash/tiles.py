@@ -1,0 +1,201 @@
+"""How a workgroup of the attention kernels shares out its work, and what that asks of the device."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from ...capabilities import Capabilities
+from ...compiler.fragments import Fragments
+from ...compiler.tunings import Numbers
+from ...ir import Array
+from ..tile_space import WARP, TileSpace
+
+
+@dataclass(frozen=True)
+class Tile:
+    queries: int
+    keys: int  # in a block
+    key_quads: int  # of features, with padding
+    value_quads: int
+    stack: int  # a worker's queries; on matrix units, its fragments of them
+
+
+@dataclass(frozen=True)
+class MatrixTile(Tile):
+    """See shaders/attention_matrix.comp."""
+
+    splits: int
+    fragments: Fragments
+
+    @property
+    def threads(self) -> int:
+        return self.queries // self.fragments.m // self.stack * self.splits * self.fragments.threads
+
+    @property
+    def passes_weights(self) -> bool:
+        """Whether scores and weights have different owners, so that they go through shared memory."""
+        f = self.fragments
+        return f.staged or (f.inputs.places, f.inputs.channel_terms) != (f.sums.places, f.sums.channel_terms)
+
+    @property
+    def staged_quads(self) -> int:
+        block = self.keys * (self.key_quads + self.value_quads + 4)
+        return max(block, self.queries * (self.key_quads + 2), self._result_quads(1))
+
+    @property
+    def batch(self) -> int:
+        width = self.value_quads * 4 // self.fragments.n
+        sizes = range(width, 0, -1)
+        return next(n for n in sizes if width % n == 0 and self._result_quads(n) <= self.staged_quads)
+
+    def _result_quads(self, batch: int) -> int:
+        return self.splits * self.queries * (batch * self.fragments.n // 2 + 4)
+
+    @property
+    def shared_bytes(self) -> int:
+        f = self.fragments
+        passed = self.passes_weights * self.threads // f.threads * f.m * f.k * 2
+        return 8 * self.staged_quads + passed + 8 * self.splits * self.queries + 64
+
+    @property
+    def registers(self) -> int:
+        f = self.fragments
+        rows, copies = self.stack * f.m, len(f.sums.elements) if f.staged else 0
+        owned = rows * (
+            2 * self.key_quads * (1 + bool(copies)) + 4 * self.value_quads + self.keys // self.splits
+        )
+        fetched = 2 * self.keys * (self.key_quads + self.value_quads) // self.threads
+        return owned // f.threads + fetched + 24
+
+
+@dataclass(frozen=True)
+class PlainTile(Tile):
+    """See shaders/attention_plain.comp."""
+
+    most_unroll: int
+
+    @property
+    def threads(self) -> int:
+        return self.queries // self.stack * self.keys // 4
+
+    @property
+    def unroll(self) -> int:
+        return next(n for n in range(self.most_unroll, 0, -1) if self.key_quads % n == 0)
+
+    @property
+    def shared_bytes(self) -> int:
+        stride, columns = self.key_quads | 1, self.keys // 4
+        quads = self.queries * (stride + columns + 1) + self.keys * max(stride, self.value_quads)
+        return 16 * quads + 4 * self.queries * columns + 64
+
+    @property
+    def registers(self) -> int:
+        width = -(-self.value_quads * 4 // self.keys)
+        fetched = 4 * self.keys * max(self.key_quads, self.value_quads) // self.threads
+        return self.stack * (4 * width + 8) + fetched + 32
+
+
+class Heads(NamedTuple):
+    """What the tiles that fit follow from."""
+
+    key_features: int
+    value_features: int
+    fragments: Fragments | None  # None: without matrix units
+    capabilities: Capabilities
+
+    def tile(self, numbers: Numbers) -> MatrixTile | PlainTile:
+        queries, keys, stack, splits = numbers
+        grain = self.fragments.k if self.fragments else 4
+        key_quads, value_quads = (-(-count // grain) * grain // 4 for count in self[:2])
+        if self.fragments:
+            return MatrixTile(queries, keys, key_quads, value_quads, stack, splits, self.fragments)
+        return PlainTile(queries, keys, key_quads, value_quads, stack, 1 if self.capabilities.software else 4)
+
+    def fits(self, numbers: Numbers) -> bool:
+        tile, capabilities = self.tile(numbers), self.capabilities
+        return (
+            tile.threads <= min(capabilities.workgroup_threads, _MOST_THREADS)
+            and tile.shared_bytes <= capabilities.shared_bytes
+            and tile.registers <= min(capabilities.tile_registers, 255)
+        )
+
+
+class Problem(NamedTuple):
+    heads: Heads
+    items: int  # query heads, in all batch items
+    queries: int
+    keys: int
+
+
+class Costs(NamedTuple):
+    """In cycles of one core."""
+
+    multiply: float  # for a query, a key and 16 features
+    score: float  # the softmax's work on one
+    read: float  # of a key's 16 features from shared memory, by a warp
+    fetch: float  # of those from the device's memory
+    alone: float  # how much longer a warp takes than its share of a busy core
+    latency: float  # of a block of keys
+    ends: float  # of a workgroup, for a query, a split and 16 features
+    start: float  # of a workgroup
+
+
+_MOST_THREADS = 256
+MATRIX_COSTS = Costs(0.013, 0.07, 0.25, 0.8, 3.0, 500, 2.0, 3000)
+PLAIN_COSTS = Costs(0.2, 0.15, 0.5, 1.5, 3.0, 700, 2.0, 3000)
+
+
+@lru_cache(maxsize=64)
+def tiles_for(heads: Heads) -> Array:
+    """Rows of queries, keys, stack and splits. A CPU gets a small tile, which compiles quickly."""
+    f, software = heads.fragments, heads.capabilities.software
+    if f is None:
+        shapes = product((8,) if software else (8, 16, 32), (32,) if software else (16, 32, 64), (4, 2, 1))
+        rows = [
+            (teams * stack, keys, stack, 1)
+            for teams, keys, stack in shapes
+            if software or teams * keys >= 256
+        ]
+    elif f.n != f.k:
+        rows = []
+    elif software:
+        rows = [(2 * f.m, 2 * f.k, 1, 1)]
+    else:
+        rows = [
+            (workers * stack * f.m, blocks * splits * f.k, stack, splits)
+            for workers, stack, blocks, splits in product((1, 2, 4, 8), (1, 2), (1, 2, 4), (1, 2, 4))
+            if workers * splits > 1
+        ]
+    return np.array([row for row in rows if heads.fits(row)], int).reshape(-1, 4)
+
+
+def space_of(problem: Problem) -> TileSpace:
+    heads = problem.heads
+    costs = MATRIX_COSTS if heads.fragments else PLAIN_COSTS
+    return TileSpace(cycles, problem, tiles_for(heads), heads.capabilities, costs)
+
+
+@lru_cache(maxsize=4096)
+def _demands(heads: Heads, numbers: Numbers) -> tuple[int, int, int]:
+    tile = heads.tile(numbers)
+    return tile.threads, tile.registers, tile.shared_bytes
+
+
+def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Costs) -> Array:
+    """The busiest core's time for each of the tiles."""
+    heads, (queries, keys, _, splits) = problem.heads, tiles.T
+    threads, registers, shared = np.array([_demands(heads, tuple(row)) for row in tiles.tolist()]).T
+    features, warps = (heads.key_features + heads.value_features) / 16, threads / WARP
+    workgroups = np.ceil(problem.items * np.ceil(problem.queries / queries) / capabilities.cores)
+    blocks = np.ceil(problem.keys / keys)
+    resident = np.minimum(
+        capabilities.core_registers // ((registers + 32) * threads), 4 * capabilities.shared_bytes // shared
+    )
+    block = queries * keys * (features * costs.multiply + costs.score)
+    block = block + keys * features * (warps / splits * costs.read + costs.fetch)
+    own = blocks * block + queries * splits * features * costs.ends
+    alone = costs.alone * own / warps + blocks * costs.latency + costs.start
+    return np.asarray(np.hypot(workgroups * own, np.ceil(workgroups / np.maximum(resident, 1)) * alone))

@@ -1,0 +1,1 @@
+"""Large products without matrix units: Winograd's algorithm, and packed fp16."""

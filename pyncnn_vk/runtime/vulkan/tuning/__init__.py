@@ -1,0 +1,1 @@
+"""Times the kernels' tiles on the device, and remembers the winners."""

@@ -1,0 +1,118 @@
+"""Tunes one model for one shape of its inputs, within a budget of time."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from .... import gpu, ir
+from ....compiler.tunings import UNTUNED, Choice, Task, Tunings
+from ....errors import warn
+from ....ir import Array
+from ....kernels.chooser import Posed
+from ....progress import progress_bar
+from ..executable import Executable
+from ..run import Run
+from ..trials import noise
+from ..trust import mismatch
+from ..workspace import Workspace
+from .search import Search
+from .stopwatch import Rehearsal, Stopwatch, posed_in, spaces_of
+
+_SEARCH_SHARE = 0.7  # of the budget; the rest is for the finals and the checks
+_BATCH, _MOST_ROUNDS = 6, 120
+_FINALISTS = 3
+_GAIN = 0.98  # a winner takes at most this share of the time of the cost models' choice
+_NOISE_PERIOD = 10007
+
+Times = Mapping[Task | None, float]
+
+
+class Tuner:
+    def __init__(self, stopwatch: Stopwatch, known: Tunings, seed: int = 0) -> None:
+        """It leaves the `known` tasks alone."""
+        self._stopwatch, self._usual = stopwatch, stopwatch.rehearsal({})
+        self._usual_times: Times = {}
+        self.posed = {p.task: p for p in map(posed_in, self._usual.launches) if p and p.task not in known}
+        self.search = Search(spaces_of([*self.posed.values()]), seed)
+
+    def tune(self, workspace: Workspace, budget: float) -> dict[Task, Choice]:
+        """The outcome for each task. One whose winner there was no time to check has none."""
+        start, outcomes = time.monotonic(), dict.fromkeys(self.posed, UNTUNED)
+        if not self.search.spaces:
+            return outcomes
+        with progress_bar("seconds of tuning", rate=False) as show:
+
+            def has_time(share: float = _SEARCH_SHARE) -> bool:
+                show(int(min(time.monotonic() - start, budget)), int(budget))
+                return time.monotonic() - start < share * budget
+
+            for _ in range(_MOST_ROUNDS // _BATCH):
+                if not (has_time() and self.time(self.prepare(self.search.next_rounds(_BATCH), has_time))):
+                    break
+            for task, choice in self._winners().items():
+                if not has_time(1):
+                    del outcomes[task]
+                elif _is_right(workspace, self.posed[task], choice):
+                    outcomes[task] = choice
+        return outcomes if self._usual_times else {}
+
+    def prepare(
+        self, rounds: Sequence[Tunings], has_time: Callable[[], bool]
+    ) -> list[tuple[Tunings, Rehearsal]]:
+        prepared = []
+        for choices in rounds:
+            with suppress(gpu.ShaderFailed):  # a driver may refuse a tile that nothing needs
+                prepared += [(choices, self._stopwatch.rehearsal(choices))] if has_time() else []
+        return prepared
+
+    def time(self, prepared: Sequence[tuple[Tunings, Rehearsal]]) -> list[Times]:
+        """A GPU's clock varies, so each time is scaled by that of the usual choices just before."""
+        results: list[Times] = []
+        if prepared:
+            self._usual.wake()
+        for choices, rehearsal in prepared:
+            usual = self._usual.seconds()
+            self._usual_times = self._usual_times or usual
+            scale = sum(self._usual_times.values()) / sum(usual.values())
+            results.append({task: scale * seconds for task, seconds in rehearsal.seconds().items()})
+            for task, choice in choices.items():
+                self.search.note(task, choice, results[-1][task])
+        return results
+
+    def _winners(self) -> dict[Task, Choice]:
+        """The largest gain first. The fastest of many was partly lucky, so the best few are timed again."""
+        ranked = {task: best for task in self.search.spaces if (best := self.search.fastest(task))}
+        finals = [{task: best[n % len(best)] for task, best in ranked.items()} for n in range(_FINALISTS)]
+        prepared = self.prepare([{}, *finals] if ranked else [], lambda: True)
+        times = self.time(prepared * 3)
+        winners, gains = {}, {}
+        for task in ranked:
+            seconds = np.median(np.reshape([each[task] for each in times], (3, -1)), 0)
+            if seconds.min() <= _GAIN * seconds[0]:
+                winners[task], gains[task] = (
+                    prepared[int(seconds.argmin())][0][task],
+                    seconds[0] - seconds.min(),
+                )
+        return dict(sorted(winners.items(), key=lambda item: -gains[item[0]]))
+
+
+def _is_right(workspace: Workspace, posed: Posed, choice: Choice) -> bool:
+    """Holds the primitive alone, on noise, against the kernel that it would have had."""
+    task, t, target = posed
+    fed = {x: ir.placeholder(str(n), x.shape, x.dtype) for n, x in enumerate(t.inputs) if not x.is_constant}
+    alone = t.with_inputs(tuple([fed.get(x, x) for x in t.inputs]))
+    arrays = [np.resize(noise((_NOISE_PERIOD,), 1000 * n, x.dtype), x.shape) for n, x in enumerate(fed)]
+
+    def result(tunings: Tunings) -> Array:
+        executable = Executable(workspace, [*fed.values()], [alone], replace(target, tunings=tunings), None)
+        run = Run(executable.instance(executable.dims), workspace, workspace.lane, arrays)
+        run.submission.run()
+        return np.asarray(run.results()[0])
+
+    if problem := mismatch(result({task: choice}), result({}), target.precision):
+        layer = t.origin.name if t.origin else ""
+        warn(f"Tuning drops the fastest tile of {choice.kernel!r} for layer {layer!r}: {problem} are wrong.")
+    return not problem

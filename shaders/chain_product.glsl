@@ -1,0 +1,157 @@
+{#
+A product as a stage of a chain: `pixels` by `n_fragments` of the workgroup's tile. The words are those of
+contract.glsl, except that a step is one fragment along K. Workers take turns at blocks of the tile.
+
+The sums have the bits of that kernel's: `splits` runs of `split_steps`, added in turn. One worker makes them
+one after another, or several make them side by side.
+#}
+{% import "include/space.glsl" as space %}
+{% from "include/ownership.glsl" import thread_sum %}
+{{ space.positions(walk.rank) }}
+{{ space.locator("locate_pixel", walk) }}
+{{ space.sliding(windows, walk, rows) }}
+{% include "include/operands.glsl" %}
+
+#define M_FRAGMENTS {{ method.rows }}
+#define N_FRAGMENTS {{ method.columns }}
+#define UNROLL {{ unroll }}
+#define FRAGMENT_K {{ fragments.k }}
+#define SLOTS {{ fragments.inputs.pixel_offsets | length }}
+#define INPUT_QUADS {{ fragments.inputs.quads }}
+#define SUM_QUADS {{ fragments.sums.quads }}
+#define FRAGMENT_QUADS (SLOTS * SUM_QUADS)
+#define TOTALS (M_FRAGMENTS * N_FRAGMENTS * FRAGMENT_QUADS)
+#define PACK {{ fragments.n // 4 }}
+const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ") }} };
+
+struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
+{% include "include/fragments_matrix.glsl" if fragments.matrix else "include/fragments_plain.glsl" %}
+
+
+int pixel_at[M_FRAGMENTS * SLOTS][RANK];
+T totals[TOTALS];
+
+// Moves a position into the tile. False if it was not there.
+bool confine(inout int p[RANK]) {
+    bool inside = IN_TILE(p);
+{% for a in walk.axes %}
+    p[{{ a }}] = min(p[{{ a }}], last{{ a }});
+{% endfor %}
+    p[{{ axis }}] = min(p[{{ axis }}], last{{ axis }} & ~3);
+    return inside;
+}
+
+Inputs load_inputs(int m, int step, bool due) {
+    Inputs x;
+    int k_step = divide(step, COLUMN);
+    [[unroll]] for (int q = 0; q < INPUT_QUADS; q++) {
+        int k = {{ thread_sum(fragments.inputs.channel_terms) }} + q * 4;
+    {% if tap_depth < fragments.k %}
+        int tap = divide(k_step * FRAGMENT_K + k, {{ tap_depth }}), channel = modulo(k, {{ tap_depth }});
+        bool real = due && tap < TAPS && channel < input_channels;
+    {% else %}
+        int tap = modulo(k_step, TAPS), channel = divide(k_step, TAPS) * FRAGMENT_K + k;
+        bool real = due && (input_channels % FRAGMENT_K == 0 || channel < input_channels);
+    {% endif %}
+        [[unroll]] for (int s = 0; s < SLOTS; s++) {
+            int p[RANK] = pixel_at[m * SLOTS + s];
+            p[{{ axis }}] = real ? channel : 0;
+            bool inside = to_input(p, tap, modulo(step, COLUMN) * {{ dilation }}) && real;
+            QUAD value = real_channels(load(AT(p)), channel);
+            x.quads[s * INPUT_QUADS + q] = inside ? value : QUAD(0);
+        }
+    }
+    return x;
+}
+
+void accumulate(int n_fragment, int first, int count) {
+    Sums sums[M_FRAGMENTS * N_FRAGMENTS];
+    [[unroll]] for (int n = 0; n < M_FRAGMENTS * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
+    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = T(0);
+    bool whole_rounds = count % UNROLL == 0 && steps % count == 0 && (count == steps || count * splits == steps);
+    [[dont_unroll]] for (int done = 0; done < count; done += UNROLL) {
+        int round = count <= UNROLL ? 0 : done;
+        Inputs inputs[UNROLL][M_FRAGMENTS];
+        Weights weights[UNROLL][N_FRAGMENTS];
+        [[unroll]] for (int u = 0; u < UNROLL; u++) {
+            int step = first + round + u;
+            bool due = whole_rounds || round + u < count && step < steps;
+            step = whole_rounds ? step : min(step, steps - 1);
+            [[unroll]] for (int n = 0; n < N_FRAGMENTS; n++)
+                weights[u][n] = load_weights(
+                    pixel_at[0], min(n_fragment + n, divide(last{{ axis }}, PACK * 4)), step,
+                    thread() * {{ fragments.owned_weights }});
+            [[unroll]] for (int m = 0; m < M_FRAGMENTS; m++) inputs[u][m] = load_inputs(m, step, due);
+        }
+        [[unroll]] for (int u = 0; u < UNROLL; u++) {
+            [[unroll]] for (int m = 0; m < M_FRAGMENTS; m++) {
+                Operand x = operand(inputs[u][m]);
+                [[unroll]] for (int n = 0; n < N_FRAGMENTS; n++)
+                    sums[m * N_FRAGMENTS + n] = multiply_add(x, weights[u][n], sums[m * N_FRAGMENTS + n]);
+            }
+{% if not method.side_by_side %}
+            if (splits > 1 && modulo(round + u + 1, split_steps) == 0) {
+                [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+                [[unroll]] for (int n = 0; n < M_FRAGMENTS * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
+            }
+{% endif %}
+        }
+    }
+    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+}
+
+void kernel() {
+    const int WORKERS = THREADS / {{ fragments.threads }};
+    int m_blocks = divide(pixels - 1, M_FRAGMENTS * {{ fragments.m }}) + 1;
+    int n_blocks = divide(n_fragments - 1, N_FRAGMENTS) + 1;
+    int blocks = m_blocks * n_blocks{{ " * splits" if method.side_by_side }};
+    [[dont_unroll]] for (int turn = 0; turn < blocks; turn += WORKERS) {
+        // To lavapipe a subgroup's barrier is the workgroup's, so a worker that stages its operands stays.
+        bool idle = turn + worker() >= blocks;
+        if (idle && !{{ fragments.staged | lower }}) break;
+        int block = min(turn + worker(), blocks - 1), split = divide(block, m_blocks * n_blocks);
+        int own_n = modulo(divide(block, m_blocks), n_blocks) * N_FRAGMENTS;
+        int own_pixels[M_FRAGMENTS * SLOTS];
+        bool real_pixel[M_FRAGMENTS * SLOTS];
+        [[unroll]] for (int n = 0; n < M_FRAGMENTS * SLOTS; n++) {
+            own_pixels[n] = (modulo(block, m_blocks) + n / SLOTS * m_blocks) * {{ fragments.m }}
+                + {{ thread_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];
+            pixel_at[n] = ORIGIN;
+            locate_pixel(min(own_pixels[n], pixels - 1), pixel_at[n]);
+            real_pixel[n] = confine(pixel_at[n]) && own_pixels[n] < pixels && !idle;
+        }
+        accumulate(divide(first{{ axis }}, PACK * 4) + own_n, {{ "split * split_steps, split_steps" if method.side_by_side else "0, steps" }});
+
+        // All epilogues come before the stores, so that their loads are in flight together.
+        RESULT results[TOTALS];
+        [[unroll]] for (int pass = {{ 1 if method.side_by_side else 0 }}; pass < 2; pass++)
+        [[unroll]] for (int n = 0; n < TOTALS; n++) {
+            int slot = n / (N_FRAGMENTS * FRAGMENT_QUADS) * SLOTS + n % FRAGMENT_QUADS / SUM_QUADS;
+            int fragment = own_n + n / FRAGMENT_QUADS % N_FRAGMENTS;
+            int quad = ({{ thread_sum(fragments.sums.channel_terms) }}) / 4 + n % SUM_QUADS;
+{% if method.side_by_side %}
+            if (real_pixel[slot] && fragment < n_fragments)
+                exchanged[((split * n_fragments + fragment) * pixels + own_pixels[slot]) * PACK + quad] = totals[n];
+{% else %}
+            int p[RANK] = pixel_at[slot];
+            p[{{ axis }}] = first{{ axis }} + (fragment * PACK + quad) * 4;
+            bool real = confine(p) && real_pixel[slot];
+            if (pass == 0) results[n] = finish(AT(p), totals[n]);
+            else if (real) store(AT(p), results[n]);
+{% endif %}
+        }
+    }
+{% if method.side_by_side %}
+    barrier();
+    int quads = n_fragments * pixels * PACK;
+    [[dont_unroll]] for (int n = int(gl_LocalInvocationID.x); n < quads; n += THREADS) {
+        int p[RANK] = ORIGIN;
+        locate_pixel(modulo(divide(n, PACK), pixels), p);
+        p[{{ axis }}] = first{{ axis }} + (divide(n, PACK * pixels) * PACK + modulo(n, PACK)) * 4;
+        if (!IN_TILE(p)) continue;
+        T total = exchanged[n];
+        [[unroll]] for (int split = 1; split < splits; split++) total += exchanged[split * quads + n];
+        store(AT(p), finish(AT(p), total));
+    }
+{% endif %}
+}

@@ -1,0 +1,52 @@
+{# The means of `quads` quads of maps. Each member of a team takes every so many pixels. #}
+{% import "include/space.glsl" as space %}
+{{ space.positions(walk.rank) }}
+{{ space.locator("locate", walk) }}
+#define ROUND 8 // loads in flight together
+
+vec4 share(int p[RANK], int member) {
+    vec4 sum = vec4(0);
+    for (int first = 0; first < terms; first += ROUND * team) {
+        [[unroll]] for (int n = 0; n < ROUND; n++) {
+            int term = first + n * team + member, pixel = min(term, terms - 1);
+            p[2] = divide(pixel, width);
+            p[3] = modulo(pixel, width);
+            sum += choose(bvec4(term < terms), load(AT(p)), vec4(0));
+        }
+    }
+    return sum;
+}
+
+{% if not walk.tiled %}
+shared vec4 exchanged[THREADS];
+{% endif %}
+
+// The shares lie `distance` apart.
+void complete(int p[RANK], int first, int distance) {
+    vec4 total = exchanged[first];
+    for (int member = 1; member < team; member++) total += exchanged[first + member * distance];
+    precise vec4 mean = total * (float(area) / unseen(pixels));
+    store(AT(p), finish(AT(p), mean));
+}
+
+void kernel() {
+    int self = int(gl_LocalInvocationID.x), p[RANK] = ORIGIN;
+{% if walk.tiled %}
+    [[dont_unroll]] for (int n = self; n < quads * team; n += THREADS) {
+        int quad = divide(n, run * team) * run + modulo(n, run), member = modulo(divide(n, run), team);
+        locate(quad, p);
+        if (IN_TILE(p)) exchanged[member * quads + quad] = share(p, member);
+    }
+    barrier();
+    [[dont_unroll]] for (int quad = self; quad < quads; quad += THREADS) {
+        locate(quad, p);
+        if (IN_TILE(p)) complete(p, quad, quads);
+    }
+{% else %}
+    int abreast = divide(THREADS, team), quad = workgroup() * abreast + modulo(self, abreast);
+    locate(min(quad, quads - 1), p);
+    exchanged[self] = share(p, divide(self, abreast));
+    barrier();
+    if (self < abreast && quad < quads) complete(p, self, abreast);
+{% endif %}
+}

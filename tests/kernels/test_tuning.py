@@ -1,0 +1,130 @@
+"""Timing the tiles on the device."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pyncnn_vk import InputError, RuntimeNotice
+from pyncnn_vk.compiler.tunings import UNTUNED, Choice, Task
+from pyncnn_vk.kernels.gemm import launch, tiles
+from pyncnn_vk.kernels.launching import LAUNCHERS
+from pyncnn_vk.layers.loading.random_weights import random_weights
+from pyncnn_vk.net import planner_of
+from pyncnn_vk.runtime.vulkan.tuning import stopwatch, tuner
+from pyncnn_vk.runtime.vulkan.tuning.search import Search
+from pyncnn_vk.runtime.vulkan.tuning.store import add_tunings
+from support.gpus import H100, NVIDIA_FRAGMENTS
+from support.graphs import written_graph
+from support.harness import assert_close, load, random_array
+from support.kernels import launches_of
+
+PARAM = written_graph("Convolution 1 1 x y 0=8 1=1 6=256")
+MODEL = PARAM, random_weights(PARAM)
+X = random_array(np.random.default_rng(0), (32, 6, 7))
+
+
+def test_the_search_finds_good_tiles_from_a_wrong_model():
+    shapes = [
+        (3136, 4, 12, 3, 3, 1, 56),
+        (196, 16, 48, 3, 3, 1, 14),
+        (784, 32, 8, 1, 1, 1, 1),
+        (49, 32, 128, 1, 1, 1, 1),
+    ]
+    true = {
+        Task("", shape): tiles.space_of(tiles.Problem(NVIDIA_FRAGMENTS, *shape[:2], 1, *shape[2:]), H100)
+        for shape in shapes
+    }
+    factors = 8.0 ** np.random.default_rng(5).uniform(-1, 1, len(tiles.Costs._fields))
+    wrong = {task: s._replace(costs=tiles.Costs(*np.multiply(s.costs, factors))) for task, s in true.items()}
+
+    def slowdown(choices):
+        chosen = [space._replace(tiles=np.array([choices[task]])).best()[0] for task, space in true.items()]
+        return sum(chosen) / sum(space.best()[0] for space in true.values())
+
+    assert slowdown({task: space.best()[1] for task, space in wrong.items()}) > 1.2
+    search = Search({task: {"gemm": space} for task, space in wrong.items()})
+    for _ in range(4):
+        for task, choice in [item for choices in search.next_rounds(6) for item in choices.items()]:
+            assert choice not in search.seconds[task]
+            search.note(task, choice, true[task]._replace(tiles=np.array([choice.tile])).best()[0] / 1.3e9)
+    assert slowdown({task: search.fastest(task)[0].tile for task in true}) < 1.03
+
+
+@pytest.fixture
+def quick_tuning(monkeypatch, tmp_path):
+    """With a cache of its own, and a clock by which any tile beats the cost model's."""
+    seconds = stopwatch.Rehearsal.seconds
+
+    def rigged(rehearsal):
+        is_tuned = any(getattr(x.piece.group.domain.op, "tuned", ()) for x in rehearsal.launches)
+        return dict.fromkeys(seconds(rehearsal), 1e-5 if is_tuned else 2e-5)
+
+    monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(stopwatch.Rehearsal, "seconds", rigged)
+    monkeypatch.setattr(stopwatch, "_WAKE_SECONDS", 0)
+    monkeypatch.setattr(tuner, "_BATCH", 2)
+    monkeypatch.setattr(tuner, "_MOST_ROUNDS", 4)
+
+
+def tuned_tiles(net, x=X):
+    assert_close(net.extract("y", x), load(*MODEL, device="cpu").extract("y", x))
+    return [tile for x in launches_of(net) if (tile := getattr(x.piece.group.domain.op, "tuned", ()))]
+
+
+@pytest.mark.vulkan
+def test_winners_are_remembered_and_used_unasked(quick_tuning, monkeypatch, tmp_path):
+    net = load(*MODEL, precision="fp32", tune=True)
+    (tile,) = tuned_tiles(net)
+    monkeypatch.setattr(Search, "next_rounds", None)
+    assert (
+        tuned_tiles(load(*MODEL, precision="fp32")) == tuned_tiles(pickle.loads(pickle.dumps(net))) == [tile]
+    )
+
+    ranged = load(*MODEL, precision="fp32")
+    assert not tuned_tiles(ranged, X[:, 1:, 2:]) + tuned_tiles(ranged, X[:, 2:, 1:])
+    np.testing.assert_array_equal(ranged.extract("y", X), net.extract("y", X))
+    assert tuned_tiles(ranged) == [tile]
+
+    (file,) = Path(tmp_path, "tunings").iterdir()
+    file.write_bytes(file.read_bytes()[:-3])
+    assert not tuned_tiles(load(*MODEL, precision="fp32"))
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize(
+    "stale", [Choice("gemm", (1, 2, 3)), Choice("gemm", (99,) * 8), Choice("gone", (1,) * 8)]
+)
+def test_a_stale_choice_is_ignored(quick_tuning, stale):
+    net = load(*MODEL, precision="fp32", tune=True)
+    net.run(X)
+    backend = planner_of(net).backend
+    add_tunings(backend.device.info, dict.fromkeys(backend.tunings, stale))
+    assert not tuned_tiles(load(*MODEL, precision="fp32"))
+
+
+@pytest.mark.vulkan
+def test_a_wrong_winner_is_dropped(quick_tuning, monkeypatch):
+    def spoiling(shader, accessors):
+        if shader.piece.group.domain.op.tuned:
+            shader.code.append("#define finish 1.1 * finish")
+        return launch.contract(shader, accessors)
+
+    monkeypatch.setitem(LAUNCHERS, launch.Contract, spoiling)
+    net = load(*MODEL, precision="fp32", tune=True)
+    with pytest.warns(RuntimeNotice, match="drops the fastest tile of 'gemm' for layer 'layer1'"):
+        assert not tuned_tiles(net)
+    assert set(planner_of(net).backend.tunings.values()) == {UNTUNED}
+
+
+@pytest.mark.vulkan
+def test_with_no_time_nothing_is_settled(quick_tuning):
+    net = load(*MODEL, precision="fp32", tune=1e-9)
+    assert not tuned_tiles(net) and not planner_of(net).backend.tunings
+
+
+@pytest.mark.parametrize("tune", ["yes", -1, float("nan"), None])
+def test_a_budget_is_a_number_of_seconds(tune):
+    with pytest.raises(InputError, match="tune must be"):
+        load(*MODEL, device="cpu", tune=tune)
