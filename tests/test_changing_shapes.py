@@ -8,6 +8,7 @@ from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.pictures.resize import _open
 from pyncnn_vk.planning import request
+from pyncnn_vk.runtime.vulkan import plan
 from support.decoders import DECODERS, decoder, step, tokens
 from support.harness import assert_close, build_model, load, random_array, single_layer
 
@@ -43,6 +44,17 @@ def test_heights_widths_and_batches_share_a_few_plans(device, lowerings):
     for x, result in calls[-3:]:
         fresh = load(*UNET, device=device, precision="fp32")
         np.testing.assert_array_equal(result, fresh.extract("out0", x, batch=True))
+
+
+def test_a_shape_that_settles_gets_a_plan_of_its_own(monkeypatch):
+    monkeypatch.setattr(plan, "_REPEATS_TO_SPECIALISE", 3)
+    net, x = load(*UNET, precision="fp32"), random_array(np.random.default_rng(0), (3, 14, 15))
+    net.extract("out0", x[:, 1:])
+    backend, first, counts = planner_of(net).backend, net.extract("out0", x), []
+    for _ in range(5):
+        np.testing.assert_array_equal(net.extract("out0", x), first)
+        counts.append(backend.compilations)
+    assert counts == [2, 2, 3, 3, 3]
 
 
 def test_a_shape_that_does_not_fit_is_refused_after_others_that_did():

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyncnn_vk import OutOfMemoryError, ir
+from pyncnn_vk import OutOfMemoryError, gpu, ir
 from pyncnn_vk.compiler.ops import Convert
 from pyncnn_vk.kernels.codegen.functions import GLSL
 from pyncnn_vk.model import LayerSpec
@@ -42,6 +42,16 @@ def test_each_packing_conversion_keeps_the_values(elempack, precision):
     (executable,) = backend.executables()
     layouts = [p.layout for t, p in executable.program.placements.items() if isinstance(t.op, Convert)]
     assert sorted((layout.axis, layout.elempack) for layout in layouts) == [(a, elempack) for a in (1, 2, 3)]
+
+
+def test_a_barrier_stands_between_any_two_waves(monkeypatch):
+    """A software driver runs one dispatch at a time, so no result would show that one is missing."""
+    recorded, record = [], gpu.Device.record
+    monkeypatch.setattr(gpu.Device, "record", lambda *call: recorded.append(call[1]) or record(*call))
+    specs = [LayerSpec("Softmax", y, (x,), (y,), {}) for x, y in (("in0", "a"), ("a", "b"), ("b", "c"))]
+    load(*build_model(specs, ["in0"]), precision="fp32", fuse=False).run(np.ones(9))
+    kinds = "".join(type(command).__name__[0] for commands in recorded for command in commands)
+    assert "BDBDBD" in kinds
 
 
 def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):
@@ -94,7 +104,7 @@ def test_the_validation_layer_notices_a_missing_barrier():
     """In a process of its own, where the messages fail no other test."""
     script = """
 import numpy as np, pyncnn_vk
-from pyncnn_vk import gpu
+from pyncnn_vk import gpu, gpu
 from pyncnn_vk.runtime.vulkan import replay
 
 def hazards():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, RuntimeNotice
+from pyncnn_vk.cli import main
 from pyncnn_vk.compiler.tunings import UNTUNED, Choice, Task
 from pyncnn_vk.kernels.gemm import launch, tiles
 from pyncnn_vk.kernels.launching import LAUNCHERS
@@ -116,6 +117,19 @@ def test_a_wrong_winner_is_dropped(quick_tuning, monkeypatch):
     with pytest.warns(RuntimeNotice, match="drops the fastest tile of 'gemm' for layer 'layer1'"):
         assert not tuned_tiles(net)
     assert set(planner_of(net).backend.tunings.values()) == {UNTUNED}
+
+
+@pytest.mark.vulkan
+def test_the_command_tunes_for_later_programs(quick_tuning, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name, content in zip(("m.param", "m.bin"), MODEL, strict=True):
+        Path(name).write_bytes(content)
+    np.save("x.npy", X)
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            ["run", "m.param", "x.npy", "-o", "y.npy", "--device", "vulkan", "--precision", "fp32", "--tune"]
+        )
+    assert tuned_tiles(load(*MODEL, precision="fp32"))
 
 
 @pytest.mark.vulkan
