@@ -23,9 +23,10 @@ def encode_png(pixels: Array, metadata: dict[str, Any]) -> bytes:
     middles = ((np.arange(_BANDS) + 0.5) * len(pixels) / _BANDS).astype(int)
     sample = np.concatenate([pixels[max(middle - rows // 2, 0) :][:rows] for middle in middles])
     most = len(_by_pillow(sample, {})) * _MOST_GROWTH
-    # Run lengths alone do as well on a photo, in a tenth of the time, but make text many times larger.
-    if len(by_libpng(sample, {}, quick=True)) <= most:
-        return by_libpng(pixels, metadata, quick=True)
+    # With no search for matches, a photo is as small in a tenth of the time, but text many times larger.
+    for strategy in (zlib.Z_HUFFMAN_ONLY, zlib.Z_RLE):
+        if len(by_libpng(sample, {}, strategy)) <= most:
+            return by_libpng(pixels, metadata, strategy)
     options = next((options for options in _QUICKER if len(_by_pillow(sample, options)) <= most), {})
     return _by_pillow(pixels, metadata | options)
 
@@ -40,11 +41,11 @@ def _by_pillow(pixels: Array, options: dict[str, Any]) -> bytes:
     return contents.getvalue()
 
 
-def by_libpng(pixels: Array, metadata: dict[str, Any], quick: bool = False) -> bytes:
+def by_libpng(pixels: Array, metadata: dict[str, Any], strategy: int | None = None) -> bytes:
     """It takes 16 bits too, but writes no metadata. That comes from Pillow's PNG of one pixel."""
     import imagecodecs
 
-    options = {"level": 1, "strategy": zlib.Z_RLE, "filter": imagecodecs.PNG.FILTER.PAETH} if quick else {}
+    options = {"level": 1, "strategy": strategy, "filter": imagecodecs.PNG.FILTER.PAETH} if strategy else {}
     large = bytes(imagecodecs.png_encode(_samples(pixels), **options))
     small, end = _by_pillow(np.zeros((1, 1, pixels.shape[2]), np.uint8), metadata), PNG_HEAD
     while small[end + 4 : end + 8] != b"IDAT":
