@@ -9,6 +9,7 @@ then load and store them straight from tensors, with no trip through shared memo
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,10 @@ class Fragments:
     def weight_elements(self) -> int:
         """How many of those its share of a matrix has. The rest is padding."""
         return len(set(self.weight_order[: self.owned_weights].tolist()))
+
+    def operand_registers(self, inputs: Any, weights: Any) -> Any:
+        """What so many fragments of each take in one invocation, once they are unpacked."""
+        return (inputs * len(self.inputs.elements) + weights * self.owned_weights) / (2 if self.matrix else 1)
 
     @cached_property
     def _order_digest(self) -> str:

@@ -75,9 +75,8 @@ def methods_for(work: Work, fragments: Fragments) -> Sequence[Method]:
 
 def round_length(steps: Any, rows: Any, columns: Any, threads: Any, f: Fragments, of: Capabilities) -> Any:
     """The steps of a product whose operands are loaded together: as many as the registers hold."""
-    packing = f.threads * (2 if f.matrix else 1)
     registers = np.minimum(of.tile_registers, of.core_registers // threads) // 2
-    most = np.clip(registers * packing // ((rows * f.m + columns * f.n) * f.k), 1, _LONGEST_ROUND)
+    most = np.clip(registers // f.operand_registers(rows, columns), 1, _LONGEST_ROUND).astype(int)
     return _parts(steps, _parts(steps, most))
 
 

@@ -67,8 +67,16 @@ class MatrixTile(Tile):
         owned = rows * (
             2 * self.key_quads * (1 + bool(copies)) + 4 * self.value_quads + self.keys // self.splits
         )
-        fetched = 2 * self.keys * (self.key_quads + self.value_quads) // self.threads
-        return owned // f.threads + fetched + 24
+        return owned // f.threads + self._fetched + 24
+
+    @property
+    def _fetched(self) -> int:
+        return 2 * self.keys * (self.key_quads + self.value_quads) // self.threads
+
+    @property
+    def most_registers(self) -> int:
+        """Where two invocations hold each element of an operand. Fitted to RADV."""
+        return self.registers + self._fetched // 2 + 64
 
 
 @dataclass(frozen=True)
@@ -92,10 +100,18 @@ class PlainTile(Tile):
         return 16 * quads + 4 * self.queries * columns + 64
 
     @property
+    def _fetched(self) -> int:
+        return 4 * self.keys * max(self.key_quads, self.value_quads) // self.threads
+
+    @property
     def registers(self) -> int:
         width = -(-self.value_quads * 4 // self.keys)
-        fetched = 4 * self.keys * max(self.key_quads, self.value_quads) // self.threads
-        return self.stack * (4 * width + 8) + fetched + 32
+        return self.stack * (4 * width + 8) + self._fetched + 32
+
+    @property
+    def most_registers(self) -> int:
+        """With a compiler that keeps keys and values apart while they are fetched. Fitted to RADV."""
+        return self.registers + self._fetched + 32
 
 
 class Heads(NamedTuple):
@@ -169,7 +185,10 @@ def tiles_for(heads: Heads) -> Array:
             for workers, stack, blocks, splits in product((1, 2, 4, 8), (1, 2), (1, 2, 4), (1, 2, 4))
             if workers * splits > 1
         ]
-    return np.array([row for row in rows if heads.fits(row)], int).reshape(-1, 4)
+    needs = {row: heads.tile(row).most_registers for row in rows if heads.fits(row)}
+    # Where all may spill, the leanest still spares the memory of the scores.
+    budget = max(heads.capabilities.tile_registers, min(needs.values(), default=0))
+    return np.array([row for row in needs if needs[row] <= budget], int).reshape(-1, 4)
 
 
 def space_of(problem: Problem) -> TileSpace:

@@ -265,8 +265,6 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code
 
     # The count above was fitted to a compiler that keeps operands packed. Others unpack them as they arrive.
-    input_registers = len(f.inputs.elements) / (2 if f.matrix else 1)
-    weight_registers = f.weight_order.size / f.threads / (2 if f.matrix else 1)
-    live = sums * sum_registers + in_flight * (inputs * input_registers + weights * weight_registers)
+    live = sums * sum_registers + in_flight * f.operand_registers(inputs, weights)
     excess = (live + 4 * t.m_fragments + _BASIC_REGISTERS) / capabilities.tile_registers
     return np.where(excess > 1, total * _OVER_BUDGET * excess**2, total)

@@ -75,11 +75,23 @@ class Tile(NamedTuple):
         return np.minimum(np.minimum(self.teams, self.sums), self.shared_words // self.threads)
 
     @property
+    def fetched_inputs(self) -> Any:
+        return self.points * -(-self.input_jobs // self.threads)
+
+    @property
+    def fetched_weights(self) -> Any:
+        return np.where(self.width > 1, 3, 1) * -(-self.weight_jobs // self.threads)
+
+    @property
     def registers(self) -> Any:
-        fetched = self.points * -(-self.input_jobs // self.threads)
-        fetched = fetched + np.where(self.width > 1, 3, 1) * -(-self.weight_jobs // self.threads)
         sums = self.sums * (4 + 2 * self.form.halves)
-        return sums + 4 * (self.rows * self.stacks + fetched) + 48
+        return sums + 4 * (self.rows * self.stacks + self.fetched_inputs + self.fetched_weights) + 48
+
+    @property
+    def most_registers(self) -> Any:
+        """With a compiler that also keeps the fetches' addresses, and reads a unit ahead. Fitted to RADV."""
+        ahead = 3 * self.rows * self.stacks * (self.depth > 1)
+        return self.registers + 2 * self.fetched_inputs + 4 * self.fetched_weights + ahead - 24
 
 
 class Problem(NamedTuple):
@@ -125,7 +137,8 @@ def tiles_for(form: Form) -> Array:
     fits = (
         (t.threads <= min(of.workgroup_threads, _MOST_THREADS))
         & (16 * t.shared_words <= of.shared_bytes)
-        & (t.registers <= np.minimum(min(of.tile_registers, 255), of.core_registers // t.threads))
+        & (t.registers <= np.minimum(255, of.core_registers // t.threads))
+        & (t.most_registers <= of.tile_registers)
         & (t.sums <= t.batch * _MOST_BATCHES)
     )
     sensible = (workers >= 16) & (t.threads >= 2 * WARP) & ((t.splits == 1) | (workers <= 32))
