@@ -10,6 +10,7 @@ from pyncnn_vk.compiler import PRECISIONS
 from pyncnn_vk.model import LayerSpec, format_param, format_tagged
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import backend
+from support.graphs import written_graph
 from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
 
 pytestmark = pytest.mark.vulkan
@@ -125,6 +126,26 @@ def test_a_mask_is_no_overflow(forbidden):
     results, notices = noticed(load(*model), inputs)
     assert notices == []
     assert_close(results["out0"], load(*model, device="cpu").extract("out0", inputs), "fp16")
+
+
+@pytest.mark.parametrize("lane", range(4))
+def test_one_value_that_overflows_is_noticed_in_any_lane(lane):
+    x = np.ones((4, 3, 3), np.float32)
+    x[lane, 2, 1] = 1000
+    _, (notice,) = noticed(amplifier(100.0, half()), x)
+    assert "'grow'" in notice
+
+
+def test_a_spare_lane_is_no_overflow():
+    """The fourth lane of three channels has a sum of 0, which the epilogue makes 100,000."""
+    param = written_graph(
+        "Convolution 1 1 x a 0=3 1=1 6=9; BinaryOp 1 1 a b 0=7 1=1 2=100.0;"
+        "BinaryOp 1 1 b c 0=2 1=1 2=1000.0; Pooling 1 1 c y 0=1 1=3"
+    )
+    net = load(param, format_tagged(np.eye(3)), precision=half())
+    results, notices = noticed(net, np.full((3, 5, 5), 99, np.float32))
+    assert notices == []
+    np.testing.assert_allclose(results["y"], 1000, rtol=1e-3)
 
 
 def test_an_explicit_half_precision_warns():

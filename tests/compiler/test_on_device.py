@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from pyncnn_vk import OutOfMemoryError, gpu, ir
 from pyncnn_vk.compiler.ops import Convert
 from pyncnn_vk.kernels.codegen.functions import GLSL
+from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
-from support.graphs import graphs
+from support.graphs import graphs, written_graph
 from support.harness import assert_close, build_model, load, precisions, random_array
 
 pytestmark = pytest.mark.vulkan
@@ -52,6 +53,32 @@ def test_a_barrier_stands_between_any_two_waves(monkeypatch):
     load(*build_model(specs, ["in0"]), precision="fp32", fuse=False).run(np.ones(9))
     kinds = "".join(type(command).__name__[0] for commands in recorded for command in commands)
     assert "BDBDBD" in kinds
+
+
+def check_graph(text, x, precision):
+    param = written_graph(text)
+    model = param, random_weights(param)
+    expected = load(*model, device="cpu").extract("y", x)
+    assert np.isfinite(expected).all()
+    assert_close(load(*model, precision=precision).extract("y", x), expected, precision)
+
+
+@pytest.mark.parametrize("side", [1, 6])
+def test_a_product_ignores_infinities_in_the_rest_of_its_last_quad(side, precision):
+    x = random_array(np.random.default_rng(0), (8, side + 2, side + 2))
+    x[6:] = np.inf
+    check_graph(
+        "Pooling 1 1 x a 0=1 1=3; Slice 1 2 a b c -23300=2,6,2; Convolution 1 1 b y 0=8 1=1 6=48",
+        x,
+        precision,
+    )
+
+
+def test_a_concatenation_within_another_lies_at_its_own_offset(precision):
+    parts = "".join(f"Convolution 1 1 x{n} p{n} 0=16 1=1 6=64; " for n in range(3))
+    joined = "Concat 2 1 p1 p2 inner; Concat 2 1 p0 inner outer; Convolution 1 1 outer y 0=4 1=3 6=1728"
+    x = random_array(np.random.default_rng(0), (4, 5, 5))
+    check_graph(f"Split 1 3 x x0 x1 x2; {parts}{joined}", x, precision)
 
 
 def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):
