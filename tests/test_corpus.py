@@ -66,7 +66,7 @@ def case(corpus, name):
     [
         ("cpu", "fp32"),
         pytest.param("vulkan", "fp32", marks=pytest.mark.vulkan),
-        pytest.param("vulkan", "half", marks=pytest.mark.vulkan),
+        pytest.param("vulkan", "half", marks=[pytest.mark.vulkan, pytest.mark.slow]),
     ],
 )
 @pytest.mark.parametrize("name", PICTURES)

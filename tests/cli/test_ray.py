@@ -77,6 +77,7 @@ def contents(folder):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="ray is not installed")
+@pytest.mark.slow
 def test_two_workers_give_the_files_of_one_process_though_one_is_killed(cli, tmp_path):
     rng = np.random.default_rng(0)
     Path("in").mkdir()

@@ -93,6 +93,7 @@ def test_an_infinity_stays_within_its_window_and_large_sums_are_right(kernel):
 
 
 @pytest.mark.vulkan
+@pytest.mark.slow
 @every_kernel
 def test_other_shapes_and_pieces_have_the_same_bits(kernel, monkeypatch):
     precision, model, rng = precision_for(kernel), convolution(16, 16, keys={4: 1}), np.random.default_rng(0)

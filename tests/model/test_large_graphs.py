@@ -120,6 +120,7 @@ def steps_to_compile(specs):
     return count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GRAPHS)
 def test_the_work_for_each_layer_does_not_grow_with_the_graph(name):
     generate_shaders(compiled(*build_model(GRAPHS[name](100), ["x"])))  # fills the caches
@@ -127,6 +128,7 @@ def test_the_work_for_each_layer_does_not_grow_with_the_graph(name):
     assert large < 5 * small * 1.15
 
 
+@pytest.mark.slow
 def test_a_graph_of_10000_layers_of_each_kind_compiles():
     for name in ("activations", "convolutions", "remaps", "wide Concat", "wide Eltwise"):
         program = compiled(*build_model(GRAPHS[name](10_000), ["x"]))
