@@ -13,28 +13,38 @@ from ..pictures.resize import Size
 
 _SEGMENT, _TRACKS, _VIDEO = b"\x18\x53\x80\x67", b"\x16\x54\xae\x6b", b"\xe0"
 _DISPLAY_WIDTH, _DISPLAY_HEIGHT, _DISPLAY_UNIT = b"\x54\xb0", b"\x54\xba", b"\x54\xb2"
-_VOID, _CHECKSUM = b"\xec", b"\xbf"
+_NAME, _VOID, _CHECKSUM = b"\x53\x6e", b"\xec", b"\xbf"
 _LARGEST_SIDE = 0xFFFF  # in two bytes
+_ROOM = " " * 16
+
+
+def make_room_for_aspect(tags: dict[str, str]) -> None:
+    """Nothing after the tracks may move later, so the first one's name is padded for the time being."""
+    tags["title"] = tags.get("title", "") + _ROOM
 
 
 def state_pixel_aspect(path: Path, size: Size, aspect: Fraction) -> None:
-    """Of the first track. Nothing after the tracks may move, so it needs the room that FFmpeg wastes."""
+    """Of the first track, in the room that was made for it."""
     with path.open("r+b") as file:
         kind, length = _header(file)
         while kind != _TRACKS:
             file.seek(0 if kind == _SEGMENT else length, io.SEEK_CUR)
             kind, length = _header(file)
         (track, fields), *others = _children(file.read(length))
-        fields = b"".join(
-            _element(kind, _with_display_size(body, size, aspect) if kind == _VIDEO else body)
-            for kind, body in _children(fields)
-        )
+        fields = b"".join(_restated(kind, body, size, aspect) for kind, body in _children(fields))
         rest = b"".join(_element(*other) for other in others)
         spare = length - len(_element(track, fields) + rest)
         if spare >= 0:  # a void has at least two bytes, so a single one goes into the track's length
             void = _void(spare) if spare > 1 else b""
             file.seek(-length, io.SEEK_CUR)
             file.write(_element(track, fields, 0 if void else spare) + rest + void)
+
+
+def _restated(kind: bytes, body: bytes, size: Size, aspect: Fraction) -> bytes:
+    if kind == _NAME:
+        name = body.removesuffix(_ROOM.encode())
+        return _element(kind, name) if name else b""
+    return _element(kind, _with_display_size(body, size, aspect) if kind == _VIDEO else body)
 
 
 def _with_display_size(video: bytes, size: Size, aspect: Fraction) -> bytes:

@@ -23,7 +23,7 @@ from ..upscaling.upscaler import Progress, Upscaler
 from . import CONTAINERS, Encoding
 from .colours import Converter, is_transparent, is_yuv420
 from .encoders import Encoder, choose_encoder
-from .matroska import state_pixel_aspect
+from .matroska import make_room_for_aspect, state_pixel_aspect
 from .source import count_frames, decoded, frame_rate, main_stream, open_video, url_of
 from .tracks import Tracks, lasting_tags
 
@@ -64,6 +64,9 @@ def upscale_video(
             converter = Converter(first, encoder.pixel_format, size)
             writer = _Writer(written, stream, first, encoder, converter, size, output)
             tracks = Tracks(again, stream.index, written, output)
+            aspect = stream.sample_aspect_ratio or 1
+            if states_aspect := is_matroska and aspect != 1:
+                make_room_for_aspect(written.streams[0].metadata)
             writer.start()
             _warn_of_losses(first, source, output)
 
@@ -81,10 +84,9 @@ def upscale_video(
             writer.write(None)
             tracks.copy_until(math.inf)
             meant = writer.properties | {"chapters": len(again.chapters())}
-            aspect = stream.sample_aspect_ratio or 1
     except av.FFmpegError as error:
         raise InputError(f"cannot make {output} of {source}: {error.strerror}") from error
-    if is_matroska and aspect != 1:
+    if states_aspect:
         state_pixel_aspect(draft, size, Fraction(aspect))
     _check_what_was_kept(draft, output, meant)
     return Summary((first.width, first.height), size, done, encoder)

@@ -60,6 +60,21 @@ def test_an_animation_keeps_its_frames_timing_and_transparency(cli, read, writte
         assert_array_equal(frame[is_opaque, :3], expected[is_opaque, :3])
 
 
+@pytest.mark.parametrize("written", ["gif", "webp", "png"])
+def test_frames_that_repeat_are_kept(cli, written):
+    """Pillow's writers merge them, so FFmpeg writes the input."""
+    levels = [0, 0, 255, 255, 255]
+    with av.open("in.png", "w", format="apng") as container:
+        stream = container.add_stream("apng", 10, width=6, height=4, pix_fmt="rgb24")
+        for level in levels:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((4, 6, 3), level, np.uint8))))
+        container.mux(stream.encode())
+    assert cli(UPSCALE + f"in.png -o out.{written}").err == ""
+    with Image.open(f"out.{written}") as result:
+        shown = [(x.convert("L").getextrema(), x.info["duration"]) for x in ImageSequence.Iterator(result)]
+    assert shown == [((level, level), 100) for level in levels]
+
+
 @pytest.mark.parametrize(("options", "gif", "webp"), [({}, None, 1), ({"loop": 0}, 0, 0)])
 def test_a_gif_that_plays_once_or_for_ever_still_does(cli, options, gif, webp):
     write_animation("in.gif", **options)

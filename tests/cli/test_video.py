@@ -54,6 +54,37 @@ def test_all_but_the_size_survives(cli, suffix):
     assert {(frame.width, frame.height, frame.rotation) for frame in after.frames} == {(96, 64, 90)}
 
 
+@pytest.mark.parametrize("arguments", ["out.webm", "out.mkv --codec ffv1", "out.mkv --codec av1"])
+@pytest.mark.parametrize("title", [None, "The picture"])
+def test_the_pixel_aspect_survives_a_codec_that_does_not_carry_it(cli, arguments, title):
+    def prepare(container, stream):
+        decorate(container, stream)
+        stream.metadata.update({"title": title} if title else {})
+
+    write_clip("in.mkv", sounds=["libopus"], prepare=prepare)
+    assert cli(UPSCALE + f"in.mkv -o {arguments}").status == 0
+    after = read_clip(arguments.split()[0])
+    assert (after.aspect, len(after.frames)) == (Fraction(4, 3), 6)
+    with av.open(arguments.split()[0]) as container:
+        assert container.streams.video[0].metadata.get("title") == title
+
+
+def test_transparency_goes_into_a_webm_and_out_again(cli):
+    write_clip("in.mkv", codec="ffv1", pix_fmt="yuva420p")
+    assert cli(UPSCALE + "in.mkv -o half.webm").err == ""
+    assert cli(UPSCALE + "half.webm -o out.mkv --codec ffv1").err == ""
+    for frame in read_clip("out.mkv").frames:
+        assert_allclose(planes_of(frame)[3], 128, atol=2)
+
+
+def test_a_tag_that_is_not_utf_8_stops_nothing(cli):
+    write_clip("in.mp4", prepare=decorate)
+    Path("in.mp4").write_bytes(Path("in.mp4").read_bytes().replace(b"A film", b"A f\xeflm"))
+    assert cli(UPSCALE + "in.mp4 -o out.mkv").status == 0
+    with av.open("out.mkv", metadata_errors="replace") as container:
+        assert container.metadata["title"] == "A f\ufffdlm"
+
+
 @pytest.mark.parametrize(
     ("pix_fmt", "matrix", "is_full", "options"),
     [
