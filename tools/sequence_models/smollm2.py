@@ -2,9 +2,10 @@
 
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 from examples.chat import Conversation, turn
 from pyncnn_vk import Net
@@ -14,8 +15,17 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _QUESTION, _TOKENS = "Why is the sky blue?", 20
 
 
-def _original() -> torch.nn.Module:
-    return AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32, attn_implementation="sdpa")
+def _grouped_attention(_module: Any, *operands: torch.Tensor, scaling: float, **_others: Any) -> Any:
+    """The package's own repeats the keys' heads by `expand`, which pnnx cannot convert for any length."""
+    result = torch.nn.functional.scaled_dot_product_attention(*operands, scale=scaling, enable_gqa=True)
+    return result.transpose(1, 2), None
+
+
+AttentionInterface.register("grouped", _grouped_attention)
+
+
+def _original(attention: str = "sdpa") -> torch.nn.Module:
+    return AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32, attn_implementation=attention)
 
 
 class Decoder(torch.nn.Module):
@@ -35,7 +45,7 @@ class Decoder(torch.nn.Module):
 
 def convert(folder: Path) -> None:
     samples = [(integers(n), integers(n), torch.zeros(1, n, n)) for n in (4, 6)]
-    export(Decoder(_original()), folder / "decoder.param", samples, "--kv-cache")
+    export(Decoder(_original("grouped")), folder / "decoder.param", samples, "--kv-cache")
     fetch_tokenizer(NAME, folder)
 
 
