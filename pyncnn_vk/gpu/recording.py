@@ -202,7 +202,7 @@ class _Recorder:
         barrier = self._barriers.get((earlier, later))
         if barrier is None:
             # What follows the closing barrier, the one that reaches the host, is unknown.
-            uniforms = _UNIFORM_READ if later & _HOST else self._read_uniforms
+            uniforms = _UNIFORM_READ if later & _HOST else self._read_uniforms * bool(later & _COMPUTE)
             barrier = self._barriers[earlier, later] = struct(
                 "MemoryBarrier",
                 srcAccessMask=sum(access for stage, access in _WRITES.items() if stage & earlier),
@@ -246,9 +246,13 @@ def _stages_between_barriers(commands: Sequence[Command]) -> list[int]:
 
 def record(context: Context, commands: Sequence[Command], timestamps: bool) -> Recording:
     recorder = _Recorder(context, 1 + sum(isinstance(command, Cut) for command in commands))
-    sets = iter(recorder.descriptor_sets([command for command in commands if isinstance(command, Dispatch)]))
+    dispatches = [command for command in commands if isinstance(command, Dispatch)]
+    sets = iter(recorder.descriptor_sets(dispatches))
     stages = _stages_between_barriers(commands)
     barriers = pairwise(stages)
+    # Grids come from an earlier recording. This barrier stalls the command processor, so others do without.
+    if any(isinstance(dispatch.groups, Range) for dispatch in dispatches):
+        recorder.barrier(_COMPUTE | _TRANSFER, _INDIRECT)
     if timestamps:
         recorder.start_timing(sum(isinstance(command, Dispatch | Copy) for command in commands))
     for command in commands:
@@ -262,7 +266,7 @@ def record(context: Context, commands: Sequence[Command], timestamps: bool) -> R
             recorder.timestamp()
         else:
             recorder.cut()
-    recorder.barrier(max(stages), _INDIRECT | _COMPUTE | _TRANSFER | _HOST)
+    recorder.barrier(max(stages), _COMPUTE | _TRANSFER | _HOST)
     return recorder.finish()
 
 
