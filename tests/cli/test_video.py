@@ -1,3 +1,4 @@
+import re
 import signal
 import sys
 from fractions import Fraction
@@ -81,8 +82,8 @@ def test_a_tag_that_is_not_utf_8_stops_nothing(cli):
     write_clip("in.mp4", prepare=decorate)
     Path("in.mp4").write_bytes(Path("in.mp4").read_bytes().replace(b"A film", b"A f\xeflm"))
     assert cli(UPSCALE + "in.mp4 -o out.mkv").status == 0
-    with av.open("out.mkv", metadata_errors="replace") as container:
-        assert container.metadata["title"] == "A f\ufffdlm"
+    # PyAV before 19 replaces the byte, and later ones hand it on.
+    assert re.search(b"A f(\xef\xbf\xbd|\xef)lm", Path("out.mkv").read_bytes())
 
 
 @pytest.mark.parametrize(

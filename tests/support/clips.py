@@ -51,9 +51,10 @@ def write_clip(
     """A frame of the next of COLOURS at each time, in milliseconds. `sounds` are codecs."""
     with av.open(f"file:{path}", "w") as container:
         stream = container.add_stream(codec, 25, {"crf": "1"} if codec == "libx264" else {})
-        stream.width, stream.height = size
-        stream.pix_fmt, stream.codec_context.time_base = pix_fmt, MILLISECOND
-        stream.colorspace, stream.color_range = matrix, 1 + is_full
+        context = stream.codec_context
+        context.width, context.height = size
+        context.pix_fmt, context.time_base = pix_fmt, MILLISECOND
+        context.colorspace, context.color_range = matrix, 1 + is_full
         tracks = [container.add_stream(name, 48_000, layout="mono") for name in sounds]
         for track, language in zip(tracks, ("eng", "jpn"), strict=False):
             track.metadata["language"] = language

@@ -186,7 +186,7 @@ def video(folder: Path, sizes: Sizes) -> Steps:
 
     def decode(path: Path) -> list[Any]:
         with av.open(path) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             return list(container.decode())
 
     quick = Encoder("libx264", av.VideoFormat("yuv420p"), {"preset": "veryfast", "crf": "18"})
