@@ -19,7 +19,7 @@ from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 OURS, PEER, GUARD = "pyncnn_vk", "ncnn", "guard"
 _ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
 _CLEAN_UP_S = 5
-_WAKE_S = 1  # an idle GPU runs several times slower at first
+WAKE_S = 1  # an idle GPU runs several times slower at first
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Trial:
 
     def time(self, wake: bool) -> None:
         for name, score in self.row.scores.items():
-            self._contenders[name].resume(_WAKE_S if wake else 0)
+            self._contenders[name].resume(WAKE_S if wake else 0)
             try:
                 timed = self._contenders[name].receive()
                 score.medians.append(timed.milliseconds)

@@ -10,8 +10,10 @@ import numpy as np
 from benchmarks import jobs
 from benchmarks.cases import Arrays, Case
 from benchmarks.checking import check
+from benchmarks.measure import WAKE_S
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net, compat
+from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.model import read_graph
 from pyncnn_vk.net import planner_of
 
@@ -97,6 +99,10 @@ def _timed(step: Step, text: Text, expected: np.ndarray, prompt: int, count: int
     return milliseconds
 
 
+def _wake(step: Step, text: Text) -> None:
+    time_calls(lambda: reply(step, text, PROMPTS[0], 2), WAKE_S)
+
+
 def resident(case: Case, expected: np.ndarray) -> Steps:
     """It loads while others do, and measures when it is resumed."""
     text, net = Text(case), Net.load(case.param, case.weights, device="vulkan")
@@ -126,6 +132,7 @@ def drop_in(case: Case, expected: np.ndarray) -> Steps:
     step = as_for_ncnn(compat, net, text)
     reply(step, text, PROMPTS[0], 4)
     yield None
+    _wake(step, text)
     yield {prompt: _timed(step, text, expected, prompt) for prompt in PROMPTS}
 
 
@@ -138,4 +145,5 @@ def peer(case: Case, on_vulkan: bool) -> Steps:
     net.opt.kvcache_max_seqlen_hint = PROMPTS[-1] + _SLOWLY_TIMED
     step = as_for_ncnn(ncnn, net, text)
     yield None
+    _wake(step, text)
     yield {prompt: reply(step, text, prompt, _SLOWLY_TIMED)[0] for prompt in PROMPTS}
