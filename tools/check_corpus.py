@@ -32,11 +32,17 @@ from benchmarks.jobs import on_the_cpu
 from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
+from pyncnn_vk.compiler import PRECISIONS
 from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph
+from pyncnn_vk.net import planner_of
 from pyncnn_vk.pictures.files import read_picture
 from pyncnn_vk.pictures.resize import resize
+from pyncnn_vk.verification.rounding import explained_errors
+from pyncnn_vk.verification.subgraphs import Subgraph
+from pyncnn_vk.verification.tolerances import TINY
 
 
 def check_refusal(case: Case, unknown: set[str]) -> tuple[bool, str]:
@@ -80,6 +86,13 @@ def in_the_order_of(expected: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return boxes[partners] if len(set(partners)) == len(boxes) else boxes
 
 
+def amplified_rounding(net: Net, inputs: Arrays, names: list[str]) -> float:
+    """The error that fp16's rounding alone can cause, as `verify` finds it on NumPy."""
+    fed, outputs = lower(planner_of(net).model, {name: (1, *x.shape) for name, x in inputs.items()}, names)
+    graph = Subgraph({t: x[None] for t, x in zip(fed, inputs.values(), strict=True)}, outputs)
+    return float(explained_errors(graph, graph.run(), PRECISIONS["fp16"], TINY)[:, 0].max())
+
+
 def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch: Path) -> Steps:
     """Yields whether the model is right, and what was found."""
     warnings.simplefilter("ignore")
@@ -119,7 +132,11 @@ def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch:
                 errors["fragile layers "] = error(entries, trusted)
             if any(name.startswith("cache_") for name in net.input_names):
                 errors["decoding "] = decoding_errors(net, inputs, case.outputs[0])
-        right = right and max(errors.values()) <= tolerance(precision)
+            worst, allowed = max(errors.values()), tolerance(precision)
+            if errors[""] > allowed and precision != "fp32" and len(errors) == 1:
+                errors["rounding explains "] = explained = amplified_rounding(net, inputs, names)
+                allowed += min(explained, allowed)  # beyond that, fp16 does not serve the model's users
+        right = right and worst <= allowed
         findings.append(f"{precision}: " + ", ".join(f"{what}{error:.1e}" for what, error in errors.items()))
     yield right, "; ".join(findings)
 

@@ -129,3 +129,10 @@ def test_inputs_that_do_not_fit(params, shapes, message):
 def test_a_stack_of_matrices_is_read_as_ncnn_reads_it(data):
     with pytest.warns(RuntimeNotice, match="one row of each channel"):
         check_layer(data, "Gemm", {}, [(9, 1, 5), (9, 4, 2)])
+
+
+def test_a_stack_takes_only_the_first_rows_of_a_taller_b():
+    a, b = np.arange(32 * 8 * 2.0).reshape(32, 8, 2), np.arange(32 * 3.0).reshape(32, 3)
+    with pytest.warns(RuntimeNotice, match="no more of B"):
+        (result,) = run_layer("Gemm", {}, a, b)
+    np.testing.assert_array_equal(result, a[:, 0] @ b[:2])

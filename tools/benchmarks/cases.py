@@ -44,6 +44,10 @@ class Case:
         layers = read_graph(self.param).layers
         return any(layer.type.startswith("Convolution") and layer.params.get(8) for layer in layers)
 
+    @property
+    def has_gemm_of_blobs(self) -> bool:
+        return any(layer.type == "Gemm" and len(layer.inputs) > 1 for layer in read_graph(self.param).layers)
+
     def head_inputs(self) -> list[str]:
         """What the detection heads read."""
         graph = read_graph(self.param)

@@ -56,6 +56,8 @@ def on_the_cpu(case: Case, inputs: Arrays, names: list[str], threads: int) -> Ar
     net.opt.use_winograd63_convolution = False  # the one fast path that costs digits
     if case.has_int8:  # each of these rounds int8 values its own way
         net.opt.use_packing_layout = net.opt.use_winograd_convolution = net.opt.use_sgemm_convolution = False
+    if case.has_gemm_of_blobs:
+        net.opt.use_packing_layout = False  # a packed B with spare rows makes Gemm read unwritten memory
     net.opt.num_threads = threads
     net.opt.openmp_blocktime = 0
     _load(net, case)
