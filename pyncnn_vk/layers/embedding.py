@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir
-from ..ir import ShapeError, Tensor
+from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .common.quantization import Quantized, as_integers, check_not_int8, quantize_weights, steps_of
 from .common.windows import check_positive
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..model import WeightReader
 
 _SIGNS = np.array([-1, 1], np.float32)
+_CODES_AT_ONCE = 1 << 20  # NumPy widens indices to eight bytes each
 
 
 @register()
@@ -35,8 +36,11 @@ class Embed(Layer):
         size, used = self.weight_data_size, self.input_dim * self.num_output
         if size < used:
             raise LayerError(f"weight_data_size (key 3) is {size}; it must be num_output * input_dim, {used}")
-        flat = weights.quantized(size) if self.int8_scale_term else weights.tagged(size, fan_in=1)
+        flat, codebook = (
+            (weights.quantized(size), None) if self.int8_scale_term else weights.coded(size, fan_in=1)
+        )
         self.table = flat[:used].reshape(1, self.input_dim, self.num_output)
+        self.codebook = None if codebook is None else _used_entries(codebook, flat[:used])
         self.bias = weights.raw(self.num_output).reshape(1, 1, -1) if self.bias_term else None
         if self.int8_scale_term:
             scale = weights.scales(1).reshape(1, 1, 1)
@@ -49,10 +53,30 @@ class Embed(Layer):
         if math.prod(ids.shape[1:-1]) != 1:
             raise ShapeError(f"expected one row of ids, got shape {ids.shape[1:]}")
         column = ir.reshape(as_integers(ids), (ids.shape[0], ids.shape[-1], 1))
-        rows = ir.gather(ir.constant(self.table), column, 1)
+        if self.codebook is None:
+            rows = ir.gather(ir.constant(self.table), column, 1)
+        else:
+            rows = ir.gather(ir.constant(self.codebook.reshape(1, 1, -1)), self._codes(column), 2)
         if self.int8_scale_term:
             rows = Quantized(rows, ir.constant(self.step)).restored()
         return rows if self.bias is None else rows + ir.constant(self.bias)
+
+    def _codes(self, column: Tensor) -> Tensor:
+        """Tensors have no 16-bit integers, so such codes are put together from their bytes."""
+        parts = ir.cast(ir.gather(ir.constant(self.table.view(np.uint8)), column, 1), "int32")
+        if self.table.itemsize == 1:
+            return parts
+        shape = (*column.shape[:2], self.num_output)
+        low, high = [ir.strided_slice(parts, (0, 0, first), (1, 1, 2), shape) for first in (0, 1)]
+        return low + high * 256
+
+
+def _used_entries(codebook: Array, codes: Array) -> Array:
+    """The others become 0, since their sizes would mislead the choice of a precision."""
+    is_used = np.zeros(len(codebook), bool)
+    for first in range(0, len(codes), _CODES_AT_ONCE):
+        is_used[codes[first : first + _CODES_AT_ONCE]] = True
+    return np.where(is_used, codebook, np.float32(0))
 
 
 @register()

@@ -16,10 +16,19 @@ _FLOAT32_TAGS = (0, 0x0002C056)
 _FLOAT16_TAG = 0x01306B47
 _BFLOAT16_TAG = 0x01348B83
 _INT8_TAG = 0x000D4B38
+_STORED_TYPES = {**dict.fromkeys(_FLOAT32_TAGS, "<f4"), _FLOAT16_TAG: "<f2", _INT8_TAG: "i1"}
 _TABLE_SIZE = 256  # under any other tag, each weight is a one-byte index into a table
 _SAME_CONVERSION = "Use the complete .bin that was converted together with this .param."
 
 Fill = tuple[float, float]
+
+
+def _from_bfloat16(bits: NDArray[Any]) -> NDArray[np.float32]:
+    widened: NDArray[np.uint32] = np.left_shift(bits, 16, dtype=np.uint32)
+    return widened.view(np.float32)
+
+
+_BFLOAT16_VALUES = _from_bfloat16(np.arange(1 << 16, dtype=np.uint16))
 
 
 class WeightError(ValueError):
@@ -44,6 +53,10 @@ class WeightReader(ABC):
 
     def start_layer(self, spec: LayerSpec) -> None:  # noqa: B027  (only a reader that invents values cares)
         """The buffers that follow are this layer's."""
+
+    def coded(self, count: int, *, fan_in: int | None = None) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """A tagged buffer, never widened: unsigned codes and their codebook, or else values and None."""
+        return self.tagged(count, fan_in=fan_in), None
 
     def quantized(self, count: int) -> NDArray[Any]:
         """A tagged buffer that is expected to hold int8."""
@@ -71,23 +84,24 @@ class BinReader(WeightReader):
         self._offset = 0
 
     def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> NDArray[Any]:
+        stored, codebook = self.coded(count)
+        if codebook is _BFLOAT16_VALUES:
+            return _from_bfloat16(stored)  # several times as fast as looking up
+        return stored if codebook is None else codebook[stored]
+
+    def coded(self, count: int, *, fan_in: int | None = None) -> tuple[NDArray[Any], NDArray[Any] | None]:
         tag = int(self._take(1, "<u4")[0])
-        if tag in _FLOAT32_TAGS:
-            return self._take(count, "<f4")
-        if tag == _FLOAT16_TAG:
-            return self._take(count, "<f2")
-        if tag == _INT8_TAG:
-            return self._take(count, "i1")
+        if tag in _STORED_TYPES:
+            return self._take(count, _STORED_TYPES[tag]), None
         if tag == _BFLOAT16_TAG:
-            bits: NDArray[np.uint32] = np.left_shift(self._take(count, "<u2"), 16, dtype=np.uint32)
-            return bits.view(np.float32)
+            return self._take(count, "<u2"), _BFLOAT16_VALUES
         # Tables are rare, so this is mostly the first sign of reading at the wrong place.
         self._suspicion = self._suspicion or (
             f"Byte {self._offset - 4} starts no usual buffer, so it seems to belong to another model. "
             f"{_SAME_CONVERSION}"
         )
         table = self._take(_TABLE_SIZE, "<f4")
-        return np.asarray(table[self._take(count, "u1")])
+        return self._take(count, "u1"), table
 
     def raw(self, count: int, *, fill: Fill | None = None) -> NDArray[Any]:
         return self._take(count, "<f4")

@@ -5,7 +5,17 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.model import LayerSpec, format_tagged
-from support.harness import build_model, check_layer, covers, load, random_array, run_layer, single_layer
+from pyncnn_vk.net import planner_of
+from support.harness import (
+    assert_close,
+    build_model,
+    check_layer,
+    covers,
+    load,
+    random_array,
+    run_layer,
+    single_layer,
+)
 from support.strategies import channels
 
 TABLE = {0: 2, 1: 3, 3: 6}
@@ -35,6 +45,47 @@ def test_large_ids_in_a_table_beyond_one_binding(monkeypatch, int8):
     net = load(*model, precision="fp16-packed", fuse=False)
     for name, reference in expected.items():
         np.testing.assert_allclose(net.extract(name, inputs), reference, atol=0.02)
+
+
+def coded_table(form, rows, width, scale=1.0):
+    """A model whose table is in bfloat16, or in bytes with a codebook; and the table's values."""
+    rng = np.random.default_rng(0)
+    if form == "bfloat16":
+        codes = np.float32(scale * rng.normal(size=(rows, width))).view(np.uint32) >> 16
+        weights, values = b"\x83\x8b\x34\x01" + codes.astype("<u2").tobytes(), (codes << 16).view(np.float32)
+    else:
+        codebook = np.float32([*scale * rng.normal(size=255), 1e30])
+        codes = rng.integers(255, size=(rows, width), dtype=np.uint8)
+        weights, values = b"\x01\0\0\0" + codebook.tobytes() + codes.tobytes(), codebook[codes]
+    specs = [single_layer("Embed", {0: width, 1: rows, 3: rows * width})]
+    specs.append(LayerSpec("Reduction", "sum", ("out0",), ("sums",), {1: 0, 3: [1], 5: 1}))
+    return (build_model(specs, ["in0"])[0], weights + bytes(-len(weights) % 4)), values
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+@pytest.mark.parametrize("form", ["bfloat16", "codebook"])
+@pytest.mark.parametrize(("width", "scale"), [(1, 1.0), (5, 1e-9), (32, 1.0)])
+def test_a_coded_table(device, form, width, scale):
+    model, values = coded_table(form, 301, width, scale)
+    for precision in ("fp32", "fp16-packed"):
+        net = load(*model, device=device, precision=precision)
+        for ids in ([[300, 0, 7]], [[-1, 999, 4, 4, 150], [1, 2, 3, 4, 5]], [[9]]):
+            expected = values[np.clip(ids, 0, 300)]
+            assert_close(net.extract("out0", np.array(ids), batch=True), expected, precision)
+            assert_close(net.extract("sums", np.array(ids), batch=True), expected.sum(2), precision)
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize("form", ["bfloat16", "codebook"])
+def test_a_coded_table_is_no_wider_than_its_file(monkeypatch, form):
+    monkeypatch.setenv("PYNCNN_VK_LIMITS", "binding_bytes=1000000")
+    model, values = coded_table(form, 40_000, 64)
+    net, ids = load(*model, precision="fp32"), np.array([39_999, 0, 20_001])
+    np.testing.assert_array_equal(net.extract("out0", ids), values[ids])
+    (executable,) = planner_of(net).backend.executables()
+    on_device = sum(buffer.size for buffer in {x.buffer for x in executable.constants.values()})
+    on_host = sum(x.tensor.op.array.nbytes for x in executable.constants.values() if not x.tensor.inputs)
+    assert max(on_device, on_host) < 1.1 * len(model[1])
 
 
 def test_stored_ids_are_read_as_int32():

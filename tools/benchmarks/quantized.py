@@ -1,7 +1,6 @@
 """A language model of the corpus with weights of 4 bits, beside its form in fp16."""
 
 import re
-import resource
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +24,8 @@ def in_four_bits(case: Case, folder: Path) -> Case:
 
 
 def _peak_bytes() -> int:
+    import resource  # Windows has none, and the other sections run there
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
