@@ -1,5 +1,7 @@
 """The kernel of RNN, GRU and LSTM: one workgroup takes a sequence from end to end."""
 
+from dataclasses import replace
+
 from .. import ir
 from ..compiler import Target
 from ..compiler.ops import Convert
@@ -54,7 +56,9 @@ def in_runs(t: Tensor, target: Target) -> Tensor:
         part = ir.recurrent_drive(state, ir.narrow(drive, 1, 1 + number * length, length))
         parts.append(ir.apply(t.op, part, weights, table))
         state = ir.narrow(parts[-1], 1, parts[-1].shape[1] - 1, 1)
-    return written_as(ir.narrow(ir.concat(parts, 1), 1, 0, steps), t, target)
+    joined = ir.narrow(ir.concat(parts, 1), 1, 0, steps)
+    ir.stamp([joined], replace(t.origin or ir.NO_LAYER, precise=True))  # as the result of a single run is
+    return written_as(joined, t, target)
 
 
 @candidate("recurrent-steps", ir.Recurrent, cost=general, optional=False)
