@@ -9,6 +9,7 @@ from pyncnn_vk import ModelError, Net, RuntimeNotice, upscale
 from pyncnn_vk.runtime.targets import explicit_precision
 from pyncnn_vk.runtime.vulkan import backend
 from pyncnn_vk.upscaling import resizing
+from support.harness import half
 
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(0, 256, (21, 26, 4), dtype=np.uint8)
@@ -48,7 +49,7 @@ def test_resizing_on_the_device_is_pillows(channels, tile, monkeypatch):
     if channels in (2, 4):
         planes[-1] = Image.fromarray(pixels[..., -1].copy()).resize((52, 42), Image.Resampling.BICUBIC)
     expected = np.dstack([plane.resize((39, 32), Image.Resampling.LANCZOS) for plane in planes])
-    result = upscale(load(DOUBLE, device="vulkan", precision="fp16"), pixels, scale=1.5, tile=tile)
+    result = upscale(load(DOUBLE, device="vulkan", precision=half()), pixels, scale=1.5, tile=tile)
     assert result.dtype == np.uint8
     assert_allclose(result, expected, atol=1)
 
@@ -56,13 +57,13 @@ def test_resizing_on_the_device_is_pillows(channels, tile, monkeypatch):
 @pytest.mark.vulkan
 @pytest.mark.parametrize("tile", [None, 12])
 def test_16_bits_are_computed_in_fp32_where_the_default_is_fp16(tile, monkeypatch):
-    monkeypatch.setattr(backend, "explicit_precision", lambda _, info: explicit_precision("fp16", info))
+    monkeypatch.setattr(backend, "explicit_precision", lambda _, info: explicit_precision(half(), info))
     deep = RANDOM.integers(0, 65536, (21, 26, 3), dtype=np.uint16)
     result = upscale(convolving(BLUR, device="vulkan"), deep, tile=tile)
     assert result.dtype == np.uint16
     assert_allclose(result, by_hand(convolving(BLUR), deep), atol=0.6)
     with pytest.warns(RuntimeNotice, match="keeps about 10 bits"):
-        upscale(load(DOUBLE, device="vulkan", precision="fp16"), deep)
+        upscale(load(DOUBLE, device="vulkan", precision=half()), deep)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

@@ -13,6 +13,7 @@ from PIL import Image
 from pyncnn_vk import extras
 from pyncnn_vk.video import transcode
 from support.clips import COLOURS, MILLISECOND, planes_of, read_clip, write_clip, yuv_of
+from support.harness import half
 
 UPSCALE = "upscale m.param --device cpu "
 UNEVEN = [0, 33, 50, 150, 151, 400]
@@ -127,7 +128,8 @@ def test_a_ramp_keeps_its_levels_on_the_device(cli, pix_fmt, options):
 
     grey = 512 if "10" in pix_fmt else 128
     write_clip("in.mkv", [0, 40, 80], codec="ffv1", pix_fmt=pix_fmt, paint=paint)
-    result = cli(f"upscale m.param in.mkv -o out.mkv --codec ffv1 --device vulkan --precision fp16 {options}")
+    options += f" --codec ffv1 --device vulkan --precision {half()}"
+    result = cli(f"upscale m.param in.mkv -o out.mkv {options}")
     assert result.err == ""
     luma, u, v = planes_of(read_clip("out.mkv").frames[-1])
     scale = luma.shape[1] / 48

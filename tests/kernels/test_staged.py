@@ -104,7 +104,8 @@ def test_other_shapes_and_pieces_have_the_same_bits(kernel, monkeypatch):
         for shape in ((16, 9, 9), (16, 23, 25)):
             net.run(random_array(rng, shape))
         np.testing.assert_array_equal(net.extract("out0", x), fresh)
-    monkeypatch.setenv("PYNCNN_VK_LIMITS", f"core_submission_flops={500_000 // capabilities_of(net).cores}")
+    flops = 500_000 // capabilities_of(net).cores
+    monkeypatch.setenv("PYNCNN_VK_LIMITS", f"core_submission_flops={flops}", prepend=",")
     pieces, net = staged(kernel, model, x, precision)
     assert shaders_of(net).count("staged") > 2
     np.testing.assert_array_equal(pieces, fresh)
