@@ -39,16 +39,18 @@ def decorate(container, stream):
 @pytest.mark.parametrize("suffix", ["mkv", "mp4"])
 def test_all_but_the_size_survives(cli, suffix):
     is_mkv = suffix == "mkv"
+    # FFmpeg would take what stands before a colon for a protocol. Windows allows none in a name.
+    source = f"a.{suffix}" if sys.platform == "win32" else f"a:b.{suffix}"
 
     def prepare(container, stream):
         decorate(container, stream)
         if is_mkv:
             container.add_attachment("font.ttf", "font/ttf", b"glyphs")
 
-    write_clip(f"a:b.{suffix}", UNEVEN, sounds=["aac", "libopus"], subtitles=is_mkv, prepare=prepare)
-    result = cli(UPSCALE + f"a:b.{suffix} -o out.{suffix}")
+    write_clip(source, UNEVEN, sounds=["aac", "libopus"], subtitles=is_mkv, prepare=prepare)
+    result = cli(UPSCALE + f"{source} -o out.{suffix}")
     assert (result.status, result.err) == (0, "")
-    before, after = read_clip(f"a:b.{suffix}"), read_clip(f"out.{suffix}")
+    before, after = read_clip(source), read_clip(f"out.{suffix}")
     assert after.times == before.times == UNEVEN
     assert (after.streams, after.tracks, after.chapters) == (before.streams, before.tracks, before.chapters)
     assert len(after.tracks) >= 2 + is_mkv

@@ -38,7 +38,7 @@ def list_folder(
         raise InputError(f"{folder} holds no file that this command reads")
     names = _output_names([path.relative_to(folder) for path in sources], suffixes)
     clashing = _clashing(names)
-    inputs = {os.path.realpath(path) for path in (*filter(os.path.isfile, sources), *protected)}
+    inputs = {_real_path(path) for path in (*filter(os.path.isfile, sources), *protected)}
     for source, name in zip(sources, names, strict=True):
         task = Task(source, output / name if output else None)
         try:
@@ -58,8 +58,15 @@ def _check_task(task: Task, clashes: bool, inputs: Collection[str]) -> None:
         raise InputError("it is a broken link, or no plain file")
     if task.output and clashes:
         raise InputError("another file has the same name but for its case; rename one")
-    if task.output and os.path.exists(task.output) and os.path.realpath(task.output) in inputs:
+    if task.output and os.path.exists(task.output) and _real_path(task.output) in inputs:
         raise InputError(f"its output, {task.output}, is an input")
+
+
+def _real_path(path: Path) -> str:
+    try:
+        return os.path.realpath(path)
+    except OSError:  # on Windows, for a very long name or an unusual drive
+        return os.path.abspath(path)
 
 
 def _status(path: Path, problem: str) -> os.stat_result | None:
@@ -78,10 +85,10 @@ def _files_under(folder: Path, output: Path | None, refused: list[Outcome]) -> l
     def refuse(error: OSError) -> None:
         refused.append(Outcome(Task(Path(error.filename), None), error=error.strerror))
 
-    left_out = os.path.realpath(output) if output else None
+    left_out = _real_path(output) if output else None
     files = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [n for n in folders if n[0] != "." and os.path.realpath(Path(parent, n)) != left_out]
+        folders[:] = [n for n in folders if n[0] != "." and _real_path(Path(parent, n)) != left_out]
         files += [Path(parent, name) for name in names if name[0] != "."]
     return sorted(files)
 
