@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Convert a Hugging Face image classifier to ncnn with pnnx, and compare its top five with PyTorch's.
 
-Needs: pip install torch torchvision timm transformers pnnx. The exit status is 1 if the top fives differ.
+Needs the convert extra, torchvision, timm and transformers. The exit status is 1 if the top fives differ.
 """
 
 import argparse

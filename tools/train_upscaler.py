@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Train the bundled 2x super-resolution model and export it with pnnx.
 
-Needs torch, pnnx, scikit-image and pillow, none of which the runtime uses. A few minutes on one core.
+Needs the convert extra and scikit-image. A few minutes on one core.
 """
 
 import argparse

@@ -79,6 +79,11 @@ class _TorchScript:
         require("torch", "convert", "Converting a TorchScript file")
         import torch
 
+        if not hasattr(torch.jit, "load"):
+            raise ModelError(
+                f"PyTorch {torch.__version__} cannot read TorchScript. Give an ONNX file, or get a PyTorch "
+                "that can: pip install 'pyncnn-vk[convert]'"
+            )
         advice = "A checkpoint holds no graph: save the model with torch.jit.trace(model, inputs).save(...)"
         with _blaming(f"{path} is not TorchScript. {advice}. PyTorch says"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that TorchScript is deprecated

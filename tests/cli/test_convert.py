@@ -1,6 +1,7 @@
 """`convert`, with the real pnnx. The `dev` extra has all that these tests need."""
 
 import warnings
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -146,3 +147,14 @@ def test_a_traced_decoder_gets_caches(cli):
     assert_steps_equal_one_run(net, net, np.array([3, 1, 8, 2]))
     torch.save(Decoder().state_dict(), "weights.pth")
     assert "A checkpoint holds no graph" in cli("convert weights.pth").err
+
+
+@needs_pnnx
+def test_a_pytorch_without_torchscript_is_named_as_the_cause(cli, monkeypatch):
+    torch = pytest.importorskip("torch", reason="needs the convert extra")
+    monkeypatch.delattr(torch.jit, "load")
+    with zipfile.ZipFile("m.pt", "w") as archive:
+        archive.writestr("m/data.pkl", b"")
+    result = cli("convert m.pt")
+    assert result.status == 1
+    assert "cannot read TorchScript" in result.err
