@@ -34,7 +34,6 @@ from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
 from pyncnn_vk.compiler import PRECISIONS
 from pyncnn_vk.layers import REGISTRY
-from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph
 from pyncnn_vk.net import planner_of
@@ -88,8 +87,7 @@ def in_the_order_of(expected: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 
 def amplified_rounding(net: Net, inputs: Arrays, names: list[str]) -> float:
     """The error that fp16's rounding alone can cause, as `verify` finds it on NumPy."""
-    fed, outputs = lower(planner_of(net).model, {name: (1, *x.shape) for name, x in inputs.items()}, names)
-    graph = Subgraph({t: x[None] for t, x in zip(fed, inputs.values(), strict=True)}, outputs)
+    graph = Subgraph.lowered(planner_of(net).model, {name: x[None] for name, x in inputs.items()}, names)
     return float(explained_errors(graph, graph.run(), PRECISIONS["fp16"], TINY)[:, 0].max())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..ir import Array
-from ..model import Value
+from ..model import Value, from_bfloat16
 from .failures import integer
 from .layers import run_layer
 from .mat import Mat, items_in, mat_of
@@ -124,8 +124,7 @@ def cast_float32_to_bfloat16(src: Mat, opt: Any = None) -> Array:
 def cast_bfloat16_to_float32(src: Mat, opt: Any = None) -> Array:
     if src.elemsize != 2:
         raise InputError(f"A Mat of bfloat16 has elemsize 2, not {src.elemsize}.")
-    bits: Array = items_in(src).view(np.uint16).astype(np.uint32) << 16
-    return bits.view(np.float32)
+    return from_bfloat16(items_in(src).view(np.uint16))
 
 
 def quantize_to_int8(src: Mat, *args: Any, **keywords: Any) -> Mat | None:

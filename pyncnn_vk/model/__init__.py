@@ -4,7 +4,7 @@ from .files import Source, open_weights, read_graph, sibling_weights
 from .graph import Graph, LayerSpec, Value
 from .param_binary import TYPE_NAMES, Word, format_param_bin
 from .param_text import format_param
-from .weights import BinReader, WeightError, WeightReader, format_tagged
+from .weights import BinReader, WeightError, WeightReader, format_tagged, from_bfloat16
 
 __all__ = [
     "TYPE_NAMES",
@@ -19,6 +19,7 @@ __all__ = [
     "format_param",
     "format_param_bin",
     "format_tagged",
+    "from_bfloat16",
     "open_weights",
     "read_graph",
     "sibling_weights",

@@ -23,12 +23,12 @@ _SAME_CONVERSION = "Use the complete .bin that was converted together with this 
 Fill = tuple[float, float]
 
 
-def _from_bfloat16(bits: NDArray[Any]) -> NDArray[np.float32]:
+def from_bfloat16(bits: NDArray[Any]) -> NDArray[np.float32]:
     widened: NDArray[np.uint32] = np.left_shift(bits, 16, dtype=np.uint32)
     return widened.view(np.float32)
 
 
-_BFLOAT16_VALUES = _from_bfloat16(np.arange(1 << 16, dtype=np.uint16))
+_BFLOAT16_VALUES = from_bfloat16(np.arange(1 << 16, dtype=np.uint16))
 
 
 class WeightError(ValueError):
@@ -86,7 +86,7 @@ class BinReader(WeightReader):
     def tagged(self, count: int, *, fan_in: int | None = None, fill: Fill | None = None) -> NDArray[Any]:
         stored, codebook = self.coded(count)
         if codebook is _BFLOAT16_VALUES:
-            return _from_bfloat16(stored)  # several times as fast as looking up
+            return from_bfloat16(stored)  # several times as fast as looking up
         return stored if codebook is None else codebook[stored]
 
     def coded(self, count: int, *, fan_in: int | None = None) -> tuple[NDArray[Any], NDArray[Any] | None]:

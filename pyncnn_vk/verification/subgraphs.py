@@ -9,6 +9,8 @@ import numpy as np
 
 from .. import ir
 from ..ir.tensor import Array, Origin, Tensor
+from ..layers.loading.loader import LoadedModel
+from ..layers.loading.lowering import lower
 from ..runtime.interface import Plan
 from ..runtime.numpy_backend import NumpyBackend
 
@@ -19,6 +21,12 @@ _ON_NUMPY = NumpyBackend().prepare
 class Subgraph:
     feeds: Mapping[Tensor, Array]  # by placeholder
     outputs: Sequence[Tensor]
+
+    @classmethod
+    def lowered(cls, model: LoadedModel, arrays: Mapping[str, Array], wanted: Sequence[str]) -> Subgraph:
+        """What computes the blobs `wanted` from `arrays`, which have the batch axis."""
+        inputs, outputs = lower(model, {name: x.shape for name, x in arrays.items()}, wanted)
+        return cls(dict(zip(inputs, arrays.values(), strict=True)), outputs)
 
     @classmethod
     def detached(cls, outputs: Sequence[Tensor], known: Mapping[Tensor, Array], label: str) -> Subgraph:

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 import pyncnn_vk
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.errors import InputError, RuntimeNotice
-from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.net import planner_of
@@ -206,5 +205,4 @@ def _explained(cpu, feeds, batch, name, precision):
 
 def _lowered(cpu, feeds, batch, outputs):
     arrays = {blob: np.asarray(x if batch else x[None], np.float32) for blob, x in feeds.items()}
-    inputs, tensors = lower(planner_of(cpu).model, {blob: x.shape for blob, x in arrays.items()}, outputs)
-    return Subgraph(dict(zip(inputs, arrays.values(), strict=True)), tensors)
+    return Subgraph.lowered(planner_of(cpu).model, arrays, outputs)
