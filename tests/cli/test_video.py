@@ -1,4 +1,3 @@
-import re
 import signal
 import sys
 from fractions import Fraction
@@ -85,8 +84,10 @@ def test_a_tag_that_is_not_utf_8_stops_nothing(cli):
     write_clip("in.mp4", prepare=decorate)
     Path("in.mp4").write_bytes(Path("in.mp4").read_bytes().replace(b"A film", b"A f\xeflm"))
     assert cli(UPSCALE + "in.mp4 -o out.mkv").status == 0
-    # PyAV before 19 replaces the byte, and later ones hand it on.
-    assert re.search(b"A f(\xef\xbf\xbd|\xef)lm", Path("out.mkv").read_bytes())
+    hands_bytes_on = int(av.__version__.partition(".")[0]) >= 19
+    with av.open("out.mkv") as container:
+        title = container.metadata["title"].encode(errors="surrogateescape")
+    assert title == (b"A f\xeflm" if hands_bytes_on else "A f\ufffdlm".encode())
 
 
 @pytest.mark.parametrize(
