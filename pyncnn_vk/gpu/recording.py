@@ -250,7 +250,7 @@ def record(context: Context, commands: Sequence[Command], timestamps: bool) -> R
     sets = iter(recorder.descriptor_sets(dispatches))
     stages = _stages_between_barriers(commands)
     barriers = pairwise(stages)
-    # Grids come from an earlier recording. This barrier stalls the command processor, so others do without.
+    # Grids come from an earlier recording. This barrier may stall the device, so others do without.
     if any(isinstance(dispatch.groups, Range) for dispatch in dispatches):
         recorder.barrier(_COMPUTE | _TRANSFER, _INDIRECT)
     if timestamps:

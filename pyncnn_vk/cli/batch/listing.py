@@ -65,7 +65,7 @@ def _check_task(task: Task, clashes: bool, inputs: Collection[str]) -> None:
 def _real_path(path: Path) -> str:
     try:
         return os.path.realpath(path)
-    except OSError:  # on Windows, for a very long name or an unusual drive
+    except OSError:  # Windows' version can fail, as on a very long name
         return os.path.abspath(path)
 
 
