@@ -142,7 +142,7 @@ class Net:
         device, each as a `DeviceArray`; True means all.
         """
         wishes = Wishes(self._wanted(outputs), batch, pictures, _names(resident))
-        return dict(zip(wishes.wanted, self._planner.run(inputs, wishes), strict=True))
+        return dict(zip(wishes.wanted, self._planner.run(inputs, wishes)))  # noqa: B905 (the keyword is slow)
 
     def stream(
         self,

@@ -67,8 +67,9 @@ class Planner:
         """Every inference takes this path, so whatever the key decides is checked in `_plan` instead."""
         wanted, batch, pictures, resident = wishes
         names: tuple[str, ...]
+        arguments: list[Any]
         if type(inputs) is dict or (type(inputs) is not np.ndarray and isinstance(inputs, Mapping)):
-            names, arguments = tuple(inputs), list[Any](inputs.values())
+            names, arguments = tuple(inputs), list(inputs.values())
         else:
             names, arguments = (checks.name_single_input(self.model),), [inputs]
         for number, array in enumerate(arguments):

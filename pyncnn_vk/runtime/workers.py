@@ -75,10 +75,10 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
 
 def copy(target: Array, source: Array) -> None:
     """Copies into a contiguous array of the same size, from any strides and any real dtype."""
-    parts = min(target.nbytes // _BYTES_PER_THREAD, _THREADS)
-    if parts < 2:
+    if target.nbytes < 2 * _BYTES_PER_THREAD or _THREADS == 1:
         target[...] = source
         return
+    parts = min(target.nbytes // _BYTES_PER_THREAD, _THREADS)
     if source.flags.c_contiguous:
         source = source.reshape(-1)
     target, axis = target.reshape(source.shape), int(np.argmax(source.shape))

@@ -96,6 +96,12 @@ class Edges:
         self.uploads: list[Upload] = []
         self._tables: list[_HostConstant] = []
         self._add_uploads()
+        self.table_uploads = [upload for upload in self.uploads if upload.argument is None]
+        self.input_uploads = [  # each with its number, its argument and its dtype
+            (number, upload.argument, np.dtype(upload.tensor.dtype))
+            for number, upload in enumerate(self.uploads)
+            if upload.tensor and upload.argument is not None
+        ]
 
         results = iter(program.results)
         made = [(next(results) if is_computed(t, n, delivery) else t, r) for n, (t, r) in enumerate(outputs)]

@@ -79,7 +79,7 @@ class Executable:
         self._words = ShapeWords(launches, target.capabilities.offset_alignment)
         self.edges = edges = Edges(program, inputs, results, self._words, delivery)
         self.follows_shapes = bool(call.trace and call.trace.has_symbols)
-        self._tables = {upload.tensor: upload.table_at for upload in edges.uploads if upload.argument is None}
+        self._tables = {upload.tensor: upload.table_at for upload in edges.table_uploads}
         self._staged = {download.tensor: download.place for download in edges.downloads}
         self.sizes: dict[Name, int] = {
             **{("device", number): size for number, size in enumerate(program.arenas)},

@@ -113,11 +113,10 @@ class VulkanPlan(Plan):
         ranges = self.ranges.get((precision.name, caches))
         if ranges is None:
             ranges = self.ranges[precision.name, caches] = Ranges(self._variation)
-        compile = partial(self._compile, precision, workspace, caches)
-        instance = ranges.find(shapes) or ranges.add(shapes, compile)
+        instance = ranges.find(shapes) or ranges.add(shapes, self._compiler(precision, workspace, caches))
         self._repeats, self._last_shapes = self._repeats + 1 if shapes == self._last_shapes else 0, shapes
         if self._repeats == _REPEATS_TO_SPECIALISE and instance.executable.follows_shapes:
-            instance = ranges.specialise(shapes, compile)
+            instance = ranges.specialise(shapes, self._compiler(precision, workspace, caches))
         return Run(instance, workspace, lane, arguments)
 
     def _on_device(self, arguments: Sequence[Any], device: gpu.Device) -> tuple[list[Any], _Caches]:
@@ -133,6 +132,11 @@ class VulkanPlan(Plan):
                 elif region.form:
                     usable[number] = np.asarray(array)
         return usable, tuple(caches)
+
+    def _compiler(
+        self, precision: Precision, workspace: Workspace, caches: _Caches
+    ) -> Callable[[Trace], Executable]:
+        return partial(self._compile, precision, workspace, caches)
 
     def _compile(
         self, precision: Precision, workspace: Workspace, caches: _Caches, trace: Trace

@@ -7,18 +7,43 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from ... import gpu
+from ...ir import Array
 from .blocks import Region
+from .edges import POOLED_BYTES, Edges, Route, Sizes
 from .executable import Executable
 from .workspace import FLAGS, INPUTS, RESULTS, Lane, Workspace
 
 _Value = TypeVar("_Value")
 _MOST_RECORDINGS = 128
+_STAGED = (Route.DIRECT, Route.COPIED)
 
 
 class Recorded(NamedTuple):
     submission: gpu.Submission
     commands: list[gpu.Command]
+
+
+class Views:
+    """Where one shape's arrays lie in the staging buffers. Finding that would take half of a run's Python."""
+
+    def __init__(self, edges: Edges, sizes: Sizes, upload: gpu.Buffer, readback: gpu.Buffer) -> None:
+        self.sizes = sizes
+        self.inputs: dict[int, Array] = {}  # by upload; each is made when an array is first fed
+        self.tables = [
+            (upload.array[staged.staged_at : staged.staged_at + table.size], table)
+            for staged, table in zip(edges.table_uploads, sizes.tables, strict=True)
+        ]
+        self.results: list[Array | None] = [None] * len(edges.downloads)  # None: it is not staged
+        self.targeted: list[tuple[int, int]] = []  # the downloads that need memory of their own, with bytes
+        for number, size in enumerate(sizes.copies[len(edges.uploads) :]):
+            route, _, dtype, place, resident = edges.downloads[number]
+            if size >= POOLED_BYTES or (size and resident):
+                self.targeted.append((number, size))
+            elif route in _STAGED:
+                self.results[number] = np.ndarray(sizes.shapes[number], dtype, readback.array, place)
 
 
 class Replay:
@@ -37,6 +62,7 @@ class Replay:
         self._bodies: _WhileAlive[tuple[gpu.Recording, list[gpu.Command]]] = _WhileAlive()
         self.staging: dict[int, gpu.Buffer] = {}  # for pooled results that the device cannot write itself
         self.last_key: Hashable = None
+        self.last_views: Views | None = None
 
     def reserve_staging(self, download: int, nbytes: int) -> None:
         if download not in self.staging or self.staging[download].size < nbytes:

@@ -17,13 +17,13 @@ _serial_numbers = itertools.count()
 class _Lease:
     """The base of a returned array and of all its views. It outlives the pool, the Net and the device."""
 
-    def __init__(self, memory: Array, shape: Shape, dtype: np.dtype[Any]) -> None:
+    def __init__(self, memory: Array, address: int, shape: Shape, dtype: np.dtype[Any]) -> None:
         self._memory = memory
         self.__array_interface__ = {
-            **memory.__array_interface__,
+            "version": 3,
+            "data": (address, False),
             "shape": shape,
             "typestr": dtype.str,
-            "descr": [("", dtype.str)],
         }
 
 
@@ -34,6 +34,7 @@ class Slot:
         self.nbytes = -(-nbytes // page) * page
         block = np.empty(self.nbytes + page, np.uint8)
         self._memory = block[-block.ctypes.data % page :][: self.nbytes]
+        self._address = self._memory.ctypes.data
         self.buffer = device.import_host(self._memory)  # None: the host copies into the slot
         self._lease: weakref.ref[_Lease] | None = None
 
@@ -42,7 +43,7 @@ class Slot:
         return self._lease is None or self._lease() is None
 
     def lend(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        lease = _Lease(self._memory, shape, dtype)
+        lease = _Lease(self._memory, self._address, shape, dtype)
         self._lease = weakref.ref(lease)
         return np.asarray(lease)
 

@@ -16,10 +16,11 @@ from ..workers import copy
 from .blocks import DENSE, Lease, Region
 from .edges import POOLED_BYTES, Download, Route, Shelf, copy_size
 from .executable import Instance
-from .replay import Recorded, Replay
+from .replay import Recorded, Replay, Views
 from .result_pool import Slot
 from .workspace import Lane, Workspace
 
+_CACHE = Route.CACHE  # an enum's members are slow to look up, and a decoder has dozens of caches
 _LEAST_SPARE_TOKENS = 128
 _SPARE_SHARE = 4  # a cache that has to move gets room for a quarter more
 
@@ -36,7 +37,10 @@ class Run:
         if replay is None:
             replay = Replay(executable, workspace, lane)
             lane.recorded[executable] = replay
-        self._replay = replay
+        views = replay.last_views
+        if views is None or views.sizes is not sizes:
+            views = replay.last_views = Views(executable.edges, sizes, replay.upload, replay.readback)
+        self._replay, self._views = replay, views
         self.arguments: list[Any] = list(arguments)  # an array gives way to its copy, for a redo
         # The memory that this run brings along. Runs that bring the same share their commands.
         self._key: list[Any] = [sizes.copies]
@@ -49,7 +53,8 @@ class Run:
         self._stage()
         if executable.edges.external:
             self._place_caches()
-        self._place_results()
+        if views.targeted:
+            self._place_results()
         if not lane.flags_are_clear:
             replay.flags.array[:] = 0
             replay.flags.flush()
@@ -58,21 +63,22 @@ class Run:
         self.submission, self.commands = replay.recorded.get(key) or self._record(key)
 
     def _stage(self) -> None:
-        staging, tables = self._replay.upload, iter(self._sizes.tables)
-        memory, arguments = staging.array, self.arguments
-        for number, (tensor, offset, argument, _) in enumerate(self._executable.edges.uploads):
-            if tensor is None or argument is None:
-                table = next(tables)
-                memory[offset : offset + table.size] = table
-                continue
+        staging, arguments, edges = self._replay.upload, self.arguments, self._executable.edges
+        for place, table in self._views.tables:
+            place[:] = table
+        views = self._views.inputs
+        for number, argument, dtype in edges.input_uploads:
             array = arguments[argument]
             if type(array) is DeviceArray:
-                if array.dtype == tensor.dtype:
+                if array.dtype == dtype:
                     self._sources[number] = region = _region(array)
                     self._key.append((number, region.number))
                     continue
                 array = np.asarray(array)
-            arguments[argument] = view = np.ndarray(array.shape, tensor.dtype, memory, offset)
+            if (view := views.get(number)) is None:
+                offset = edges.uploads[number].staged_at
+                view = views[number] = np.ndarray(array.shape, dtype, staging.array, offset)
+            arguments[argument] = view
             copy(view, array)
         staging.flush()
 
@@ -110,10 +116,7 @@ class Run:
 
     def _place_results(self) -> None:
         edges, sizes, workspace = self._executable.edges, self._sizes, self._workspace
-        copies = sizes.copies[len(edges.uploads) :]
-        for number, size in enumerate(copies):
-            if size < POOLED_BYTES and not (size and edges.downloads[number].resident):
-                continue
+        for number, size in self._views.targeted:
             download, shape = edges.downloads[number], sizes.shapes[number]
             if download.resident:
                 lease = workspace.blocks.take(DENSE, size, size)
@@ -182,19 +185,20 @@ class Run:
 
     def results(self) -> list[Result]:
         """Once the submission has ended."""
-        readback, results = self._replay.readback, list[Result]()
-        readback.invalidate()
-        for download, shape in zip(self._executable.edges.downloads, self._sizes.shapes, strict=True):
-            route, _, dtype, place, _ = download
-            if route is Route.CACHE:
-                results.append(DeviceArray(shape, dtype, self._caches[place], self._leases[place]))
-            elif len(results) in self._targets:
-                results.append(self._from_target(len(results), shape))
-            elif route is Route.DIRECT or route is Route.COPIED:
-                results.append(np.ndarray(shape, dtype, readback.array, place).copy())
-            else:
-                results.append(self._passed_on(download, shape))
+        self._replay.readback.invalidate()
+        results: list[Result] = []
+        for number, view in enumerate(self._views.results):
+            results.append(self._unstaged(number) if view is None else view.copy())
         return results
+
+    def _unstaged(self, number: int) -> Result:
+        download, shape = self._executable.edges.downloads[number], self._sizes.shapes[number]
+        if download.route is _CACHE:
+            place = download.place
+            return DeviceArray(shape, download.dtype, self._caches[place], self._leases[place])
+        return (
+            self._from_target(number, shape) if number in self._targets else self._passed_on(download, shape)
+        )
 
     def _from_target(self, number: int, shape: Shape) -> Result:
         holder, result = self._targets[number]
