@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--targets",
         nargs="*",
-        choices=[*SECTIONS, "upscaling"],
+        choices=[*SECTIONS, "upscaling", "baseline"],
         help="measure these speed targets; with no names, all",
     )
     add(
@@ -42,6 +42,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FOLDER",
         help="the graphs that tools/convert_encoders.py made, for that target (default: %(default)s)",
     )
+    add("--baseline", type=Path, metavar="FOLDER", help="a checkout of another version, for that target")
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--seconds", type=float, default=0.1, help="of each timing loop (default: %(default)s)")
@@ -56,19 +57,26 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
+    if "baseline" in (arguments.targets or ()) and not arguments.baseline:
+        parser.error("the target 'baseline' needs --baseline FOLDER")
+    if arguments.baseline and not (arguments.baseline / "pyncnn_vk" / "__init__.py").is_file():
+        parser.error(f"--baseline: {arguments.baseline} has no pyncnn_vk folder")
+    if arguments.baseline and arguments.targets is None:
+        arguments.targets = ["baseline"]
     return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
     names = [name for item in arguments.models for name in item.split(",")]
-    sections = [
-        part for x in arguments.targets or SECTIONS for part in (UPSCALING if x == "upscaling" else [x])
-    ]
+    chosen = arguments.targets or [*SECTIONS, *["baseline"] * bool(arguments.baseline)]
+    sections = [part for x in chosen for part in (UPSCALING if x == "upscaling" else [x])]
     needs_corpus = not set(sections) <= {"encoders", *UPSCALING}
     cases = select_cases(arguments.corpus, names, arguments.others) if needs_corpus else []
     contenders = (OURS,) if arguments.no_peer else (OURS, PEER)
-    settings = Settings(arguments.precision, arguments.seconds, arguments.timeout, contenders)
+    settings = Settings(
+        arguments.precision, arguments.seconds, arguments.timeout, contenders, arguments.baseline
+    )
     start = time.perf_counter()
 
     def progress(message: str) -> None:

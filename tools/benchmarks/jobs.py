@@ -1,13 +1,16 @@
 """The jobs of worker processes. A contender yields `Loaded`, then `Timed` for each warm-up it is sent."""
 
+import importlib.util
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -19,6 +22,7 @@ from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.kernels.codegen.builder import ShaderBuilder
 from pyncnn_vk.layers.loading.random_weights import random_weights
+from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 
 _LOADING_THREADS = 2  # while other workers load too; ncnn's idle threads spin
 
@@ -90,6 +94,26 @@ def with_and_without_guard(case: Case, precision: str, seconds: float) -> Steps:
         with never if variant == "unguarded" else nullcontext():
             blobs = runs[variant]()
     yield from _rounds(Loaded(net.device, 0, blobs), runs, seconds)
+
+
+def beside_baseline(checkout: Path, case: Case, precision: str, seconds: float) -> Steps:
+    """One process has both versions, as processes differ by more than the few per cent that matter."""
+    inputs, runs = case.inputs(), {}
+    for variant, kind in (("baseline", _package_in(checkout).Net), ("present", Net)):
+        net = kind.load(case.param, case.weights, device="vulkan", precision=precision)
+        runs[variant] = partial(net.run, inputs, case.outputs)
+    theirs, blobs = (run() for run in runs.values())
+    for name, blob in blobs.items():
+        if not relative_errors(theirs[name], blob).l2 <= 2 * TOLERANCES[precision].model:
+            raise RuntimeError(f"the two versions disagree on {name!r}")
+    yield from _rounds(Loaded(net.device, 0, blobs), runs, seconds)
+
+
+def _package_in(checkout: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("baseline", checkout / "pyncnn_vk" / "__init__.py")
+    package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package
 
 
 def _rounds(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, Worker, WorkerError
 from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 
-OURS, PEER, GUARD = "pyncnn_vk", "ncnn", "guard"
+OURS, PEER, GUARD, BASELINE = "pyncnn_vk", "ncnn", "guard", "baseline"
 _ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
 _CLEAN_UP_S = 5
 WAKE_S = 1  # an idle GPU runs several times slower at first
@@ -28,6 +29,7 @@ class Settings:
     seconds: float  # of each timing loop; 0 stops at the first result
     timeout: float
     contenders: tuple[str, ...] = (OURS, PEER)
+    baseline: Path | None = None  # a checkout of another version
 
 
 def tolerance(precision: str) -> float:
@@ -142,7 +144,12 @@ class Trial:
             self.row.failures["weights"] = str(error)
             return
         for name in settings.contenders:
-            job = {OURS: jobs.ours, PEER: jobs.peer, GUARD: jobs.with_and_without_guard}[name]
+            job = {
+                OURS: jobs.ours,
+                PEER: jobs.peer,
+                GUARD: jobs.with_and_without_guard,
+                BASELINE: partial(jobs.beside_baseline, settings.baseline),
+            }[name]
             arguments = case, settings.precision, settings.seconds
             worker = Worker(job, *arguments, scratch=bench.scratch, timeout=settings.timeout)
             self.workers.append(self._contenders.setdefault(name, worker))

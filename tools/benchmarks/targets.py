@@ -13,7 +13,7 @@ from unittest import mock
 
 from benchmarks import encoders, jobs, probes, pytorch, quantized, report, streams, tuning, upscaling
 from benchmarks.cases import Case, select_cases
-from benchmarks.measure import GUARD, OURS, PEER, Bench, Row, Settings
+from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import Worker, WorkerError, usable_cores
 from pyncnn_vk.cli.terminal import say, show_table
 
@@ -83,10 +83,23 @@ class Targets:
         yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 10
 
     def guard(self) -> Iterator[Figure]:
-        rows = self._rows("guard", self._cases, usable_cores(), contenders=(GUARD,))
-        rounds = [row.scores[GUARD].medians for row in rows]
-        ratios = [min(r["guarded"] for r in each) / min(r["unguarded"] for r in each) for each in rounds]
-        yield "The overflow guard's cost, per cent", 100 * (geometric_mean(ratios) - 1), "<=", 3
+        yield "The overflow guard's cost, per cent", self._extra_time(GUARD, "guarded", "unguarded"), "<=", 3
+
+    def baseline(self) -> Iterator[Figure]:
+        yield "Time over the baseline's, per cent", self._extra_time(BASELINE, "present", "baseline"), "<=", 3
+
+    def _extra_time(self, contender: str, *variants: str) -> float:
+        """Of the first of a contender's two variants, in per cent of the second's."""
+        rows = self._rows(contender, self._cases, usable_cores(), contenders=(contender,))
+        times = {
+            row.model: [
+                min(medians[variant] for medians in row.scores[contender].medians) for variant in variants
+            ]
+            for row in rows
+        }
+        table = [[model, f"{a:.3f}", f"{b:.3f}", f"{a / b:.3f}"] for model, (a, b) in times.items()]
+        show_table(["model", *(f"{variant}, ms" for variant in variants), "ratio"], table)
+        return 100 * (geometric_mean(a / b for a, b in times.values()) - 1)
 
     def others(self) -> Iterator[Figure]:
         rows = self._rows("others", select_cases(self._corpus, [], True))
