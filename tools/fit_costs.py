@@ -40,7 +40,7 @@ def measure(arguments: argparse.Namespace) -> None:
     planner = planner_of(Net.load(case.param, weights, device="vulkan", precision=arguments.precision))
     plan, given = planner.find(case.inputs(), Wishes(tuple(case.checked_blobs()), False, None, False))
     tuner = Tuner(plan.stopwatch(planner.backend.workspace(), given), {}, arguments.seed)
-    while prepared := tuner.prepare(tuner.search.next_rounds(BATCH), lambda: time.monotonic() < end):
+    while prepared := tuner.prepare(tuner.search.next_rounds(BATCH), lambda: end - time.monotonic()):
         with open(Path(tempfile.gettempdir(), "pyncnn_vk_fit_costs.lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             tuner.time(prepared)

@@ -2,6 +2,7 @@
 
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -135,7 +136,27 @@ def test_the_command_tunes_for_later_programs(quick_tuning, monkeypatch, tmp_pat
 @pytest.mark.vulkan
 def test_with_no_time_nothing_is_settled(quick_tuning):
     net = load(*MODEL, precision="fp32", tune=1e-9)
-    assert not tuned_tiles(net) and not planner_of(net).backend.tunings
+    with pytest.warns(RuntimeNotice, match="no time to try a single tile"):
+        assert not tuned_tiles(net)
+    assert not planner_of(net).backend.tunings
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize("run_seconds", [0.1, 1, 2, 5])
+def test_a_slow_device_gets_its_winners_within_the_budget(quick_tuning, monkeypatch, run_seconds):
+    clock, quick = SimpleNamespace(now=0), stopwatch.Rehearsal.seconds
+    clock.monotonic = lambda: clock.now
+
+    def slow(rehearsal):
+        times = quick(rehearsal)
+        seconds = {task: x / 2e-5 * run_seconds / len(times) for task, x in times.items()}
+        clock.now += 2 * sum(seconds.values())
+        return seconds
+
+    monkeypatch.setattr(stopwatch.Rehearsal, "seconds", slow)
+    monkeypatch.setattr(tuner, "time", clock)
+    assert tuned_tiles(load(*MODEL, precision="fp32", tune=60))
+    assert 0 < clock.now <= 60
 
 
 @pytest.mark.parametrize("tune", ["yes", -1, float("nan"), None])

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,10 +22,11 @@ from ..workspace import Workspace
 from .search import Search
 from .stopwatch import Rehearsal, Stopwatch, posed_in, spaces_of
 
-_SEARCH_SHARE = 0.7  # of the budget; the rest is for the finals and the checks
+_SEARCH_END, _FINALS_END = 0.7, 0.9  # as shares of the budget; the rest is for the checks
 _BATCH, _MOST_ROUNDS = 6, 120
-_FINALISTS = 3
-_GAIN = 0.98  # a winner takes at most this share of the time of the cost models' choice
+_FINALISTS, _MOST_HEATS = 3, 3
+_RUNS_IN_A_ROUND = 4  # at least: two of the usual choices, and two of its own
+_GAIN = 0.98  # a winner takes less than this share of the time of the cost models' choice
 _NOISE_PERIOD = 10007
 
 Times = Mapping[Task | None, float]
@@ -35,6 +37,7 @@ class Tuner:
         """It leaves the `known` tasks alone."""
         self._stopwatch, self._usual = stopwatch, stopwatch.rehearsal({})
         self._usual_times: Times = {}
+        self._compile_seconds = self._timing_seconds = 0.0  # of the last round
         self.posed = {p.task: p for p in map(posed_in, self._usual.launches) if p and p.task not in known}
         self.search = Search(spaces_of([*self.posed.values()]), seed)
 
@@ -45,27 +48,43 @@ class Tuner:
             return outcomes
         with progress_bar("seconds of tuning", rate=False) as show:
 
-            def has_time(share: float = _SEARCH_SHARE) -> bool:
-                show(int(min(time.monotonic() - start, budget)), int(budget))
-                return time.monotonic() - start < share * budget
+            def seconds_until(share: float) -> float:
+                spent = time.monotonic() - start
+                show(int(min(spent, budget)), int(budget))
+                return share * budget - spent
 
-            for _ in range(_MOST_ROUNDS // _BATCH):
-                if not (has_time() and self.time(self.prepare(self.search.next_rounds(_BATCH), has_time))):
-                    break
-            for task, choice in self._winners().items():
-                if not has_time(1):
+            self._search(partial(seconds_until, _SEARCH_END))
+            for task, choice in self._winners(partial(seconds_until, _FINALS_END)).items():
+                if seconds_until(1) <= 0:
                     del outcomes[task]
                 elif _is_right(workspace, self.posed[task], choice):
                     outcomes[task] = choice
-        return outcomes if self._usual_times else {}
+        if not self._usual_times:
+            warn("Tuning had no time to try a single tile. Give tune= more seconds, or use a smaller input.")
+            return {}
+        return outcomes
+
+    def _search(self, seconds_left: Callable[[], float]) -> None:
+        if seconds_left() > 0:
+            self._timing_seconds = _RUNS_IN_A_ROUND * sum(self._usual.seconds().values())
+        for _ in range(_MOST_ROUNDS // _BATCH):
+            if seconds_left() <= 0 or not self.time(
+                self.prepare(self.search.next_rounds(_BATCH), seconds_left)
+            ):
+                break
 
     def prepare(
-        self, rounds: Sequence[Tunings], has_time: Callable[[], bool]
+        self, rounds: Sequence[Tunings], seconds_left: Callable[[], float]
     ) -> list[tuple[Tunings, Rehearsal]]:
-        prepared = []
+        """As many as there is time to compile and then to time. On a small GPU, one run may take seconds."""
+        prepared: list[tuple[Tunings, Rehearsal]] = []
         for choices in rounds:
+            if seconds_left() <= self._compile_seconds + (len(prepared) + 1) * self._timing_seconds:
+                break
+            start = time.monotonic()
             with suppress(gpu.ShaderFailed):  # a driver may refuse a tile that nothing needs
-                prepared += [(choices, self._stopwatch.rehearsal(choices))] if has_time() else []
+                prepared.append((choices, self._stopwatch.rehearsal(choices)))
+            self._compile_seconds = time.monotonic() - start
         return prepared
 
     def time(self, prepared: Sequence[tuple[Tunings, Rehearsal]]) -> list[Times]:
@@ -74,28 +93,38 @@ class Tuner:
         if prepared:
             self._usual.wake()
         for choices, rehearsal in prepared:
-            usual = self._usual.seconds()
+            start, usual = time.monotonic(), self._usual.seconds()
             self._usual_times = self._usual_times or usual
             scale = sum(self._usual_times.values()) / sum(usual.values())
             results.append({task: scale * seconds for task, seconds in rehearsal.seconds().items()})
             for task, choice in choices.items():
                 self.search.note(task, choice, results[-1][task])
+            self._timing_seconds = time.monotonic() - start
         return results
 
-    def _winners(self) -> dict[Task, Choice]:
+    def _winners(self, seconds_left: Callable[[], float]) -> dict[Task, Choice]:
         """The largest gain first. The fastest of many was partly lucky, so the best few are timed again."""
         ranked = {task: best for task in self.search.spaces if (best := self.search.fastest(task))}
+        if not ranked:
+            return {}
         finals = [{task: best[n % len(best)] for task, best in ranked.items()} for n in range(_FINALISTS)]
-        prepared = self.prepare([{}, *finals] if ranked else [], lambda: True)
-        times = self.time(prepared * 3)
+        prepared = self.prepare([{}, *finals], seconds_left)
+        entrants: list[Tunings]
+        times: list[Times] = []
+        if len(prepared) > 1:
+            entrants = [choices for choices, _ in prepared]
+            for _ in range(_MOST_HEATS):
+                times += self.time(prepared)
+                if seconds_left() <= len(prepared) * self._timing_seconds:
+                    break
+        else:  # with runs this long, luck plays little part
+            entrants = [{}, finals[0]]
+            times = [self._usual_times, {task: self.search.seconds[task][x] for task, x in finals[0].items()}]
         winners, gains = {}, {}
         for task in ranked:
-            seconds = np.median(np.reshape([each[task] for each in times], (3, -1)), 0)
-            if seconds.min() <= _GAIN * seconds[0]:
-                winners[task], gains[task] = (
-                    prepared[int(seconds.argmin())][0][task],
-                    seconds[0] - seconds.min(),
-                )
+            seconds = np.median(np.reshape([each[task] for each in times], (-1, len(entrants))), 0)
+            if seconds.min() < _GAIN * seconds[0]:
+                winners[task], gains[task] = entrants[int(seconds.argmin())][task], seconds[0] - seconds.min()
         return dict(sorted(winners.items(), key=lambda item: -gains[item[0]]))
 
 
