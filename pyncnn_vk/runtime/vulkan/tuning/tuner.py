@@ -102,24 +102,31 @@ class Tuner:
             self._timing_seconds = time.monotonic() - start
         return results
 
+    def _finals(
+        self, ranked: Mapping[Task, Sequence[Choice]], seconds_left: Callable[[], float]
+    ) -> tuple[list[Tunings], list[Times]]:
+        """The entrants, with the usual choices first, and their times, heat after heat.
+
+        The fastest of many was partly lucky, so the best few are timed again.
+        """
+        finals = [{task: best[n % len(best)] for task, best in ranked.items()} for n in range(_FINALISTS)]
+        prepared = self.prepare([{}, *finals], seconds_left)
+        if len(prepared) <= 1:  # with runs this long, luck plays little part
+            searched: Times = {task: self.search.seconds[task][x] for task, x in finals[0].items()}
+            return [{}, finals[0]], [self._usual_times, searched]
+        times: list[Times] = []
+        for _ in range(_MOST_HEATS):
+            times += self.time(prepared)
+            if seconds_left() <= len(prepared) * self._timing_seconds:
+                break
+        return [choices for choices, _ in prepared], times
+
     def _winners(self, seconds_left: Callable[[], float]) -> dict[Task, Choice]:
-        """The largest gain first. The fastest of many was partly lucky, so the best few are timed again."""
+        """The largest gain first."""
         ranked = {task: best for task in self.search.spaces if (best := self.search.fastest(task))}
         if not ranked:
             return {}
-        finals = [{task: best[n % len(best)] for task, best in ranked.items()} for n in range(_FINALISTS)]
-        prepared = self.prepare([{}, *finals], seconds_left)
-        entrants: list[Tunings]
-        times: list[Times] = []
-        if len(prepared) > 1:
-            entrants = [choices for choices, _ in prepared]
-            for _ in range(_MOST_HEATS):
-                times += self.time(prepared)
-                if seconds_left() <= len(prepared) * self._timing_seconds:
-                    break
-        else:  # with runs this long, luck plays little part
-            entrants = [{}, finals[0]]
-            times = [self._usual_times, {task: self.search.seconds[task][x] for task, x in finals[0].items()}]
+        entrants, times = self._finals(ranked, seconds_left)
         winners, gains = {}, {}
         for task in ranked:
             seconds = np.median(np.reshape([each[task] for each in times], (-1, len(entrants))), 0)
