@@ -46,12 +46,16 @@ def test_the_search_finds_good_tiles_from_a_wrong_model():
         return sum(chosen) / sum(space.best()[0] for space in true.values())
 
     assert slowdown({task: space.best()[1] for task, space in wrong.items()}) > 1.2
-    search = Search({task: {"gemm": space} for task, space in wrong.items()})
+    layers = dict(zip(true, (1, 28, 3, 200), strict=True))
+    search = Search({task: {"gemm": space} for task, space in wrong.items()}, layers)
     for _ in range(4):
         for task, choice in [item for choices in search.next_rounds(6) for item in choices.items()]:
             assert choice not in search.seconds[task]
-            search.note(task, choice, true[task]._replace(tiles=np.array([choice.tile])).best()[0] / 1.3e9)
+            cycles = true[task]._replace(tiles=np.array([choice.tile])).best()[0]
+            search.note(task, choice, layers[task] * cycles / 1.3e9)
     assert slowdown({task: search.fastest(task)[0].tile for task in true}) < 1.03
+    for (timed, cycles), space in zip(search.timings(1.3e9), true.values(), strict=True):
+        np.testing.assert_allclose(cycles, timed.cycles(space.costs))  # of one layer, as the fit needs
 
 
 @pytest.fixture

@@ -24,8 +24,9 @@ _FIT_STEPS = 4
 
 
 class Search:
-    def __init__(self, spaces: Spaces, seed: int = 0) -> None:
-        self.spaces = spaces
+    def __init__(self, spaces: Spaces, layers: Mapping[Task, int], seed: int = 0) -> None:
+        """A task's seconds are those of all its `layers` together, and a model predicts one's."""
+        self.spaces, self._layers = spaces, layers
         self.seconds: dict[Task, dict[Choice, float]] = {task: {} for task in spaces}
         self._costs: dict[Any, Any] = {}  # the fitted ones, by the models' own
         self._clock = 0.0  # the models' cycles in a second
@@ -67,7 +68,7 @@ class Search:
         own = {
             choice.tile: seconds for choice, seconds in self.seconds[task].items() if choice.kernel == kernel
         }
-        return np.array(list(own)), np.array(list(own.values()))
+        return np.array(list(own)), np.array(list(own.values())) / self._layers[task]
 
     def _fit(self) -> None:
         if not self._clock:

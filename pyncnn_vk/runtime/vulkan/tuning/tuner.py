@@ -1,6 +1,7 @@
 """Tunes one model for one shape of its inputs, within a budget of time."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -38,8 +39,11 @@ class Tuner:
         self._stopwatch, self._usual = stopwatch, stopwatch.rehearsal({})
         self._usual_times: Times = {}
         self._compile_seconds = self._timing_seconds = 0.0  # of the last round
-        self.posed = {p.task: p for p in map(posed_in, self._usual.launches) if p and p.task not in known}
-        self.search = Search(spaces_of([*self.posed.values()]), seed)
+        layers = {p.tensor: p for p in map(posed_in, self._usual.launches) if p and p.task not in known}
+        self.posed = {p.task: p for p in layers.values()}
+        self.search = Search(
+            spaces_of([*self.posed.values()]), Counter(p.task for p in layers.values()), seed
+        )
 
     def tune(self, workspace: Workspace, budget: float) -> dict[Task, Choice]:
         """The outcome for each task. One whose winner there was no time to check has none."""
