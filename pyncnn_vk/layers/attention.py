@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from .. import ir
 from ..ir import ShapeError, Tensor
-from .base import Layer, LayerError, param, register
+from .base import LayerError, param, register
 from .common.matrices import as_matrix
 from .common.quantization import Quantized
 from .common.stored_matrices import block_format, read_stored_matrix
-from .sdpa import attend, check_cache, extended, mask_per_head
+from .sdpa import Attending, attend, check_cache, extended, is_all, mask_per_head
 
 if TYPE_CHECKING:
     from ..model import WeightReader
@@ -41,7 +41,7 @@ class _Projection:
 
 
 @register()
-class MultiHeadAttention(Layer):
+class MultiHeadAttention(Attending):
     """Inputs: queries, [keys, [values]], [mask], [key cache, value cache]. The last source given repeats.
 
     A cache has the shape (heads, tokens, features per head), and is empty at first.
@@ -106,16 +106,27 @@ class MultiHeadAttention(Layer):
             )
 
     def lower(self, *inputs: Tensor) -> list[Tensor]:
-        sources = inputs[: self.source_count]
-        key_cache, value_cache = inputs[-2:] if self.kv_cache else (None, None)
+        blobs = self.floats(inputs)
+        sources = blobs[: self.source_count]
+        key_cache, value_cache = blobs[-2:] if self.kv_cache else (None, None)
         q = self._split_heads(self.to_queries(sources[0]))
         k = self._remembered(self.to_keys, sources[:2][-1], key_cache)
         v = self._remembered(self.to_values, sources[-1], value_cache)
-        mask = mask_per_head(inputs[self.source_count]) if self.attn_mask else None
+        mask = mask_per_head(self._bias(inputs[self.source_count])) if self.attn_mask else None
         scale = self.head_dim**-0.5 if self.scale is None else self.scale
         heads = ir.transpose(attend(q, k, v, scale, mask, self.in_int8), _SWAP_HEADS_AND_TOKENS)
         y = self.to_output(ir.reshape(heads, (*heads.shape[:2], self.embed_dim)))
         return [y, k, v] if self.kv_cache else [y]
+
+    def _bias(self, mask: Tensor) -> Tensor:
+        if mask.dtype != "int8":
+            return mask
+        if not is_all(mask, 0, 1):
+            raise LayerError(
+                "its mask holds booleans, and the file does not say whether true hides a key or shows it. "
+                "Convert the model again with a mask of floats: 0 to show a key, and -inf to hide it."
+            )
+        return ir.full(mask.shape, 0)
 
     def _split_heads(self, x: Tensor) -> Tensor:
         split = ir.reshape(x, (*x.shape[:2], self.num_heads, self.head_dim))

@@ -9,15 +9,19 @@ import numpy as np
 
 from .. import ir
 from ..ir import Tensor
-from .base import Layer, LayerError, param, register
+from .base import LayerError, param, register
 from .common.blob_axes import axis_names
+from .common.quantization import Quantizable
 
 if TYPE_CHECKING:
     from ..model import WeightReader
 
 
+_TAGGED, _FLOATS, _BYTES = 0, 1, (3, 4, 6, 8)  # pnnx stores a tensor of booleans as type 3
+
+
 @register()
-class MemoryData(Layer):
+class MemoryData(Quantizable):
     takes = (0, 0)
 
     w: int = param(0, 0)
@@ -27,8 +31,11 @@ class MemoryData(Layer):
     load_type: int = param(21, 1)
 
     def load(self, weights: WeightReader) -> None:
-        if self.load_type not in (0, 1):
-            raise LayerError(f"load_type (key 21) is {self.load_type}; it must be 0 (tagged) or 1 (raw)")
+        if self.load_type not in (_TAGGED, _FLOATS, *_BYTES):
+            raise LayerError(
+                f"load_type (key 21) is {self.load_type}; it must be 0 (tagged), 1 (floats) or 3 (bytes)"
+            )
+        self.gives_int8 = self.load_type in _BYTES
         rank = max((i for i, size in enumerate((self.w, self.h, self.c, self.d), 1) if size), default=0)
         if rank == 0:  # nothing is stored, and ncnn gives one undefined value
             self.values = np.zeros((1, 1), np.float32)
@@ -37,8 +44,8 @@ class MemoryData(Layer):
         if min(shape) < 1:
             raise LayerError(f"the shape is {shape}; every extent must be at least 1")
         count = math.prod(shape)
-        values = weights.raw(count) if self.load_type else weights.tagged(count)
-        self.values = values.reshape((1, *shape))
+        read = weights.flags if self.gives_int8 else weights.raw if self.load_type else weights.tagged
+        self.values = read(count).reshape((1, *shape))
 
     def lower(self, *inputs: Tensor) -> Tensor:
         return ir.constant(self.values)

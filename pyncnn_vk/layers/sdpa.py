@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import ir
 from ..ir import ShapeError, Tensor
-from .base import Layer, LayerError, param, register
-from .common.quantization import Quantized
+from .base import LayerError, param, register
+from .common.quantization import Quantizable, Quantized
 from .common.windows import as_maps
 
 if TYPE_CHECKING:
     from ..model import WeightReader
+
+
+class Attending(Quantizable):
+    """A layer with an optional mask, which is added to the scores unless it is one of booleans."""
+
+    reads_int8 = True
+
+    @staticmethod
+    def floats(inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [ir.cast(x, "float32") for x in inputs]
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, in_int8: bool) -> Tensor:
@@ -20,6 +31,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, i
     if k.shape[2] != v.shape[2]:
         raise ShapeError(f"there are {k.shape[2]} keys but {v.shape[2]} values, counting cached ones")
     in_floats = ir.attention(q, k, v, scale, mask)  # checks the shapes for both forms
+    if mask is not None and is_all(mask, 0):
+        return attend(q, k, v, scale, None, in_int8)
     if not in_int8 or in_floats.is_constant:
         return in_floats
 
@@ -31,6 +44,14 @@ def attend(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, i
 
     scores = product(q, ir.transpose(k, (0, 1, 3, 2))) * scale
     return product(ir.softmax(scores if mask is None else scores + mask, 3), v)
+
+
+def is_all(mask: Tensor, *values: float) -> bool:
+    """Whether it is known to hold one of `values` throughout. Converters store masks that hide nothing."""
+    if not mask.is_constant or ir.Pattern([mask]).dims:
+        return False
+    (array,) = ir.evaluate([mask], {})
+    return any((array == value).all() for value in values)
 
 
 def mask_per_head(mask: Tensor) -> Tensor:
@@ -49,7 +70,7 @@ def check_cache(cache: Tensor, role: str, heads: int, features: int) -> None:
 
 
 @register()
-class SDPA(Layer):
+class SDPA(Attending):
     """Inputs: queries, keys, values, [mask], [key cache, value cache].
 
     All but the mask have the shape (heads, tokens, features). A cache is empty at first.
@@ -77,12 +98,15 @@ class SDPA(Layer):
         return range(self.input_count - 2 * self.kv_cache, self.input_count)
 
     def lower(self, *inputs: Tensor) -> list[Tensor]:
-        q, k, v = [as_maps(x, 2) for x in inputs[:3]]
+        blobs = self.floats(inputs)
+        q, k, v = [as_maps(x, 2) for x in blobs[:3]]
         if self.kv_cache:
-            k, v = extended(inputs[-2], k, "keys"), extended(inputs[-1], v, "values")
-        mask = mask_per_head(inputs[3]) if self.attn_mask else None
+            k, v = extended(blobs[-2], k, "keys"), extended(blobs[-1], v, "values")
+        mask = mask_per_head(blobs[3]) if self.attn_mask else None
+        if mask is not None and inputs[3].dtype == "int8":  # true where a query may see a key
+            mask = ir.elementwise("where", mask, 0.0, -math.inf)
         y = attend(q, k, v, self.scale or max(q.shape[3], 1) ** -0.5, mask, self.in_int8)
-        if mask is not None:
+        if mask is not None and not is_all(mask, 0):
             # A query that may see no key, such as padding, gives zeros where a softmax gives NaN.
             is_blind = ir.elementwise("equal", ir.reduce(mask, "max", [3]), -math.inf)
             y = ir.elementwise("where", is_blind, 0.0, y)

@@ -70,6 +70,10 @@ class WeightReader(ABC):
         """A buffer of `count` plain bytes, as uint8."""
         return self.raw(-(-count // 4)).view(np.uint8)[:count]
 
+    def flags(self, count: int) -> NDArray[Any]:
+        """Likewise as int8, which are mostly booleans."""
+        return self.packed(count).view(np.int8)
+
 
 class BinReader(WeightReader):
     """Reads the contents of a .bin, as views of them where the stored type allows. None: there is none.

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import ModelError
 from pyncnn_vk.model import LayerSpec
-from support.harness import check_layer, check_model, covers, random_array, run_layer
+from support.graphs import written_graph
+from support.harness import check_layer, check_model, covers, load, random_array, run_layer
 from support.strategies import shape_params, shapes
 
 
@@ -43,3 +44,12 @@ def test_memory_data_as_an_output_and_as_an_operand(data, shape, load_type):
 def test_refusal(layer_type, params, message):
     with pytest.raises(ModelError, match=message):
         run_layer(layer_type, params)
+
+
+@pytest.mark.parametrize("load_type", [3, 4, 6, 8])
+def test_memory_data_of_bytes_is_padded_to_whole_words(load_type):
+    param = written_graph(
+        f"MemoryData 0 1 bytes 0=5 21={load_type}; MemoryData 0 1 next 0=1; BinaryOp 2 1 bytes next y"
+    )
+    weights = bytes([0, 1, 1, 250, 7, 0, 0, 0]) + np.float32(0.5).tobytes()
+    assert load(param, weights, device="cpu").extract("y", {}).tolist() == [0.5, 1.5, 1.5, -5.5, 7.5]

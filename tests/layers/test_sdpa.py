@@ -111,3 +111,31 @@ def test_decoding_token_by_token_equals_causal_attention(device):
 def test_errors(params, shapes, error, message):
     with pytest.raises(error, match=message):
         run_layer("SDPA", params, *map(np.ones, shapes), outputs=3 if 7 in params else 1)
+
+
+def with_stored_mask(layer, flags):
+    """As pnnx writes a tensor of booleans."""
+    stored = LayerSpec("MemoryData", "stored", (), ("mask",), {0: 5, 1: 5, 2: 1, 21: 3})
+    param, weights = build_model([stored, layer], layer.inputs[:-1])
+    return param, flags.astype(np.int8).tobytes() + weights[25:]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+@pytest.mark.parametrize("shown", [np.tri(5), np.ones((5, 5)), np.tri(5, k=-1)])
+def test_a_mask_of_booleans_shows_the_keys_where_it_is_true(device, shown):
+    q, k, v = random_array(np.random.default_rng(0), (3, 2, 5, 8))
+    model = with_stored_mask(LayerSpec("SDPA", "sdpa", ("q", "k", "v", "mask"), ("y",), {5: 1}), shown)
+    weights = np.exp(np.float64(q) @ k.transpose(0, 2, 1) / 8**0.5) * shown
+    expected = weights / np.maximum(weights.sum(2, keepdims=True), 1e-300) @ v
+    assert_close(load(*model, device=device).extract("y", {"q": q, "k": k, "v": v}), expected)
+
+
+def test_multi_head_attention_takes_booleans_only_where_their_sense_does_not_matter():
+    x, params = random_array(np.random.default_rng(0), (5, 8)), {0: 8, 1: 2, 2: 64, 5: 1}
+    layer = LayerSpec("MultiHeadAttention", "attention", ("x", "mask"), ("y",), params)
+    for flag in (0, 1):
+        net = load(*with_stored_mask(layer, np.full((5, 5), flag)), device="cpu")
+        unmasked = LayerSpec("MultiHeadAttention", "attention", ("x",), ("y",), params | {5: 0})
+        assert_close(net.extract("y", x), load(*build_model([unmasked], ["x"]), device="cpu").extract("y", x))
+    with pytest.raises(ModelError, match=r"'attention'.*mask of floats"):
+        load(*with_stored_mask(layer, np.tri(5)), device="cpu").extract("y", x)

@@ -45,6 +45,13 @@ class Case:
         return any(layer.type.startswith("Convolution") and layer.params.get(8) for layer in layers)
 
     @property
+    def has_booleans(self) -> bool:
+        return any(
+            layer.type == "MemoryData" and layer.params.get(21) == 3
+            for layer in read_graph(self.param).layers
+        )
+
+    @property
     def has_gemm_of_blobs(self) -> bool:
         return any(layer.type == "Gemm" and len(layer.inputs) > 1 for layer in read_graph(self.param).layers)
 

@@ -46,6 +46,8 @@ def write_weights(case: Case, path: Path) -> Steps:
 
 
 def reference(case: Case) -> Steps:
+    if case.has_booleans:  # ncnn reads such a mask as floats
+        yield Net.load(case.param, case.weights, device="cpu").run(case.inputs(), case.checked_blobs())
     yield on_the_cpu(case, case.inputs(), case.checked_blobs(), _LOADING_THREADS)
 
 

@@ -56,6 +56,12 @@ class RandomWeights(WeightReader):
         self._buffers.append(self._generator.bytes(count + -count % 4))
         return np.frombuffer(self._buffers[-1], np.uint8, count)
 
+    def flags(self, count: int) -> Array:
+        """As a mask, they hide nothing."""
+        self._count(count)
+        self._buffers.append(b"\1" * count + bytes(-count % 4))
+        return np.frombuffer(self._buffers[-1], np.int8, count)
+
     def contents(self) -> bytes:
         return b"".join(self._buffers)
 
