@@ -68,7 +68,10 @@ class Device:
         return self._pipelines.get(specs)
 
     def buffer(self, nbytes: int, kind: str) -> Buffer:
-        """An uninitialised buffer: "device", or "upload" or "readback" in mapped system memory."""
+        """An uninitialised buffer: "device", or "upload" or "readback" in mapped system memory.
+
+        With `direct_inputs`, "input" is mapped memory on the device, which is very slow for the host to read.
+        """
         self.check_usable()
         return create_buffer(self._context, nbytes, kind)
 

@@ -37,8 +37,13 @@ class Heaps:
         """
         if kind == "device":
             required, wishes = 0, [(LOCAL, True), (VISIBLE, self.unified), (COHERENT, self.unified)]
+        elif kind == "input":  # the host writes it, and kernels read it in place
+            required, wishes = VISIBLE, [(LOCAL, True), (CACHED, True), (COHERENT, True)]
+            if not self.unified:  # without a resizable BAR, the visible part is a small heap of its own
+                required |= LOCAL | COHERENT
+                allowed &= sum(1 << entry.number for entry in self.types if entry.heap in self.for_device)
         else:
-            # Host-visible video memory is scarce, and reading it over the bus is very slow.
+            # Host-visible video memory may be scarce, and reading it over the bus is very slow.
             required = VISIBLE | COHERENT if kind == "imported" else VISIBLE
             wishes = [] if self.unified else [(LOCAL, False)]
             wishes += [(CACHED, True), (COHERENT, True)]

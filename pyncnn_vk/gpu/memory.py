@@ -153,7 +153,7 @@ def _unbound(context: Context, kind: str, **fields: Any) -> tuple[Handle, list[H
 
 
 def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
-    if kind not in ("device", "upload", "readback") or nbytes < 0:
+    if kind not in ("device", "input", "upload", "readback") or nbytes < 0:
         raise ValueError(f"There is no {kind!r} buffer of {nbytes} bytes.")
     _check_one_allocation_holds(context, nbytes, "buffer")
     usage = (

@@ -312,11 +312,16 @@ def test_memory_types_of_a_discrete_card():
     heaps = Heaps([8 << 30, 16 << 30], types, unified=False)
     suited = [heaps.suited(kind) for kind in ("device", "upload", "readback")]
     assert suited == [[types[1]], [types[3]], [types[3]]]
+    assert heaps.suited("input") == [types[4]]
+    small_bar = Heaps([*heaps.sizes, 246 << 20], [*types[:4], types[4]._replace(heap=2)], unified=False)
+    assert small_bar.suited("input") == []
     assert heaps.suited("upload", 0b10111) == [types[2]]
     assert heaps.suited("imported", 0b00011) == heaps.suited("device", 0b100000) == []
 
 
-@pytest.mark.parametrize("memory", ["DISCRETE", "UNIFIED_INCOHERENT", "UNIFIED_UNCACHED", "SMALL_CARVE_OUT"])
+@pytest.mark.parametrize(
+    "memory", ["DISCRETE", "RESIZABLE_BAR", "UNIFIED_INCOHERENT", "UNIFIED_UNCACHED", "SMALL_CARVE_OUT"]
+)
 def test_every_kind_of_memory_gives_right_results(monkeypatch, memory):
     driver.pretend_memory(monkeypatch, *getattr(driver, memory))
     net = doubling.load("fp16-packed")

@@ -10,6 +10,7 @@ from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps
 MIB = 1 << 20
 # Each is the sizes of the heaps, the flags and heap of each type of memory, and whether they are the host's.
 DISCRETE = [64 * MIB, 64 * MIB], [(LOCAL, 0), (VISIBLE | CACHED, 1), (VISIBLE | COHERENT, 1)], False
+RESIZABLE_BAR = DISCRETE[0], [*DISCRETE[1], (LOCAL | VISIBLE | COHERENT, 0)], False
 UNIFIED_INCOHERENT = [64 * MIB], [(LOCAL | VISIBLE | CACHED, 0)], True
 UNIFIED_UNCACHED = [64 * MIB], [(LOCAL | VISIBLE | COHERENT, 0)], True
 SMALL_CARVE_OUT = [MIB // 4, 64 * MIB], [(LOCAL | VISIBLE | COHERENT, 0), (VISIBLE | COHERENT, 1)], True
@@ -40,6 +41,7 @@ def pretend_memory(patch, sizes, types, unified):
         memoryHeaps=[(size, 0) for size in sizes],
     )
     chosen.heaps, chosen.import_alignment = Heaps.of(properties, unified), 0
+    chosen.capabilities = chosen._capabilities()
     patch.setattr(adapter.Adapter, "heap_budget", lambda self, heap: None)
     allocations, host_caches = {}, {}
 

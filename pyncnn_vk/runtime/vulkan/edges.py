@@ -19,9 +19,10 @@ from ...ir.symbolic import computed, hint, is_symbolic
 from ..interface import Delivery
 from .blocks import Rows
 from .shape_words import ShapeWords
-from .workspace import INPUTS, RESULTS, TABLES, Name
+from .workspace import DIRECT_INPUTS, INPUTS, RESULTS, TABLES, Name
 
 POOLED_BYTES = 256 << 10  # a smaller result is quicker to copy once more on the host
+_MOST_DIRECT_BYTES = 32 << 20  # each run in flight takes so much of the device's memory
 _LEAST_COPY = 32 << 10  # takes no longer than a copy of one byte
 _REMEMBERED_TABLES, _REMEMBERED_TABLE_BYTES = 4096, 32 << 20  # of each constant that follows from a shape
 
@@ -87,6 +88,7 @@ class Edges:
         outputs: Sequence[tuple[Tensor, int]],
         words: ShapeWords,
         delivery: Delivery,
+        direct_inputs: bool,
     ) -> None:
         """Each output comes with the repeats of its heads. `program` has those that `is_computed` accepts."""
         self._placements, self._words = program.placements, words
@@ -115,6 +117,14 @@ class Edges:
             (*t.shape[:1], *(n * repeats for n in t.shape[1:2]), *t.shape[2:])[not delivery.batched :]
             for t, repeats in outputs
         ]
+        is_read_back = any(download.route is Route.FED for download in self.downloads)
+        self.is_direct = (
+            direct_inputs and self.buffer_sizes[INPUTS] <= _MOST_DIRECT_BYTES and not is_read_back
+        )
+        self.staging = DIRECT_INPUTS if self.is_direct else INPUTS
+        if self.is_direct:
+            self.buffer_sizes[DIRECT_INPUTS] = self.buffer_sizes.pop(INPUTS)
+            del self.buffer_sizes[TABLES]
 
     @property
     def dims(self) -> Sequence[Any]:

@@ -77,9 +77,15 @@ class Executable:
         self.flag_stride = max(target.capabilities.offset_alignment, 16)
 
         self._words = ShapeWords(launches, target.capabilities.offset_alignment)
-        self.edges = edges = Edges(program, inputs, results, self._words, delivery)
+        self.edges = edges = Edges(
+            program, inputs, results, self._words, delivery, target.capabilities.direct_inputs
+        )
         self.follows_shapes = bool(call.trace and call.trace.has_symbols)
-        self._tables = {upload.tensor: upload.table_at for upload in edges.table_uploads}
+        self._uploaded: dict[Tensor | None, tuple[Name, int]] = (  # those that lie outside the arenas
+            {upload.tensor: (edges.staging, upload.staged_at) for upload in edges.uploads}
+            if edges.is_direct
+            else {upload.tensor: (TABLES, upload.table_at) for upload in edges.table_uploads}
+        )
         self._staged = {download.tensor: download.place for download in edges.downloads}
         self.sizes: dict[Name, int] = {
             **{("device", number): size for number, size in enumerate(program.arenas)},
@@ -88,7 +94,7 @@ class Executable:
         }
 
         weights = {
-            t: p.layout for t, p in program.placements.items() if t.is_constant and t not in self._tables
+            t: p.layout for t, p in program.placements.items() if t.is_constant and t not in self._uploaded
         }
         self.constants = workspace.constants.place(weights, workspace.shortfall(self.sizes))
         self._images = workspace.images(program.images)
@@ -112,12 +118,14 @@ class Executable:
         `buffers` also has a range for each external storage.
         """
         if t is None:
-            return gpu.Range(buffers[TABLES], self._tables[t], self._words.nbytes)
+            name, start = self._uploaded[t]
+            return gpu.Range(buffers[name], start, self._words.nbytes)
         storage = self.program.placements[t].storage
         if storage.external:
             return buffers[storage]  # type: ignore[no-any-return]
-        if t in self._tables:
-            buffer, start = buffers[TABLES], self._tables[t]
+        if t in self._uploaded:
+            name, start = self._uploaded[t]
+            buffer = buffers[name]
         elif t.is_constant:
             buffer, start = self.constants[t].buffer, self.constants[t].offset
         elif t in self.program.direct_results:

@@ -199,12 +199,13 @@ class _Started:
         run = self._run
         assert run
         run.submission.wait()
-        results, loss, arguments = run.results(), run.loss(), run.arguments
+        results, loss = run.results(), run.loss()
+        arguments = run.arguments_as_given() if loss else []
         self._run = None
         del run
         if loss:
             results = self._plan._checked(results, loss, arguments)
-        self._give_back_lane()  # not before: a redo reads the lane's copies of the inputs
+        self._give_back_lane()
         return results
 
     def abandon(self) -> None:

@@ -14,7 +14,7 @@ from ...ir import Array
 from .blocks import Region
 from .edges import POOLED_BYTES, Edges, Route, Sizes
 from .executable import Executable
-from .workspace import FLAGS, INPUTS, RESULTS, Lane, Workspace
+from .workspace import FLAGS, RESULTS, Lane, Workspace
 
 _Value = TypeVar("_Value")
 _MOST_RECORDINGS = 128
@@ -55,7 +55,9 @@ class Replay:
         self.buffers: dict[Any, Any] = {
             name: (workspace.buffers | lane.buffers)[name] for name in executable.sizes
         }
-        self.upload, self.readback, self.flags = (lane.buffers[name] for name in (INPUTS, RESULTS, FLAGS))
+        self.upload, self.readback, self.flags = (
+            lane.buffers[name] for name in (executable.edges.staging, RESULTS, FLAGS)
+        )
         self.flag_bytes = self.flags.array[: executable.sizes[FLAGS]]
         self.no_flags = bytes(len(self.flag_bytes))
         self.recorded: _WhileAlive[Recorded] = _WhileAlive()

@@ -41,7 +41,7 @@ class Run:
         if views is None or views.sizes is not sizes:
             views = replay.last_views = Views(executable.edges, sizes, replay.upload, replay.readback)
         self._replay, self._views = replay, views
-        self.arguments: list[Any] = list(arguments)  # an array gives way to its copy, for a redo
+        self.arguments: list[Any] = list(arguments)  # an array gives way to its copy
         # The memory that this run brings along. Runs that bring the same share their commands.
         self._key: list[Any] = [sizes.copies]
         self._sources: dict[int, Region] = {}  # by upload
@@ -50,6 +50,10 @@ class Run:
         self._moves: list[gpu.Command] = []
         self._targets: dict[int, tuple[Slot | Lease, Any]] = {}  # by download, with the result
 
+        self._faint_input = None
+        for number, name, least in executable.watched_inputs:
+            if type(array := arguments[number]) is np.ndarray and _is_faint(array, least):
+                self._faint_input = self._faint_input or name
         self._stage()
         if executable.edges.external:
             self._place_caches()
@@ -133,11 +137,11 @@ class Run:
         executable, replay, sizes = self._executable, self._replay, self._sizes.copies
         edges, copies_in, copies_out = executable.edges, list(self._moves), list[gpu.Command]()
         for number, (upload, size) in enumerate(zip(edges.uploads, sizes, strict=False)):
-            region = self._sources.get(number)
-            source = (
-                _first(region.memory, size) if region else gpu.Range(replay.upload, upload.staged_at, size)
-            )
-            copies_in.append(gpu.Copy(source, executable.memory(replay.buffers, upload.tensor)))
+            target = executable.memory(replay.buffers, upload.tensor)
+            if region := self._sources.get(number):
+                copies_in.append(gpu.Copy(_first(region.memory, size), target))
+            elif not edges.is_direct:
+                copies_in.append(gpu.Copy(gpu.Range(replay.upload, upload.staged_at, size), target))
         for number, (download, size) in enumerate(
             zip(edges.downloads, sizes[len(edges.uploads) :], strict=True)
         ):
@@ -167,11 +171,21 @@ class Run:
             names = launch.piece.group.layer_names()
             layers = "layer" if len(names) == 1 else "the fused layers"
             return f"A value overflows fp16 in {layers} {', '.join(map(repr, names))}."
-        for number, name, least in self._executable.watched_inputs:
-            array = self.arguments[number]
-            if type(array) is np.ndarray and _is_faint(array, least):
-                return f"The values of input {name!r} are so small that what follows underflows fp16."
+        if self._faint_input is not None:
+            return (
+                f"The values of input {self._faint_input!r} are so small that what follows underflows fp16."
+            )
         return None
+
+    def arguments_as_given(self) -> list[Any]:
+        """For a redo, once the submission has ended. The caller may have changed its arrays since."""
+        edges, arguments, staging = self._executable.edges, list(self.arguments), self._replay.upload
+        for number, argument, dtype in edges.input_uploads:
+            if number not in self._sources:
+                view = arguments[argument]
+                staged = gpu.Range(staging, edges.uploads[number].staged_at, view.nbytes)
+                arguments[argument] = self._workspace.device.download(staged).view(dtype).reshape(view.shape)
+        return arguments
 
     def _overflow(self) -> Launch | None:
         """The first launch in which a value was too large for fp16."""
@@ -221,12 +235,12 @@ class Run:
 
 
 def _is_faint(array: Array, least: float) -> bool:
-    """A few values mostly tell. Reading them all is slow, as staging memory may be uncached."""
+    """A few values mostly tell."""
     last = array.size - 1
     for place in (last // 2, last // 3, last, 0, last // 5, last - last // 7):
         if abs(array.item(place)) >= least:
             return False
-    return bool(0 < max(array.max(), -array.min()) < least)
+    return bool(0 < max(float(array.max()), -float(array.min())) < least)
 
 
 def _region(array: DeviceArray) -> Region:

@@ -14,6 +14,7 @@ from .result_pool import ResultPool
 Name = tuple[str, int]
 TABLES = ("device", -1)  # what the host computes for each shape
 INPUTS, RESULTS, FLAGS = ("upload", 0), ("readback", 0), ("readback", 1)
+DIRECT_INPUTS = ("input", 0)  # in place of INPUTS and TABLES, where kernels read what the host wrote
 
 _GROWTH = 1.25  # every growth makes plans record again
 _MOST_IDLE_LANES = 4
@@ -55,7 +56,7 @@ class Workspace:
 
     def shortfall(self, sizes: Mapping[Name, int]) -> int:
         """How much more device memory `reserve` needs."""
-        on_device = [name for name in sizes if name[0] == "device" or self.device.unified]
+        on_device = [name for name in sizes if name[0] in ("device", "input") or self.device.unified]
         buffers = self.buffers | self.lane.buffers
         return sum(max(sizes[name] - _size(buffers, name), 0) for name in on_device)
 
