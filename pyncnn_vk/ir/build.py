@@ -240,7 +240,7 @@ def resample_by(
 
 
 def _stacked(function: Callable[..., Sequence[Array]], *arguments: Any) -> Array:
-    return np.stack(function(*arguments), -1)
+    return np.array(function(*arguments), np.float32).transpose(1, 2, 0)
 
 
 def pick_by(x: Tensor, axis: int, extent: int, function: Callable[..., Array], *arguments: Any) -> Tensor:

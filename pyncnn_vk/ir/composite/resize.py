@@ -10,7 +10,7 @@ from ..tensor import Array, Tensor
 
 Method = Literal["nearest", "bilinear", "bicubic"]
 Coordinates = Callable[..., Array]
-_OFFSETS = {"nearest": [0], "bilinear": [0, 1], "bicubic": [-1, 0, 1, 2]}
+_OFFSETS = {"nearest": np.c_[[0.0]], "bilinear": np.c_[[0.0, 1]], "bicubic": np.c_[[-1.0, 0, 1, 2]]}
 _CUBIC_SHARPNESS = -0.75
 
 
@@ -32,8 +32,9 @@ def _positions(*settings: Any) -> Array:
 
 
 def _taps(method: Method, where: Coordinates, extent: int, *arguments: Any) -> tuple[Array, Array]:
-    coordinates = where(extent, *arguments)[:, None]
-    positions = np.floor(coordinates).astype(np.int64) + _OFFSETS[method]
+    """Each new shape waits for this, and NumPy is quickest with the long axis last and one dtype."""
+    coordinates = where(extent, *arguments)
+    positions = np.floor(coordinates) + _OFFSETS[method]
     distance = np.abs(positions - coordinates)
     if method == "bicubic":  # Keys' cubic convolution
         a = _CUBIC_SHARPNESS
@@ -41,4 +42,4 @@ def _taps(method: Method, where: Coordinates, extent: int, *arguments: Any) -> t
         weights = np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
     else:
         weights = 1 - distance
-    return np.minimum(np.maximum(positions, 0), extent - 1), weights.astype(np.float32)
+    return np.minimum(np.maximum(positions, 0.0), extent - 1.0).T, weights.T
