@@ -6,8 +6,6 @@ relative to that score. So the matrix of scores is never stored.
 Blocks start at multiples of KEYS, and one that the mask hides adds exact zeros. So a query's bits do not depend on
 which queries share its workgroup, or on which blocks they skip.
 
-Scores stay unscaled until they are exponentiated. The largest is subtracted first, which is exact at any size.
-
 Parameters:
   keys, key_features, value_features   the operands' extents
   group                                the query heads that share a key head
@@ -28,7 +26,13 @@ Generated: load_queries, load_keys, load_values, and with a mask load_mask and l
 
 int head[RANK], own_query;
 int self() { return int(gl_LocalInvocationID.x); }
-float weight(float score, float largest) { return exp2((score - largest) * (scale.x * 1.4426950409)); }
+
+// Fused with the subtraction of the largest, a huge score would leave its rounding error in the exponent.
+float exponent_of_score(float score) {
+    precise float exponent = score * (scale.x * 1.4426950409);
+    return exponent;
+}
+float weight(float exponent, float largest) { return exp2(exponent - largest); }
 
 // A query sees no key outside first..end. If it is `plain`, its mask is zero there and need not be read.
 struct Span { int first, end; bool plain; float top; };
@@ -79,13 +83,17 @@ ivec2 keys_seen() {
 ivec2 keys_seen() { return ivec2(0, keys); }
 {% endif %}
 
-{# Defines fetch_NAME(first row), which loads a block into registers, and stage_NAME(), which shares it. #}
+{#
+Defines fetch_NAME(first row, wanted), which loads a block into registers, and stage_NAME(), which shares it. The
+branch keeps a compiler from putting the loads off, and the zeros from keeping the last block's registers alive.
+#}
 {% macro staging(name, rows, quads, features, end, group, array, start, stride) %}
 {% set turns = (rows * quads + tile.threads - 1) // tile.threads %}
 QUAD fetched_{{ name }}[{{ turns }}];
 
-void fetch_{{ name }}(int first) {
-    [[unroll]] for (int n = 0; n < {{ turns }}; n++) {
+void fetch_{{ name }}(int first, bool wanted) {
+    [[unroll]] for (int n = 0; n < {{ turns }}; n++) fetched_{{ name }}[n] = QUAD(0);
+    [[dont_flatten]] if (wanted) [[unroll]] for (int n = 0; n < {{ turns }}; n++) {
         int row = {{ place_of("divide", quads) }}, feature = min(({{ place_of("modulo", quads) }}) * 4, {{ features }} - 1 & ~3);
         fetched_{{ name }}[n] = load_{{ name }}(head[0], divide(head[1], {{ group }}), min(first + row, {{ end }} - 1), feature);
     }

@@ -105,34 +105,25 @@ void weigh(int first_key) {
     [[dont_flatten]] if (subgroupAny(!plainly)) {
         [[unroll]] for (int r = 0; r < ROWS; r++) {
             if (!spans[r].plain) EACH_KEY s[r][j][i] = with_mask(spans[r], row_of(r), first_key + j * SIDE + own_keys[i], s[r][j][i]);
-            EACH_KEY s[r][j][i] = within(spans[r], first_key + j * SIDE + own_keys[i], s[r][j][i]);
+            EACH_KEY s[r][j][i] = exponent_of_score(within(spans[r], first_key + j * SIDE + own_keys[i], s[r][j][i]));
         }
+    } else {
+        [[unroll]] for (int r = 0; r < ROWS; r++) EACH_KEY s[r][j][i] = exponent_of_score(s[r][j][i]);
     }
 
-    // `largest` may lag until a weight would pass 256, which fp16 holds as well as 1. So most blocks rescale nothing.
-    float slack = 5.5 / scale.x, peaks[ROWS];
-    bool grows = false;
+    // Few blocks bring a larger score. But behind a branch, NVIDIA's compiler would keep the results twice.
+    float factors[ROWS];
     [[unroll]] for (int r = 0; r < ROWS; r++) {
-        peaks[r] = s[r][0][0];
-        EACH_KEY peaks[r] = max(peaks[r], s[r][j][i]);
-        grows = grows || peaks[r] - largest[r] > slack;
+        float peak = largest[r];
+        EACH_KEY peak = max(peak, s[r][j][i]);
+        ACROSS_ROW(max, peak)
+        factors[r] = weight(largest[r], peak);
+        largest[r] = peak;
+        precise float sum = total[r] * factors[r];
+        EACH_KEY s[r][j][i] = weight(s[r][j][i], peak), sum += s[r][j][i];
+        total[r] = sum;
     }
-    [[dont_flatten]] if (subgroupAny(grows)) {
-        float factors[ROWS];
-        [[unroll]] for (int r = 0; r < ROWS; r++) {
-            ACROSS_ROW(max, peaks[r])
-            bool moves = peaks[r] - largest[r] > slack;
-            factors[r] = moves ? weight(largest[r], peaks[r]) : 1.0;
-            largest[r] = moves ? peaks[r] : largest[r];
-            precise float rescaled = total[r] * factors[r];
-            total[r] = rescaled;
-        }
-        rescale(factors);
-    }
-    [[unroll]] for (int r = 0; r < ROWS; r++) EACH_KEY {
-        s[r][j][i] = weight(s[r][j][i], largest[r]);
-        total[r] += s[r][j][i];
-    }
+    rescale(factors);
 }
 
 float16_t as_half(float weight) {
@@ -238,34 +229,34 @@ void deliver_results() {
 }
 
 void attend() {
-    fetch_queries(own_query);
+    fetch_queries(own_query, true);
     [[unroll]] for (int r = 0; r < ROWS; r++) spans[r] = span_of(row_of(r)), largest[r] = NO_SCORE, total[r] = 0;
     [[unroll]] for (int i = 0; i < {{ owned }}; i++) own_keys[i] = PLACES[{{ thread_sum(sums.channel_terms) }} + i];
     [[unroll]] for (int n = 0; n < M_FRAGMENTS * WIDTH; n++) results[n] = Sums(0);
     ivec2 seen = keys_seen();
-    fetch_keys(seen.x);
-    fetch_values(seen.x);
+    fetch_keys(seen.x, true);
+    fetch_values(seen.x, true);
     stage_queries();
     barrier();
     [[unroll]] for (int n = 0; n < M_FRAGMENTS * DEPTH; n++)
         coopMatLoad(queries[n], staged, (m_worker() * M_FRAGMENTS + n / DEPTH) * M * KEY_STRIDE + n % DEPTH * SIDE / 4, KEY_STRIDE, STRAIGHT);
     barrier();
+    stage_keys();
+    stage_values();
+    barrier();
 
-    // While a block is in use, the next is on its way. The branches keep a compiler from putting off its loads.
+    // The next block is on its way while this one is in use.
     [[dont_unroll]] for (int first_key = seen.x; first_key < seen.y; first_key += KEYS) {
-        stage_keys();
-        [[dont_flatten]] if (first_key + KEYS < seen.y) fetch_keys(first_key + KEYS);
-        barrier();
-        stage_values();
-        [[dont_flatten]] if (first_key + KEYS < seen.y) fetch_values(first_key + KEYS);
+        fetch_keys(first_key + KEYS, first_key + KEYS < seen.y);
+        fetch_values(first_key + KEYS, first_key + KEYS < seen.y);
         score();
         weigh(first_key + split() * KEY_FRAGMENTS * SIDE);
-        barrier();
         add_values();
+        barrier();
+        stage_keys();
+        stage_values();
+        barrier();
     }
-#if SPLITS == 1
-    barrier();
-#endif
     normalise();
     deliver_results();
 }

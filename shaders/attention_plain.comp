@@ -47,6 +47,7 @@ void score(int first_key) {
             if (!spans[r].plain) EACH_KEY scores[r][j] = with_mask(spans[r], row_of(r), key + j * COLUMNS, scores[r][j]);
             EACH_KEY scores[r][j] = within(spans[r], key + j * COLUMNS, scores[r][j]);
         }
+        EACH_KEY scores[r][j] = exponent_of_score(scores[r][j]);
         shares[row_of(r) * COLUMNS + column()] = max(max(scores[r].x, scores[r].y), max(scores[r].z, scores[r].w));
     }
 }
@@ -79,24 +80,24 @@ void add_values() {
 }
 
 void attend() {
-    fetch_queries(own_query);
+    fetch_queries(own_query, true);
     EACH_ROW {
         spans[r] = span_of(row_of(r)), largest[r] = NO_SCORE, total[r] = 0;
         [[unroll]] for (int t = 0; t < WIDTH; t++) results[r][t] = vec4(0);
     }
     ivec2 seen = keys_seen();
-    fetch_keys(seen.x);
+    fetch_keys(seen.x, true);
     stage_queries();
 
     // While one operand is in use, the other is on its way.
     [[dont_unroll]] for (int first_key = seen.x; first_key < seen.y; first_key += KEYS) {
         stage_keys();
-        fetch_values(first_key);
+        fetch_values(first_key, true);
         barrier();
         score(first_key);
         barrier();
         stage_values();
-        [[dont_flatten]] if (first_key + KEYS < seen.y) fetch_keys(first_key + KEYS);
+        fetch_keys(first_key + KEYS, first_key + KEYS < seen.y);
         weigh();
         barrier();
         add_values();

@@ -99,7 +99,6 @@ vec4 weight_quad(uvec4 word, int channel) {
 
 int corners[INPUT_TURNS][RANK], row_offsets[INPUT_TURNS];
 uvec4 inputs[INPUT_TURNS][POINTS], weights[WEIGHT_TURNS][JOINT_TAPS];
-uint padding[INPUT_TURNS];
 
 int input_job(int turn) { return turn * THREADS + self; }
 int weight_job(int turn) { return turn * THREADS + modulo(self + WEIGHT_JOBS, THREADS); }
@@ -115,12 +114,10 @@ int weight_channel(int step, int turn) {
 
 void fetch_inputs(int step, int turn) {
     int unit = input_unit(step, turn), channel = channel_of(unit);
-    padding[turn] = 0u;
     [[unroll]] for (int n = 0; n < POINTS; n++) {
         int p[RANK] = corners[turn];
         p[LAST] += n;
-        padding[turn] |= to_input(p, tap_of(unit), row_offsets[turn]) ? 0u : 1u << n;
-        inputs[turn][n] = {{ "uvec4(load_input(p, channel), load_input(p, channel + 4))" if halves else "floatBitsToUint(load_input(p, channel))" }};
+        if (to_input(p, tap_of(unit), row_offsets[turn])) inputs[turn][n] = {{ "uvec4(load_input(p, channel), load_input(p, channel + 4))" if halves else "floatBitsToUint(load_input(p, channel))" }};
     }
 }
 
@@ -134,8 +131,7 @@ void fetch_weights(int step, int turn) {
 void stage_inputs(int step, int turn) {
     uvec4 words[POINTS] = inputs[turn];
     int channels = whole_steps() ? LANES : input_channels - channel_of(input_unit(step, turn));
-    if (channels < LANES || padding[turn] != 0u)
-        [[unroll]] for (int n = 0; n < POINTS; n++) words[n] &= first_channels(channels) & (padding[turn] >> n & 1u) - 1u;
+    [[unroll]] for (int n = 0; n < POINTS; n++) words[n] &= first_channels(channels);
     [[unroll]] for (int h = 0; h < PARTS; h++) {
         Part v[POINTS];
         [[unroll]] for (int n = 0; n < POINTS; n++) v[n] = part(words[n], h);
@@ -160,9 +156,16 @@ void stage_weights(int step, int turn) {
     [[unroll]] for (int n = 0; n < POINTS; n++) staged[weights_at(n) + weight_job(turn)] = words[n];
 }
 
-void fetch(int step) {
-    [[unroll]] for (int turn = 0; turn < INPUT_TURNS; turn++) if (has_input_job(turn)) fetch_inputs(step, turn);
-    [[unroll]] for (int turn = 0; turn < WEIGHT_TURNS; turn++) if (has_weight_job(turn)) fetch_weights(step, turn);
+// The branches keep a compiler from putting these loads off until after the products. Padding stays zero.
+void fetch(int step, bool wanted) {
+    [[unroll]] for (int turn = 0; turn < INPUT_TURNS; turn++) {
+        [[unroll]] for (int n = 0; n < POINTS; n++) inputs[turn][n] = uvec4(0);
+        [[dont_flatten]] if (wanted && has_input_job(turn)) fetch_inputs(step, turn);
+    }
+    [[unroll]] for (int turn = 0; turn < WEIGHT_TURNS; turn++) {
+        [[unroll]] for (int n = 0; n < JOINT_TAPS; n++) weights[turn][n] = uvec4(0);
+        [[dont_flatten]] if (wanted && has_weight_job(turn)) fetch_weights(step, turn);
+    }
 }
 
 void stage(int step) {
@@ -201,12 +204,11 @@ void multiply(int point, int split) {
 }
 
 void take_step(int step, int steps, int point, int split) {
-    barrier();
-    stage(step);
-    // The branch keeps a compiler from putting these loads off until after the products.
-    [[dont_flatten]] if (step + 1 < steps) fetch(step + 1);
-    barrier();
+    fetch(step + 1, step + 1 < steps);
     multiply(point, split);
+    barrier();
+    stage(step + 1);
+    barrier();
 }
 
 void accumulate(int point, int split) {
@@ -216,7 +218,9 @@ void accumulate(int point, int split) {
     }
     [[unroll]] for (int n = 0; n < SUMS; n++) sums[n] = vec4(0);
     int steps = divide(divide(input_channels + LANES - 1, LANES) * UNIT_TAPS + DEPTH - 1, DEPTH);
-    fetch(0);
+    fetch(0, true);
+    stage(0);
+    barrier();
 {% if halves %}
     [[dont_unroll]] for (int first = 0; first < steps; first += {{ flush }}) {
         [[unroll]] for (int n = 0; n < SUMS; n++) partial[n] = f16vec4(0);

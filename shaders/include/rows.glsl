@@ -31,12 +31,19 @@
     total = ACROSS_LANES(combine, total);                                             \
     COMBINE_TEAM(combine, total)
 
-// Stores `formula` of the quad x all along the row at p.
-#define MAP_ROW(formula)                                                  \
-    for (int step = member(); real_row && step < row_steps; step += team) { \
-        locate_in_row(step, p);                                           \
-        T x = load(AT(p));                                                \
-        store(AT(p), finish(AT(p), formula));                             \
+// Stores `formula` of the quad x all along the row at p. The loads of four come before their stores.
+#define MAP_ROW(formula)                                                                  \
+    for (int step = member(); real_row && step < row_steps; step += 4 * team) {           \
+        RESULT results[4];                                                                \
+        [[unroll]] for (int n = 0; n < 4; n++) {                                          \
+            locate_in_row(min(step + n * team, row_steps - 1), p);                        \
+            T x = load(AT(p));                                                            \
+            if (n * team < row_steps) results[n] = finish(AT(p), formula);                \
+        }                                                                                 \
+        [[unroll]] for (int n = 0; n < 4; n++) {                                          \
+            locate_in_row(min(step + n * team, row_steps - 1), p);                        \
+            if (step + n * team < row_steps) store(AT(p), results[n]);                    \
+        }                                                                                 \
     }
 
 void kernel() {

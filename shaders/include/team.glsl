@@ -13,16 +13,16 @@ int row_number() {
 #define PRODUCT(a, b) ((a) * (b))
 
 // Combines `value` over the team, for all its members. The whole workgroup must come here.
-#define COMBINE_TEAM(combine, value)                                                          \
-    if (team > 1) {                                                                           \
-        int self = int(gl_LocalInvocationID.x);                                               \
-        partial[self] = value;                                                                \
-        barrier();                                                                            \
-        for (int distance = team / 2; distance > 0; distance /= 2) {                          \
-            if (member() < distance)                                                          \
-                partial[self] = combine(partial[self], partial[self + distance * teams_abreast()]); \
-            barrier();                                                                        \
-        }                                                                                     \
-        value = partial[self - member() * teams_abreast()];                                   \
-        barrier();                                                                            \
+// A short row's time is mostly that of its barriers, so each round combines up to RADIX values.
+#define RADIX 8
+#define COMBINE_TEAM(combine, value)                                                              \
+    for (int count = team; count > 1; count = divide(count + RADIX - 1, RADIX)) {                 \
+        int self = int(gl_LocalInvocationID.x), left = divide(count + RADIX - 1, RADIX);          \
+        int first = self - (member() - (member() & left - 1)) * teams_abreast();                  \
+        partial[self] = value;                                                                    \
+        barrier();                                                                                \
+        value = partial[first];                                                                   \
+        [[unroll]] for (int n = 1; n < RADIX; n++)                                                \
+            if (n < count) value = combine(value, partial[first + n * left * teams_abreast()]);   \
+        barrier();                                                                                \
     }
