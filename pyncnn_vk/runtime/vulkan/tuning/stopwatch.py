@@ -17,7 +17,7 @@ from ..run import Run
 from ..workspace import Workspace
 from .search import Spaces
 
-_WAKE_SECONDS = 0.4  # an idle GPU runs several times slower at first
+_WAKE_SECONDS = 1.0  # an idle H100 runs four times slower for more than 0.4 s
 _MOST_RUNS, _ENOUGH_SECONDS = 5, 0.02
 _RIVAL = 4  # a kernel that is thought to cost so many times the cheapest is not tried
 
