@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.cases import Case
 from benchmarks.jobs import median_ms
@@ -105,7 +106,8 @@ def pytorch_runs(encoder: Encoder) -> dict[str, Callable[[], Any]]:
     torch.backends.cudnn.benchmark = True
     runs = {}
     for kind, backend in (("flash", SDPBackend.FLASH_ATTENTION), ("cuDNN", SDPBackend.CUDNN_ATTENTION)):
-        with sdpa_kernel(backend):
+        # Some releases take a graph's capture for tracing, and make a mask that rules out flash attention.
+        with sdpa_kernel(backend), mock.patch("transformers.masking_utils.is_tracing", return_value=False):
             runs[kind] = _as_graph(torch, model, x, expected.shape)
         if (torch.from_numpy(runs[kind]()) - expected).norm() > 2e-2 * expected.norm():
             raise RuntimeError(f"PyTorch's {encoder.model} is wrong in fp16")
