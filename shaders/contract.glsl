@@ -23,6 +23,7 @@ registers, and loads operands straight from the tensors, through the cache.
 Written into the source (kernels/gemm/launch.py renders it; PYNCNN_VK_DUMP shows the result):
   M_FRAGMENTS, N_FRAGMENTS, STACK   a worker's tile
   UNROLL, ahead                     steps in one round of the loop; how many are loaded before they are needed
+  loads_together                    all of a step's or a round's loads come before its products
   tap_depth                         channels of one tap in a step: under FRAGMENT_K, several taps share a step
   axis                              the tensor axis that holds the channels
   exchange                          quads of shared memory for each invocation, for split-K
@@ -127,15 +128,22 @@ void accumulate(int split) {
     {{ load_step(0, slot) }}
 {% endfor %}
     [[dont_unroll]] for (int current = 0; current < rounds; current++) {
-{% for slot in range(unroll) %}
+{# A branch that is always taken keeps a compiler from putting each load off until its use. #}
+{% set together = "[[dont_flatten]] if (current >= int(unseen_bits()))" if loads_together else "" %}
+{% for slot in range(unroll) if ahead %}
+        {{ together }}
     {% if slot + ahead < unroll %}
         {{ load_step("current", slot + ahead) }}
     {% else %}
         {{ load_step("min(current + 1, rounds - 1)", slot + ahead - unroll) }}
     {% endif %}
-    {% if ahead %}
         {{ multiply_step(slot) }}
-    {% endif %}
+{% else %}
+        {{ together }} {
+    {% for slot in range(unroll) %}
+            {{ load_step("current", slot) }}
+    {% endfor %}
+        }
 {% endfor %}
 {% for slot in range(unroll) if not ahead %}
         {{ multiply_step(slot) }}

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from pyncnn_vk.planning.planner import Wishes
 from pyncnn_vk.runtime.vulkan.tuning.fitting import Timings, fit_costs
 from pyncnn_vk.runtime.vulkan.tuning.tuner import Tuner
 
-BATCH = 12
+BATCH, NUDGES = 12, 1000
 
 
 def measure(arguments: argparse.Namespace) -> None:
@@ -52,13 +53,29 @@ def regret(timings: list[Timings], costs: tuple[float, ...]) -> float:
     return float(np.mean([t.cycles[t.space.cycles(costs).argmin()] / t.cycles.min() for t in timings]))
 
 
+def nudged(timings: list[Timings], costs: Any) -> Any:
+    """Least squares predict all tiles well, but only the choice counts. This seeks better ones nearby."""
+    random, first = np.random.default_rng(0), np.array(costs)
+
+    def loss(logs: np.ndarray) -> float:
+        return regret(timings, type(costs)(*first * np.exp(logs))) + 0.002 * logs @ logs
+
+    logs = np.zeros(len(costs))
+    least = loss(logs)
+    for _ in range(NUDGES):
+        tried = logs + random.normal(0, 0.3, len(logs)) * (random.random(len(logs)) < 0.25)
+        if (value := loss(tried)) < least:
+            logs, least = tried, value
+    return type(costs)(*first * np.exp(logs))
+
+
 def fit(arguments: argparse.Namespace) -> None:
     by_model = defaultdict(list)
     for path in arguments.files:
         for space, seconds in pickle.loads(path.read_bytes()):
             by_model[space.costs].append(Timings(space, seconds * arguments.gigahertz * 1e9))
     for costs, timings in by_model.items():
-        fitted = fit_costs(timings, costs, steps=40)
+        fitted = nudged(timings, fit_costs(timings, costs, steps=40))
         count = sum(len(t.cycles) for t in timings)
         print(f"{type(costs).__module__}: {count} tiles of {len(timings)} problems")
         for each in (costs, fitted):

@@ -10,7 +10,7 @@ from ..compiler.tunings import Numbers
 from ..ir import Array
 
 WARP = 32  # invocations that issue together, where the device's subgroup plays no part
-DISPATCH_CYCLES = 4000
+DISPATCH_CYCLES = 5800
 
 
 class TileSpace(NamedTuple):

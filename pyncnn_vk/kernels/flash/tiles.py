@@ -160,8 +160,9 @@ class Costs(NamedTuple):
 
 
 _MOST_THREADS = 256
-MATRIX_COSTS = Costs(0.013, 0.07, 0.25, 0.8, 3.0, 500, 2.0, 3000)
-PLAIN_COSTS = Costs(0.2, 0.15, 0.5, 1.5, 3.0, 700, 2.0, 3000)
+# Fitted to the times of 280 and 50 tiles on an H100.
+MATRIX_COSTS = Costs(0.01, 0.039, 0.13, 0.75, 2.5, 310, 2.4, 3700)
+PLAIN_COSTS = Costs(0.21, 0.21, 0.42, 2.3, 2.3, 300, 2.1, 6500)
 
 
 @lru_cache(maxsize=64)
@@ -210,11 +211,13 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     features, warps = (heads.key_features + heads.value_features) / 16, threads / WARP
     workgroups = np.ceil(problem.items * np.ceil(problem.queries / queries) / capabilities.cores)
     blocks = np.ceil(problem.keys / keys)
+    registers = registers + 32  # what a compiler adds; above 255 they spill
     resident = np.minimum(
-        capabilities.core_registers // ((registers + 32) * threads), 4 * capabilities.shared_bytes // shared
+        capabilities.core_registers // (registers * threads), 4 * capabilities.shared_bytes // shared
     )
     block = queries * keys * (features * costs.multiply + costs.score)
     block = block + keys * features * (warps / splits * costs.read + costs.fetch)
     own = blocks * block + queries * splits * features * costs.ends
     alone = costs.alone * own / warps + blocks * costs.latency + costs.start
-    return np.asarray(np.hypot(workgroups * own, np.ceil(workgroups / np.maximum(resident, 1)) * alone))
+    waiting = np.ceil(workgroups / np.maximum(resident, 1)) * alone
+    return np.asarray(np.hypot(workgroups * own, waiting) * np.maximum(registers / 255, 1) ** 6)

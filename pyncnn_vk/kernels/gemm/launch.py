@@ -13,10 +13,9 @@ from ..reduce import team_size
 from ..tile_space import rounded
 from .op import Contract
 from .quantized import define_weights
-from .tiles import Problem, Tile, choose_tile, steps_per_split, tile_for_range
+from .tiles import EXCHANGE_BYTES, Problem, Tile, choose_tile, steps_per_split, tile_for_range
 
 _MATVEC_THREADS = 128
-_EXCHANGE_BYTES = 32768  # of shared memory, for adding up the splits of K
 
 
 @launcher(Contract)
@@ -104,8 +103,9 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         n_fragments=tile.n_fragments,
         unroll=tile.unroll,
         ahead=tile.ahead,
+        loads_together=bool(fragments.matrix) and not problem.is_matmul,  # it slows a matmul down
         tap_depth=op.tap_depth,
-        exchange=min(capabilities.shared_bytes // (1 + fragments.staged), _EXCHANGE_BYTES) // (threads * 16)
+        exchange=min(capabilities.shared_bytes // (1 + fragments.staged), EXCHANGE_BYTES) // (threads * 16)
         if variants is not None or tile.split_k > 1
         else 0,
         **settings,

@@ -15,6 +15,7 @@ from ...ir import Array
 from ...ir.symbolic import computed_many, hint
 from ..tile_space import WARP, TileSpace
 
+EXCHANGE_BYTES = 32768  # of shared memory, for adding up the splits of K
 _BASIC_REGISTERS = 12  # beside a tile's sums, its operands and the positions of its pixels
 _OVER_BUDGET = 100  # so that a tile with too many registers is taken only if all have
 _LONGEST_ROUND = 4
@@ -87,14 +88,23 @@ class Costs(NamedTuple):
     alone: float  # how much longer a warp takes than its share of a busy core
     prefetch: float  # the part of the latency that loading ahead leaves
     drain: float  # the wait for the epilogue of each row of fragments
+    serial: float  # a round of n steps waits n to this power times, as a compiler does not load all at once
+    crowding: float  # the slowdown for each KiB of a warp's exchange, which the cache loses
+    lockstep: float  # and for each warp along M, as a workgroup's warps all wait at the same time
 
 
-# Fitted by least squares to the times of some 2,000 tiles each, on an H100.
-MATRIX_COSTS = Costs(2.7, 8.4, 2.4, 4.5, 7.8, 480, 6.3, 48, 69, 25, 22, 37, 4.3, 4.1, 0.29, 160)
-MATMUL_COSTS = Costs(2.7, 8.4, 2.4, 4.5, 7.8, 480, 6.3, 48, 69, 25, 22, 37, 4.3, 4.1, 0.29, 160)
-PLAIN_COSTS = Costs(6.5, 3.4, 11, 8.2, 1.1, 640, 1.1, 24, 40, 68, 36, 34, 3.9, 3.7, 0.12, 150)
+# Fitted to the times of 1,100, 2,900 and 600 tiles on an H100.
+MATRIX_COSTS = Costs(
+    2.7, 5.8, 1.6, 3.2, 7.2, 550, 8.3, 43, 23, 51, 9.8, 35, 4.33, 3.5, 0.94, 70, 0.13, 0.029, 0.018
+)
+MATMUL_COSTS = Costs(
+    2.4, 1.3, 1.1, 5.1, 4.9, 580, 0.49, 46, 25, 62, 13, 34, 5.38, 1.5, 0.59, 240, 0.49, 0.028, 0.011
+)
+PLAIN_COSTS = Costs(
+    5.1, 2.2, 4.6, 3.3, 1.6, 590, 0.78, 31, 6.7, 120, 26, 32, 4.05, 3, 0.42, 56, 0.64, 0.022, 0.0069
+)
 # A CPU hides nothing, and there `code` stands for the time to compile.
-SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0)
+SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0, 0, 0, 0)
 
 
 def choose_tile(
@@ -250,10 +260,8 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     fetching = (fetching + weights * t.n_workers * costs.weight_fetch) * t.split_k * k_steps
     busy = workgroups * (np.hypot(warps * warp, fetching) + costs.launch)
 
-    waits = (
-        np.where(t.ahead > 0, k_steps * costs.prefetch / np.sqrt(np.maximum(t.ahead, 1)), rounds)
-        * costs.latency
-    )
+    ahead = k_steps * costs.prefetch / np.sqrt(np.maximum(t.ahead, 1))
+    waits = np.where(t.ahead > 0, ahead, rounds * t.unroll**costs.serial) * costs.latency
     alone = (
         costs.alone * warp
         + waits
@@ -262,7 +270,9 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     )
     waiting = np.ceil(workgroups / resident) * alone
     spills = np.maximum(registers / np.minimum(255, capabilities.core_registers / (warps * WARP)), 1) ** 8
-    total: Array = np.hypot(busy, waiting) * spills + t.unroll * sums * problem.column * costs.code
+    exchanged = np.minimum(sums * sum_registers * 4 * WARP, EXCHANGE_BYTES / warps) * (t.split_k > 1)
+    slowdown = (1 + exchanged / 1024 * costs.crowding) * (1 + t.m_workers / workers_per_warp * costs.lockstep)
+    total: Array = np.hypot(busy, waiting) * spills * slowdown + t.unroll * sums * problem.column * costs.code
 
     # The count above was fitted to a compiler that keeps operands packed. Others unpack them as they arrive.
     live = sums * sum_registers + in_flight * f.operand_registers(inputs, weights)

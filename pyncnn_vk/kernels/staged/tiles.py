@@ -119,8 +119,9 @@ class Costs(NamedTuple):
     start: float
 
 
-FLOAT_COSTS = Costs(0.3, 2.0, 6.0, 5.0, 2.0, 25, 3.0, 400, 600, 2500)
-HALF_COSTS = Costs(0.3, 2.0, 7.0, 6.0, 2.0, 25, 3.0, 400, 600, 2500)
+# Fitted to the times of some 350 tiles each, on an H100.
+FLOAT_COSTS = Costs(0.28, 0.69, 12, 12, 2, 7.5, 2.2, 75, 680, 6500)
+HALF_COSTS = Costs(0.46, 0.52, 30, 16, 0.24, 18, 2.9, 48, 250, 4900)
 
 
 @lru_cache(maxsize=64)
