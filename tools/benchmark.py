@@ -17,7 +17,7 @@ sys.path.insert(0, str(CHECKOUT))
 from benchmarks import chart, report  # noqa: E402
 from benchmarks.cases import add_corpus_option, select_cases  # noqa: E402
 from benchmarks.measure import OURS, PEER, Bench, Settings  # noqa: E402
-from benchmarks.targets import SECTIONS, UPSCALING, Targets  # noqa: E402
+from benchmarks.targets import BESIDE_A_BASELINE, SECTIONS, UPSCALING, Targets  # noqa: E402
 from benchmarks.worker import usable_cores  # noqa: E402
 
 
@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--targets",
         nargs="*",
-        choices=[*SECTIONS, "upscaling", "baseline"],
+        choices=[*SECTIONS, "upscaling", *BESIDE_A_BASELINE],
         help="measure these speed targets; with no names, all",
     )
     add(
@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FOLDER",
         help="the graphs that tools/convert_encoders.py made, for that target (default: %(default)s)",
     )
-    add("--baseline", type=Path, metavar="FOLDER", help="a checkout of another version, for that target")
+    add("--baseline", type=Path, metavar="FOLDER", help="a checkout of another version, to compare with")
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--seconds", type=float, default=0.1, help="of each timing loop (default: %(default)s)")
@@ -57,8 +57,9 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
-    if "baseline" in (arguments.targets or ()) and not arguments.baseline:
-        parser.error("the target 'baseline' needs --baseline FOLDER")
+    for section in BESIDE_A_BASELINE:
+        if section in (arguments.targets or ()) and not arguments.baseline:
+            parser.error(f"the target {section!r} needs --baseline FOLDER")
     if arguments.baseline and not (arguments.baseline / "pyncnn_vk" / "__init__.py").is_file():
         parser.error(f"--baseline: {arguments.baseline} has no pyncnn_vk folder")
     if arguments.baseline and arguments.targets is None:
@@ -69,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     names = [name for item in arguments.models for name in item.split(",")]
-    chosen = arguments.targets or [*SECTIONS, *["baseline"] * bool(arguments.baseline)]
+    chosen = arguments.targets or [*SECTIONS, *BESIDE_A_BASELINE * bool(arguments.baseline)]
     sections = [part for x in chosen for part in (UPSCALING if x == "upscaling" else [x])]
     needs_corpus = not set(sections) <= {"encoders", *UPSCALING}
     cases = select_cases(arguments.corpus, names, arguments.others) if needs_corpus else []

@@ -19,7 +19,8 @@ from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
-SECTIONS += ("shapes", "tokens", "frames", "encoders", "winograd", "quantized", "tuning", *UPSCALING)
+SECTIONS += ("shapes", "tokens", "frames", "encoders", "quantized", "tuning", *UPSCALING)
+BESIDE_A_BASELINE = ("baseline", "winograd")
 _CONVOLUTIONAL = ("waifu2x_upconv7_x2", "realsr_rrdb_x4", "vgg16", "sd15_vae_decoder")
 
 Figure = tuple[str, float, str, float]  # what, its value, and ">=" or "<=" its target
@@ -83,14 +84,16 @@ class Targets:
         yield "Speed set over ncnn, geometric mean", min(speed_ups) and geometric_mean(speed_ups), ">=", 10
 
     def guard(self) -> Iterator[Figure]:
-        yield "The overflow guard's cost, per cent", self._extra_time(GUARD, "guarded", "unguarded"), "<=", 3
+        ratio = self._ratio(GUARD, GUARD, self._cases, "guarded", "unguarded")
+        yield "The overflow guard's cost, per cent", 100 * (ratio - 1), "<=", 3
 
     def baseline(self) -> Iterator[Figure]:
-        yield "Time over the baseline's, per cent", self._extra_time(BASELINE, "present", "baseline"), "<=", 3
+        ratio = self._ratio(BASELINE, BASELINE, self._cases, "present", "baseline")
+        yield "Time over the baseline's, per cent", 100 * (ratio - 1), "<=", 3
 
-    def _extra_time(self, contender: str, *variants: str) -> float:
-        """Of the first of a contender's two variants, in per cent of the second's."""
-        rows = self._rows(contender, self._cases, usable_cores(), contenders=(contender,))
+    def _ratio(self, title: str, contender: str, cases: list[Case], *variants: str, **changes: Any) -> float:
+        """The time of the first of a contender's two variants over the second's, in the geometric mean."""
+        rows = self._rows(title, cases, usable_cores(), contenders=(contender,), **changes)
         times = {
             row.model: [
                 min(medians[variant] for medians in row.scores[contender].medians) for variant in variants
@@ -99,7 +102,7 @@ class Targets:
         }
         table = [[model, f"{a:.3f}", f"{b:.3f}", f"{a / b:.3f}"] for model, (a, b) in times.items()]
         show_table(["model", *(f"{variant}, ms" for variant in variants), "ratio"], table)
-        return 100 * (geometric_mean(a / b for a, b in times.values()) - 1)
+        return geometric_mean(a / b for a, b in times.values())
 
     def others(self) -> Iterator[Figure]:
         rows = self._rows("others", select_cases(self._corpus, [], True))
@@ -152,21 +155,13 @@ class Targets:
             )
 
     def winograd(self) -> Iterator[Figure]:
-        """Without matrix units, against the plain kernels alone."""
+        """Without matrix units, against the baseline: release 0.1.0 has the plain kernels alone."""
         cases = select_cases(self._corpus, list(_CONVOLUTIONAL), False)
         for precision, target in (("fp32", 1.7), ("auto", 2.2)):
-            times = []
-            for off in ("", "winograd,gemm-packed,upsampled-conv,attention-plain,chains"):
-                with _environment(PYNCNN_VK_LIMITS="matrix=0", PYNCNN_VK_KERNELS_OFF=off):
-                    title = f"{precision} without matrix units{', plain' * bool(off)}"
-                    rows = self._rows(title, cases, precision=precision, contenders=(OURS,))
-                times.append(geometric_mean(row.scores[OURS].milliseconds for row in rows))
-            yield (
-                f"Large convolutions at {precision}, over the plain kernels",
-                times[1] / times[0],
-                ">=",
-                target,
-            )
+            title = f"{precision} without matrix units"
+            with _environment(PYNCNN_VK_LIMITS="matrix=0"):
+                ratio = self._ratio(title, BASELINE, cases, "baseline", "present", precision=precision)
+            yield f"Large convolutions at {title}, over the baseline", ratio, ">=", target
 
     def quantized(self) -> Iterator[Figure]:
         bench, case = self._bench, self._case("qwen3_0.6b_decoder")
