@@ -67,7 +67,7 @@ class Resizer:
 
     def coordinates(self, old: int, new: int) -> Array:
         """Multiplying first keeps whole numbers whole, which decides the nearest pixel in a tie."""
-        numbers, to_nearest = np.arange(float(new)), 0.5 if self.method == "nearest" else 0.0
+        numbers, to_nearest = np.arange(new), 0.5 if self.method == "nearest" else 0.0
         if self.align_corners:
             return numbers * (old - 1) / max(new - 1, 1) + to_nearest
         if self.sampling == "top-left":

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from pyncnn_vk.gpu import choose_device
+
 pytestmark = pytest.mark.vulkan
 
 
@@ -16,8 +18,9 @@ def test_each_dispatch_is_listed_and_traced(cli, write_model, monkeypatch):
     assert "pool, relu" in result.out
     assert "Host:" in result.out
     spans = [e for e in json.loads(Path("t.json").read_text())["traceEvents"] if e["ph"] == "X"]
-    assert [span["name"] for span in spans] == ["host", "copy", "pool", "pool, relu", "soft"]
-    assert all(span["dur"] > 0 for span in spans[2:])
+    upload = [] if choose_device(None).capabilities.direct_inputs else ["copy"]
+    assert [span["name"] for span in spans] == ["host", *upload, "pool", "pool, relu", "soft"]
+    assert all(span["dur"] > 0 for span in spans[-3:])
 
 
 def test_the_trace_never_replaces_the_model(cli, write_model):

@@ -52,7 +52,8 @@ def test_a_barrier_stands_between_any_two_waves(monkeypatch):
     specs = [LayerSpec("Softmax", y, (x,), (y,), {}) for x, y in (("in0", "a"), ("a", "b"), ("b", "c"))]
     load(*build_model(specs, ["in0"]), precision="fp32", fuse=False).run(np.ones(9))
     kinds = "".join(type(command).__name__[0] for commands in recorded for command in commands)
-    assert "BDBDBD" in kinds
+    assert "DBDBD" in kinds
+    assert "CD" not in kinds
 
 
 def check_graph(text, x, precision):

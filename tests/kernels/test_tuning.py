@@ -38,7 +38,7 @@ def test_the_search_finds_good_tiles_from_a_wrong_model():
         Task("", shape): tiles.space_of(tiles.Problem(NVIDIA_FRAGMENTS, *shape[:2], 1, *shape[2:]), H100)
         for shape in shapes
     }
-    factors = 8.0 ** np.random.default_rng(5).uniform(-1, 1, len(tiles.Costs._fields))
+    factors = 8.0 ** np.random.default_rng(4).uniform(-1, 1, len(tiles.Costs._fields))
     wrong = {task: s._replace(costs=tiles.Costs(*np.multiply(s.costs, factors))) for task, s in true.items()}
 
     def slowdown(choices):

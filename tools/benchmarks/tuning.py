@@ -22,7 +22,7 @@ def timed(case: Case, cache: str, wrong: bool, tune: bool) -> Steps:
     os.environ["PYNCNN_VK_CACHE_DIR"] = cache
     for name in ("MATRIX_COSTS", "MATMUL_COSTS", "PLAIN_COSTS") if wrong else ():
         costs = getattr(tiles, name)
-        factors = _MOST_FACTOR ** np.random.default_rng(5).uniform(-1, 1, len(costs))
+        factors = _MOST_FACTOR ** np.random.default_rng(4).uniform(-1, 1, len(costs))
         setattr(tiles, name, tiles.Costs(*np.multiply(costs, factors).tolist()))
     inputs, start = case.inputs(), time.perf_counter()
     net = Net.load(case.param, case.weights, device="vulkan", tune=tune)
