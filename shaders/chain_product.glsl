@@ -68,7 +68,7 @@ void accumulate(int n_fragment, int first, int count) {
     Sums sums[M_FRAGMENTS * N_FRAGMENTS];
     [[unroll]] for (int n = 0; n < M_FRAGMENTS * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
     [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = T(0);
-    bool whole_rounds = count % UNROLL == 0 && steps % count == 0 && (count == steps || count * splits == steps);
+    bool whole_rounds = count % UNROLL == 0{{ " && count * splits == steps" if method.side_by_side }};
     [[dont_unroll]] for (int done = 0; done < count; done += UNROLL) {
         int round = count <= UNROLL ? 0 : done;
         Inputs inputs[UNROLL][M_FRAGMENTS];

@@ -128,7 +128,8 @@ void accumulate(int split) {
     {{ load_step(0, slot) }}
 {% endfor %}
     [[dont_unroll]] for (int current = 0; current < rounds; current++) {
-{# A branch that is always taken keeps a compiler from putting each load off until its use. #}
+{# A branch that is always taken keeps a compiler from putting each load off until its use. It costs
+   registers, and pays only for a convolution on matrix units. #}
 {% set together = "[[dont_flatten]] if (current >= int(unseen_bits()))" if loads_together else "" %}
 {% for slot in range(unroll) if ahead %}
         {{ together }}

@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk.kernels import map_mean
+from pyncnn_vk.kernels.chains import costs, stages
+from pyncnn_vk.kernels.gemm.tiles import Tile
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from support.budget import few_examples
 from support.graphs import written_graph
@@ -56,6 +58,16 @@ def test_a_chain_has_the_bits_of_its_stages(block, data):
         (net, chained), (other, apart) = run(text, x, "chains", draw(half(), "fp32"), batch=True)
     np.testing.assert_array_equal(chained, apart)
     assert "chain" not in shaders_of(other)
+    assert "chain" in shaders_of(net) or capabilities_of(net).storage_buffers < 8
+
+
+@pytest.mark.parametrize("split_k", [2, 4])
+def test_a_split_of_a_chained_sum_may_be_empty(split_k, monkeypatch):
+    monkeypatch.setattr(stages, "choose_tile", lambda *_: Tile(1, 1, 1, 1, 0, 1, 1, split_k))
+    costs.best_tiling.cache_clear()
+    monkeypatch.setattr(costs, "_PLAIN_METHODS", [stages.Method(side_by_side=True)])
+    x = random_array(np.random.default_rng(0), (4, 6, 7))
+    (net, _), _ = run("Convolution 1 1 x a 0=4 1=3 6=144; Pooling 1 1 a y 1=2", x, "chains", "fp32")
     assert "chain" in shaders_of(net) or capabilities_of(net).storage_buffers < 8
 
 

@@ -127,7 +127,9 @@ def test_a_mask_of_booleans_shows_the_keys_where_it_is_true(device, shown):
     model = with_stored_mask(LayerSpec("SDPA", "sdpa", ("q", "k", "v", "mask"), ("y",), {5: 1}), shown)
     weights = np.exp(np.float64(q) @ k.transpose(0, 2, 1) / 8**0.5) * shown
     expected = weights / np.maximum(weights.sum(2, keepdims=True), 1e-300) @ v
-    assert_close(load(*model, device=device).extract("y", {"q": q, "k": k, "v": v}), expected)
+    assert_close(
+        load(*model, device=device, precision="fp32").extract("y", {"q": q, "k": k, "v": v}), expected
+    )
 
 
 def test_multi_head_attention_takes_booleans_only_where_their_sense_does_not_matter():

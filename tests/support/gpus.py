@@ -21,6 +21,7 @@ H100 = Capabilities(
     matrix=_SHAPE,
     cores=132,
     rounds_halves=True,
+    defers_loads=True,
 )
 
 # Each thread holds pairs of neighbours in the four 8x8 quarters of a matrix; the right operand is transposed.
@@ -52,6 +53,7 @@ def pose_as_a_gpu(patch):
 
     def posing(adapter):
         own = real(adapter)
-        return replace(own, **budgets, fp16_doubled=own.fp16_arithmetic) if own.software else own
+        habits = {"fp16_doubled": own.fp16_arithmetic, "defers_loads": True}
+        return replace(own, **budgets, **habits) if own.software else own
 
     patch.setattr(Adapter, "_capabilities", posing)

@@ -103,7 +103,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         n_fragments=tile.n_fragments,
         unroll=tile.unroll,
         ahead=tile.ahead,
-        loads_together=bool(fragments.matrix) and not problem.is_matmul,  # it slows a matmul down
+        loads_together=capabilities.defers_loads and fragments.matrix and not problem.is_matmul,
         tap_depth=op.tap_depth,
         exchange=min(capabilities.shared_bytes // (1 + fragments.staged), EXCHANGE_BYTES) // (threads * 16)
         if variants is not None or tile.split_k > 1

@@ -188,7 +188,9 @@ def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     deep = problem.is_matmul and bool(problem.fragments.matrix) and not capabilities.software
     tiles = _candidates(problem.fragments.threads, threads, problem.column > 1, problem.taps == 3, deep)
     _, _, n_fragments, _, _, _, n_workers, split_k = tiles.T
-    useful: Array = tiles[(n_fragments * n_workers < 2 * problem.n_fragments) & (split_k <= problem.k_steps)]
+    most_splits_work = split_k // 2 * steps_per_split(problem, split_k) < problem.k_steps
+    has_work = (n_fragments * n_workers < 2 * problem.n_fragments) & (split_k <= problem.k_steps)
+    useful: Array = tiles[has_work & most_splits_work]
     return useful
 
 
