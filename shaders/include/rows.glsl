@@ -32,13 +32,17 @@
     COMBINE_TEAM(combine, total)
 
 // Stores `formula` of the quad x all along the row at p. The loads of four come before their stores.
+// The value is precise like the sums, which extends to every step between them and it.
 #define MAP_ROW(formula)                                                                  \
     for (int step = member(); real_row && step < row_steps; step += 4 * team) {           \
         RESULT results[4];                                                                \
         [[unroll]] for (int n = 0; n < 4; n++) {                                          \
             locate_in_row(min(step + n * team, row_steps - 1), p);                        \
             T x = load(AT(p));                                                            \
-            if (n * team < row_steps) results[n] = finish(AT(p), formula);                \
+            if (n * team < row_steps) {                                                   \
+                precise T value = formula;                                                \
+                results[n] = finish(AT(p), value);                                        \
+            }                                                                             \
         }                                                                                 \
         [[unroll]] for (int n = 0; n < 4; n++) {                                          \
             locate_in_row(min(step + n * team, row_steps - 1), p);                        \
