@@ -3,6 +3,7 @@
 import functools
 import re
 from array import array
+from collections.abc import Iterator, Sequence
 
 from ..errors import DeviceError
 from . import compilers
@@ -71,20 +72,26 @@ def compile_glsl(source: str) -> bytes:
     return code
 
 
-def _without_names(code: bytes) -> bytes:
-    """Drivers that translate SPIR-V to another language keep its names, which may be keywords there."""
+def instructions(code: bytes) -> Iterator[tuple[int, Sequence[int]]]:
+    """The opcode and all the words of each instruction of a SPIR-V module."""
     if not code.startswith(_MAGIC) or len(code) % 4:
         raise Rejected("its output is not SPIR-V")
-    words = array("I", code)
-    kept, start = words[:_HEADER_WORDS], _HEADER_WORDS
+    words, start = array("I", code), _HEADER_WORDS
     while start < len(words):
         length, opcode = divmod(words[start], 1 << 16)
         if not length:
             raise Rejected("its output is not SPIR-V")
-        if opcode not in _DEBUG_OPCODES:
-            kept += words[start : start + length]
+        yield opcode, words[start : start + length]
         start += length
-    return kept.tobytes()
+
+
+def _without_names(code: bytes) -> bytes:
+    """Drivers that translate SPIR-V to another language keep its names, which may be keywords there."""
+    kept = array("I")
+    for opcode, words in instructions(code):
+        if opcode not in _DEBUG_OPCODES:
+            kept.extend(words)
+    return code[: 4 * _HEADER_WORDS] + kept.tobytes()
 
 
 def _quote(source: str, diagnostics: str) -> str:

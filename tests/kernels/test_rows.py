@@ -1,11 +1,9 @@
 """A row's arithmetic rounds alike in a plan for one shape and in a plan for a range of them."""
 
-from array import array
-
 import numpy as np
 import pytest
 
-from pyncnn_vk import gpu
+from pyncnn_vk.gpu import glsl
 from support.harness import build_model, load, random_array, single_layer
 from support.kernels import launches_of
 from support.series import assert_same_bits, forget_plans
@@ -13,7 +11,7 @@ from support.series import assert_same_bits, forget_plans
 pytestmark = pytest.mark.vulkan
 
 # From the SPIR-V specification.
-HEADER_WORDS, DECORATE, NO_CONTRACTION = 5, 71, 42
+DECORATE, NO_CONTRACTION = 71, 42
 ARITHMETIC = {129: "OpFAdd", 131: "OpFSub", 133: "OpFMul", 136: "OpFDiv"}
 
 ROW_LAYERS = [
@@ -31,15 +29,12 @@ def net_of(layer_type, params):
 
 def arithmetic_of(source):
     """Each floating-point instruction, and whether a driver is free to fuse or reorder it."""
-    words = array("I", gpu.compile_glsl(source))
-    start, results, held = HEADER_WORDS, {}, set()
-    while start < len(words):
-        length, opcode = divmod(words[start], 1 << 16)
+    results, held = {}, set()
+    for opcode, words in glsl.instructions(glsl.compile_glsl(source)):
         if opcode in ARITHMETIC:
-            results[words[start + 2]] = ARITHMETIC[opcode]
-        elif opcode == DECORATE and words[start + 2] == NO_CONTRACTION:
-            held.add(words[start + 1])
-        start += length
+            results[words[2]] = ARITHMETIC[opcode]
+        elif opcode == DECORATE and words[2] == NO_CONTRACTION:
+            held.add(words[1])
     return [(name, result not in held) for result, name in results.items()]
 
 
