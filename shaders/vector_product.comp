@@ -13,6 +13,7 @@
 #define TEAM {{ share.team }}
 #define DEPTH {{ share.depth }}
 #define WORDS {{ words }}
+#define PER_WORD {{ 4 if element == "f32" else 8 }}
 #define SUMS {{ lanes.channels | length }}
 #define STEPS ((LENGTH + K - 1) / K)
 #define QUADS ((LENGTH + 3) / 4)
@@ -34,7 +35,8 @@ int member() { return modulo(divide(self(), LANES), TEAM); }
 int row() { return divide(self(), LANES * TEAM); }
 int first_channel() { return (first_row + workgroup() * ROWS) * N; }
 
-uvec4 weights[DEPTH][WORDS];
+// Quantised weights are unpacked late, as all that comes before can go on while they are on their way.
+{{ "Packed" if quantized else "uvec4" }} weights[DEPTH][WORDS];
 vec4 values[LOADS], gains[LOADS], offsets[LOADS];
 
 void fetch(int round) {
@@ -42,7 +44,7 @@ void fetch(int round) {
         int fragment_row = divide(min(first_channel() + row() * N, channel_end - 1), N);
         int step = min((round * DEPTH + n) * TEAM + member(), STEPS - 1);
         [[unroll]] for (int word = 0; word < WORDS; word++)
-            weights[n][word] = weight_words(fragment_row, step, (thread() * WORDS + word) * {{ 4 if element == "f32" else 8 }});
+            weights[n][word] = {{ "packed_weights" if quantized else "weight_words" }}(fragment_row, step, (thread() * WORDS + word) * PER_WORD);
     }
     [[unroll]] for (int n = 0; n < LOADS; n++) {
         int i = 4 * min(round * ROUND_QUADS + min(n * THREADS + self(), ROUND_QUADS - 1), QUADS - 1);
@@ -54,7 +56,9 @@ void fetch(int round) {
 
 // The one place that knows how weights are stored: an invocation's weight `index` of its fragment `n`.
 float weight(int n, int index) {
-{% if element == "f32" %}
+{% if quantized %}
+    return unpacked_quad(weights[n][index / PER_WORD], index % PER_WORD / 4)[index % 4];
+{% elif element == "f32" %}
     return uintBitsToFloat(weights[n][index / 4][index % 4]);
 {% else %}
     return unpackHalf2x16(weights[n][index / 8][index / 2 % 4])[index % 2];

@@ -60,6 +60,7 @@ from .ops import (
     Transpose,
     Window,
     Windowed,
+    steps_of,
 )
 from .recurrent import GATES, Cell, Recurrent, recurrent_drive, rows_times
 from .tensor import (
@@ -171,6 +172,7 @@ __all__ = [
     "sample_by",
     "softmax",
     "stamp",
+    "steps_of",
     "strided_slice",
     "table",
     "topological",

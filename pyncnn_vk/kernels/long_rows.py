@@ -13,13 +13,17 @@ from .chooser import NECESSARY, candidate
 
 _LONGEST_ROW = 1 << 16
 _SHARED_ROW = 1 << 13  # a row of this length is long if it would leave cores idle
+_SHARED_COST = 0.75
 _STAGE_LENGTH = 1024
 _IDENTITY = {"sum": 0.0, "mean": 0.0, "prod": 1.0}
 
 
 def _too_long(t: Tensor, target: Target) -> float | None:
     assert isinstance(t.op, ir.AlongRows)
-    return NECESSARY if _is_long(t.inputs[0], t.op.row_axes, target) else None
+    (x,), axes = t.inputs, t.op.row_axes
+    if _passes_a_limit(x, axes, target):
+        return NECESSARY
+    return _SHARED_COST if _leaves_cores_idle(x, axes, target) else None
 
 
 @candidate("rows-in-stages", ir.Reduce, ir.Normalize, ir.Softmax, cost=_too_long, optional=False)
@@ -35,10 +39,17 @@ def in_stages(t: Tensor, target: Target) -> Tensor:
 
 
 def _is_long(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
+    return _leaves_cores_idle(x, axes, target) or _passes_a_limit(x, axes, target)
+
+
+def _leaves_cores_idle(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
     length = math.prod(x.shape[a] for a in axes)
     few_rows = length >= _SHARED_ROW and x.size // length < 4 * target.capabilities.cores
-    if few_rows and _first_stage_axes(x, axes):
-        return True
+    return few_rows and bool(_first_stage_axes(x, axes))
+
+
+def _passes_a_limit(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
+    length = math.prod(x.shape[a] for a in axes)
     return length > _LONGEST_ROW or (exceeds_binding(x, target) and length > _STAGE_LENGTH // 16)
 
 

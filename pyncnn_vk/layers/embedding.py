@@ -10,7 +10,7 @@ import numpy as np
 from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
-from .common.quantization import Quantized, as_integers, check_not_int8, quantize_weights, steps_of
+from .common.quantization import Quantized, as_integers, check_not_int8, quantize_weights
 from .common.windows import check_positive
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Embed(Layer):
         self.bias = weights.raw(self.num_output).reshape(1, 1, -1) if self.bias_term else None
         if self.int8_scale_term:
             scale = weights.scales(1).reshape(1, 1, 1)
-            self.table, self.step = quantize_weights(self.table, scale), steps_of(scale)
+            self.table, self.step = quantize_weights(self.table, scale), ir.steps_of(scale)
         else:
             check_not_int8(self.table)
 

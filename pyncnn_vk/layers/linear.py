@@ -11,7 +11,7 @@ from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .activations import check_fused_activation, fused_activation
 from .base import LayerError, param, register
-from .common.quantization import Quantizable, check_not_int8, quantize, quantize_weights, steps_of
+from .common.quantization import Quantizable, check_not_int8, quantize, quantize_weights
 from .common.windows import check_positive
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Linear(Quantizable):
         scales = np.repeat(scales, self.num_output // len(scales))
         input_scale = weights.scales(1)
         self.weight = quantize_weights(self.weight, scales.reshape(1, -1, *[1] * (self.weight.ndim - 2)))
-        self.input_scale, self.sum_steps = float(input_scale[0]), steps_of(input_scale, scales)
+        self.input_scale, self.sum_steps = float(input_scale[0]), ir.steps_of(input_scale, scales)
         if self.gives_int8:
             self.output_scale = float(weights.scales(1)[0])
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import queue
 import threading
@@ -17,7 +18,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = min(os.cpu_count() or 1, 8)
-_BYTES_PER_THREAD = 2 << 20  # copying less takes no longer than waking a thread
+_WAKING_BYTES = 300_000  # copying so much takes as long as waking a thread
 # Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
 _calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
@@ -75,10 +76,11 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
 
 def copy(target: Array, source: Array) -> None:
     """Copies into a contiguous array of the same size, from any strides and any real dtype."""
-    if target.nbytes < 2 * _BYTES_PER_THREAD or _THREADS == 1:
+    if target.nbytes < 4 * _WAKING_BYTES or _THREADS == 1:
         target[...] = source
         return
-    parts = min(target.nbytes // _BYTES_PER_THREAD, _THREADS)
+    # Threads are woken one after another, so the best number grows with the root of the work.
+    parts = min(math.isqrt(target.nbytes // _WAKING_BYTES), _THREADS)
     if source.flags.c_contiguous:
         source = source.reshape(-1)
     target, axis = target.reshape(source.shape), int(np.argmax(source.shape))

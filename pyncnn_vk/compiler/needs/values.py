@@ -87,8 +87,10 @@ def _of_constant(op: ir.Constant, t: Tensor, operands: _Operands) -> Values:
 
 @_estimate.register
 def _of_quantized(op: ir.Dequantize, t: Tensor, operands: _Operands) -> Values:
-    steps = t.inputs[1].op.evaluate()
-    peak = max(float(steps.max()), -float(steps.min())) * 2.0 ** (op.bits - 1)
+    scales = t.inputs[1].op.evaluate()
+    least = scales.min(keepdims=True)
+    steps = ir.steps_of(least if least > 0 else scales)
+    peak = float(np.abs(steps).max()) * 2.0 ** (op.bits - 1)
     return Values(peak, peak)
 
 

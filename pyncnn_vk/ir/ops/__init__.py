@@ -2,7 +2,7 @@
 
 from .elementwise import Cast, Elementwise
 from .products import Attention, MatMul, Product
-from .quantized import Dequantize
+from .quantized import Dequantize, steps_of
 from .reductions import AlongRows, Normalize, Reduce, Reduction, Softmax
 from .remap import Append, Concat, Gather, Pad, Resample
 from .sliding import Conv, Pool, Window, Windowed
@@ -32,4 +32,5 @@ __all__ = [
     "Transpose",
     "Window",
     "Windowed",
+    "steps_of",
 ]

@@ -7,11 +7,18 @@ import numpy as np
 from ..tensor import Array, DType, Op, Shape, Tensor
 
 
+def steps_of(*scales: Array) -> Array:
+    """What one unit is worth after scaling by all of `scales`. A scale of 0 marks weights that are unused."""
+    with np.errstate(all="ignore"):
+        product = np.prod(np.broadcast_arrays(*scales), axis=0)
+        return np.where(product == 0, 0, 1 / product).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Dequantize(Op):
-    """(bytes, steps), both constants with a row for each of the result's.
+    """(bytes, scales), both constants with a row for each of the result's.
 
-    A row's signed values lie low bit first, and each `block` of them is multiplied by a step of its own.
+    A row's signed values lie low bit first, and each `block` of them has a scale of its own.
     """
 
     bits: int
@@ -25,8 +32,9 @@ class Dequantize(Op):
         return "float32"
 
     def evaluate(self, *arrays: Array) -> Array:
-        packed, steps = arrays
-        return np.asarray(self.integers(packed) * np.repeat(steps, self.block, -1)[..., : self.columns])
+        packed, scales = arrays
+        steps = np.repeat(steps_of(scales), self.block, -1)[..., : self.columns]
+        return np.asarray(self.integers(packed) * steps)
 
     def flops(self, t: Tensor) -> int:
         return t.size

@@ -25,11 +25,12 @@ from ..codegen.builder import Kind, Launch, ShaderBuilder
 from ..codegen.index_space import BUSY_THREADS_PER_CORE, Space, bucket
 from ..gemm.candidates import with_matrix_units, without_matrix_units
 from ..gemm.op import Contract
-from ..gemm.quantized import define_weights
+from ..gemm.quantized import QuantizedWeights, define_weights
 from ..launching import launcher
 
 _COST = 0.05
 _FEWEST_WEIGHTS = 1 << 19  # of a product that is no token's. A smaller one may be fused with its neighbours.
+_FARTHEST_MEAN = 16  # nodes before a product
 _LONGEST_NORM = 1 << 14
 _THREADS, _MOST_THREADS = 256, 1024
 _FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64  # of a workgroup, which computes the whole input for them
@@ -121,13 +122,22 @@ def _takes_matrix_layout(product: Tensor, target: Target) -> bool:
     return bool(target.matrix) and product.rank > 2
 
 
+def _follows_a_mean(x: Tensor) -> bool:
+    """As in a squeeze-and-excite block, whose one row is no token."""
+    for _ in range(_FARTHEST_MEAN):
+        if isinstance(x.op, ir.Reduce) and len(x.op.axes) > 1:
+            return True
+        x = next((operand for operand in x.inputs if not operand.is_constant), x)
+    return False
+
+
 def _one_row(product: Tensor, target: Target) -> float | None:
     x, weights = product.inputs
     if product.dtype != "float32" or not weights.is_constant or is_symbolic(*weights.shape):
         return None
     if math.prod(product.shape[:-1]) != 1 or min(weights.shape[-2:]) < 4 or x.size > 4 * LONGEST_LOOP:
         return None
-    if x.rank == 2 and weights.size < _FEWEST_WEIGHTS:
+    if weights.size < _FEWEST_WEIGHTS and (x.rank == 2 or _follows_a_mean(x)):
         return None
     fragments = target.matrix if _takes_matrix_layout(product, target) else PLAIN_FLOAT
     return _COST if fragments and lanes_of(fragments) else None
@@ -216,6 +226,7 @@ def vector_product(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         share=share,
         element=element,
         words=words,
+        quantized=isinstance(weights.op, QuantizedWeights),
         norm="" if op.norm is None else "centred" if op.norm.centre else "plain",
         affine=len(affine),
     )

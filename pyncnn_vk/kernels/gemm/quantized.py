@@ -50,16 +50,16 @@ class QuantizedWeights(PackedWeights):
         return np.concatenate([job() for job in self.jobs(*arrays)])
 
     def jobs(self, *arrays: Array) -> Iterator[Callable[[], Array]]:
-        packed, steps = (
+        packed, scales = (
             np.concatenate(arrays[n::2], 1)[0] if len(arrays) > 2 else arrays[n][0] for n in (0, 1)
         )
         height = self.arrangement.fragments.n
         rows = -(-JOB_ELEMENTS // (height * self.source.columns)) * height
-        for first in range(0, len(steps), rows):
-            yield partial(self._records, packed[first : first + rows], steps[first : first + rows])
+        for first in range(0, len(scales), rows):
+            yield partial(self._records, packed[first : first + rows], scales[first : first + rows])
 
-    def _records(self, packed: Array, steps: Array) -> Array:
-        height, (rows, blocks) = self.arrangement.fragments.n, steps.shape
+    def _records(self, packed: Array, scales: Array) -> Array:
+        height, (rows, blocks), steps = self.arrangement.fragments.n, scales.shape, ir.steps_of(scales)
         values = np.pad(self.source.integers(packed), ((0, 0), (0, -self.source.columns % self.source.block)))
         values = self.arrangement.apply_to_array(values[None, ..., None], values.dtype).view(np.uint8)
         if self.bits == 4:
@@ -107,7 +107,10 @@ def kept_quantized(weights: Tensor, arrangement: Arrangement, element: str, targ
 
 
 def define_weights(accessors: Accessors, weights: Tensor, fragments: Fragments) -> tuple[str, int]:
-    """Gives the template `weight_words`. Returns their element type, and a thread's words of a fragment."""
+    """Gives the template `weight_words`, and for quantised ones its two halves, loading and unpacking.
+
+    Returns their element type, and a thread's words of a fragment.
+    """
     op = weights.op
     assert isinstance(op, PackedWeights)
     element = op.element

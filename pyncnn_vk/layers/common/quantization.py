@@ -45,13 +45,6 @@ def check_not_int8(weights: Array) -> None:
         )
 
 
-def steps_of(*scales: Array) -> Array:
-    """What one unit is worth after scaling by all of `scales`. A scale of 0 marks weights that are unused."""
-    with np.errstate(all="ignore"):
-        product = np.prod(np.broadcast_arrays(*scales), axis=0)
-        return np.where(product == 0, 0, 1 / product).astype(np.float32)
-
-
 @dataclass(frozen=True)
 class Quantized:
     """int8 `values` that stand for values * steps."""

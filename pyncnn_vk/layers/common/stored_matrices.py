@@ -13,7 +13,7 @@ from ... import ir
 from ...ir import Array, Tensor
 from ..base import LayerError
 from .matrices import read_matrix, transposed
-from .quantization import Quantized, quantize_weights, steps_of
+from .quantization import Quantized, quantize_weights
 
 if TYPE_CHECKING:
     from ...model import WeightReader
@@ -88,7 +88,7 @@ class Int8Matrix(StoredMatrix):
     def read_scales(self, weights: WeightReader, one_per_output: bool) -> None:
         shape = ir.with_extent(self.shape, self.summed_axis, 1) if one_per_output else (1, 1, 1)
         scales = weights.scales(math.prod(shape), spread=self.depth**-0.5).reshape(shape)
-        self.values, self.steps = quantize_weights(self.values, scales), steps_of(scales)
+        self.values, self.steps = quantize_weights(self.values, scales), ir.steps_of(scales)
 
     def operand(self, summed_axis: int) -> Quantized:
         return Quantized(self._turned(self.values, summed_axis), self._turned(self.steps, summed_axis))
@@ -111,11 +111,11 @@ class BlockMatrix(StoredMatrix):
         # Random bits with these scales give sums as large as the inputs.
         typical = 2 ** (self.format.bits - 1) * math.sqrt(self.depth / 3)
         scales = weights.raw(self.shape[1] * self.block_count, fill=(0.8 * typical, 1.25 * typical))
-        self.steps = steps_of(scales).reshape(1, -1, self.block_count)
+        self.scales = scales.reshape(1, -1, self.block_count)
 
     def operand(self, summed_axis: int) -> Tensor:
         op = ir.Dequantize(self.format.bits, self.format.size, self.depth)
-        matrix = ir.apply(op, ir.constant(self.values), ir.constant(self.steps))
+        matrix = ir.apply(op, ir.constant(self.values), ir.constant(self.scales))
         return matrix if summed_axis == self.summed_axis else transposed(matrix)
 
     def read_input_scales(self, weights: WeightReader) -> None:

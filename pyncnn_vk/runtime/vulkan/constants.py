@@ -19,8 +19,8 @@ from ..workers import in_parallel
 
 _MOST_HASHED_BYTES = 4096  # a larger array is recognised by its memory
 _BUFFER_BYTES = 256 << 20
-_PENDING_BYTES = 16 << 20  # so much is packed on the host before it goes up
-_PENDING_JOBS = 16
+_PENDING_BYTES = 4 << 20  # so much is packed on the host before it goes up
+_PENDING_JOBS = 8
 
 
 @dataclass(frozen=True, eq=False)

@@ -267,5 +267,5 @@ def _staged_convolution() -> list[Tensor]:
 @trial("quantized-weights")
 def _four_bits() -> list[Tensor]:
     packed = ir.constant(noise((1, 20, 36), 0, "int8").view(np.uint8))
-    rows = ir.apply(ir.Dequantize(4, 32, 72), packed, _weights(1, 20, 3))
+    rows = ir.apply(ir.Dequantize(4, 32, 72), packed, ir.constant(4 + noise((1, 20, 3), 0)))
     return [ir.matmul(_given(1, 9, 72), ir.transpose(rows, (0, 2, 1)))]
