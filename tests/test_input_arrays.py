@@ -50,6 +50,18 @@ def test_any_strides_and_any_real_dtype_go_in_and_are_never_written(device, shap
         assert_array_equal(array, values)
 
 
+@pytest.mark.vulkan
+def test_inputs_of_unlike_sizes_are_copied_together(monkeypatch):
+    monkeypatch.setattr(workers, "_THREADS", 4)
+    shapes = {"a": (3, 701, 503), "b": (1,), "c": (5, 200, 301), "d": (7, 9)}
+    lines = [line for x in shapes for line in (f"Input {x} 0 1 {x}", f"ReLU r{x} 1 1 {x} y{x}")]
+    rng = np.random.default_rng(0)
+    inputs = {x: rng.integers(-127, 128, shape[::-1]).astype(np.float32).T for x, shape in shapes.items()}
+    results = load(lines, "vulkan").run(inputs)
+    for x, array in inputs.items():
+        assert_array_equal(results[f"y{x}"], array.clip(0), strict=True)
+
+
 def test_nested_lists_go_in():
     assert load(["Input in 0 1 x", "ReLU relu 1 1 x y"]).extract("y", [[-1, 2]]).tolist() == [[0, 2]]
 

@@ -10,15 +10,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from ..ir import Array
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = min(os.cpu_count() or 1, 8)
-_WAKING_BYTES = 300_000  # copying so much takes as long as waking a thread
+_WAKING_BYTES = 320_000  # copying so much takes as long as waking a thread
 # Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
 _calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
@@ -74,20 +72,30 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     return [results.pop(number) for number in range(len(items))]
 
 
-def copy(target: Array, source: Array) -> None:
-    """Copies into a contiguous array of the same size, from any strides and any real dtype."""
-    if target.nbytes < 4 * _WAKING_BYTES or _THREADS == 1:
-        target[...] = source
+def copy(pairs: Sequence[tuple[Array, Array]]) -> None:
+    """Copies into each contiguous target from a source of its size, with any strides and any real dtype."""
+    nbytes = 0
+    for target, _ in pairs:
+        nbytes += target.nbytes
+    if nbytes < 4 * _WAKING_BYTES or _THREADS == 1:
+        for target, source in pairs:
+            target[...] = source
         return
     # Threads are woken one after another, so the best number grows with the root of the work.
-    parts = min(math.isqrt(target.nbytes // _WAKING_BYTES), _THREADS)
+    share = nbytes / min(math.isqrt(nbytes // _WAKING_BYTES), _THREADS)
+    parts = [part for pair in pairs for part in _cut(*pair, round(pair[0].nbytes / share))]
+    parts.sort(key=lambda part: -part[0].nbytes)
+    in_parallel(lambda part: part[0].__setitem__(..., part[1]), parts)
+
+
+def _cut(target: Array, source: Array, count: int) -> list[tuple[Array, Array]]:
+    if count < 2:
+        return [(target, source)]
     if source.flags.c_contiguous:
         source = source.reshape(-1)
-    target, axis = target.reshape(source.shape), int(np.argmax(source.shape))
-    step = -(-source.shape[axis] // parts)
-
-    def copy_part(start: int) -> None:
-        part = (*[slice(None)] * axis, slice(start, start + step))
-        target[part] = source[part]
-
-    in_parallel(copy_part, range(0, source.shape[axis], step))
+    target, axis = target.reshape(source.shape), source.shape.index(max(source.shape))
+    step = -(-source.shape[axis] // count)
+    parts = [
+        (*[slice(None)] * axis, slice(start, start + step)) for start in range(0, source.shape[axis], step)
+    ]
+    return [(target[part], source[part]) for part in parts]

@@ -70,7 +70,7 @@ class Run:
         staging, arguments, edges = self._replay.upload, self.arguments, self._executable.edges
         for place, table in self._views.tables:
             place[:] = table
-        views = self._views.inputs
+        views, copies = self._views.inputs, []
         for number, argument, dtype in edges.input_uploads:
             array = arguments[argument]
             if type(array) is DeviceArray:
@@ -83,7 +83,8 @@ class Run:
                 offset = edges.uploads[number].staged_at
                 view = views[number] = np.ndarray(array.shape, dtype, staging.array, offset)
             arguments[argument] = view
-            copy(view, array)
+            copies.append((view, array))
+        copy(copies)
         staging.flush()
 
     def _place_caches(self) -> None:
@@ -219,7 +220,7 @@ class Run:
         if isinstance(holder, Slot) and holder.buffer is None:
             staging = self._replay.staging[number]
             staging.invalidate()
-            copy(result, np.ndarray(shape, result.dtype, staging.array))
+            copy([(result, np.ndarray(shape, result.dtype, staging.array))])
         return result  # type: ignore[no-any-return]
 
     def _passed_on(self, download: Download, shape: Shape) -> Result:
