@@ -153,6 +153,17 @@ def test_heads_are_split_and_joined_without_a_copy(target):
     assert [[piece.group.anchor is not None for piece in wave] for wave in waves[-3:]] == [[True]] * 3
 
 
+def test_under_a_causal_mask_short_workgroups_can_fill_the_gaps_that_long_ones_leave():
+    def workgroups(mask_rows):
+        x, mask = placeholders((1, 16, 1024, 128), (1, 1, mask_rows, 1024))
+        waves = compile_graph([ir.attention(x, x, x, 0.1, mask)], TARGETS["matrix"]).waves
+        ops = [piece.group.domain.op for wave in waves for piece in wave]
+        (tile,) = [op.tile for op in ops if isinstance(op, FlashAttention)]
+        return 16 * 1024 // tile.queries
+
+    assert workgroups(1) <= H100.cores < workgroups(1024)
+
+
 def turned(x):
     return ir.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
 

@@ -32,6 +32,11 @@ def _extents(attention: Tensor) -> tuple[int, int, int]:
     return batch * heads, queries, attention.inputs[1].shape[2]
 
 
+def _seems_causal(attention: Tensor) -> bool:
+    """A mask's values come with the run. One that differs by query, and not by head, is mostly causal."""
+    return any(mask.shape[1] == 1 and mask.shape[2] > 1 for mask in attention.inputs[3:])
+
+
 def _fits(attention: Tensor, target: Target) -> bool:
     assert isinstance(attention.op, ir.Attention)
     _, k, v, *mask = attention.inputs
@@ -52,12 +57,14 @@ def _plain_cost(attention: Tensor, target: Target) -> float | None:
 
 
 def _tiles(attention: Tensor, target: Target) -> TileSpace:
-    return space_of(Problem(_heads(attention, target), *map(hint, _extents(attention))))
+    items, queries, keys = map(hint, _extents(attention))
+    return space_of(Problem(_heads(attention, target), items, queries, keys, _seems_causal(attention)))
 
 
-def _order(heads: Heads, count: int, *lengths: int) -> int:
+def _order(heads: Heads, causal: bool, count: int, *lengths: int) -> int:
     """The place of the first tile that has the best one's keys and splits, which decide the bits."""
-    return _best_order(Problem(heads, rounded(count), *(rounded(max(n, _FEWEST_PLANNED)) for n in lengths)))
+    queries, keys = (rounded(max(n, _FEWEST_PLANNED)) for n in lengths)
+    return _best_order(Problem(heads, rounded(count), queries, keys, causal))
 
 
 @lru_cache(maxsize=1024)
@@ -69,7 +76,7 @@ def _best_order(problem: Problem) -> int:
 def _best_tile(attention: Tensor, target: Target) -> Numbers:
     space = _tiles(attention, target)
     orders = space.tiles[:, 1::2]
-    order = orders[fixed(computed(_order, space.problem.heads, *_extents(attention)))]
+    order = orders[fixed(computed(_order, space.problem.heads, space.problem.causal, *_extents(attention)))]
     return space._replace(tiles=space.tiles[(orders == order).all(1)]).best()[1]
 
 

@@ -144,6 +144,7 @@ class Problem(NamedTuple):
     items: int  # query heads, in all batch items
     queries: int
     keys: int
+    causal: bool = False  # the last query sees all keys, and each before it one fewer
 
 
 class Costs(NamedTuple):
@@ -217,7 +218,12 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     )
     block = queries * keys * (features * costs.multiply + costs.score)
     block = block + keys * features * (warps / splits * costs.read + costs.fetch)
-    own = blocks * block + queries * splits * features * costs.ends
-    alone = costs.alone * own / warps + blocks * costs.latency + costs.start
-    waiting = np.ceil(workgroups / np.maximum(resident, 1)) * alone
-    return np.asarray(np.hypot(workgroups * own, waiting) * np.maximum(registers / 255, 1) ** 6)
+    resident = np.clip(resident, 1, workgroups)
+    rounds, ends = np.ceil(workgroups / resident), queries * splits * features * costs.ends
+    # Under a causal mask the long workgroups go first. Those that have to wait then fill the gaps.
+    skipped = np.clip((problem.queries - queries) / problem.keys, 0, 1) * problem.causal
+    share, first = 1 - skipped / 2, resident * (1 - skipped * (resident - 1) / (2 * workgroups))
+    busy = np.maximum(workgroups * share, first) * blocks * block + workgroups * ends
+    waiting = np.maximum(rounds * share, 1) * blocks * (costs.alone * block / warps + costs.latency)
+    waiting = waiting + rounds * (costs.alone * ends / warps + costs.start)
+    return np.asarray(np.hypot(busy, waiting) * np.maximum(registers / 255, 1) ** 6)
