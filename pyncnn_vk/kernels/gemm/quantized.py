@@ -14,9 +14,10 @@ from ...compiler.ops import PackedWeights
 from ...ir import Array, DType, Shape, Tensor
 from ..codegen.accessors import Accessors
 from ..codegen.templates import render
-from .weights import JOB_ELEMENTS, Arrangement
+from .weights import Arrangement
 
 QUANTIZED = "quantized-weights"  # the name of its off switch
+_JOB_ELEMENTS = 1 << 18  # each thread keeps its temporary arrays' memory, which is many times the job's
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class QuantizedWeights(PackedWeights):
             np.concatenate(arrays[n::2], 1)[0] if len(arrays) > 2 else arrays[n][0] for n in (0, 1)
         )
         height = self.arrangement.fragments.n
-        rows = -(-JOB_ELEMENTS // (height * self.source.columns)) * height
+        rows = -(-_JOB_ELEMENTS // (height * self.source.columns)) * height
         for first in range(0, len(scales), rows):
             yield partial(self._records, packed[first : first + rows], scales[first : first + rows])
 
