@@ -95,7 +95,8 @@ class Bench:
                 with ThreadPoolExecutor(len(trials)) as pool:
                     list(pool.map(Trial.load, trials))
                 for number, trial in enumerate(trials * _ROUNDS if settings.seconds else ()):
-                    trial.time(wake=number == 0)
+                    # A GPU lowers its clock during the turn of a contender that leaves it mostly idle.
+                    trial.time(wake=number < (len(trials) if len(settings.contenders) > 1 else 1))
             finally:
                 _stop([worker for trial in trials for worker in trial.workers])
             rows += [trial.row for trial in trials]

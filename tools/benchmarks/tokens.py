@@ -117,6 +117,7 @@ def resident(case: Case, expected: np.ndarray) -> Steps:
     del caches
     figures |= {prompt: _timed(step, text, expected, prompt) for prompt in PROMPTS}
     longest = text.inputs(0, PROMPTS[-1])
+    time_calls(lambda: step(longest, {}), WAKE_S)
     figures["prompt"] = jobs.median_ms(lambda: step(longest, {}), 0.2)
     _check(step(longest, {})[0], expected, 0)
     before = backend.compilations
