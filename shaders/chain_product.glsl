@@ -100,6 +100,16 @@ void accumulate(int n_fragment, int first, int count) {
     [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
 }
 
+// Where a block's quad of sums n lies.
+int slot_of(int n) { return n / (N_FRAGMENTS * FRAGMENT_QUADS) * SLOTS + n % FRAGMENT_QUADS / SUM_QUADS; }
+int fragment_of(int n) { return n / FRAGMENT_QUADS % N_FRAGMENTS; }
+int quad_of(int n) { return ({{ thread_sum(fragments.sums.channel_terms) }}) / 4 + n % SUM_QUADS; }
+bool locate_total(int own_n, int n, out int p[RANK]) {
+    p = pixel_at[slot_of(n)];
+    p[{{ axis }}] = first{{ axis }} + ((own_n + fragment_of(n)) * PACK + quad_of(n)) * 4;
+    return confine(p);
+}
+
 void kernel() {
     const int WORKERS = THREADS / {{ fragments.threads }};
     int m_blocks = divide(pixels - 1, M_FRAGMENTS * {{ fragments.m }}) + 1;
@@ -120,23 +130,29 @@ void kernel() {
             locate_pixel(min(own_pixels[n], pixels - 1), pixel_at[n]);
             real_pixel[n] = confine(pixel_at[n]) && own_pixels[n] < pixels && !idle;
         }
+{% if early_extras and not method.side_by_side %}
+        Extras extras[TOTALS];
+        [[dont_flatten]] if (turn >= int(unseen_bits())) [[unroll]] for (int n = 0; n < TOTALS; n++) {
+            int p[RANK];
+            locate_total(own_n, n, p);
+            extras[n] = fetch_extras(AT(p));
+        }
+{% endif %}
         accumulate(divide(first{{ axis }}, PACK * 4) + own_n, {{ "split * split_steps, split_steps" if method.side_by_side else "0, steps" }});
 
         // All epilogues come before the stores, so that their loads are in flight together.
         RESULT results[TOTALS];
         [[unroll]] for (int pass = {{ 1 if method.side_by_side else 0 }}; pass < 2; pass++)
         [[unroll]] for (int n = 0; n < TOTALS; n++) {
-            int slot = n / (N_FRAGMENTS * FRAGMENT_QUADS) * SLOTS + n % FRAGMENT_QUADS / SUM_QUADS;
-            int fragment = own_n + n / FRAGMENT_QUADS % N_FRAGMENTS;
-            int quad = ({{ thread_sum(fragments.sums.channel_terms) }}) / 4 + n % SUM_QUADS;
+            int slot = slot_of(n);
 {% if method.side_by_side %}
+            int fragment = own_n + fragment_of(n);
             if (real_pixel[slot] && fragment < n_fragments)
-                exchanged[((split * n_fragments + fragment) * pixels + own_pixels[slot]) * PACK + quad] = totals[n];
+                exchanged[((split * n_fragments + fragment) * pixels + own_pixels[slot]) * PACK + quad_of(n)] = totals[n];
 {% else %}
-            int p[RANK] = pixel_at[slot];
-            p[{{ axis }}] = first{{ axis }} + (fragment * PACK + quad) * 4;
-            bool real = confine(p) && real_pixel[slot];
-            if (pass == 0) results[n] = finish(AT(p), totals[n]);
+            int p[RANK];
+            bool real = locate_total(own_n, n, p) && real_pixel[slot];
+            if (pass == 0) results[n] = finish_with(AT(p), totals[n], {{ "extras[n]" if early_extras else "fetch_extras(AT(p))" }});
             else if (real) store(AT(p), results[n]);
 {% endif %}
         }

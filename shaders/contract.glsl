@@ -24,6 +24,7 @@ Written into the source (kernels/gemm/launch.py renders it; PYNCNN_VK_DUMP shows
   M_FRAGMENTS, N_FRAGMENTS, STACK   a worker's tile
   UNROLL, ahead                     steps in one round of the loop; how many are loaded before they are needed
   loads_together                    all of a step's or a round's loads come before its products
+  early_extras                      the epilogue's operands, such as a bias, are loaded before the loop
   tap_depth                         channels of one tap in a step: under FRAGMENT_K, several taps share a step
   axis                              the tensor axis that holds the channels
   exchange                          quads of shared memory for each invocation, for split-K
@@ -35,8 +36,9 @@ Parameters, which are specialisation constants or come with the dispatch:
   steps_per_split                   the steps that each split of K takes
   m_blocks, n_blocks, workgroups    the grid. It also runs over slices: products with weights of their own.
 
-Generated for the fused group: load(position), weight_words(...), the epilogue finish(position, sum), and
-store(position, value). A position is an int[RANK] in the tensor's axes; see include/space.glsl.
+Generated for the fused group: load(position), weight_words(...), the epilogue's fetch_extras(position) and
+finish_with(position, sum, extras), and store(position, value). A position is an int[RANK] in the tensor's
+axes; see include/space.glsl.
 #}
 {% import "include/space.glsl" as space %}
 {% from "include/ownership.glsl" import thread_sum %}
@@ -122,14 +124,16 @@ int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
 // Each split takes a run of `steps_per_split` k_steps, so the order of a sum depends on nothing else in the tile.
 void accumulate(int split) {
     int rounds = divide(steps_per_split + UNROLL - 1, UNROLL);
-    bool whole_rounds = rounds * UNROLL * split_k == k_steps;
+    // The first term is a constant even where split_k follows the shape.
+    bool whole_rounds = k_steps % (UNROLL * TAPS * THREADS / {{ fragments.threads }}) == 0
+        || rounds * UNROLL * split_k == k_steps;
     [[unroll]] for (int n = 0; n < M_FRAGMENTS * STACK * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
 {% for slot in range(ahead) %}
     {{ load_step(0, slot) }}
 {% endfor %}
     [[dont_unroll]] for (int current = 0; current < rounds; current++) {
 {# A branch that is always taken keeps a compiler from putting each load off until its use. It costs
-   registers, and pays only for a convolution on matrix units. #}
+   registers, and pays only on matrix units, for a convolution or a small tile. #}
 {% set together = "[[dont_flatten]] if (current >= int(unseen_bits()))" if loads_together else "" %}
 {% for slot in range(unroll) if ahead %}
         {{ together }}
@@ -168,7 +172,7 @@ void add_splits(int split) {
     {{ "barrier();" if first }}
     if (split > 0) [[unroll]] for (int n = 0; n < {{ count }}; n++) exchanged[n * THREADS + self] = totals[{{ first }} + n];
     barrier();
-    for (int other = 1; split == 0 && other < split_k; other++)
+    if (split == 0) [[unroll]] for (int other = 1; other < split_k; other++)
         [[unroll]] for (int n = 0; n < {{ count }}; n++) totals[{{ first }} + n] += exchanged[n * THREADS + self + other * distance];
     {% endfor %}
 }
@@ -206,6 +210,15 @@ void kernel() {
         locate_pixel(min(pixel, m_total - 1), pixel_at[n]);
     }
 
+{% if early_extras %}
+    // These loads are then under way with the first round's. The branch holds them here.
+    Extras extras[TOTALS];
+    [[dont_flatten]] if (split <= int(unseen_bits())) [[unroll]] for (int n = 0; n < TOTALS; n++) {
+        int p[RANK], row = n / (N_FRAGMENTS * FRAGMENT_QUADS);
+        locate_total(row / STACK, row % STACK, n % (N_FRAGMENTS * FRAGMENT_QUADS), p);
+        extras[n] = fetch_extras(AT(p));
+    }
+{% endif %}
     accumulate(split);
     [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = checked(sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS));
 {% if exchange %}
@@ -220,7 +233,8 @@ void kernel() {
         int p[RANK];
         [[unroll]] for (int n = 0; n < QUADS; n++) {
             locate_total(row / STACK, row % STACK, n, p);
-            results[n] = finish(AT(p), totals[row * QUADS + n]);
+            Extras own = {{ "extras[row * QUADS + n]" if early_extras else "fetch_extras(AT(p))" }};
+            results[n] = finish_with(AT(p), totals[row * QUADS + n], own);
         }
         [[unroll]] for (int n = 0; n < QUADS; n++)
             if (locate_total(row / STACK, row % STACK, n, p)) store(AT(p), results[n]);

@@ -4,6 +4,9 @@
 {{ space.locator("locate_row", across) }}
 {{ space.locator("locate_in_row", within) }}
 #define T {{ T }}
+{% if quad_axis is not none %}
+#define SHARE {{ "float" if T == "vec4" else "int" }}
+{% endif %}
 {% include "include/team.glsl" %}
 
 #define INFINITY_BITS 0x7f800000u
@@ -21,7 +24,7 @@
 #define FOLD_ROW(total, combine, nothing, term)                                       \
     precise T total = nothing;                                                        \
     for (int step = member(); step < row_steps; step += 4 * team) {                   \
-        [[unroll]] for (int n = 0; n < 4; n++) {                                      \
+        [[unroll]] for (int n = 0; n < 4; n++) if (n * team < row_steps) {            \
             locate_in_row(min(step + n * team, row_steps - 1), p);                    \
             T x = load(AT(p));                                                        \
             bvec4 real = bvec4(step + n * team < row_steps);                          \

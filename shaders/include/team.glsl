@@ -1,12 +1,17 @@
-{# A team of `team` invocations, a power of two, shares each of `rows` rows. Expects the quad type T. #}
-shared T partial[THREADS];
+{# A team of `team` invocations, a power of two, shares each of `rows` rows. Expects the quad type T.
+   SHARE is what its members exchange: T, or one lane of it where all four are equal. #}
+#ifndef SHARE
+#define SHARE T
+#endif
+shared SHARE partial[THREADS];
 
 // Teams are interleaved in fours, so that neighbouring invocations read neighbouring quads of a pack.
-int teams_abreast() { return min(THREADS / team, 4); }
-int member() { return modulo(divide(int(gl_LocalInvocationID.x), teams_abreast()), team); }
+// Shifts stand for divisions, as in a plan for many shapes the team's size is no constant.
+int teams_abreast() { return min(THREADS >> findLSB(team), 4); }
+int member() { return int(gl_LocalInvocationID.x) >> findLSB(teams_abreast()) & team - 1; }
 int row_number() {
     int abreast = teams_abreast();
-    return divide(invocation(), abreast * team) * abreast + modulo(invocation(), abreast);
+    return (invocation() >> findLSB(abreast * team)) * abreast + (invocation() & abreast - 1);
 }
 
 #define SUM(a, b) ((a) + (b))
@@ -19,10 +24,10 @@ int row_number() {
     for (int count = team; count > 1; count = divide(count + RADIX - 1, RADIX)) {                 \
         int self = int(gl_LocalInvocationID.x), left = divide(count + RADIX - 1, RADIX);          \
         int first = self - (member() - (member() & left - 1)) * teams_abreast();                  \
-        partial[self] = value;                                                                    \
+        partial[self] = SHARE(value);                                                             \
         barrier();                                                                                \
-        value = partial[first];                                                                   \
+        value = T(partial[first]);                                                                \
         [[unroll]] for (int n = 1; n < RADIX; n++)                                                \
-            if (n < count) value = combine(value, partial[first + n * left * teams_abreast()]);   \
+            if (n < count) value = combine(value, T(partial[first + n * left * teams_abreast()]));\
         barrier();                                                                                \
     }

@@ -13,7 +13,9 @@ from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
 from pyncnn_vk.compiler.siblings import join_siblings
 from pyncnn_vk.kernels import compile_graph
 from pyncnn_vk.kernels.decoding import split_attention, vector_product
+from pyncnn_vk.kernels.gemm.op import Contract
 from pyncnn_vk.kernels.gemm.weights import StoredWeights
+from pyncnn_vk.kernels.map_mean import MapMean
 from pyncnn_vk.net import planner_of
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.harness import assert_close, build_model, half, load, precisions, random_array
@@ -176,3 +178,17 @@ def test_a_token_and_a_prompt_read_the_same_weights():
 
     for each in (target, replace(target, matrix=None)):
         assert weights(1, each) == weights(40, each) != []
+
+
+@pytest.mark.parametrize(("channels", "side"), [(96, 14), (32, 112)])
+def test_a_squeeze_and_excite_block_gets_the_kernels_that_a_chain_can_hold(channels, side):
+    def dense(x, count):
+        weights = ir.constant(np.ones((1, count, x.shape[1], 1, 1), np.float32))
+        return ir.elementwise("max", ir.conv(x, weights, [ir.Window()] * 2), 0.0)
+
+    x = dense(ir.placeholder("x", (1, 16, side, side)), channels)
+    gates = dense(dense(ir.reduce(x, "mean", (2, 3)), 24), channels)
+    program = compile_graph([x * gates], Target(H100, PRECISIONS["fp16"], 16, matrix=NVIDIA_FRAGMENTS))
+    groups = [piece.group for wave in program.waves for piece in wave]
+    kinds = [type(stage.domain.op) for group in groups for stage in getattr(group, "stages", [group])]
+    assert (kinds.count(Contract), kinds.count(MapMean)) == (3, 1)

@@ -1,6 +1,7 @@
 """Small problems get small tiles, so here the others are forced."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk.kernels.gemm import tiles
-from support.harness import assert_close, build_model, load, precisions, random_array, single_layer
+from support.budget import few_examples
+from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
+from support.kernels import launches_of
 
 pytestmark = pytest.mark.vulkan
 
@@ -30,6 +33,28 @@ def test_any_tile_gives_the_convolution(seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys.modules["pyncnn_vk.kernels.gemm.launch"], "choose_tile", any_tile)
         result = load(*model, precision=precision).extract("out0", x)
+    assert_close(result, load(*model, device="cpu").extract("out0", x), precision)
+
+
+@pytest.mark.parametrize(("unroll", "ahead"), [(2, 0), (2, 1), (3, 2), (4, 3), (6, 4)])
+@few_examples
+@given(data=st.data())
+def test_a_product_may_end_within_a_round_of_its_loop(unroll, ahead, data):
+    depth, split_k = data.draw(st.sampled_from([13, 50, 72, 112, 256])), data.draw(st.sampled_from([1, 2, 4]))
+    model = build_model([single_layer("InnerProduct", {0: 24, 1: 1, 2: 24 * depth})], ["in0"])
+    x = random_array(np.random.default_rng(0), (19, depth))
+
+    precision = data.draw(st.sampled_from(["fp32", half()]))
+
+    def forced(problem, capabilities, variants):
+        tile = replace(tiles.choose_tile(problem, capabilities, None), unroll=unroll, ahead=ahead)
+        return replace(tile, m_workers=1 if problem.fragments.matrix else 8, n_workers=1, split_k=split_k)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys.modules["pyncnn_vk.kernels.gemm.launch"], "choose_tile", forced)
+        net = load(*model, precision=precision)
+        result = net.extract("out0", x)
+    assert any(launch.kernel.endswith(f"x1x{split_k}") for launch in launches_of(net))
     assert_close(result, load(*model, device="cpu").extract("out0", x), precision)
 
 

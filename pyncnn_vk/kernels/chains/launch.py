@@ -13,7 +13,7 @@ from ..codegen.addressing import Addressing, Position
 from ..codegen.builder import Kind, Launch, ShaderBuilder
 from ..codegen.index_space import Walk, axis_windows, column_rows
 from ..codegen.templates import render
-from ..gemm.launch import problem_of
+from ..gemm.launch import is_bound_by_latency, problem_of
 from ..gemm.op import Contract
 from ..gemm.quantized import define_weights
 from ..launching import GROUP_LAUNCHERS
@@ -265,6 +265,7 @@ class _Stage:
             fragments=fragments,
             tap_depth=op.tap_depth,
             method=method,
+            early_extras=is_bound_by_latency(method.rows * method.columns, capabilities),
             unroll=int(
                 round_length(own_steps, method.rows, method.columns, threads, fragments, capabilities)
             ),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import ir
 from ...compiler.fusion import Group, is_scalar
@@ -45,6 +45,14 @@ def moved(position: Position, axis: int, coordinate: str) -> Position:
     return [*position[:axis], coordinate, *position[axis + 1 :]]
 
 
+class _Fetch(NamedTuple):
+    """A load in two steps. Unpacking is a use of the value, and so would wait for it."""
+
+    type: str
+    call: str
+    unpacked: str  # a format
+
+
 class Accessors:
     def __init__(
         self, shader: ShaderBuilder, group: Group | None = None, addressing: Addressing | None = None
@@ -71,7 +79,9 @@ class Accessors:
     def define_result(self) -> None:
         """Gives the template `finish(position, value)`, the fused epilogue, and `store(position, value)`.
 
-        Without an anchor there is no value to start from, and `finish` takes just the position.
+        Without an anchor there is no value to start from, and `finish` takes just the position. With one,
+        it is also there in two steps: `fetch_extras(position)` loads such operands as a bias, and
+        `finish_with(position, value, extras)` does the rest.
         """
         group = self._group
         root, anchor, axis = group.root, group.anchor, group.axis
@@ -86,19 +96,58 @@ class Accessors:
             turned = index_map.result_axis(axis)
             assert turned is not None
             axis = turned
-        given = {group.views[-1] if group.views else anchor: "value"} if anchor else {}
         signature = _signature(group.domain.rank)
         result = quad_type(root.dtype)
-        self._define(
-            result,
-            "finish",
-            f"{signature}, {quad_type(anchor.dtype)} value" if anchor else signature,
-            moves + self._expression(root, axis, position, given),
-        )
+        if anchor:
+            self._define_epilogue(anchor, axis, position, moves)
+        else:
+            self._define(result, "finish", signature, self._expression(root, axis, position, {}))
         stores = self._addressing.store(root, position, axis, self.extent(root, axis))
         guard = f"if (!({' && '.join(conditions)})) return;"
         self._define("void", "store", f"{signature}, {result} value", [*moves, guard, *stores])
         self.shader.code.append(f"#define RESULT {result}")
+
+    def _define_epilogue(self, anchor: Tensor, axis: int, position: Position, moves: list[str]) -> None:
+        group = self._group
+        given = {group.views[-1] if group.views else anchor: "value"}
+        extras: list[_Fetch] = []
+
+        def read(x: Tensor) -> str:
+            if is_scalar(x):
+                return self.call(x, axis, position)
+            extras.append(self._fetch(x, axis, position))
+            return extras[-1].unpacked.format(f"extras.x{len(extras) - 1}")
+
+        lines = self._expression(group.root, axis, position, given, read)
+        extras = extras or [_Fetch("int", "0", "")]  # a struct cannot be empty
+        self.shader.code.append(
+            f"struct Extras {{ {' '.join(f'{x.type} x{n};' for n, x in enumerate(extras))} }};"
+        )
+        signature, result = _signature(anchor.rank), quad_type(group.root.dtype)
+        self._define(
+            "Extras",
+            "fetch_extras",
+            signature,
+            [*moves, f"return Extras({', '.join(x.call for x in extras)});"],
+        )
+        signature, own = f"{signature}, {quad_type(anchor.dtype)} value", signature.replace("int ", "")
+        self._define(result, "finish_with", f"{signature}, Extras extras", lines)
+        self._define(result, "finish", signature, [f"return finish_with({own}, value, fetch_extras({own}));"])
+
+    def _fetch(self, t: Tensor, axis: int, position: Position) -> _Fetch:
+        if self._lies_in_halves(t, axis):
+            return _Fetch("uvec2", self.call(t, axis, position, packed=True), "unpack_halves({})")
+        return _Fetch(quad_type(t.dtype), self.call(t, axis, position), "{}")
+
+    def _lies_in_halves(self, t: Tensor, axis: int | None) -> bool:
+        """Whether its quads along `axis` are those of a buffer of fp16."""
+        if axis is None or t.shape[axis] == 1:
+            return False
+        if t in self._group.members:
+            passes_on = isinstance(t.op, ir.View | Repacking)
+            return passes_on and self._lies_in_halves(t.inputs[0], _operand_axis(t, axis))
+        layout, is_image = self._addressing.layout(t), self.shader.placements[t].storage.image
+        return layout.element == "f16" and layout.elempack > 1 and layout.axis == axis and not is_image
 
     def _define(self, result: str, name: str, signature: str, lines: list[str]) -> None:
         self.shader.code.append(f"{result} {name}({signature}) {{\n    " + "\n    ".join(lines) + "\n}")
@@ -183,7 +232,12 @@ class Accessors:
         return [f"return {quad_type(t.dtype)}({', '.join(self.call(t, None, p) + '.x' for p in places)});"]
 
     def _expression(
-        self, t: Tensor, axis: int | None, position: Position, given: dict[Tensor, str]
+        self,
+        t: Tensor,
+        axis: int | None,
+        position: Position,
+        given: dict[Tensor, str],
+        read: Callable[[Tensor], str] | None = None,
     ) -> list[str]:
         """The elementwise nodes behind `t`, each computed once, and the `return` of its value."""
         values, lines = dict(given), []
@@ -194,7 +248,7 @@ class Accessors:
                 return values[x]
             op = x.op
             if x not in members or not isinstance(op, ir.Map):
-                formula = self.call(x, axis, position)
+                formula = read(x) if read else self.call(x, axis, position)
             elif isinstance(op, ir.Cast):
                 formula = functions.cast(value_of(x.inputs[0]), x.inputs[0].dtype, x.dtype)
             else:

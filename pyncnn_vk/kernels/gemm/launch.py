@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ...capabilities import Capabilities
 from ...ir import Tensor
 from ...ir.symbolic import computed, dims_in, hint
 from ..codegen.accessors import Accessors
@@ -16,6 +17,7 @@ from .quantized import define_weights
 from .tiles import EXCHANGE_BYTES, Problem, Tile, choose_tile, steps_per_split, tile_for_range
 
 _MATVEC_THREADS = 128
+_FEW_FRAGMENTS = 2
 
 
 @launcher(Contract)
@@ -87,6 +89,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         ("n_blocks", n_blocks),
     ):
         shader.parameter(value, name)
+    is_small = is_bound_by_latency(shown.m_fragments * shown.stack * shown.n_fragments, capabilities)
     threads = shown.workers * fragments.threads
     return shader.launch(
         "contract_matrix.comp" if fragments.matrix else "contract_plain.comp",
@@ -103,13 +106,21 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         n_fragments=tile.n_fragments,
         unroll=tile.unroll,
         ahead=tile.ahead,
-        loads_together=capabilities.defers_loads and fragments.matrix and not problem.is_matmul,
+        loads_together=capabilities.defers_loads
+        and fragments.matrix
+        and (not problem.is_matmul or (is_small and not tile.ahead)),
+        early_extras=is_small,
         tap_depth=op.tap_depth,
         exchange=min(capabilities.shared_bytes // (1 + fragments.staged), EXCHANGE_BYTES) // (threads * 16)
         if variants is not None or tile.split_k > 1
         else 0,
         **settings,
     )
+
+
+def is_bound_by_latency(fragments: int, capabilities: Capabilities) -> bool:
+    """Whether a worker with so many fragments of sums gains from asking early for all that it will load."""
+    return capabilities.defers_loads and fragments <= _FEW_FRAGMENTS
 
 
 def _pixel_count(product: Tensor, op: Contract) -> int:
