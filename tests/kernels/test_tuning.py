@@ -114,7 +114,7 @@ def test_a_stale_choice_is_ignored(quick_tuning, stale):
 def test_a_wrong_winner_is_dropped(quick_tuning, monkeypatch):
     def spoiling(shader, accessors):
         if shader.piece.group.domain.op.tuned:
-            shader.code.append("#define finish 1.1 * finish")
+            shader.code.append("#define finish_with 1.1 * finish_with")
         return launch.contract(shader, accessors)
 
     monkeypatch.setitem(LAUNCHERS, launch.Contract, spoiling)
