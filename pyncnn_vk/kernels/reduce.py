@@ -43,7 +43,7 @@ def rows(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     op, (x,), axis = anchor.op, anchor.inputs, group.axis
     assert isinstance(op, ir.AlongRows)
     along = op.row_axes
-    accessors.define_load("load", x, axis)
+    accessors.define_precise_load("load", x, axis)
     space = Space(shader, x.shape, along)
     order = (axis, *(a for a in range(x.rank) if a != axis))
     elempack = shader.target.elempack

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk.gpu import glsl
+from support.graphs import written_graph
 from support.harness import build_model, load, random_array, single_layer
 from support.kernels import launches_of
 from support.series import assert_same_bits, forget_plans
@@ -46,6 +47,17 @@ def test_a_driver_has_no_choice_of_rounding(layer_type, params):
     instructions = [each for launch in launches_of(net) for each in arithmetic_of(launch.source)]
     assert instructions
     assert [name for name, is_free in instructions if is_free] == []
+
+
+def test_nor_in_what_is_computed_within_a_rows_loads():
+    param = written_graph(
+        "BinaryOp 1 1 x a 0=2 1=1 2=0.3; BinaryOp 1 1 a b 0=0 1=1 2=0.7; Reduction 1 1 b y 0=0"
+    )
+    net = load(param, b"", precision="fp32")
+    net.extract("y", np.ones((32, 7, 7)))
+    (row,) = [launch for launch in launches_of(net) if launch.kernel == "reduce"]
+    assert ("OpFMul", False) in arithmetic_of(row.source)
+    assert [name for name, is_free in arithmetic_of(row.source) if is_free] == []
 
 
 @pytest.mark.parametrize(("layer_type", "params"), ROW_LAYERS)

@@ -63,10 +63,17 @@ class Accessors:
         self._addressing = addressing or Addressing(shader)
         self._names: dict[tuple[Tensor, int | None, bool], str] = {}
         self._extents: dict[tuple[Tensor, int], str] = {}
+        self._qualifier = ""  # of the values in an expression
 
     def define_load(self, name: str, t: Tensor, axis: int | None, packed: bool = False) -> None:
         """Gives the template `name(position)`. With `packed`, a quad comes as four halves or four bytes."""
         self.shader.code.append(f"#define {name} {self._function(t, axis, packed)}")
+
+    def define_precise_load(self, name: str, t: Tensor, axis: int) -> None:
+        """As `define_load`, but no compiler may fuse the products and sums that are computed in it."""
+        self._qualifier = "precise "
+        self.define_load(name, t, axis)
+        self._qualifier = ""
 
     def define_number(self, name: str, value: float) -> None:
         self.shader.code.append(f"#define {name} {self.number(value, 'float32')}")
@@ -257,7 +264,7 @@ class Accessors:
                     self.shader.features.add("math")
                 formula = functions.GLSL[op.function].format(*map(value_of, x.inputs), T=quad_type(x.dtype))
             values[x] = f"t{len(values)}"
-            lines.append(f"{quad_type(x.dtype)} {values[x]} = {formula};")
+            lines.append(f"{self._qualifier}{quad_type(x.dtype)} {values[x]} = {formula};")
             return values[x]
 
         result = value_of(t)
