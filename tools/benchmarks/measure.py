@@ -95,7 +95,7 @@ class Bench:
                 with ThreadPoolExecutor(len(trials)) as pool:
                     list(pool.map(Trial.load, trials))
                 for number, trial in enumerate(trials * _ROUNDS if settings.seconds else ()):
-                    # A GPU lowers its clock during the turn of a contender that leaves it mostly idle.
+                    # One contender may leave the GPU mostly idle, so each warms it up for itself.
                     trial.time(wake=number < (len(trials) if len(settings.contenders) > 1 else 1))
             finally:
                 _stop([worker for trial in trials for worker in trial.workers])
