@@ -4,7 +4,6 @@ those queries, each with KEY_FRAGMENTS fragments of every block of keys. See com
 #}
 {% extends "attention.glsl" %}
 {% block attend %}
-{% from "include/ownership.glsl" import thread_sum %}
 {% set shape, sums = fragments.matrix, fragments.sums %}
 {% set owned = sums.quads * 4 %}
 #define M_FRAGMENTS {{ tile.stack }}

@@ -6,7 +6,6 @@ The sums have the bits of that kernel's: `splits` runs of `split_steps`, added i
 one after another, or several make them side by side.
 #}
 {% import "include/space.glsl" as space %}
-{% from "include/ownership.glsl" import thread_sum %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate_pixel", walk) }}
 {{ space.sliding(windows, walk, rows) }}

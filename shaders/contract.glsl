@@ -41,7 +41,6 @@ finish_with(position, sum, extras), and store(position, value). A position is an
 axes; see include/space.glsl.
 #}
 {% import "include/space.glsl" as space %}
-{% from "include/ownership.glsl" import thread_sum %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate_pixel", walk) }}
 {{ space.locator("locate_slice", slices) }}

@@ -3,7 +3,6 @@
    A workgroup takes ROWS rows of fragments. TEAM workers of LANES invocations share each row, and take
    DEPTH fragments each in a round. They ask for those first, and while they wait, the workgroup puts the
    round's inputs into shared memory. #}
-{% from "include/ownership.glsl" import thread_sum %}
 #define LENGTH {{ length }}
 #define AT(i) {{ "0, " * (rank - 1) }}i
 #define LANES {{ fragments.threads }}

@@ -11,7 +11,6 @@ int thread() { return int(gl_SubgroupInvocationID); }
 #define Operand {{ "Left" if fragments.pixels_are_rows else "Right" }}
 
 {% if fragments.staged %}
-{% from "include/ownership.glsl" import thread_sum %}
 #define FRAGMENT ({{ fragments.m }} * FRAGMENT_K)
 #define PACKED {{ 4 if int8 else 1 }} // elements in one of the array's
 shared {{ "uint" if int8 else "float16_t" }} staged[THREADS / {{ fragments.threads }} * FRAGMENT / PACKED];

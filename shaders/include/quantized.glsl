@@ -7,7 +7,7 @@ struct Packed { int words[{{ words }}]; float steps[{{ distinct | length }}]; };
 Packed packed_weights(int n_fragment, int step, int first) {
     int block = divide(step, {{ steps }}), owner = divide(first, {{ f.owned_weights }});
     int bit = (modulo(step, {{ steps }}) * {{ f.weight_order.size }} + first) * {{ op.bits }};
-    int channel = 0{% for term in terms %}{% if term %} + (owner >> {{ loop.index0 }} & 1) * {{ term }}{% endif %}{% endfor %};
+    int channel = {{ thread_sum(terms, "owner") }};
     Packed w;
 {% for n in range(words) %}
     w.words[{{ n }}] = record_word(n_fragment, block, {{ f.n + n }} + (bit >> 5)).x{{ " >> (bit & 31)" if offsets | length * op.bits < 32 }};

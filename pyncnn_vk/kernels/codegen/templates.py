@@ -1,5 +1,6 @@
 """Finds and renders the GLSL templates."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -8,9 +9,24 @@ import jinja2
 _PACKAGE = Path(__file__).resolve().parents[2]
 
 
+def thread_sum(terms: Sequence[int], thread: str = "thread()") -> str:
+    """GLSL for the sum of one term for each set bit of a thread's number; see `Ownership`.
+
+    Bits whose terms double from one to the next are taken together, which a compiler would not find.
+    """
+    masks: dict[int, int] = {}  # of each run of such bits, by its first
+    for bit, term in enumerate(terms):
+        if term and bit and term == 2 * terms[bit - 1]:
+            first = max(masks)
+            masks[first] |= 1 << bit - first
+        elif term:
+            masks[bit] = 1
+    return " + ".join(["0", *(f"({thread} >> {bit} & {mask}) * {terms[bit]}" for bit, mask in masks.items())])
+
+
 @cache
 def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         # A wheel holds the folder inside the package; a checkout holds it beside the package.
         loader=jinja2.FileSystemLoader([_PACKAGE / "shaders", _PACKAGE.parent / "shaders"]),
         undefined=jinja2.StrictUndefined,
@@ -18,6 +34,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.globals["thread_sum"] = thread_sum
+    return environment
 
 
 @lru_cache(maxsize=2048)
