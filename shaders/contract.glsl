@@ -32,7 +32,7 @@ Written into the source (kernels/gemm/launch.py renders it; PYNCNN_VK_DUMP shows
 Parameters, which are specialisation constants or come with the dispatch:
   m_total, input_channels, k_steps  M (in stacks), and K in channels and in steps
   first_n_fragment, n_end           the dispatch's range of N: its first fragment, and its end in channels
-  m_workers, n_workers, split_k     a workgroup's workers along M, N and K
+  m_workers, n_workers, split_k     a workgroup's workers along M, N and K; powers of two
   steps_per_split                   the steps that each split of K takes
   m_blocks, n_blocks, workgroups    the grid. It also runs over slices: products with weights of their own.
 
@@ -165,7 +165,7 @@ shared T exchanged[{{ [totals, exchange] | min }} * THREADS];
 
 // Leaves the whole sums with split 0. NVIDIA's compiler unrolls no loop around a barrier, so the template does.
 void add_splits(int split) {
-    int self = worker() * {{ fragments.threads }} + thread(), distance = THREADS / split_k;
+    int self = worker() * {{ fragments.threads }} + thread(), distance = THREADS >> findLSB(split_k);
     {% for first in range(0, totals, exchange) %}
     {% set count = [totals - first, exchange] | min %}
     {{ "barrier();" if first }}
@@ -189,15 +189,16 @@ bool locate_total(int a, int s, int n, out int p[RANK]) {
 
 void kernel() {
     if (workgroup() >= workgroups) return;
-    int m_worker = modulo(worker(), m_workers);
-    int n_worker = modulo(divide(worker(), m_workers), n_workers);
-    int split = split_k == 1 ? 0 : divide(worker(), m_workers * n_workers);
+    // Shifts stand for divisions, as in a plan for many shapes the numbers of workers are no constants.
+    int m_worker = worker() & m_workers - 1;
+    int n_worker = worker() >> findLSB(m_workers) & n_workers - 1;
+    int split = split_k == 1 ? 0 : worker() >> findLSB(m_workers * n_workers);
     int block = divide(workgroup(), n_blocks);
     own_n_fragment = first_n_fragment + (modulo(workgroup(), n_blocks) * n_workers + n_worker) * N_FRAGMENTS;
 
     int slice[RANK] = ORIGIN;
     locate_slice(divide(block, m_blocks), slice);
-    int first_fragment = modulo(block, m_blocks) * M_FRAGMENTS * m_workers + m_worker;
+    int first_fragment = {{ "modulo(block, m_blocks)" if slices.axes else "block" }} * M_FRAGMENTS * m_workers + m_worker;
     bool idle = own_n_fragment > last_n_fragment() || first_fragment * {{ fragments.m }} >= m_total;
     // To lavapipe a subgroup's barrier is the workgroup's, so a worker that stages its operands stays.
     if (idle && split_k == 1 && !{{ fragments.staged | lower }}) return;

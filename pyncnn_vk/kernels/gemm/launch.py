@@ -18,6 +18,7 @@ from .tiles import EXCHANGE_BYTES, Problem, Tile, choose_tile, steps_per_split, 
 
 _MATVEC_THREADS = 128
 _FEW_FRAGMENTS = 2
+_LIGHT_TILE = 4  # fragments of a worker. A core has the registers for many such workgroups.
 
 
 @launcher(Contract)
@@ -89,7 +90,10 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         ("n_blocks", n_blocks),
     ):
         shader.parameter(value, name)
-    is_small = is_bound_by_latency(shown.m_fragments * shown.stack * shown.n_fragments, capabilities)
+    own_fragments = shown.m_fragments * shown.stack * shown.n_fragments
+    is_small = is_bound_by_latency(own_fragments, capabilities)
+    # A pipeline for many shapes holds this memory even where it splits nothing, and crowds others out.
+    exchange = EXCHANGE_BYTES // (2 if variants is not None and own_fragments <= _LIGHT_TILE else 1)
     threads = shown.workers * fragments.threads
     return shader.launch(
         "contract_matrix.comp" if fragments.matrix else "contract_plain.comp",
@@ -111,7 +115,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         and (not problem.is_matmul or (is_small and not tile.ahead)),
         early_extras=is_small,
         tap_depth=op.tap_depth,
-        exchange=min(capabilities.shared_bytes // (1 + fragments.staged), EXCHANGE_BYTES) // (threads * 16)
+        exchange=min(capabilities.shared_bytes // (1 + fragments.staged), exchange) // (threads * 16)
         if variants is not None or tile.split_k > 1
         else 0,
         **settings,
