@@ -22,7 +22,6 @@ from .tiles import Form, Problem, Tile, space_of, tiles_for
 
 _FEWEST_CHANNELS = 16
 _LONGEST_SUM = 1 << 15  # its slow path takes a turn of a loop for each quad
-_MARGIN = 1.1  # that it must gain: the predictions are rough, and its shader is long
 _NEVER = 5.0
 
 
@@ -75,7 +74,7 @@ def _verdict(problem: Problem) -> tuple[float, int]:
         PLAIN_FLOAT, pixels, problem.quads, 1, steps, problem.taps, form.column, form.stride, problem.height
     )
     cycles = space.cycles()
-    share = _MARGIN * cycles.min() / direct.space_of(plain, form.capabilities).best()[0]
+    share = cycles.min() / direct.space_of(plain, form.capabilities).best()[0]
     return _NEVER if form.capabilities.software else float(share), int(np.argmin(cycles))
 
 

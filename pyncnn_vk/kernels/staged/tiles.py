@@ -174,9 +174,13 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     staging = np.ceil(t.input_jobs / WARP) * inputs + np.ceil(t.weight_jobs / WARP) * weights
     turns = np.ceil(t.input_jobs / t.threads) * inputs + np.ceil(t.weight_jobs / t.threads) * weights
     ends = t.sums * costs.store
-    # A core has four schedulers, and a warp stays with one.
-    uneven = np.ceil(resident * warps / 4) * 4 / (resident * warps)
-    busy = workgroups * uneven * (steps * (warps * inner + staging) + warps * ends)
+    warp = steps * (inner + staging / warps) + ends
     alone = costs.alone * (steps * (inner + turns) + ends) + steps * costs.latency
     alone = alone + np.ceil(t.sums / t.batch) * costs.drain + costs.start
-    return np.asarray(np.hypot(busy, np.ceil(workgroups / resident) * alone))
+
+    def together(count: Array) -> Array:
+        # A core has four schedulers, and a warp stays with one.
+        return np.asarray(np.hypot(np.ceil(count * warps / 4) * 4 * warp, alone * (count > 0)))
+
+    # Those that are left over come after the others, and have none to hide their waits.
+    return np.asarray(workgroups // resident * together(resident) + together(workgroups % resident))
