@@ -17,6 +17,7 @@ _Result = TypeVar("_Result")
 
 _THREADS = min(os.cpu_count() or 1, 8)
 _WAKING_BYTES = 320_000  # copying so much takes as long as waking a thread
+_LEAST_SHARED_BYTES = 2_500_000  # of a copy that gains from threads, which must also be waited for
 # Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
 _calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
@@ -77,7 +78,7 @@ def copy(pairs: Sequence[tuple[Array, Array]]) -> None:
     nbytes = 0
     for target, _ in pairs:
         nbytes += target.nbytes
-    if nbytes < 4 * _WAKING_BYTES or _THREADS == 1:
+    if nbytes < _LEAST_SHARED_BYTES or _THREADS == 1:
         for target, source in pairs:
             target[...] = source
         return
