@@ -1,5 +1,6 @@
 """A benchmark worker that crashes or hangs is an error of its own, not the end of the run."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 
@@ -12,6 +13,10 @@ def crash():
     yield "loaded"
     os.write(2, b"last words")
     os._exit(7)
+
+def cores():
+    while True:
+        yield os.sched_getaffinity(0)
 
 def hang():
     time.sleep(60)
@@ -42,3 +47,13 @@ def test_a_hang_is_cut_short(modules, tmp_path):
     with pytest.raises(workers.WorkerError, match="no answer"):
         worker.receive()
     worker.reap(1)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux moves a worker")
+def test_a_job_that_was_moved_can_still_use_every_core(modules, tmp_path):
+    workers, jobs = modules
+    worker = workers.Worker(jobs.cores, scratch=tmp_path, timeout=60)
+    for _ in range(3):
+        assert worker.receive() == os.sched_getaffinity(0)
+        worker.resume()
+    worker.reap(0)

@@ -1,9 +1,10 @@
 """A job in a process of its own, which may crash or hang without harm to the rest.
 
-A job is a generator. It starts at once, and sleeps after each `yield` until it is resumed.
+A job is a generator. It starts at once, and sleeps after each `yield` until it is resumed, on another core.
 """
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import tempfile
@@ -17,6 +18,14 @@ Steps = Generator[Any, Any, None]
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _move_to_core(number: int) -> None:
+    """A busy thread stays on its core, and the one that takes the GPU's interrupts slows every run."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[number % len(cores)]])
+        os.sched_setaffinity(0, cores)
 
 
 class WorkerError(Exception):
@@ -71,9 +80,10 @@ def _serve(pipe: Connection, log: Path, job: Callable[..., Steps], arguments: tu
     try:
         with contextlib.closing(job(*arguments)) as steps:
             message = None
-            while True:
+            for core in itertools.count(os.getpid()):
                 pipe.send(steps.send(message))
                 message = pipe.recv()
+                _move_to_core(core)
     except (StopIteration, EOFError):
         pass
     except Exception as error:
