@@ -160,7 +160,7 @@ def test_a_slow_device_gets_its_winners_within_the_budget(quick_tuning, monkeypa
     monkeypatch.setattr(stopwatch.Rehearsal, "seconds", slow)
     monkeypatch.setattr(tuner, "time", clock)
     assert tuned_tiles(load(*MODEL, precision="fp32", tune=60))
-    assert 0 < clock.now <= 60
+    assert 0 < clock.now <= 54  # the model is still to be compiled
 
 
 @pytest.mark.parametrize("tune", ["yes", -1, float("nan"), None])

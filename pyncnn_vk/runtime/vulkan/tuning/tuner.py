@@ -23,7 +23,8 @@ from ..workspace import Workspace
 from .search import Search
 from .stopwatch import Rehearsal, Stopwatch, posed_in, spaces_of
 
-_SEARCH_END, _FINALS_END = 0.7, 0.9  # as shares of the budget; the rest is for the checks
+# As shares of the budget. The rest is for compiling the model with the winners.
+_SEARCH_END, _FINALS_END, _CHECKS_END = 0.68, 0.8, 0.9
 _BATCH, _MOST_ROUNDS = 6, 120
 _FINALISTS, _MOST_HEATS = 3, 3
 _RUNS_IN_A_ROUND = 4  # at least: two of the usual choices, and two of its own
@@ -59,7 +60,7 @@ class Tuner:
 
             self._search(partial(seconds_until, _SEARCH_END))
             for task, choice in self._winners(partial(seconds_until, _FINALS_END)).items():
-                if seconds_until(1) <= 0:
+                if seconds_until(_CHECKS_END) <= 0:
                     del outcomes[task]
                 elif _is_right(workspace, self.posed[task], choice):
                     outcomes[task] = choice
