@@ -18,7 +18,7 @@ from benchmarks.worker import Steps, Worker, WorkerError
 from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 
 OURS, PEER, GUARD, BASELINE = "pyncnn_vk", "ncnn", "guard", "baseline"
-_ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
+ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none
 _CLEAN_UP_S = 5
 WAKE_S = 1  # an idle GPU runs several times slower at first
 
@@ -94,7 +94,7 @@ class Bench:
                 self.progress(f"loading {', '.join(trial.row.model for trial in trials)[:80]}")
                 with ThreadPoolExecutor(len(trials)) as pool:
                     list(pool.map(Trial.load, trials))
-                for number, trial in enumerate(trials * _ROUNDS if settings.seconds else ()):
+                for number, trial in enumerate(trials * ROUNDS if settings.seconds else ()):
                     # One contender may leave the GPU mostly idle, so each warms it up for itself.
                     trial.time(wake=number < (len(trials) if len(settings.contenders) > 1 else 1))
             finally:
@@ -110,13 +110,13 @@ class Bench:
         finally:
             _stop([worker])
 
-    def in_turn(self, jobs: dict[str, tuple[Any, ...]], message: object = None) -> dict[str, Any]:
-        """Jobs prepare side by side up to their first yield. Then each in turn gets `message`."""
+    def in_turn(self, jobs: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+        """Jobs prepare side by side up to their first yield. Then each in turn goes on to its second."""
         workers = {name: Worker(*job, scratch=self.scratch, timeout=600) for name, job in jobs.items()}
         try:
             for worker in workers.values():
                 worker.receive()
-            return {name: worker.resume(message) or worker.receive() for name, worker in workers.items()}
+            return {name: worker.resume() or worker.receive() for name, worker in workers.items()}
         finally:
             for worker in workers.values():
                 worker.reap(0)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -177,18 +177,10 @@ class Targets:
 
     def tuning(self) -> Iterator[Figure]:
         bench, record = self._bench, self.document.setdefault("tuning", {})
-        untuned, tuned = (
-            {"usual costs": (False, False), "wrong costs": (True, False)},
-            {"wrong, tuned": (True, True)},
-        )
         for name in ("resnet50", "realsr_rrdb_x4"):
-            case, times = self._case(name), record.setdefault(name, {})
+            case = self._case(name)
             expected = bench.expected.get(case.name) or bench.run(jobs.reference, case)
-            for ways in (untuned, tuned):  # tuning needs the device to itself
-                new_cache = partial(tempfile.mkdtemp, dir=bench.scratch)
-                times |= bench.in_turn(
-                    {way: (tuning.timed, case, new_cache(), *ways[way]) for way in ways}, expected
-                )
+            times = record[name] = tuning.compare(bench, case, expected)
             show_table(
                 [name, "first run, s", "ms"], [[way, *(f"{x:.3g}" for x in times[way])] for way in times]
             )
