@@ -3,8 +3,9 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -110,16 +111,22 @@ class Bench:
         finally:
             _stop([worker])
 
+    @contextmanager
+    def started(self, job: Callable[..., Steps], *arguments: object) -> Iterator[Worker]:
+        """A worker that is killed when the block ends."""
+        worker = Worker(job, *arguments, scratch=self.scratch, timeout=600)
+        try:
+            yield worker
+        finally:
+            worker.reap(0)
+
     def in_turn(self, jobs: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
         """Jobs prepare side by side up to their first yield. Then each in turn goes on to its second."""
-        workers = {name: Worker(*job, scratch=self.scratch, timeout=600) for name, job in jobs.items()}
-        try:
+        with ExitStack() as stack:
+            workers = {name: stack.enter_context(self.started(*job)) for name, job in jobs.items()}
             for worker in workers.values():
                 worker.receive()
             return {name: worker.resume() or worker.receive() for name, worker in workers.items()}
-        finally:
-            for worker in workers.values():
-                worker.reap(0)
 
     def with_weights(self, case: Case) -> Case:
         if case.weights is None and case.name not in self.weights:

@@ -14,7 +14,7 @@ from unittest import mock
 from benchmarks import encoders, jobs, probes, pytorch, quantized, report, streams, tuning, upscaling
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
-from benchmarks.worker import Worker, WorkerError, usable_cores
+from benchmarks.worker import WorkerError, usable_cores
 from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
@@ -118,14 +118,11 @@ class Targets:
 
     def encoders(self) -> Iterator[Figure]:
         cases = [encoders.case_of(name, self._encoder_graphs) for name in encoders.ENCODERS]
-        peer = Worker(encoders.in_pytorch, self._settings.seconds, scratch=self._bench.scratch, timeout=600)
-        try:
+        with self._bench.started(encoders.in_pytorch, self._settings.seconds) as peer:
             rows = self._rows("encoders", cases, len(cases), contenders=(OURS,))
             peer.receive()
             peer.resume()
             times = self.document["encoders in PyTorch"] = peer.receive()
-        finally:
-            peer.reap(0)
         shares = {row.model: min(times[row.model].values()) / row.scores[OURS].milliseconds for row in rows}
         table = [[name, *(f"{x:.3g}" for x in (*times[name].values(), shares[name]))] for name in shares]
         show_table(["model", "PyTorch, flash, ms", "PyTorch, cuDNN, ms", "ours over the faster"], table)

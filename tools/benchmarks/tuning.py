@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.checking import check
 from benchmarks.jobs import median_ms
 from benchmarks.measure import ROUNDS, Bench
-from benchmarks.worker import Steps, Worker
+from benchmarks.worker import Steps
 from pyncnn_vk import Net
 from pyncnn_vk.kernels.gemm import tiles
 
@@ -42,16 +43,13 @@ def timed(case: Case, cache: str, wrong: bool, tune: bool) -> Steps:
 def compare(bench: Bench, case: Case, expected: Arrays) -> dict[str, tuple[float, float]]:
     """Each way's figures. They take turns, as a host's pace drifts by more than the target allows."""
     workers, firsts = {}, {}
-    try:
+    with ExitStack() as stack:
         for way, flags in _WAYS.items():  # one after another, as tuning needs the device to itself
             cache = tempfile.mkdtemp(dir=bench.scratch)
-            workers[way] = Worker(timed, case, cache, *flags, scratch=bench.scratch, timeout=600)
+            workers[way] = stack.enter_context(bench.started(timed, case, cache, *flags))
             firsts[way] = workers[way].receive()
         rounds = [
             {way: worker.resume(expected) or worker.receive() for way, worker in workers.items()}
             for _ in range(ROUNDS)
         ]
-    finally:
-        for worker in workers.values():
-            worker.reap(0)
     return {way: (firsts[way], min(each[way] for each in rounds)) for way in workers}
