@@ -120,7 +120,7 @@ def fragments_from_probe(
 
 def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, Array] | None:
     """The threads' common pattern, and the new number of each channel."""
-    owned = [tuple(np.unique(thread).tolist()) for thread in channel]
+    owned = [tuple(sorted(set(thread))) for thread in channel.tolist()]
     shares = sorted(set(owned))
     old_numbers = [number for share in shares for number in share]
     if sorted(old_numbers) != list(range(channels)) or any(len(share) % 4 for share in shares):

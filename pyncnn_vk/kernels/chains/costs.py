@@ -131,67 +131,74 @@ def best_tiling(
     stages: tuple[Stage, ...], fragments: Fragments, capabilities: Capabilities
 ) -> tuple[Tiling, Estimate] | None:
     """None if no tile fits the shared memory."""
-    tiles = tiles_for(stages[-1].work, fragments, capabilities)
-    estimates, methods = estimate(stages, tiles, fragments, capabilities, costs_for(fragments))
+    estimates, methods = _estimate(stages, fragments, capabilities)
     times = np.hypot(*estimates)
     best = int(np.argmin(times))
     if not np.isfinite(times[best]):
         return None
-    return tiling_at(best, stages, tiles, methods, fragments), Estimate(*(float(x[best]) for x in estimates))
+    *tile, threads = tiles_for(stages[-1].work, fragments, capabilities)[:, best].tolist()
+    chosen = [methods_for(s.work, fragments)[each[best]] for s, each in zip(stages, methods, strict=True)]
+    return Tiling(tuple(tile), threads, tuple(chosen)), Estimate(*(float(x[best]) for x in estimates))
 
 
-def tiling_at(
-    n: int, stages: Sequence[Stage], tiles: Array, methods: Sequence[Array], f: Fragments
-) -> Tiling:
-    *tile, threads = tiles[:, n].tolist()
-    chosen = [methods_for(stage.work, f)[each[n]] for stage, each in zip(stages, methods, strict=True)]
-    return Tiling(tuple(tile), threads, tuple(chosen))
-
-
-def estimate(
-    stages: Sequence[Stage],
-    tiles: Array,
-    fragments: Fragments,
-    capabilities: Capabilities,
-    costs: Costs,
-    given: Sequence[Method] | None = None,
+def _estimate(
+    stages: Sequence[Stage], fragments: Fragments, capabilities: Capabilities
 ) -> tuple[Estimate, list[Array]]:
-    """For each of the tiles; and for each stage the number of its best method, unless those are `given`."""
+    """For each tile of the last stage; and for each stage the number of its best method."""
+    last, costs = stages[-1].work, costs_for(fragments)
+    tiles = tiles_for(last, fragments, capabilities)
     threads, columns = tiles[-1], np.arange(tiles.shape[1])
-    workgroups = math.prod(map(_parts, stages[-1].work.shape, tiles))
-    on_a_core = _parts(workgroups, capabilities.cores)
-    sizes = [_pixels_and_channels(s.region, s.work.shape, s.work.axis, tiles) for s in stages]
-    kept = np.zeros_like(threads)
-    for stage, (pixels, channels) in zip(stages, sizes, strict=True):
-        if stage is not stages[-1]:
-            pack = pack_quads(channels, fragments)
-            kept = kept + pixels * _parts(channels, 4 * pack) * pack * stage.work.result_bytes
-        if stage.work.kind == "product" and fragments.staged:
-            kept = kept + threads // fragments.threads * fragments.m * fragments.k * 2
+    on_a_core = _parts(math.prod(map(_parts, last.shape, tiles)), capabilities.cores)
+    shares = [_share(stage, last, fragments, capabilities) for stage in stages]
+    kept = sum(share.staged for share in shares) + sum(share.result for share in shares[:-1])
     room = capabilities.shared_bytes - kept
     by_threads = np.minimum(_MOST_WARPS * _WARP, capabilities.core_registers // 64) // threads
     resident = np.maximum(np.minimum(by_threads, 2 * capabilities.shared_bytes // (kept + 1)), 1)
     turns = _parts(on_a_core, resident)
 
     busy, waiting, chosen = on_a_core * costs.workgroup, np.where(room < 0, np.inf, 0.0), []
-    for number, (stage, (pixels, channels)) in enumerate(zip(stages, sizes, strict=True)):
-        work = stage.work
-        methods = np.array([given[number]] if given else methods_for(work, fragments)).T[:, :, None]
-        if work.kind == "product":
-            parts = _product(stage, pixels, channels, methods, threads, fragments, capabilities, costs)
-        else:
-            parts = _by_quads(stage, tiles, pixels, channels, methods[0], threads, costs)
-        nbytes = parts.nbytes + stage.stores * pixels * channels * work.result_bytes / 4
-        if not stage.reads_shared:
-            loaded = math.prod(sizes_of(stage.operand_region, work.operand, tiles))
-            nbytes = nbytes + loaded * work.operand_bytes / 4
-        own_busy = on_a_core * np.hypot(parts.total * costs.busy, nbytes * costs.byte)
-        alone = parts.serial * costs.alone + parts.waits * costs.latency + costs.stage
-        own_waiting = np.where(parts.exchange > room, np.inf, turns * alone + parts.code * costs.code)
+    for share in shares:
+        own_busy = on_a_core * share.busy
+        own_waiting = np.where(share.exchange > room, np.inf, turns * share.alone + share.fetching)
         best = np.argmin(np.hypot(own_busy, own_waiting), 0)
         busy, waiting = busy + own_busy[best, columns], waiting + own_waiting[best, columns]
         chosen.append(best)
     return Estimate(busy, waiting), chosen
+
+
+class _Share(NamedTuple):
+    """What a stage adds to one workgroup: nanoseconds, and from `result` on, bytes of shared memory."""
+
+    busy: Any
+    alone: Any
+    fetching: Any  # its code
+    result: Any
+    staged: Any
+    exchange: Any
+
+
+@lru_cache(maxsize=32)  # chains that end in the same stage are tried one after another
+def _share(stage: Stage, last: Work, f: Fragments, capabilities: Capabilities) -> _Share:
+    work, tiles, costs = stage.work, tiles_for(last, f, capabilities), costs_for(f)
+    threads, methods = tiles[-1], np.array(methods_for(work, f)).T[:, :, None]
+    pixels, channels = _pixels_and_channels(stage.region, work.shape, work.axis, tiles)
+    if work.kind == "product":
+        parts = _product(stage, pixels, channels, methods, threads, f, capabilities, costs)
+    else:
+        parts = _by_quads(stage, tiles, pixels, channels, methods[0], threads, costs)
+    nbytes = parts.nbytes + stage.stores * pixels * channels * work.result_bytes / 4
+    if not stage.reads_shared:
+        loaded = math.prod(sizes_of(stage.operand_region, work.operand, tiles))
+        nbytes = nbytes + loaded * work.operand_bytes / 4
+    pack = pack_quads(channels, f)
+    return _Share(
+        np.hypot(parts.total * costs.busy, nbytes * costs.byte),
+        parts.serial * costs.alone + parts.waits * costs.latency + costs.stage,
+        parts.code * costs.code,
+        pixels * _parts(channels, 4 * pack) * pack * work.result_bytes,
+        threads // f.threads * f.m * f.k * 2 if work.kind == "product" and f.staged else 0,
+        parts.exchange,
+    )
 
 
 class _Parts(NamedTuple):
