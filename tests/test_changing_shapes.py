@@ -80,6 +80,18 @@ def test_crops_and_the_sizes_of_pictures_share_plans(settings, lowerings):
         np.testing.assert_array_equal(result, fresh.extract("out0", crop, pictures=pictures))
 
 
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+def test_a_side_that_fits_needs_no_plan_of_its_own(method, lowerings):
+    net = load(*build_model([single_layer("AbsVal", {})], ["in0"]), precision="fp32")
+    rng, pictures = np.random.default_rng(0), {"in0": Picture(size=(30, 30), method=method, norm=1)}
+    crops = [rng.integers(0, 256, (h, w, 3), np.uint8) for h, w in ((41, 43), (25, 27), (30, 27), (25, 30))]
+    results = [net.extract("out0", crop, pictures=pictures) for crop in crops]
+    assert len(lowerings) == 2
+    for crop, result in zip(crops, results, strict=True):
+        expected = resize(np.float32(crop), (30, 30), method=method, device="cpu").clip(0, 255)
+        np.testing.assert_allclose(result, expected.transpose(2, 0, 1), atol=1e-3)
+
+
 def test_resize_shares_plans_too():
     (backend, _), rng = _open("vulkan"), np.random.default_rng(0)
     earlier = backend.compilations

@@ -52,11 +52,15 @@ class Resizer:
 
     def __call__(self, x: Tensor, size: Size, row_axis: int, is_bytes: bool) -> Tensor:
         """Columns are the axis after the rows'. `is_bytes` says that the floats in `x` were bytes."""
+        if computed(_is_same_size, *size, x.shape[row_axis + 1], x.shape[row_axis]):
+            return x
+        filters = self.antialias and self.method != "nearest"
         for axis, new in ((row_axis + 1, size[0]), (row_axis, size[1])):
             old = x.shape[axis]
-            if new == old:
+            # Interpolating bytes where they lie is exact, and spares a side that fits a plan of its own.
+            if (filters or not is_bytes) and new == old:
                 continue
-            if self.antialias and self.method != "nearest":
+            if filters:
                 x = ir.resample_by(
                     x, axis, new, computed(self._tap_count, old, new), self.filter_taps, old, new
                 )
@@ -86,6 +90,10 @@ class Resizer:
 
     def _tap_count(self, old: int, new: int) -> int:
         return tap_count(self.method, old, self._widening(old, new))
+
+
+def _is_same_size(width: int, height: int, old_width: int, old_height: int) -> bool:
+    return (width, height) == (old_width, old_height)
 
 
 def tap_count(name: str, extent: int, widening: float) -> int:
