@@ -36,6 +36,7 @@ def shapes(bench: Bench, case: Callable[[str], Case], record: dict[str, Any]) ->
             yield f"{kind}: the thread's time for a new shape over a repeated one", ratio, "<=", 5
             continue
         figures["all, s"] = bench.run(changing_shapes.ours, series)
+        bench.run(changing_shapes.peer, replace(series, count=1))  # warms the driver's disk cache for it too
         figures["ncnn, all, s"], figures["ncnn, loading, s"] = bench.run(changing_shapes.peer, series)
         yield (
             f"{kind}: a new shape over a repeated one",

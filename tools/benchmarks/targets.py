@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -244,11 +245,14 @@ class Targets:
         yield "A video's pace over its slowest stage's", rates["the whole, frames/s"] / slowest, ">=", 0.8
 
     def load(self) -> Iterator[Figure]:
-        """One model and one contender at a time, each with caches of its own."""
+        """One model and one contender at a time, each with caches of its own.
+
+        Both targets are shares of ncnn's time with empty caches. Its time with a warm one is only recorded.
+        """
         times = self.document["load"] = {}
         for case in self._cases:
             seconds = []
-            for contender, cold in ((PEER, True), (OURS, True), (OURS, False)):
+            for contender, cold in product((PEER, OURS), (True, False)):
                 if cold:
                     folder = tempfile.mkdtemp(dir=self._bench.scratch)
                 places = ("PYNCNN_VK_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
@@ -259,10 +263,8 @@ class Targets:
                 seconds.append(row.scores[contender].first_result_s)
             times[case.name] = seconds
         del self.document["last load"]
-        yield "Load, cold, over ncnn's: most", max(cold / peer for peer, cold, _ in times.values()), "<=", 1
-        yield (
-            "Load, warm, over ncnn's: most",
-            max(warm / peer for peer, _, warm in times.values()),
-            "<=",
-            1 / 3,
-        )
+        rows = [[name, *(f"{s:.2f}" for s in seconds)] for name, seconds in times.items()]
+        show_table(["load, s", f"{PEER}, cold", "warm", f"{OURS}, cold", "warm"], rows)
+        shares = [(cold / peer, warm / peer) for peer, _, cold, warm in times.values()]
+        yield "Load, cold, over ncnn's: most", max(cold for cold, _ in shares), "<=", 1
+        yield "Load, warm, over ncnn's cold: most", max(warm for _, warm in shares), "<=", 1 / 3

@@ -20,6 +20,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.jobs import median_ms
+from benchmarks.measure import ROUNDS
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net, Picture, upscale
 from pyncnn_vk.layers.loading.random_weights import random_weights
@@ -208,8 +209,12 @@ def video(folder: Path, sizes: Sizes) -> Steps:
         alone = (net.run(x, pictures=_BYTES) for x in pixels)
         seconds["the model"], _ = _timed(lambda: sum(1 for _ in alone))
         whole = partial(upscale_video, upscaler, source, output, output, Encoding(), lambda *_: None)
-        seconds["the whole"], summary = _timed(whole)
-    seconds["encoding"], _ = _timed(partial(encode, folder / "alone.mkv", summary.encoder, enlarged))
+        rounds = []
+        for _ in range(ROUNDS):
+            spent, summary = _timed(whole)
+            encoding, _ = _timed(partial(encode, folder / "alone.mkv", summary.encoder, enlarged))
+            rounds.append((spent, encoding))
+    seconds["the whole"], seconds["encoding"] = map(min, zip(*rounds, strict=True))
     del enlarged
     written = decode(output)
     if [frame.time for frame in written] != [frame.time for frame in frames]:
