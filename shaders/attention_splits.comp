@@ -1,4 +1,4 @@
-{# One query's attention to its share of the keys. See pyncnn_vk/kernels/decoding/split_attention.py.
+{# One query's attention to its share of the keys. See compiler/kernels/decoding/split_attention.py.
 
    A block's keys and values are all asked for at once, as the time is that of waiting for them. Teams of
    KEY_LANES make the scores. Then each team of VALUE_LANES keeps a running softmax over its own keys. #}

@@ -1,4 +1,4 @@
-{# A team finds the span of each row of a mask; see MaskSpans in kernels/flash/spans.py. #}
+{# A team finds the span of each row of a mask; see MaskSpans in kernels/attention/spans.py. #}
 {% import "include/space.glsl" as space %}
 {{ space.positions(4) }}
 {{ space.locator("locate_row", across) }}

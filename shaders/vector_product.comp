@@ -1,4 +1,4 @@
-{# One row times stored weights. See pyncnn_vk/kernels/decoding/vector_product.py.
+{# One row times stored weights. See compiler/kernels/decoding/vector_product.py.
 
    A workgroup takes ROWS rows of fragments. TEAM workers of LANES invocations share each row, and take
    DEPTH fragments each in a round. They ask for those first, and while they wait, the workgroup puts the

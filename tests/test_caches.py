@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import RuntimeNotice
-from pyncnn_vk.compiler import PRECISIONS
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import backend, run
 from support.decoders import CROSS_ATTENTION, DECODERS, KEPT, decoder, step, tokens

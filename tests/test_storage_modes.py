@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import DeviceError, RuntimeNotice
-from pyncnn_vk.compiler import PRECISIONS
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.model import LayerSpec, format_param, format_tagged
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import backend

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, RuntimeNotice, gpu
-from pyncnn_vk.compiler import PRECISIONS
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.planning.streams import IN_FLIGHT

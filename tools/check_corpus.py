@@ -32,7 +32,7 @@ from benchmarks.jobs import on_the_cpu
 from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
-from pyncnn_vk.compiler import PRECISIONS
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.layers import REGISTRY
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph

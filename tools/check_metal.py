@@ -17,7 +17,7 @@ from platforms.launches import add_model_options, graphs, launches_of, reaches_e
 
 from pyncnn_vk import gpu
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import PRECISIONS
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.runtime.interface import Options
 from pyncnn_vk.runtime.targets import target_for
 

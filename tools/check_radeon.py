@@ -28,8 +28,8 @@ from platforms.launches import (
 from platforms.radv import open_null_device, usage_of
 
 from pyncnn_vk import gpu
+from pyncnn_vk.compiler.codegen.builder import Launch
 from pyncnn_vk.gpu.families import GCN
-from pyncnn_vk.kernels import Launch
 from pyncnn_vk.runtime.interface import Options
 from pyncnn_vk.runtime.targets import explicit_precision, target_for
 from pyncnn_vk.runtime.vulkan.executable import pipeline_spec

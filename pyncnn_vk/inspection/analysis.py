@@ -10,12 +10,14 @@ from typing import Literal
 import numpy as np
 
 from .. import ir
-from ..compiler import Program, Target, TooLargeError, aligned, with_needs
 from ..compiler.fragments import Fragments
+from ..compiler.kernels import compile_graph
+from ..compiler.passes.needs import with_needs
+from ..compiler.passes.program import Program, aligned
+from ..compiler.target import Target, TooLargeError
 from ..errors import InputError, OutOfMemoryError
 from ..gpu import DeviceInfo
 from ..ir import Array, Shape, Tensor
-from ..kernels import compile_graph
 from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.loading.lowering import lower
 from ..model import Source, WeightError, WeightReader, read_graph

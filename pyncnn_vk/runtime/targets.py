@@ -5,12 +5,12 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 
 from ..capabilities import Capabilities
-from ..compiler import Target
 from ..compiler.fragments import Fragments
-from ..compiler.precision import FP16, FP16_RUNS, FP32, PRECISIONS, Precision
+from ..compiler.kernels import optional_kernels
+from ..compiler.precision import FP16, FP16_SUMS, FP32, PRECISIONS, Precision
+from ..compiler.target import Target
 from ..errors import DeviceError
 from ..gpu import DeviceInfo
-from ..kernels import optional_kernels
 from .interface import Options
 
 # The fast paths that any kernel may build on. Each of them may itself build on those before it.
@@ -22,7 +22,7 @@ def explicit_precision(name: str, device: DeviceInfo) -> Precision:
     if name == "auto":
         if not capabilities.fp16_storage or capabilities.software:
             return FP32
-        return FP16_RUNS if capabilities.fp16_doubled and not capabilities.matrix else FP16
+        return FP16_SUMS if capabilities.fp16_doubled and not capabilities.matrix else FP16
     precision = PRECISIONS[name]
     if precision.half_storage and not capabilities.fp16_storage:
         raise DeviceError(f"{device.name} has no 16-bit storage. Use precision='fp16-packed' or 'fp32'.")

@@ -14,7 +14,7 @@ from itertools import count, product
 import numpy as np
 
 from .. import ir
-from ..compiler import Precision
+from ..compiler.precision import Precision
 from ..ir.tensor import Array, DType, Shape, Tensor
 from .subgraphs import Subgraph
 from .tolerances import TOLERANCES, relative_errors
@@ -68,7 +68,7 @@ def explained_errors(
     Each value goes up in one run and down in the other, so one on the edge of a step is sure to tip.
     Among only a few values the moves may cancel, which further `rounds` make up for.
     """
-    rounding = _HALF_PRODUCTS if precision.half_runs else _HALF if precision.half_quads else _SINGLE
+    rounding = _HALF_PRODUCTS if precision.half_sums else _HALF if precision.half_quads else _SINGLE
     runs = []
     for number, direction in product(range(rounds), (1, -1)):
         moved = _nudged(subgraph, direction * rounding.step, rounding.smallest, number).run()

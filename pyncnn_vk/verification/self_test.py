@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .. import gpu
-from ..compiler import PRECISIONS
+from ..compiler.precision import PRECISIONS
 from ..errors import DeviceError, Error, RuntimeNotice
 from ..runtime.targets import explicit_precision, fast_paths, switched_off
 from ..runtime.vulkan import verdicts

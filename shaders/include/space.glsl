@@ -1,4 +1,4 @@
-{# Positions are int arrays, and AT(p) passes one to an accessor. See pyncnn_vk/kernels/codegen/index_space.py. #}
+{# Positions are int arrays, and AT(p) passes one to an accessor. See compiler/codegen/index_space.py. #}
 
 {% macro positions(rank) %}
 #define RANK {{ rank }}

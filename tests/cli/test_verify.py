@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import Net
-from pyncnn_vk.kernels.codegen.functions import GLSL
+from pyncnn_vk.compiler.codegen.functions import GLSL
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import executable
 from pyncnn_vk.verification import checks, verify

@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import RuntimeNotice, ir
-from pyncnn_vk.compiler import PRECISIONS, Target
 from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
-from pyncnn_vk.compiler.siblings import join_siblings
-from pyncnn_vk.kernels import compile_graph
-from pyncnn_vk.kernels.decoding import split_attention, vector_product
-from pyncnn_vk.kernels.gemm.op import Contract
-from pyncnn_vk.kernels.gemm.weights import StoredWeights
-from pyncnn_vk.kernels.map_mean import MapMean
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.decoding import split_attention, vector_product
+from pyncnn_vk.compiler.kernels.gemm.op import Contract
+from pyncnn_vk.compiler.kernels.gemm.weights import StoredWeights
+from pyncnn_vk.compiler.kernels.map_mean import MapMean
+from pyncnn_vk.compiler.passes.siblings import join_siblings
+from pyncnn_vk.compiler.precision import PRECISIONS
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.net import planner_of
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.harness import assert_close, build_model, half, load, precisions, random_array

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target, TooLargeError
-from pyncnn_vk.compiler.allocator import allocate
+from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.layout import Storage
-from pyncnn_vk.kernels import compile_graph
+from pyncnn_vk.compiler.passes.allocator import allocate
+from pyncnn_vk.compiler.target import Target, TooLargeError
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import RuntimeNotice, ir
-from pyncnn_vk.compiler import PRECISIONS, with_needs
+from pyncnn_vk.compiler.passes.needs import with_needs
+from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model.weights import format_tagged

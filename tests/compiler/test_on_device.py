@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import OutOfMemoryError, gpu, ir
+from pyncnn_vk.compiler.codegen.functions import GLSL
 from pyncnn_vk.compiler.ops import Convert
-from pyncnn_vk.kernels.codegen.functions import GLSL
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of

@@ -7,10 +7,10 @@ import pytest
 
 from pyncnn_vk import DeviceError, ir
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target
 from pyncnn_vk.compiler.fragments import PLAIN_FLOAT, PLAIN_INT8
-from pyncnn_vk.kernels import compile_graph
-from pyncnn_vk.kernels.gemm.weights import Arrangement, StoredWeights
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.gemm.weights import Arrangement, StoredWeights
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan.constants import _digests

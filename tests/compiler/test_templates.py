@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyncnn_vk.kernels.codegen.templates import thread_sum
+from pyncnn_vk.compiler.codegen.templates import thread_sum
 
 
 @given(st.lists(st.sampled_from([0, 1, 2, 3, 4, 6, 8, 16]), max_size=6))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyncnn_vk.kernels.gemm import tiles
+from pyncnn_vk.compiler.kernels.gemm import tiles
 from support.budget import few_examples
 from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
 from support.kernels import launches_of
@@ -31,7 +31,7 @@ def test_any_tile_gives_the_convolution(seed):
         return tiles.Tile(*rng.choice(tiles.candidates(problem, capabilities)).tolist())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys.modules["pyncnn_vk.kernels.gemm.launch"], "choose_tile", any_tile)
+        patch.setattr(sys.modules["pyncnn_vk.compiler.kernels.gemm.launch"], "choose_tile", any_tile)
         result = load(*model, precision=precision).extract("out0", x)
     assert_close(result, load(*model, device="cpu").extract("out0", x), precision)
 
@@ -51,7 +51,7 @@ def test_a_product_may_end_within_a_round_of_its_loop(unroll, ahead, data):
         return replace(tile, m_workers=1 if problem.fragments.matrix else 8, n_workers=1, split_k=split_k)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys.modules["pyncnn_vk.kernels.gemm.launch"], "choose_tile", forced)
+        patch.setattr(sys.modules["pyncnn_vk.compiler.kernels.gemm.launch"], "choose_tile", forced)
         net = load(*model, precision=precision)
         result = net.extract("out0", x)
     assert any(launch.kernel.endswith(f"x1x{split_k}") for launch in launches_of(net))

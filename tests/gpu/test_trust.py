@@ -9,12 +9,14 @@ import pytest
 
 from pyncnn_vk import DeviceError, gpu
 from pyncnn_vk.capabilities import Capabilities, MatrixShape
-from pyncnn_vk.compiler import PRECISIONS, Target
 from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.chooser import CANDIDATES
+from pyncnn_vk.compiler.kernels.launching import launch_for
+from pyncnn_vk.compiler.precision import PRECISIONS
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.gpu import pipelines
 from pyncnn_vk.gpu.api import vk
-from pyncnn_vk.kernels import compile_graph, launch_for
-from pyncnn_vk.kernels.chooser import CANDIDATES
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.targets import fast_paths, target_for
 from pyncnn_vk.runtime.vulkan import trust, verdicts

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import RuntimeNotice, ir
-from pyncnn_vk.compiler import PRECISIONS, Target
-from pyncnn_vk.compiler.attention import with_attention
-from pyncnn_vk.kernels import compile_graph
-from pyncnn_vk.kernels.flash import candidates, tiles
-from pyncnn_vk.kernels.flash.op import FlashAttention
-from pyncnn_vk.kernels.flash.spans import MaskSpans
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.attention import candidates, tiles
+from pyncnn_vk.compiler.kernels.attention.op import FlashAttention
+from pyncnn_vk.compiler.kernels.attention.spans import MaskSpans
+from pyncnn_vk.compiler.passes.attention import with_attention
+from pyncnn_vk.compiler.precision import PRECISIONS
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.net import planner_of
 from support.budget import few_examples, some_examples
 from support.gpus import H100, NVIDIA_FRAGMENTS

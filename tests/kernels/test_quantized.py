@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import ir
-from pyncnn_vk.kernels.gemm.quantized import QuantizedWeights
-from pyncnn_vk.kernels.gemm.weights import Arrangement
+from pyncnn_vk.compiler.kernels.gemm.quantized import QuantizedWeights
+from pyncnn_vk.compiler.kernels.gemm.weights import Arrangement
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model.weights import format_tagged
 from pyncnn_vk.net import planner_of

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import ir
-from pyncnn_vk.compiler import FP32, Target
-from pyncnn_vk.compiler.precision import FP16, FP16_RUNS
-from pyncnn_vk.kernels import compile_graph
-from pyncnn_vk.kernels.staged.kernel import Staged
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.shared_gemm.kernel import Staged
+from pyncnn_vk.compiler.precision import FP16, FP16_SUMS, FP32
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.model.weights import format_tagged
 from support.budget import some_examples
 from support.gpus import H100
@@ -111,7 +111,7 @@ def test_other_shapes_and_pieces_have_the_same_bits(kernel, monkeypatch):
     np.testing.assert_array_equal(pieces, fresh)
 
 
-@pytest.mark.parametrize(("precision", "halves"), [(FP32, False), (FP16, False), (FP16_RUNS, True)])
+@pytest.mark.parametrize(("precision", "halves"), [(FP32, False), (FP16, False), (FP16_SUMS, True)])
 def test_a_gpu_takes_it_for_a_large_layer_and_adds_in_fp16_only_where_it_may(precision, halves):
     def tiles(channels, capabilities=H100):
         x = ir.placeholder("x", (1, channels, 256, 256))

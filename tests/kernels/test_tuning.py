@@ -9,9 +9,9 @@ import pytest
 
 from pyncnn_vk import InputError, RuntimeNotice
 from pyncnn_vk.cli import main
+from pyncnn_vk.compiler.kernels.gemm import launch, tiles
+from pyncnn_vk.compiler.kernels.launching import LAUNCHERS
 from pyncnn_vk.compiler.tunings import UNTUNED, Choice, Task
-from pyncnn_vk.kernels.gemm import launch, tiles
-from pyncnn_vk.kernels.launching import LAUNCHERS
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan.tuning import stopwatch, tuner

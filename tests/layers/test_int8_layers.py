@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target
-from pyncnn_vk.kernels import compile_graph
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.layers import HostLayer
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower

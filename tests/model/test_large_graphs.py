@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target
-from pyncnn_vk.compiler.allocator import allocate
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.launching import launch_for
 from pyncnn_vk.compiler.layout import Storage
-from pyncnn_vk.kernels import compile_graph, launch_for
+from pyncnn_vk.compiler.passes.allocator import allocate
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph

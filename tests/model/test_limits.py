@@ -10,8 +10,8 @@ import pytest
 
 from pyncnn_vk import DeviceError, InputError, ModelError, Net, custom, ir, limits
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import Target, TooLargeError
-from pyncnn_vk.kernels import compile_graph
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.target import Target, TooLargeError
 from pyncnn_vk.layers import detection
 from pyncnn_vk.model import format_tagged
 from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors

@@ -14,8 +14,11 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import Error, InputError, limits
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler import PRECISIONS, Target, TooLargeError
-from pyncnn_vk.kernels import Reuse, compile_graph, launch_for
+from pyncnn_vk.compiler.codegen.builder import Reuse
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.launching import launch_for
+from pyncnn_vk.compiler.precision import PRECISIONS
+from pyncnn_vk.compiler.target import Target, TooLargeError
 from pyncnn_vk.layers import REGISTRY
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower

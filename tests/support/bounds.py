@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pyncnn_vk.kernels.codegen.builder import ShaderBuilder
+from pyncnn_vk.compiler.codegen.builder import ShaderBuilder
 from pyncnn_vk.runtime.vulkan.run import Run
 
 _STRAYED = 2  # in the overflow flag

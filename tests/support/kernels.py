@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from pyncnn_vk.kernels.tile_space import TileSpace
+from pyncnn_vk.compiler.kernels.tile_space import TileSpace
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.runtime.vulkan import trust
 
@@ -26,9 +26,9 @@ def preferring(kernel, **changes):
 @contextmanager
 def any_tiles(seed):
     """Within it, the cost models rank the tiles at random. What they remember is dropped."""
-    from pyncnn_vk.kernels.flash.candidates import _best_order
-    from pyncnn_vk.kernels.gemm.tiles import _ranking
-    from pyncnn_vk.kernels.staged.candidates import _verdict
+    from pyncnn_vk.compiler.kernels.attention.candidates import _best_order
+    from pyncnn_vk.compiler.kernels.gemm.tiles import _ranking
+    from pyncnn_vk.compiler.kernels.shared_gemm.candidates import _verdict
 
     def at_random(space, costs=None):
         return np.random.default_rng(seed).uniform(1, 2, len(space.tiles))

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from pyncnn_vk import InputError
-from pyncnn_vk.compiler import capacity
+from pyncnn_vk.compiler.passes import capacity
 from pyncnn_vk.net import planner_of
 
 

@@ -20,7 +20,7 @@ from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
-from pyncnn_vk.kernels.codegen.builder import ShaderBuilder
+from pyncnn_vk.compiler.codegen.builder import ShaderBuilder
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 

@@ -14,7 +14,7 @@ from benchmarks.jobs import median_ms
 from benchmarks.measure import ROUNDS, Bench
 from benchmarks.worker import Steps
 from pyncnn_vk import Net
-from pyncnn_vk.kernels.gemm import tiles
+from pyncnn_vk.compiler.kernels.gemm import tiles
 
 _MOST_FACTOR = 10.0
 _WAKE_S = 0.7

@@ -9,11 +9,14 @@ import numpy as np
 
 from benchmarks.cases import Case, add_corpus_option, select_cases
 from pyncnn_vk.capabilities import Capabilities, MatrixShape
-from pyncnn_vk.compiler import Precision, Target
+from pyncnn_vk.compiler.codegen.builder import Launch, Reuse
 from pyncnn_vk.compiler.fragments import Fragments, fragments_from_probe
+from pyncnn_vk.compiler.kernels import compile_graph
+from pyncnn_vk.compiler.kernels.launching import launch_for
+from pyncnn_vk.compiler.precision import Precision
+from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.inspection.analysis import load_outline
 from pyncnn_vk.ir import Tensor
-from pyncnn_vk.kernels import Launch, Reuse, compile_graph, launch_for
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import read_graph
 from pyncnn_vk.runtime.targets import target_for

@@ -4,9 +4,9 @@ import threading
 import weakref
 
 from ... import gpu
-from ...compiler import Precision
+from ...compiler.codegen.builder import History
+from ...compiler.precision import Precision
 from ...errors import InputError
-from ...kernels import History
 from ..interface import Backend, Build, Delivery, Options
 from ..targets import explicit_precision
 from .executable import Executable

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
-from ...compiler import aligned
-from ...compiler.caches import CacheForm
+from ...compiler.passes.caches import CacheForm
+from ...compiler.passes.program import aligned
 from ...ir import Array, Shape
 
 _MOST_BLOCKS = 32  # in a pool

@@ -10,11 +10,11 @@ from itertools import accumulate, islice
 import numpy as np
 
 from ... import gpu, ir
-from ...compiler import aligned
+from ...compiler.kernels.gemm.quantized import QuantizedWeights
+from ...compiler.kernels.gemm.weights import JOB_ELEMENTS, StoredWeights
 from ...compiler.layout import ELEMENT_TYPES, Layout, make_layout
+from ...compiler.passes.program import aligned
 from ...ir import Array, Tensor
-from ...kernels.gemm.quantized import QuantizedWeights
-from ...kernels.gemm.weights import JOB_ELEMENTS, StoredWeights
 from ..workers import in_parallel
 
 _MOST_HASHED_BYTES = 4096  # a larger array is recognised by its memory

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ir
-from ...compiler import Program, aligned
-from ...compiler.caches import TOKEN_AXIS, BoundCache, Cache, CacheForm, extended_in_place
 from ...compiler.layout import Layout, Storage, make_layout
+from ...compiler.passes.caches import TOKEN_AXIS, BoundCache, Cache, CacheForm, extended_in_place
+from ...compiler.passes.program import Program, aligned
 from ...ir import Array, Shape, Tensor
 from ...ir.symbolic import computed, hint, is_symbolic
 from ..interface import Delivery

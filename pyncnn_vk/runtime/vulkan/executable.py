@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import gpu
-from ...compiler import ALIGNMENT, Dump, Target, aligned
-from ...compiler.caches import CacheForm, bind_caches
+from ...compiler.codegen.builder import Binding, History, Launch, Reuse
+from ...compiler.kernels import compile_graph
+from ...compiler.kernels.launching import launch_for
 from ...compiler.layout import Storage
+from ...compiler.passes.caches import CacheForm, bind_caches
+from ...compiler.passes.dump import Dump
+from ...compiler.passes.program import ALIGNMENT, aligned
+from ...compiler.target import Target
 from ...ir import Input, Tensor
 from ...ir.symbolic import Trace, is_symbolic, room
-from ...kernels import Binding, History, Launch, Reuse, compile_graph, launch_for
 from ..interface import Delivery
 from .edges import Edges, Sizes, is_computed
 from .shape_words import ShapeWords

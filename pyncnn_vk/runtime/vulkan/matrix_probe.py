@@ -6,9 +6,9 @@ import numpy as np
 
 from ... import gpu
 from ...capabilities import MatrixShape
+from ...compiler.codegen.templates import render
 from ...compiler.fragments import Fragments, fragments_from_probe
 from ...ir import Array
-from ...kernels.codegen.templates import render
 
 _MOST_OWNERS = 4  # of one element: AMD repeats operands in every 16 lanes
 _BASE = 64  # a position is loaded as two digits, since a byte cannot hold it

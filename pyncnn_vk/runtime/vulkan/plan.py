@@ -13,13 +13,15 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ... import gpu
-from ...compiler import FP32, Precision, Target, TooLargeError, with_needs
-from ...compiler.caches import CacheForm
+from ...compiler.codegen.builder import History
+from ...compiler.passes.caches import CacheForm
+from ...compiler.passes.needs import with_needs
+from ...compiler.precision import FP32, Precision
+from ...compiler.target import Target, TooLargeError
 from ...compiler.tunings import Choice, Task
 from ...errors import DeviceError, OutOfMemoryError, warn
 from ...ir import Tensor
 from ...ir.symbolic import Shapes, Trace
-from ...kernels import History
 from ..device_array import DeviceArray
 from ..interface import Argument, Build, Delivery, Options, Plan, Result
 from ..ranges import Ranges, Variation

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
+from ...compiler.codegen.builder import Launch
 from ...ir import Array, Shape
-from ...kernels import Launch
 from ..device_array import DeviceArray, held_on_host
 from ..interface import Argument, Result
 from ..workers import copy

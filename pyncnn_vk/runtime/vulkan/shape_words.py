@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.codegen.builder import Launch
 from ...ir import Array
 from ...ir.symbolic import is_symbolic
-from ...kernels import Launch
 
 
 class ShapeWords:

@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ... import gpu, ir
-from ...compiler import Precision, Target
+from ...compiler.kernels.chooser import CANDIDATES, offers
+from ...compiler.kernels.gemm.candidates import INT8_MATRIX
+from ...compiler.precision import Precision
+from ...compiler.target import Target
 from ...ir import Array, Tensor
-from ...kernels.chooser import CANDIDATES, offers
-from ...kernels.gemm.candidates import INT8_MATRIX
 from ..interface import Options
 from ..targets import FEATURES, fast_paths, switched_off, target_for
 from . import verdicts

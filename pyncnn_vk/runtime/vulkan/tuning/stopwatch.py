@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .... import gpu
+from ....compiler.codegen.builder import Launch
+from ....compiler.kernels.chooser import Posed, offers
 from ....compiler.tunings import Task, Tunings
-from ....kernels import Launch
-from ....kernels.chooser import Posed, offers
 from ...interface import Argument
 from ..executable import Executable
 from ..run import Run

@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from .... import gpu, ir
+from ....compiler.kernels.chooser import Posed
 from ....compiler.tunings import UNTUNED, Choice, Task, Tunings
 from ....errors import warn
 from ....ir import Array
-from ....kernels.chooser import Posed
 from ....progress import progress_bar
 from ..executable import Executable
 from ..run import Run

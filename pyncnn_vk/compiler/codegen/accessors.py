@@ -1,0 +1,294 @@
+"""Writes a group's pointwise nodes as GLSL functions of a position.
+
+A function returns the quad that starts at the position, along a given axis, or one element in all four
+lanes. It is only called with a position inside its tensor. Lanes past the end hold anything.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from ... import ir
+from ...ir import Tensor
+from ...ir.symbolic import computed
+from ..ops import Repacking
+from ..passes.fusion import Group, is_scalar
+from . import functions, views
+from .addressing import Addressing, Position
+from .builder import Kind, ShaderBuilder
+from .functions import quad_type
+
+# Writes the statements that return a node's quad along an axis that it keeps whole, or with None one element.
+Reader = Callable[["Accessors", Tensor, Any, int | None, Position], list[str]]
+_READERS: dict[type[ir.Op], Reader] = {}
+
+
+def reader(primitive: type[ir.Pointwise]) -> Callable[[Reader], Reader]:
+    """Registers the GLSL of a pointwise primitive that is neither a map nor a view."""
+    return lambda function: _READERS.setdefault(primitive, function)
+
+
+@cache
+def _signature(rank: int) -> str:
+    return ", ".join(f"int i{a}" for a in range(rank))
+
+
+def _own_position(t: Tensor) -> Position:
+    """A function's arguments, but 0 along each axis of extent 1, which is how such an axis broadcasts."""
+    return [f"i{a}" if extent > 1 else "0" for a, extent in enumerate(t.shape)]
+
+
+def moved(position: Position, axis: int, coordinate: str) -> Position:
+    return [*position[:axis], coordinate, *position[axis + 1 :]]
+
+
+class _Fetch(NamedTuple):
+    """A load in two steps. Unpacking is a use of the value, and so would wait for it."""
+
+    type: str
+    call: str
+    unpacked: str  # a format
+
+
+class Accessors:
+    def __init__(
+        self, shader: ShaderBuilder, group: Group | None = None, addressing: Addressing | None = None
+    ) -> None:
+        """The last two are for a shader of several groups."""
+        self.shader = shader
+        self._group = group or shader.piece.group
+        self._addressing = addressing or Addressing(shader)
+        self._names: dict[tuple[Tensor, int | None, bool], str] = {}
+        self._extents: dict[tuple[Tensor, int], str] = {}
+        self._qualifier = ""  # of the values in an expression
+
+    def define_load(self, name: str, t: Tensor, axis: int | None, packed: bool = False) -> None:
+        """Gives the template `name(position)`. With `packed`, a quad comes as four halves or four bytes."""
+        self.shader.code.append(f"#define {name} {self._function(t, axis, packed)}")
+
+    def define_precise_load(self, name: str, t: Tensor, axis: int) -> None:
+        """As `define_load`, but no compiler may fuse the products and sums that are computed in it."""
+        self._qualifier = "precise "
+        self.define_load(name, t, axis)
+        self._qualifier = ""
+
+    def define_number(self, name: str, value: float) -> None:
+        self.shader.code.append(f"#define {name} {self.number(value, 'float32')}")
+
+    def define_words(self, name: str, t: Tensor) -> None:
+        self._define(
+            "uvec4", name, _signature(t.rank), [f"return {self._addressing.words(t, _own_position(t))};"]
+        )
+
+    def define_result(self) -> None:
+        """Gives the template `finish(position, value)`, the fused epilogue, and `store(position, value)`.
+
+        Without an anchor there is no value to start from, and `finish` takes just the position. With one,
+        it is also there in two steps: `fetch_extras(position)` loads such operands as a bias, and
+        `finish_with(position, value, extras)` does the rest.
+        """
+        group = self._group
+        root, anchor, axis = group.root, group.anchor, group.axis
+        position = _own_position(group.domain)
+        moves, conditions = [], ["true"]
+        for step, view in enumerate(group.views):
+            assert isinstance(view.op, ir.View)
+            index_map, extents = view.op.map_of(view), self._extents_of(view)
+            coordinates = views.result_position(self.shader, index_map, position, extents, conditions)
+            position = [f"v{step}_{a}" for a in range(view.rank)]
+            moves += [f"int {name} = {value};" for name, value in zip(position, coordinates, strict=True)]
+            turned = index_map.result_axis(axis)
+            assert turned is not None
+            axis = turned
+        signature = _signature(group.domain.rank)
+        result = quad_type(root.dtype)
+        if anchor:
+            self._define_epilogue(anchor, axis, position, moves)
+        else:
+            self._define(result, "finish", signature, self._expression(root, axis, position, {}))
+        stores = self._addressing.store(root, position, axis, self.extent(root, axis))
+        guard = f"if (!({' && '.join(conditions)})) return;"
+        self._define("void", "store", f"{signature}, {result} value", [*moves, guard, *stores])
+        self.shader.code.append(f"#define RESULT {result}")
+
+    def _define_epilogue(self, anchor: Tensor, axis: int, position: Position, moves: list[str]) -> None:
+        group = self._group
+        given = {group.views[-1] if group.views else anchor: "value"}
+        extras: list[_Fetch] = []
+
+        def read(x: Tensor) -> str:
+            if is_scalar(x):
+                return self.call(x, axis, position)
+            extras.append(self._fetch(x, axis, position))
+            return extras[-1].unpacked.format(f"extras.x{len(extras) - 1}")
+
+        lines = self._expression(group.root, axis, position, given, read)
+        extras = extras or [_Fetch("int", "0", "")]  # a struct cannot be empty
+        self.shader.code.append(
+            f"struct Extras {{ {' '.join(f'{x.type} x{n};' for n, x in enumerate(extras))} }};"
+        )
+        signature, result = _signature(anchor.rank), quad_type(group.root.dtype)
+        self._define(
+            "Extras",
+            "fetch_extras",
+            signature,
+            [*moves, f"return Extras({', '.join(x.call for x in extras)});"],
+        )
+        signature, own = f"{signature}, {quad_type(anchor.dtype)} value", signature.replace("int ", "")
+        self._define(result, "finish_with", f"{signature}, Extras extras", lines)
+        self._define(result, "finish", signature, [f"return finish_with({own}, value, fetch_extras({own}));"])
+
+    def _fetch(self, t: Tensor, axis: int, position: Position) -> _Fetch:
+        if self._lies_in_halves(t, axis):
+            return _Fetch("uvec2", self.call(t, axis, position, packed=True), "unpack_halves({})")
+        return _Fetch(quad_type(t.dtype), self.call(t, axis, position), "{}")
+
+    def _lies_in_halves(self, t: Tensor, axis: int | None) -> bool:
+        """Whether its quads along `axis` are those of a buffer of fp16."""
+        if axis is None or t.shape[axis] == 1:
+            return False
+        if t in self._group.members:
+            passes_on = isinstance(t.op, ir.View | Repacking)
+            return passes_on and self._lies_in_halves(t.inputs[0], _operand_axis(t, axis))
+        layout, is_image = self._addressing.layout(t), self.shader.placements[t].storage.image
+        return layout.element == "f16" and layout.elempack > 1 and layout.axis == axis and not is_image
+
+    def _define(self, result: str, name: str, signature: str, lines: list[str]) -> None:
+        self.shader.code.append(f"{result} {name}({signature}) {{\n    " + "\n    ".join(lines) + "\n}")
+
+    def extent(self, t: Tensor, axis: int) -> str:
+        if (t, axis) not in self._extents:
+            self._extents[t, axis] = self.shader.parameter(t.shape[axis]) if t.shape[axis] > 1 else "1"
+        return self._extents[t, axis]
+
+    def number(self, value: float, dtype: ir.DType) -> str:
+        if dtype != "float32":
+            return self._from_bits(int(value), dtype)
+        if value == 0:
+            return "vec4(0)"
+        return self._from_bits(_bits(value), dtype)
+
+    def _from_bits(self, bits: int, dtype: ir.DType) -> str:
+        word = self.shader.parameter(bits, kind=Kind.DATA)
+        return f"vec4(intBitsToFloat({word}))" if dtype == "float32" else f"ivec4({word})"
+
+    def call(self, t: Tensor, axis: int | None, position: Position, packed: bool = False) -> str:
+        if not is_scalar(t) or packed:
+            return f"{self._function(t, axis, packed)}({', '.join(position)})"
+        if isinstance(t.op, ir.Constant):
+            return self.number(t.op.array.item(), t.dtype)
+        if (pattern := ir.Pattern([t])).dims:
+            return self._from_bits(computed(_scalar_bits, pattern, *pattern.dims), t.dtype)
+        return self.number(ir.evaluate([t], {})[0].item(), t.dtype)
+
+    def _function(self, t: Tensor, axis: int | None, packed: bool) -> str:
+        if axis is not None and t.shape[axis] == 1:
+            axis = None
+        key = t, axis, packed
+        if key not in self._names:
+            lines = self._packed_body(t, axis) if packed else self._body(t, axis)
+            self._names[key] = f"read{len(self._names)}"
+            result = ("uvec2" if t.dtype == "float32" else "uint") if packed else quad_type(t.dtype)
+            self._define(result, self._names[key], _signature(t.rank), lines)
+        return self._names[key]
+
+    def _packed_body(self, t: Tensor, axis: int | None) -> list[str]:
+        position = _own_position(t)
+        if axis is not None and t not in self._group.members:
+            layout = self._addressing.layout(t)
+            if layout.element in ("f16", "i8") and layout.elempack > 1 and layout.axis == axis:
+                return [f"return {self._addressing.unit(t, position)};"]
+        elif axis is not None and (inner := _operand_axis(t, axis)) is not None:
+            viewed = self._passed_on(t, position)
+            if viewed is not None:
+                return [f"return {self.call(t.inputs[0], inner, viewed, True)};"]
+        value = self.call(t, axis, position)
+        if t.dtype != "float32":
+            return [f"return pack_bytes({value});"]
+        self.shader.guarded = True
+        if axis is not None:
+            value = f"fill_spare({value}, i{axis}, {self.extent(t, axis)}, 0)"
+        return [f"return pack_halves(narrowed({value}));"]
+
+    def _body(self, t: Tensor, axis: int | None) -> list[str]:
+        position, op = _own_position(t), t.op
+        if is_scalar(t):
+            return [f"return {self.call(t, None, position)};"]
+        if t not in self._group.members:
+            layout = self._addressing.layout(t)
+            if axis is None:
+                return [f"return {quad_type(t.dtype)}({self._addressing.single(t, position)});"]
+            if layout.elempack > 1 and layout.axis == axis:
+                return [f"return {self._addressing.quad(t, position)};"]
+            return self._lane_by_lane(t, axis)
+        if isinstance(op, ir.Map):
+            return self._expression(t, axis, position, {})
+        inner = None if axis is None else _operand_axis(t, axis)
+        if axis is not None and inner is None:
+            return self._lane_by_lane(t, axis)
+        if (viewed := self._passed_on(t, position)) is not None:
+            return [f"return {self.call(t.inputs[0], inner, viewed)};"]
+        return _READERS[type(op)](self, t, op, axis, position)
+
+    def _lane_by_lane(self, t: Tensor, axis: int) -> list[str]:
+        position, extent = _own_position(t), self.extent(t, axis)
+        places = [position, *(moved(position, axis, f"min(i{axis} + {n}, {extent} - 1)") for n in (1, 2, 3))]
+        return [f"return {quad_type(t.dtype)}({', '.join(self.call(t, None, p) + '.x' for p in places)});"]
+
+    def _expression(
+        self,
+        t: Tensor,
+        axis: int | None,
+        position: Position,
+        given: dict[Tensor, str],
+        read: Callable[[Tensor], str] | None = None,
+    ) -> list[str]:
+        """The elementwise nodes behind `t`, each computed once, and the `return` of its value."""
+        values, lines = dict(given), []
+        members = self._group.members
+
+        def value_of(x: Tensor) -> str:
+            if x in values:
+                return values[x]
+            op = x.op
+            if x not in members or not isinstance(op, ir.Map):
+                formula = read(x) if read else self.call(x, axis, position)
+            elif isinstance(op, ir.Cast):
+                formula = functions.cast(value_of(x.inputs[0]), x.inputs[0].dtype, x.dtype)
+            else:
+                assert isinstance(op, ir.Elementwise)
+                if op.function in functions.LIBRARY:
+                    self.shader.features.add("math")
+                formula = functions.GLSL[op.function].format(*map(value_of, x.inputs), T=quad_type(x.dtype))
+            values[x] = f"t{len(values)}"
+            lines.append(f"{self._qualifier}{quad_type(x.dtype)} {values[x]} = {formula};")
+            return values[x]
+
+        result = value_of(t)
+        return [*lines, f"return {result};"]
+
+    def _passed_on(self, t: Tensor, position: Position) -> Position | None:
+        """Where the operand holds the element at `position`, if the node only passes elements on."""
+        if isinstance(t.op, ir.View):
+            return views.source_position(self.shader, t.op.map_of(t), position, self._extents_of(t))
+        return position if isinstance(t.op, Repacking) else None
+
+    def _extents_of(self, view: Tensor) -> views.Extents:
+        return views.Extents(lambda a: self.extent(view.inputs[0], a), lambda a: self.extent(view, a))
+
+
+def _operand_axis(t: Tensor, axis: int) -> int | None:
+    assert isinstance(t.op, ir.Pointwise)
+    return t.op.operand_axis(t, axis)
+
+
+def _bits(value: float) -> int:
+    return int(struct.unpack("i", struct.pack("f", value))[0])
+
+
+def _scalar_bits(pattern: ir.Pattern, *values: int) -> int:
+    value = ir.evaluate(pattern.instance(values), {})[0].item()
+    return _bits(value) if isinstance(value, float) else int(value)

@@ -1,0 +1,110 @@
+"""Which part of each tensor a workgroup of a chain needs, whatever the size of its tile."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from .... import ir
+from ....ir import Tensor, Window
+from ....ir.symbolic import is_symbolic
+from ...ops import Repacking
+from ...passes.fusion import Group
+from ..channel_sums import NeighbourSum
+from ..gemm.op import Contract
+
+
+class Span(NamedTuple):
+    """For a tile from a to b along the last stage's `axis`: from a * scale + low to b * scale + high."""
+
+    axis: int
+    scale: int = 1
+    low: int = 0
+    high: int = 0
+
+
+Region = tuple[Span | None, ...]  # for each axis of a tensor; None is all of it
+
+
+class Regions(NamedTuple):
+    """Those of one stage."""
+
+    root: Region
+    domain: Region
+    operand: Region  # the anchor's first
+
+
+def regions_of(stages: Sequence[Group], exports: Collection[Tensor]) -> list[Regions] | None:
+    """None if the workgroups' regions of one of `exports` would leave a gap."""
+    last = stages[-1]
+    needed: dict[Tensor, Region] = {}
+    found = []
+    for stage in reversed(stages):
+        if stage is last:
+            domain = tuple(Span(a) if n > 1 else None for a, n in enumerate(stage.domain.shape))
+            root = (None,) * stage.root.rank if stage.views else domain
+        else:
+            root = _in_whole_packs(needed[stage.root], stage, last.axis)
+            if stage.root in exports:
+                if not _reaches_the_ends(root, stage.root, last.domain):
+                    return None
+                root = tuple(s and s._replace(low=min(s.low, 0), high=max(s.high, s.scale - 1)) for s in root)
+            domain = root
+            for view in reversed(stage.views):
+                domain = _operand_region(view, domain, view.inputs[0])
+        needed[stage.root] = root
+        inner = {stage.root: root, stage.domain: domain}
+        for t in reversed(ir.topological([stage.root], stage.members.__contains__)):
+            for x in t.inputs:
+                if not x.is_constant and x is not stage.anchor and t not in stage.views:
+                    known = inner if x in stage.members else needed
+                    region = _operand_region(t, inner[t], x)
+                    known[x] = _union(known[x], region) if x in known else region
+        operand = _operand_region(stage.anchor, domain, stage.anchor.inputs[0]) if stage.anchor else domain
+        found.append(Regions(root, domain, operand))
+    return found[::-1]
+
+
+def _in_whole_packs(region: Region, stage: Group, channels: int) -> Region:
+    """Only the last stage's channels are cut at the edges of packs."""
+    axis = stage.axis
+    for view in stage.views:
+        assert isinstance(view.op, ir.View)
+        axis = view.op.result_axis(view, axis) or 0
+    return tuple(None if a == axis and span != Span(channels) else span for a, span in enumerate(region))
+
+
+def _reaches_the_ends(region: Region, t: Tensor, tiled: Tensor) -> bool:
+    return all(not s or tiled.shape[s.axis] * s.scale >= n for s, n in zip(region, t.shape, strict=True))
+
+
+def _union(first: Region, second: Region) -> Region:
+    return tuple(
+        Span(a.axis, a.scale, min(a.low, b.low), max(a.high, b.high)) if a and b and a[:2] == b[:2] else None
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _operand_region(t: Tensor, region: Region, x: Tensor) -> Region:
+    op, spans = t.op, list[Span | None]([None] * x.rank)
+    if isinstance(op, ir.Windowed):
+        spans = list(map(_footprint, region, op.axis_windows))
+        if isinstance(op, Contract):
+            spans[op.axis] = None
+    elif isinstance(op, ir.View):
+        for run in op.map_of(t).runs:
+            if len(run.source) == len(run.result) == 1 and run.step > 0:
+                spans[run.source[0]] = _footprint(region[run.result[0]], Window(1, run.step, 1, -run.start))
+    elif isinstance(op, ir.AlongRows):
+        spans = [None if a in op.row_axes else span for a, span in enumerate(region)]
+    elif isinstance(op, ir.Map | Repacking):
+        spans = list(region)
+    elif isinstance(op, ir.Concat | ir.Gather | ir.Resample | NeighbourSum) and x in op.values(t):
+        spans = [None if a == op.axis else span for a, span in enumerate(region)]
+    return tuple(span if extent > 1 else None for span, extent in zip(spans, x.shape, strict=True))
+
+
+def _footprint(span: Span | None, w: Window) -> Span | None:
+    # A window that lay wholly in the padding would be moved to an edge that the region does not hold.
+    if span is None or is_symbolic(w.before, w.span, w.stride) or w.before >= w.span or w.after >= w.span:
+        return None
+    low, high = span.low * w.stride - w.before, span.high * w.stride - w.before + w.span - 1
+    return Span(span.axis, span.scale * w.stride, low, high)

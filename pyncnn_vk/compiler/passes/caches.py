@@ -1,0 +1,144 @@
+"""Key/value caches. They lie token after token, so that appending writes behind what is there.
+
+A cache that stays on the device is bound from outside the plan. Heads that a model repeats for grouped
+queries are stored, and read, once.
+"""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ... import ir
+from ...ir import Shape, Tensor
+from ...ir.symbolic import fixed
+from ..layout import Layout, make_layout
+from ..ops import Convert, Halved
+from ..target import Target
+
+TOKEN_AXIS, FEATURE_AXIS = 2, 3
+
+
+class CacheForm(NamedTuple):
+    element: str
+    repeats: int  # how often the caller sees each stored head
+
+    def layout(self, shape: Shape) -> Layout:
+        """Of a cache that the caller sees in this shape."""
+        return cache_layout(ir.with_extent(shape, 1, shape[1] // self.repeats), self.element)
+
+
+def cache_layout(shape: Shape, element: str) -> Layout:
+    return make_layout(shape, element, FEATURE_AXIS, 4, (TOKEN_AXIS,))
+
+
+@dataclass(frozen=True)
+class BoundCache(ir.Input):
+    """An input that is on the device already."""
+
+    element: str
+
+
+@dataclass(frozen=True)
+class Cache(ir.Concat):
+    """Its operands are written straight into its memory. A BoundCache among them is there already."""
+
+    element: str
+    kept: bool = False  # it outlives the run
+
+
+def extended_in_place(cache: Tensor) -> Tensor | None:
+    return cache.inputs[0] if isinstance(cache.inputs[0].op, BoundCache) else None
+
+
+def is_kept(t: Tensor) -> bool:
+    return isinstance(t.op, Cache) and t.op.kept
+
+
+def bind_caches(
+    outputs: Sequence[Tensor], forms: Mapping[Tensor, CacheForm], resident: Container[int], target: Target
+) -> list[tuple[Tensor, int]]:
+    """The outputs, each with how often the caller sees its heads. Only a resident cache's can repeat.
+
+    `forms` has the inputs that are caches on the device, and `resident` numbers outputs.
+    """
+    order = ir.topological(outputs, lambda t: not t.is_constant)
+    if not forms and not any(isinstance(t.op, ir.Append | ir.Attention) for t in order):
+        return [(t, 1) for t in outputs]
+    wanted = {t for number, t in enumerate(outputs) if number in resident}
+    twins: dict[Tensor, Tensor] = {}
+    taken: set[Tensor] = set()
+    for t in order:
+        twin = t.with_inputs(tuple([twins.get(x, x) for x in t.inputs]))
+        if form := forms.get(t):
+            assert isinstance(t.op, ir.Input)
+            stored = Tensor(
+                BoundCache(t.op.name, form.element), (), form.layout(t.shape).shape, t.dtype, False
+            )
+            twin = repeated_heads(stored, form.repeats)
+        elif isinstance(t.op, ir.Append):
+            twin = _as_cache(twin, t in wanted, taken, target)
+        elif isinstance(t.op, ir.Attention):
+            q, k, v, *mask = twin.inputs
+            (k, v), _ = _without_common_repeats([k, v])
+            twin = twin.with_inputs((q, k, v, *mask))
+        ir.stamp([twin], t.origin)
+        twins[t] = twin
+    results = []
+    for number, t in enumerate(outputs):
+        stored, repeats = _unrepeated(twin := twins.get(t, t))
+        stays = number in resident and (is_kept(stored) or isinstance(stored.op, BoundCache))
+        results.append(
+            (stored, repeats) if stays else (Tensor.elementwise("copy", twin) if is_kept(twin) else twin, 1)
+        )
+    return results
+
+
+def _as_cache(append: Tensor, kept: bool, taken: set[Tensor], target: Target) -> Tensor:
+    halves = target.precision.half_quads and not (append.origin and append.origin.precise)
+    (*old, new), repeats = _without_common_repeats(append.inputs)
+    shape = ir.with_extent(append.shape, 1, append.shape[1] // repeats)
+    if halves and not new.is_constant:
+        new = ir.apply(Halved(), new)  # so that the values do not depend on where the cache was kept
+    # By the caller's shape, as the choice must not depend on that either.
+    too_large = cache_layout(append.shape, "f32").nbytes > target.capabilities.binding_bytes // 2
+    if too_large or shape[FEATURE_AXIS] == 1 or any(x.is_constant for x in (*old, new)):
+        return repeated_heads(ir.concat([*old, new], TOKEN_AXIS), repeats)
+    bound = old[0].op.element if old and isinstance(old[0].op, BoundCache) else None
+    # Values from the host or from a run in fp32 keep their digits.
+    element = "f16" if halves and (not old or bound == "f16") else "f32"
+    parts = [ir.apply(Convert(FEATURE_AXIS), x) for x in (*old, new)]
+    if bound == element and old[0] not in taken:
+        taken.add(old[0])
+        parts[0] = old[0]
+    return repeated_heads(ir.apply(Cache(TOKEN_AXIS, element, kept), *parts), repeats)
+
+
+def repeated_heads(x: Tensor, repeats: int) -> Tensor:
+    n, heads, *rest = x.shape
+    copies = ir.broadcast(ir.reshape(x, (n, heads, 1, *rest)), (n, heads, repeats, *rest))
+    return ir.reshape(copies, (n, heads * repeats, *rest))
+
+
+def _unrepeated(x: Tensor) -> tuple[Tensor, int]:
+    """The inverse of `repeated_heads`, however a model spells it."""
+    copies = x.inputs[0] if isinstance(x.op, ir.Reshape) and x.rank == 4 else None
+    if copies is None or not isinstance(copies.op, ir.Slice) or 0 not in copies.op.steps:
+        return x, 1
+    (source,), axis = copies.inputs, copies.op.steps.index(0)
+    repeats = copies.shape[axis]
+    only_repeats = copies.op.steps == ir.with_extent((1,) * copies.rank, axis, 0) and (
+        source.shape == ir.with_extent(copies.shape, axis, 1)
+    )
+    if (
+        only_repeats
+        and math.prod(copies.shape[axis + 1 :]) == math.prod(x.shape[2:])
+        and not x.shape[1] % repeats
+    ):
+        return ir.reshape(source, ir.with_extent(x.shape, 1, x.shape[1] // repeats)), fixed(repeats)
+    return x, 1
+
+
+def _without_common_repeats(tensors: Sequence[Tensor]) -> tuple[Sequence[Tensor], int]:
+    stored, repeats = zip(*map(_unrepeated, tensors), strict=True)
+    return (stored, repeats[0]) if len(set(repeats)) == 1 else (tensors, 1)

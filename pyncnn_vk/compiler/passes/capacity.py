@@ -1,0 +1,26 @@
+"""Memory for a range of shapes: a storage whose size follows from an extent gets room to grow."""
+
+from dataclasses import replace
+
+from ... import ir
+from ...ir import Tensor
+from ...ir.symbolic import hint, is_symbolic, room
+from ..layout import Placement
+from ..target import Target
+
+# Small blobs cost nothing, so they may grow much before another plan is made. Large ones grow by the least.
+_CHEAP_BYTES = 16 << 20
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 256
+
+
+def with_room(placements: dict[Tensor, Placement], target: Target) -> dict[Tensor, Placement]:
+    growing = {p.storage: t for t, p in placements.items() if is_symbolic(p.storage.nbytes)}
+    sizes = {storage: hint(storage.nbytes) for storage in growing if not storage.external}
+    if not sizes:
+        return placements
+    fed = sum(size for storage, size in sizes.items() if isinstance(growing[storage].op, ir.Input))
+    cheap = min(_CHEAP_BYTES, target.capabilities.binding_bytes // 32)  # small bindings, small device
+    growth = min(max(cheap / max(fed, *sizes.values()), _LEAST_GROWTH), _MOST_GROWTH)
+    most = target.binding_room // 16
+    roomy = {s: replace(s, nbytes=16 * room(-(-s.nbytes // 16), growth, most)) for s in sizes}
+    return {t: replace(p, storage=roomy.get(p.storage, p.storage)) for t, p in placements.items()}

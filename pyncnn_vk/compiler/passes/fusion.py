@@ -1,0 +1,236 @@
+"""Decides which tensors are stored, and so cuts the graph into dispatches.
+
+One rule: a kernel is at most one anchor, the elementwise operations behind it, and whatever pointwise
+nodes are cheap to compute again inside its loads.
+"""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ... import ir
+from ...ir import Tensor
+from ..ops import Convert, PackedWeights
+from ..target import Target
+from .caches import FEATURE_AXIS, BoundCache, Cache
+from .concat import ConcatPlacer, Spot
+
+_LARGEST_GROUP = 64  # node evaluations in one kernel; bounds the time to compile it
+_MOST_REPEATS = 8  # how often a node may be computed again before storing it is cheaper
+_MOST_REPEATS_OF_SUMS = 4  # likewise, if each of its elements takes several loads
+
+
+@dataclass(eq=False)
+class Group:
+    """What one kernel computes."""
+
+    root: Tensor  # the stored result
+    anchor: Tensor | None = None
+    views: tuple[Tensor, ...] = ()  # lead from the anchor to the elementwise operations behind it
+    members: set[Tensor] = field(default_factory=set)
+    reads: dict[Tensor, None] = field(default_factory=dict)  # an ordered set
+    evaluations: int = 0
+    axis: int = 0  # the packed axis of `domain`, once the group is packed
+
+    @property
+    def domain(self) -> Tensor:
+        """The tensor whose coordinates the kernel's invocations cover."""
+        return self.anchor or self.root
+
+    @property
+    def writes(self) -> tuple[Tensor, ...]:
+        return (self.root,)
+
+    @property
+    def flops(self) -> int:
+        return self.domain.op.flops(self.domain)
+
+    def layer_names(self) -> list[str]:
+        """The layers that have a part in it, in the model's order."""
+        origins = {t.origin for t in self.members if t.origin}
+        return [origin.name for origin in sorted(origins, key=lambda origin: origin.index)] or [""]
+
+
+# Where a tensor is evaluated: in which kernel, behind which renumbering nodes, and how often per element.
+Uses = dict[tuple[Group, tuple[Tensor, ...]], int]
+
+
+def is_scalar(t: Tensor) -> bool:
+    """Such a constant is a parameter of the kernel, and needs no binding."""
+    return t.is_constant and t.size == 1
+
+
+@dataclass(frozen=True)
+class Fusion:
+    groups: list[Group]  # producers first
+    axes: dict[Tensor, int]  # of each tensor whose values arrive in whole quads: the axis that they lie along
+    spots: dict[Tensor, Spot]  # the concatenations that are written in place, and their parts
+    parts: dict[Tensor, list[Tensor]]  # what the readers of such a concatenation wait for
+
+
+def fuse(order: list[Tensor], outputs: list[Tensor], target: Target) -> Fusion:
+    fuser = _Fuser(order, outputs, target)
+    return Fusion(fuser.run(), fuser.axes, fuser.placer.spots, fuser.placer.parts)
+
+
+def _packed_axes(order: list[Tensor]) -> dict[Tensor, int]:
+    axes: dict[Tensor, int] = {}
+    for t in order:
+        if isinstance(t.op, BoundCache | Cache):
+            axes[t] = FEATURE_AXIS
+        if isinstance(t.op, ir.Input | Cache):
+            continue
+        if not isinstance(t.op, ir.Computed):
+            raise TypeError(f"no kernel was chosen for {type(t.op).__name__}")
+        if (axis := t.op.packed_axis(t, axes)) is not None:
+            axes[t] = axis
+    return axes
+
+
+class _Fuser:
+    def __init__(self, order: list[Tensor], outputs: list[Tensor], target: Target) -> None:
+        self.order, self.target, self.axes = order, target, _packed_axes(order)
+        self.placer = ConcatPlacer(self.axes, target)
+        self.position = {t: i for i, t in enumerate(order)}
+        self.consumers: dict[Tensor, set[Tensor]] = defaultdict(set)
+        for t in order:
+            for x in t.inputs:
+                self.consumers[x].add(t)
+        self.stored = set(outputs)
+        self.claimed: dict[Tensor, Group] = {}
+        self.uses: dict[Tensor, Uses] = defaultdict(dict)
+
+    def run(self) -> list[Group]:
+        depth: dict[Tensor, int] = {}
+        for t in self.order:
+            depth[t] = isinstance(t.op, ir.Anchor) + max([depth.get(x, 0) for x in t.inputs], default=0)
+        # Where two anchors meet in a sum, the later one takes it and the earlier runs alongside other work.
+        anchors = [t for t in self.order if isinstance(t.op, ir.Anchor)]
+        for anchor in sorted(anchors, key=lambda t: -depth[t]):
+            self._claim_epilogue(anchor)
+        groups: list[Group] = []
+        for t in reversed(self.order):
+            if group := self.claimed.get(t):
+                if t is group.root:
+                    groups.append(group)
+                    self._use_operands_of_claimed(group)
+            elif isinstance(t.op, ir.Input):
+                continue
+            elif (copies := self.placer.place(t, self._can_write_in_place)) is not None:
+                groups += [self._start(copy) for copy in copies]
+            elif self._should_inline(t):
+                self._inline(t, self.uses[t])
+            else:
+                groups.append(self._start(t))
+        return groups[::-1]
+
+    def _claim_epilogue(self, anchor: Tensor) -> None:
+        """Gives the anchor the longest run of elementwise nodes behind it that has a single exit."""
+        views = self._views_behind(anchor)
+        entry = views[-1] if views else anchor
+        run, best = [entry], 0
+        inside = {entry}
+        reads = {x for x in anchor.inputs if not is_scalar(x)}
+        waiting = [(self.position[c], c) for c in self.consumers[entry]]
+        heapq.heapify(waiting)
+        while waiting and len(run) < _LARGEST_GROUP // 2:
+            _, t = heapq.heappop(waiting)
+            if t in inside:
+                continue
+            reads.update(x for x in t.inputs if x not in inside and not is_scalar(x))
+            fits = isinstance(t.op, ir.Map) and t.shape == entry.shape and t not in self.claimed
+            if not (fits and self._may_join(t, anchor) and len(reads) <= self.target.read_budget):
+                break
+            run.append(t)
+            inside.add(t)
+            if all(c in inside for _, c in waiting):
+                best = len(run) - 1
+            if t in self.stored:
+                break
+            for consumer in self.consumers[t]:
+                heapq.heappush(waiting, (self.position[consumer], consumer))
+        members = [anchor, *views, *run[1 : best + 1]] if best else [anchor]
+        group = Group(
+            members[-1], anchor, tuple(views) if best else (), set(members), evaluations=len(members)
+        )
+        self.claimed.update(dict.fromkeys(members, group))
+        self.axes[group.root] = self.axes[group.views[-1] if group.views else anchor]
+
+    def _views_behind(self, anchor: Tensor) -> list[Tensor]:
+        """The views that the anchor's store can apply: an element has one place at most, in a whole quad."""
+        views: list[Tensor] = []
+        t, axis = anchor, self.axes[anchor]
+        while len(self.consumers[t]) == 1:
+            (t,) = self.consumers[t]
+            if not isinstance(t.op, ir.View) or not self._may_join(t, anchor) or len(views) == 4:
+                break
+            moved = t.op.result_axis(t, axis)
+            if moved is None or not t.op.map_of(t).is_invertible:
+                break
+            views.append(t)
+            axis = moved
+        return views
+
+    def _may_join(self, t: Tensor, other: Tensor) -> bool:
+        return self.target.fuse or t.origin is other.origin
+
+    def _use_operands_of_claimed(self, group: Group) -> None:
+        anchor = group.domain
+        assert isinstance(anchor.op, ir.Anchor)
+        rereads = anchor.op.rereads(anchor, self.target.capabilities.cores)
+        for x in anchor.inputs:
+            self._use(x, group, (anchor,), rereads)
+        for t in sorted(group.members - {anchor}, key=self.position.__getitem__):
+            for x in t.inputs:
+                if x not in group.members:
+                    self._use(x, group, (), 1)
+
+    def _use(self, x: Tensor, group: Group, path: tuple[Tensor, ...], repeats: int) -> None:
+        if not is_scalar(x):
+            group.reads[x] = None
+            self.uses[x][group, path] = repeats
+
+    def _can_write_in_place(self, t: Tensor, axis: int) -> bool:
+        if t.is_constant or isinstance(t.op, (ir.View, ir.Input)):
+            return False
+        return self.axes.get(t, axis) == axis
+
+    def _should_inline(self, t: Tensor) -> bool:
+        op, uses = t.op, self.uses[t]
+        assert isinstance(op, ir.Pointwise)
+        if t in self.stored or t in self.placer.spots or isinstance(op, PackedWeights):
+            return False
+        if isinstance(op, Convert) and op.always:
+            return False
+        groups = {group for group, _ in uses}
+        operands = {x for x in t.inputs if not is_scalar(x)}
+        for group in groups:
+            reads = len(group.reads) - 1 + sum(x not in group.reads for x in operands)
+            if not self._may_join(t, group.root) or reads > self.target.read_budget:
+                return False
+            if group.evaluations + len(uses) > _LARGEST_GROUP:
+                return False
+        if isinstance(op, ir.View) or (isinstance(op, Convert) and self.axes.get(t.inputs[0]) == op.axis):
+            return True
+        if t.inputs[0].dtype == "uint8" and sum(uses.values()) < ir.OFTEN:
+            return True  # a picture's bytes are the cheapest form to read again
+        limit = _MOST_REPEATS_OF_SUMS if op.loads(t) > 1 else _MOST_REPEATS
+        return sum(uses.values()) <= limit and len(groups) <= (2 if isinstance(op, ir.Concat) else 1)
+
+    def _start(self, root: Tensor) -> Group:
+        group = Group(root, reads={root: None})
+        self._inline(root, {(group, ()): 1})
+        return group
+
+    def _inline(self, t: Tensor, uses: Uses) -> None:
+        op = t.op
+        assert isinstance(op, ir.Pointwise)
+        for (group, path), repeats in uses.items():
+            group.members.add(t)
+            group.reads.pop(t, None)
+            group.evaluations += 1
+            for x in t.inputs:
+                self._use(x, group, path if isinstance(op, ir.Map) else (*path, t), repeats * op.loads(t))
+        if isinstance(op, ir.Concat) and len(uses) > 1:
+            # Else a chain of shuffled concatenations would pile up in the last one's readers.
+            self.stored.update(t.inputs)

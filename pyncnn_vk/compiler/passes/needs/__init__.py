@@ -1,0 +1,86 @@
+"""Decides which tensors fp16 would spoil, from what they hold and from how they are used.
+
+It runs once, on the lowered graph, and writes its verdicts into the tensors' origins. Whatever a later
+rewrite makes of a tensor inherits that origin, so no rewrite needs to know of this analysis.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .... import ir
+from ....ir import Tensor
+from ...precision import Precision
+from .patterns import floor_of, is_square, is_variance, weights_of
+from .uses import RESULT, Need, Use, operand_uses
+from .values import LARGE, SMALL, Known, estimate, has_small_channel
+
+__all__ = ["with_needs"]
+
+_PRODUCTS = (ir.Conv, ir.MatMul, ir.Attention)
+
+
+class Needs(NamedTuple):
+    outputs: Sequence[Tensor]  # the same graph on the same inputs, in which `Origin.precise` is set
+    least_peaks: dict[Tensor, float]  # of inputs: with only smaller values, an underflow would show
+
+
+def with_needs(outputs: Sequence[Tensor], precision: Precision) -> Needs:
+    if not precision.half_quads:
+        return Needs(outputs, {})
+    order = ir.topological(outputs)
+    known = estimate(order)
+    order = [t for t in order if t.inputs and not t.is_constant]
+
+    uses = dict.fromkeys(outputs, RESULT)
+    origins: dict[Tensor, ir.Origin] = {}
+    least_peaks: dict[Tensor, float] = {}
+    for t in reversed(order):
+        use, own = uses[t], known[t]
+        asked = operand_uses(t, use, known)
+        for x, its_use in asked.items():
+            uses[x] = uses[x].joined(its_use) if x in uses else its_use
+        narrowed = [t] if use.is_exposed else []
+        if type(t.op) in _PRODUCTS:  # these narrow their operands too
+            precise = _product_is_precise(t, use, asked, known)
+            narrowed += [x for x, its_use in asked.items() if its_use.is_exposed]
+        else:
+            precise = bool(use.need or (use.is_exposed and own.faint)) and not _spares_operands(t, asked)
+        precise = precise or (use.counted and own.whole) or (use.is_exposed and own.is_small)
+        least = least_peaks.pop(t, 0.0)
+        if precise:
+            origins[t] = replace(t.origin or ir.NO_LAYER, precise=True)
+        else:
+            peaks = [known[x].peak for x in narrowed if known[x].may_vanish and known[x].peak >= SMALL]
+            least = max([least, *(SMALL / min(peak, 1.0) for peak in peaks)])
+        for x in asked if least else ():
+            if known[x].may_vanish:
+                least_peaks[x] = max(least_peaks.get(x, 0.0), least)
+
+    twins: dict[Tensor, Tensor] = {}
+    for t in order:
+        if t in origins or not twins.keys().isdisjoint(t.inputs):
+            twins[t] = Tensor(t.op, tuple([twins.get(x, x) for x in t.inputs]), t.shape, t.dtype, False)
+            twins[t].origin = origins.get(t, t.origin)
+    return Needs([twins.get(t, t) for t in outputs], least_peaks)
+
+
+def _spares_operands(t: Tensor, asked: dict[Tensor, Use]) -> bool:
+    """Where a need ends at one of these, its operand is a network's features, which can stay in fp16."""
+    ends = not any(use.need or use.is_exposed for use in asked.values())
+    if type(t.op) is ir.Pool and t.op.kind == "max":
+        return ends
+    return ends and (is_square(t) or is_variance(t) or floor_of(t) > 0)
+
+
+def _product_is_precise(t: Tensor, use: Use, asked: dict[Tensor, Use], known: Known) -> bool:
+    if use.need >= Need.RANGE or any(its_use.need for its_use in asked.values()):
+        return True
+    if any(known[x].is_small and (x.is_constant or use.is_exposed) for x in t.inputs):
+        return True
+    weights = weights_of(t)
+    if weights is None:
+        return False
+    return known[weights].peak >= LARGE or (
+        use.is_exposed and (known[t].faint or has_small_channel(t, weights))
+    )

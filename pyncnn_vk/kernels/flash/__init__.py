@@ -1,1 +1,0 @@
-"""Attention for many queries in one kernel, which never stores the scores."""
