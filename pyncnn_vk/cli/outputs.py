@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,6 +33,33 @@ def check_suffix(suffix: str, path: Path, blobs: Sequence[str]) -> None:
         )
 
 
+class InputFiles:
+    """The files that a command reads. No output may take the place of one, under any of its names."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._counts = Counter(filter(None, map(_identity, paths)))
+
+    def holds(self, output: Path, own: Path | None = None) -> bool:
+        """Whether `output` is an input. It may be `own`, if nothing else is read from that file."""
+        identity = _identity(output)
+        is_own = own is not None and identity == _identity(own)
+        return self._counts[identity] > is_own
+
+    def check(self, output: Path, own: Path | None = None) -> None:
+        if self.holds(output, own):
+            raise InputError(f"{output} is an input; choose another output")
+
+
+def _identity(path: Path) -> Hashable:
+    """A value that is the same through links and in any spelling, or None if there is no such file."""
+    try:
+        status = path.stat()
+        # Some network drives number no files.
+        return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(path.resolve())
+    except OSError:
+        return None
+
+
 def check_writable(path: Path, inputs: Iterable[Path], is_text: bool = False) -> None:
     if path == PIPE:
         if sys.stdout.isatty() and not is_text:
@@ -41,8 +69,7 @@ def check_writable(path: Path, inputs: Iterable[Path], is_text: bool = False) ->
         raise InputError(f"there is no folder {path.parent}")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"{path} is an input; choose another output")
+    InputFiles(inputs).check(path)
 
 
 def encode_npy(array: Array) -> bytes:

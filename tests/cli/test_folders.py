@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
+from pyncnn_vk.cli.batch.ledger import LEDGER_NAME
 from pyncnn_vk.cli.commands.upscale import UpscaleJob
 
 BOTH = pytest.mark.parametrize("command", ["upscale", "run"])
@@ -29,7 +31,7 @@ def make_pictures(*names):
 
 def widths(folder="out"):
     found = {}
-    for path in filter(Path.is_file, Path(folder).rglob("*")):
+    for path in filter(Path.is_file, Path(folder).rglob("[!.]*")):
         with Image.open(path) as picture:
             found[path.relative_to(folder).as_posix()] = picture.width
     return found
@@ -51,14 +53,58 @@ def test_each_file_has_an_output_of_its_own_and_a_bad_one_stops_nothing(cli, com
 def test_a_rerun_does_only_what_is_missing(cli, command):
     make_pictures("in/a.png", "in/b.png", "in/c.png")
     cli(command + ARGUMENTS)
-    Path("out/a.png").write_bytes(b"kept")
     Path("out/b.png").write_bytes(b"")
     Path("out/c.png").unlink()
-    os.utime("out/a.png", (0, 0))
-    result = cli(command + ARGUMENTS)
-    assert (result.status, Path("out/a.png").read_bytes()) == (0, b"kept")
+    shutil.copytree("in", "elsewhere", copy_function=shutil.copyfile)
+    Path("out").rename("moved")
+    result = cli(f"{command} m.param --device cpu elsewhere -o moved --format png")
+    assert (result.status, result.err) == (0, "")
     assert result.out.endswith("Files: 2 done, 1 done before\n")
-    assert "a.png is older than" in result.err
+
+
+def replace_unnoticeably(path, old, new):
+    """The file keeps its name, size and time."""
+    status = os.stat(path)
+    Path(path).write_bytes(Path(path).read_bytes().replace(old, new))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("change", "options", "cause"),
+    [
+        (
+            lambda: replace_unnoticeably("in/a.bmp", b"\0\0\0\0\0\0\0\7", b"\0\0\0\0\0\0\0\6"),
+            "",
+            "another input",
+        ),
+        (lambda: replace_unnoticeably("m.param", b"2.0", b"3.0"), "", "another model"),
+        (lambda: None, " --bgr", "other options"),
+        (lambda: Path("out/a.png").write_bytes(b"retouched"), "", "has changed"),
+        (lambda: Path("out", LEDGER_NAME).write_bytes(b'[]\n\xff\n{"name": "a.p'), "", "no record"),
+    ],
+)
+def test_an_output_that_something_else_made_is_neither_skipped_nor_replaced(
+    cli, command, change, options, cause
+):
+    Path("in").mkdir()
+    Image.new("RGB", (1, 1), (7, 7, 7)).save("in/a.bmp")
+    line = command + ARGUMENTS
+    cli(line)
+    change()
+    line, before = line + options, Path("out/a.png").read_bytes()
+    result = cli(line)
+    assert (result.status, cause in result.err) == (1, True)
+    assert cli(line + " --skip-existing").out.endswith("Files: 0 done, 1 skipped\n")
+    assert Path("out/a.png").read_bytes() == before
+    assert cli(line + " --overwrite").out.endswith("Files: 1 done\n")
+    assert cli(line).out.endswith("Files: 0 done, 1 done before\n")
+
+
+def test_options_that_leave_a_picture_as_it_is_do_not_count(cli):
+    make_pictures("in/a.png")
+    cli("upscale" + ARGUMENTS)
+    assert cli("upscale" + ARGUMENTS + " --tile 64 --quality 9").out.endswith("1 done before\n")
 
 
 def test_outputs_inside_the_input_folder_do_not_become_inputs(cli):
@@ -94,6 +140,7 @@ def test_run_pairs_each_file_with_the_other_inputs(cli, write_model):
     np.save("a.npy", [10.0])
     assert cli("run m.param --device cpu b=in a.npy -o out").status == 0
     assert [np.load(f"out/{name}.npy").tolist() for name in "pq"] == [[9, 5], [5, 9]]
+    assert cli("run m.param --device cpu a=in a.npy -o out").status == 1
     lines = cli("run m.param --device cpu b=in a.npy --top 1").out.splitlines()
     assert [line.split()[0] for line in lines[1:7]] == ["Input:", "Top", "0", "Input:", "Top", "1"]
 

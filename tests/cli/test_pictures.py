@@ -131,4 +131,4 @@ def test_a_name_too_long_and_a_locked_folder_fail_alone(cli, write_model, monkey
     result = cli(f"{command} m.param in -o out --format webp --device cpu")
     assert result.status == 1
     assert "2 done, 3 failed" in result.out
-    assert sorted(path.name for path in Path("out").iterdir()) == ["a.webp", "z.webp"]
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["a.webp", "z.webp"]

@@ -73,7 +73,7 @@ def test_a_file_that_kills_every_worker_fails_alone():
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
 
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="ray is not installed")
@@ -103,7 +103,7 @@ def test_two_workers_give_the_files_of_one_process_though_one_is_killed(cli, tmp
             first = next(filter(None, workers), None)
             if first:
                 os.kill(int(first[1]), signal.SIGKILL)
-                done_by_then = len(os.listdir("spread"))
+                done_by_then = len(list(Path("spread").glob("[!.]*")))
         finally:
             watchdog.cancel()
             result = finish(process)

@@ -289,7 +289,7 @@ def test_a_folder_may_hold_videos_and_a_terminal_shows_their_pace(cli, monkeypat
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     result = cli(UPSCALE + "in -o out")
     assert "Files: 3 done, 1 failed" in result.out
-    assert sorted(path.name for path in Path("out").rglob("*.*")) == ["a.mp4", "b.mkv", "c.png"]
+    assert sorted(path.name for path in Path("out").rglob("[!.]*.*")) == ["a.mp4", "b.mkv", "c.png"]
     assert read_clip("out/b.mkv").times == [0, 40, 80, 120, 160, 200]
     assert "3 done before" in cli(UPSCALE + "in -o out").out
     assert "frames/s" in cli(UPSCALE + "in/b.avi -o b.mkv").err

@@ -25,6 +25,7 @@ class Outcome:
     contents: bytes | None = b""  # of the output, or None if that is written already
     lines: tuple[str, ...] = ()  # to be printed
     error: str | None = None
+    digest: str = ""  # of the input, for a folder's ledger
 
 
 class Job(Protocol):
@@ -42,8 +43,8 @@ class Job(Protocol):
 
 JobMaker = Callable[[Net], Job]
 Outcomes = Generator[Outcome, None, None]
-_Step = tuple[Task, Any]  # with what the last stage made of it
-_FAILURES = Error, OSError, MemoryError  # of one file
+_Step = tuple[Task, Any]  # a task, and what the last stage made of it
+_FAILURES = Error, OSError, MemoryError  # these fail one file, and the others go on
 
 
 def work_through(

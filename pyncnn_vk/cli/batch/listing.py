@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
-from pyncnn_vk.errors import InputError, warn
+from pyncnn_vk.cli.outputs import InputFiles
+from pyncnn_vk.errors import InputError
 
 
 @dataclass
 class Listing:
     tasks: list[Task] = field(default_factory=list)
     refused: list[Outcome] = field(default_factory=list)
-    finished: int = 0  # on an earlier run
+    existing: list[Task] = field(default_factory=list)  # their outputs are there already
     others: int = 0  # files of kinds that the command does not read
 
 
@@ -38,27 +39,24 @@ def list_folder(
         raise InputError(f"{folder} holds no file that this command reads")
     names = _output_names([path.relative_to(folder) for path in sources], suffixes)
     clashing = _clashing(names)
-    inputs = {_real_path(path) for path in (*filter(os.path.isfile, sources), *protected)}
+    inputs = InputFiles([*sources, *protected])
     for source, name in zip(sources, names, strict=True):
         task = Task(source, output / name if output else None)
         try:
             _check_task(task, name in clashing, inputs)
-            if task.output and _is_finished(source, task.output):
-                listing.finished += 1
-            else:
-                listing.tasks.append(task)
+            (listing.existing if task.output and _has_contents(task.output) else listing.tasks).append(task)
         except (InputError, OSError) as error:
             listing.refused.append(Outcome(task, error=str(error)))
     return listing
 
 
-def _check_task(task: Task, clashes: bool, inputs: Collection[str]) -> None:
+def _check_task(task: Task, clashes: bool, inputs: InputFiles) -> None:
     status = _status(task.source, "it cannot be read")
     if status is None or not stat.S_ISREG(status.st_mode):
         raise InputError("it is a broken link, or no plain file")
     if task.output and clashes:
         raise InputError("another file has the same name but for its case; rename one")
-    if task.output and os.path.exists(task.output) and _real_path(task.output) in inputs:
+    if task.output and inputs.holds(task.output):
         raise InputError(f"its output, {task.output}, is an input")
 
 
@@ -80,7 +78,7 @@ def _status(path: Path, problem: str) -> os.stat_result | None:
 
 
 def _files_under(folder: Path, output: Path | None, refused: list[Outcome]) -> list[Path]:
-    """Without hidden ones, and without the output folder if it lies inside."""
+    """All files but the hidden ones, and those in the output folder if that lies inside."""
 
     def refuse(error: OSError) -> None:
         refused.append(Outcome(Task(Path(error.filename), None), error=error.strerror))
@@ -112,11 +110,6 @@ def _clashing(names: Collection[Path]) -> set[Path]:
     return {name for name in names if counts[keys[name]] > 1}
 
 
-def _is_finished(source: Path, output: Path) -> bool:
+def _has_contents(output: Path) -> bool:
     status = _status(output, f"cannot write {output}")
-    if status is None or not stat.S_ISREG(status.st_mode) or status.st_size == 0:
-        return False
-    if status.st_mtime < source.stat().st_mtime:
-        notice = f"{output} is older than {source}; delete it to have it made again"
-        warn(notice)
-    return True
+    return status is not None and stat.S_ISREG(status.st_mode) and status.st_size > 0

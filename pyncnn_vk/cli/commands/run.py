@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 
 from pyncnn_vk.cli import options
-from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
+from pyncnn_vk.cli.batch.folders import (
+    FolderOptions,
+    Overwrite,
+    SkipExisting,
+    options_in_results,
+    process_folder,
+)
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.delivery import delivering
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, InputFile, PictureOptions
@@ -27,6 +33,7 @@ _MOST_PADDING = 16_384
 
 
 def run(
+    context: typer.Context,
     model: options.Model,
     inputs: Annotated[
         list[str],
@@ -62,6 +69,8 @@ def run(
         Path | None, typer.Option(help=f"Class names, one a line. Implies --top {DEFAULT_TOP}.")
     ] = None,
     file_format: options.Format = None,
+    overwrite: Overwrite = False,
+    skip_existing: SkipExisting = False,
     ray: options.Ray = None,
     workers: options.Workers = None,
     weights: options.Weights = None,
@@ -86,7 +95,8 @@ def run(
     folders = [source.path for source in sources if source.path.is_dir()]
     if len(folders) > 1:
         raise InputError("only one input can be a folder; the others go with each of its files")
-    folder = FolderOptions(file_format, ray, workers, device)
+    in_results = options_in_results(context) | {"inputs": str([(s.name, s.path in folders) for s in sources])}
+    folder = FolderOptions(file_format, ray, workers, device, overwrite, skip_existing, in_results)
     folder.check(bool(folders))
     if output is None and not folders and folder.suffix("") == ".json":
         output = PIPE

@@ -10,7 +10,13 @@ import typer
 
 from pyncnn_vk import video
 from pyncnn_vk.cli import options
-from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
+from pyncnn_vk.cli.batch.folders import (
+    FolderOptions,
+    Overwrite,
+    SkipExisting,
+    options_in_results,
+    process_folder,
+)
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.delivery import delivering
 from pyncnn_vk.cli.outputs import check_writable, drafting
@@ -26,6 +32,7 @@ from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 
 def upscale(
+    context: typer.Context,
     model: options.Model,
     source: Annotated[
         Path, typer.Argument(metavar="INPUT", help="A picture, a video, a folder, or - for standard input.")
@@ -51,6 +58,8 @@ def upscale(
         int | None, typer.Option(metavar="CRF", help="For video: lower is better and larger. h264 has 18.")
     ] = None,
     file_format: options.Format = None,
+    overwrite: Overwrite = False,
+    skip_existing: SkipExisting = False,
     ray: options.Ray = None,
     workers: options.Workers = None,
     mean: options.Mean = None,
@@ -83,7 +92,9 @@ def upscale(
     if source != PIPE and not source.exists():
         raise InputError(f"there is no input file or folder {source}")
     is_folder = source != PIPE and source.is_dir()
-    folder = FolderOptions(file_format, ray, workers, device)
+    folder = FolderOptions(
+        file_format, ray, workers, device, overwrite, skip_existing, options_in_results(context)
+    )
     folder.check(is_folder)
     settings = Settings(scale, tile, scaling_from(mean, norm, bgr), blob, tta, add_input)
     encoding, protected = video.Encoding(codec, quality), options.model_files(model, weights)
@@ -152,7 +163,7 @@ def _single_output(source: Path, output: Path, folder: FolderOptions) -> Path:
     if source == PIPE:
         raise InputError(f"standard input has no name to use in {output}; give -o a file")
     output /= source.stem + folder.suffix(video.DEFAULT_SUFFIXES.get(source.suffix.lower(), ".png"))
-    if output.exists():  # the user did not name it, so it may be an unrelated file
+    if output.exists() and not folder.overwrite:  # the user did not name it, so it may be an unrelated file
         raise InputError(f"{output} exists; to replace it, give that name to -o")
     return output
 
