@@ -8,21 +8,22 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..ir import Array, Shape
+from .arrays import DLPACK_CPU
 
 
 class Residence(Protocol):
     """Where a DeviceArray's values are."""
 
     def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """A new array."""
+        """Copies the values into a new array."""
 
     @property
     def own_bytes(self) -> int:
-        """Of device memory. A cache has none, as it shares its rows with the longer ones after it."""
+        """The device memory that it alone keeps. A cache shares its rows with the longer ones after it."""
 
 
 class OnHost:
-    """For what NumPy computed."""
+    """The residence of a result that NumPy computed."""
 
     own_bytes = 0
 
@@ -34,7 +35,7 @@ class OnHost:
 
 
 class DeviceArray:
-    """A result that was asked for with `resident=`. Any Net takes it, and `numpy.asarray` reads it.
+    """A result that was asked for with `resident=`. Any Net takes it; `numpy.asarray` and DLPack read it.
 
     It is a value: no later call changes it, and it outlives its Net.
     """
@@ -58,6 +59,15 @@ class DeviceArray:
             raise ValueError("A DeviceArray cannot be read without a copy.")
         return np.asarray(self._residence.read(self._shape, self._dtype), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Gives a copy on the host, since other libraries cannot read Vulkan's memory or its layouts."""
+        if copy is False:
+            raise BufferError("A DeviceArray cannot be read without a copy.")
+        return np.asarray(self).__dlpack__(**options)
+
     def __copy__(self) -> DeviceArray:
         return self
 
@@ -73,7 +83,7 @@ class DeviceArray:
 
 
 def held_on_host(array: Array) -> DeviceArray:
-    """It takes the array over."""
+    """Wraps the array without a copy, so the caller must not write it afterwards."""
     return DeviceArray(array.shape, array.dtype, OnHost(array))
 
 
