@@ -1,6 +1,7 @@
 """Runs ncnn models on Vulkan, compiled and fused, from pure Python."""
 
 from .bundle import bundled
+from .catalogue import fetch
 from .errors import DeviceError, Error, InputError, ModelError, OutOfMemoryError, RuntimeNotice
 from .gpu import DeviceInfo
 from .net import Net
@@ -26,6 +27,7 @@ __all__ = [
     "__version__",
     "bundled",
     "devices",
+    "fetch",
     "resize",
     "upscale",
 ]

@@ -13,6 +13,7 @@ from pyncnn_vk.cli.commands.convert import convert
 from pyncnn_vk.cli.commands.devices import devices
 from pyncnn_vk.cli.commands.doctor import doctor
 from pyncnn_vk.cli.commands.info import info
+from pyncnn_vk.cli.commands.models import models
 from pyncnn_vk.cli.commands.profile import profile
 from pyncnn_vk.cli.commands.run import run
 from pyncnn_vk.cli.commands.upscale import upscale
@@ -24,7 +25,7 @@ from pyncnn_vk.errors import Advice, Error, reworded
 _COMMANDS_TERMS = {Advice.ALLOW_UNUSED_WEIGHTS: "add --allow-unused-weights"}
 
 app = typer.Typer(
-    help="""Run ncnn models on Vulkan. A model is a .param file, with its .bin beside it.
+    help="""Run ncnn models on Vulkan. A model is a .param with its .bin beside it, or a name from `models`.
 
     \b
     Examples:
@@ -37,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, upscale, convert, bench, profile, verify, info, devices, doctor):
+for command in (run, upscale, models, convert, bench, profile, verify, info, devices, doctor):
     # Left to itself, the list of commands cuts each summary off at the terminal's edge.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 

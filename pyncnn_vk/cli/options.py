@@ -8,6 +8,7 @@ from typing import Annotated, cast, get_args
 import typer
 
 from pyncnn_vk.bundle import bundled
+from pyncnn_vk.catalogue import catalogue, fetch, suggestion
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
@@ -27,10 +28,23 @@ def input_path(argument: str | Path) -> Path:
     return bundled(name) if (prefix, colon) == ("bundled", ":") else Path(argument)
 
 
+def model_path(argument: str | Path) -> Path:
+    """The .param that an argument names. A name from the catalogue is downloaded, unless a file has it."""
+    path, name = input_path(argument), str(argument)
+    if name in catalogue():
+        own = path, Path(f"{name}.param"), path / f"{Path(catalogue()[name].source).name}.param"
+        return next(filter(Path.is_file, own), None) or fetch(name)
+    if name == path.name and not path.exists() and ".param" not in name.lower():
+        raise InputError(f"there is no file {name}, and no model of that name. {suggestion(name)}")
+    return path
+
+
 Model = Annotated[
     Path,
     typer.Argument(
-        metavar="MODEL.param", callback=input_path, help="The model's graph, or bundled:upscale2x.param."
+        metavar="MODEL",
+        callback=model_path,
+        help="A .param file, a name from `pyncnn-vk models`, or bundled:upscale2x.param.",
     ),
 ]
 Weights = Annotated[
