@@ -1,7 +1,7 @@
 """What a graph is compiled for."""
 
-from collections.abc import Container
-from dataclasses import dataclass, replace
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
 
 from ..capabilities import Capabilities
 from ..ir import Tensor
@@ -18,11 +18,18 @@ class Target:
     fuse: bool = True
     matrix: Fragments | None = None  # set when products run on cooperative matrices
     images: bool = False  # blobs live in images where they can
-    kernels_off: Container[str] = frozenset()  # of optional candidates; asking may run one's trial
+    kernels_off: Set[str] = frozenset()  # the names of the fast paths to do without
     int8_matrix: Fragments | None = None
     tunings: Tunings | None = None
     chains: bool = True  # not while kernels are timed one by one
     preferred: str = ""  # a candidate that takes whatever it can, at any cost; for its trial
+    # The fast paths that a compilation used or would have used. It starts with an empty set of its own.
+    wanted: set[str] = field(default_factory=set, compare=False)
+
+    def may_use(self, fast_path: str) -> bool:
+        """Ask only where the fast path will be used if it may be: it must then pass its trial."""
+        self.wanted.add(fast_path)
+        return fast_path not in self.kernels_off
 
     def suited_to(self, t: Tensor) -> "Target":
         """To a precise tensor's kernels, the device has no fp16."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..ir import Tensor
 from ..ir.symbolic import computed, fixed, is_symbolic
+from ..plan.plain_data import host_function
 
 Numbers = tuple[int, ...]
 
@@ -61,5 +62,6 @@ def tuned_choice(task: Task, tunings: Tunings) -> Choice | None:
     return [*reachable.values(), None][place]
 
 
+@host_function
 def _place(known: tuple[Numbers, ...], *numbers: int) -> int:
     return known.index(numbers) if numbers in known else len(known)

@@ -34,7 +34,7 @@ from .evaluation import evaluate, host_shortage, reporting_memory_errors
 from .families import OFTEN, Aligned, Anchor, Computed, Map, Pointwise, Remap, View, default_axis
 from .functions import FUNCTIONS, Function
 from .index_map import Box, IndexMap, clip_box, whole_box, with_span
-from .instances import Pattern
+from .instances import Pattern, Recipe
 from .leaves import Constant, Input, Leaf, Table
 from .ops import (
     AlongRows,
@@ -118,6 +118,7 @@ __all__ = [
     "Pointwise",
     "Pool",
     "Product",
+    "Recipe",
     "Recurrent",
     "Reduce",
     "Reduction",

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import limits
+from ..plan.plain_data import host_function
 from . import ops
-from .instances import Pattern
+from .instances import Pattern, Recipe
 from .leaves import Constant, Input, Table
 from .symbolic import computed, dims_in, is_symbolic
 from .tensor import (
@@ -49,6 +50,7 @@ def _build(op: Op, *inputs: Tensor) -> Tensor:
     return result
 
 
+@host_function
 def _on_zeros(op: Op, operands: Sequence[tuple[Shape, DType]]) -> Array:
     return op.evaluate(*[np.zeros(*operand) for operand in operands])
 
@@ -79,6 +81,7 @@ def table(shape: Sequence[int], dtype: DType, function: Callable[..., Array], *a
     """The constant `function(*arguments)`, for arguments that follow from extents.
 
     The function gets plain ints, also within tuples and dataclasses, and runs again for each new shape.
+    The plan can be kept on disk only if it is marked with `host_function` and its arguments are plain data.
     """
     check_size(shape)
     if not dims_in(arguments):
@@ -88,6 +91,7 @@ def table(shape: Sequence[int], dtype: DType, function: Callable[..., Array], *a
     )
 
 
+@host_function
 def _tabulated(shape: Shape, dtype: DType, function: Callable[..., Array], *arguments: Any) -> Array:
     return np.asarray(function(*arguments), dtype).reshape(shape)
 
@@ -239,6 +243,7 @@ def resample_by(
     return _build(ops.Resample(axis), x, table((extent, taps, 2), "float32", _stacked, function, *arguments))
 
 
+@host_function
 def _stacked(function: Callable[..., Sequence[Array]], *arguments: Any) -> Array:
     return np.array(function(*arguments), np.float32).transpose(1, 2, 0)
 
@@ -248,14 +253,15 @@ def pick_by(x: Tensor, axis: int, extent: int, function: Callable[..., Array], *
     axis = _axis(x, axis)
     positions = table(with_extent((1,) * x.rank, axis, extent), "int32", function, *arguments)
     pattern = Pattern([positions])
-    if extent == x.shape[axis] and computed(_counts_up, pattern, *pattern.dims):
+    if extent == x.shape[axis] and computed(_counts_up, pattern.recipe(), *pattern.dims):
         return x
     return gather(x, positions, axis)
 
 
-def _counts_up(table: Pattern, *values: int) -> int:
-    (positions,) = table.instance(values)
-    return int(np.array_equal(positions.op.evaluate().ravel(), np.arange(positions.size)))
+@host_function
+def _counts_up(table: Recipe, *values: int) -> int:
+    positions = table.evaluate(*values)
+    return int(np.array_equal(positions.ravel(), np.arange(positions.size)))
 
 
 def conv(x: Tensor, weights: Tensor, windows: Sequence[ops.Window], groups: int = 1) -> Tensor:

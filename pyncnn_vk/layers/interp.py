@@ -10,6 +10,7 @@ import numpy as np
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor
 from ..ir.symbolic import computed
+from ..plan.plain_data import host_function
 from .base import Layer, LayerError, param, register
 from .common.blob_axes import named_extents
 from .common.expressions import Expression
@@ -21,6 +22,7 @@ _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
 _METHODS: dict[int, ir.Method] = {_NEAREST: "nearest", _BILINEAR: "bilinear", _BICUBIC: "bicubic"}
 
 
+@host_function
 def _scaled(extent: int, scale: float) -> int:
     with np.errstate(over="ignore", invalid="ignore"):
         size = np.float32(extent) * np.float32(scale)
@@ -96,19 +98,30 @@ class Interp(Layer):
             return ir.broadcast(x, tuple(shape))
         if not self.resize_type:  # ncnn accepts type 0 as long as there is nothing to interpolate
             raise self._unknown_type(ShapeError)
-        return ir.sample_by(x, axis, size, _METHODS[self.resize_type], self._coordinates, step)
-
-    def _coordinates(self, extent: int, size: int, step: float | None) -> Array:
-        """Where each output samples the input: computed in double and rounded to float32, as in ncnn."""
-        step = extent / size if step is None else step
-        if self.resize_type == _NEAREST:
-            # The product is rounded to float32 before it is truncated, which decides ties as ncnn does.
-            return np.arange(size, dtype=np.float32) * np.float32(step)
-        if self.align_corner:
-            return (np.arange(size) * ((extent - 1) / max(size - 1, 1))).astype(np.float32)
-        return ((np.arange(size) + 0.5) * step - 0.5).astype(np.float32)
+        return ir.sample_by(
+            x,
+            axis,
+            size,
+            _METHODS[self.resize_type],
+            _coordinates,
+            step,
+            self.resize_type == _NEAREST,
+            bool(self.align_corner),
+        )
 
     def _unknown_type(self, error: type[Exception]) -> Exception:
         return error(
             f"resize_type (key 0) is {self.resize_type}; it must be 1 (nearest), 2 (bilinear) or 3 (bicubic)"
         )
+
+
+@host_function
+def _coordinates(extent: int, size: int, step: float | None, nearest: bool, align_corner: bool) -> Array:
+    """Where each output samples the input: computed in double and rounded to float32, as in ncnn."""
+    step = extent / size if step is None else step
+    if nearest:
+        # The product is rounded to float32 before it is truncated, which decides ties as ncnn does.
+        return np.arange(size, dtype=np.float32) * np.float32(step)
+    if align_corner:
+        return (np.arange(size) * ((extent - 1) / max(size - 1, 1))).astype(np.float32)
+    return ((np.arange(size) + 0.5) * step - 0.5).astype(np.float32)

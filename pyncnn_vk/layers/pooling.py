@@ -13,6 +13,7 @@ import numpy as np
 from .. import ir, limits
 from ..ir import Array, ShapeError, Tensor, Window
 from ..ir.symbolic import computed
+from ..plan.plain_data import host_function
 from .base import Layer, LayerError, param, register
 from .common.blob_axes import UNSET
 from .common.windows import as_maps, check_lengths, check_windows, odd_ones_first, pad_to_same, pads_of
@@ -184,17 +185,20 @@ def _bin_edges(extent: int, count: int) -> tuple[Array, Array]:
     return edges[:-1] // count, -(-edges[1:] // count)
 
 
+@host_function
 def _longest_bin(extent: int, count: int) -> int:
     starts, stops = _bin_edges(extent, count)
     return int((stops - starts).max())
 
 
+@host_function
 def _bin_positions(extent: int, count: int) -> Array:
     """A short bin repeats its last element, which keeps its maximum."""
     starts, stops = _bin_edges(extent, count)
     return np.asarray(np.minimum(starts + np.arange(_longest_bin(extent, count)), stops - 1))
 
 
+@host_function
 def _bin_shares(extent: int, count: int) -> Array:
     """The factors with which an average ignores the repeat."""
     starts, stops = _bin_edges(extent, count)
@@ -272,6 +276,7 @@ class StatisticsPooling(Layer):
         return ir.reshape(ir.concat(statistics, 1), (x.shape[0], -1))
 
 
+@host_function
 def _counted_shares(axes: Sequence[tuple[Window, tuple[int, int], int]]) -> Array:
     """How much of each window lies within the spans. Each axis has its window, its span and its results."""
     shares = []

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .. import ir
 from ..ir import Array, ShapeError, Tensor
+from ..plan.plain_data import host_function
 from .base import Layer, LayerError, param, register
 from .common.blob_axes import UNSET, named_extents
 
@@ -69,13 +70,35 @@ class PriorBox(Layer):
             )
         ir.check_size((2, cells["h"], cells["w"], count, 4))
         length = cells["h"] * cells["w"] * count * 4
+        boxes = _Priors._make(getattr(self, name) for name in _Priors._fields).boxes
         if self.is_mxnet:
-            return ir.table((1, length), "float32", self._boxes, cells["h"], cells["w"], (1, 1))
+            return ir.table((1, length), "float32", boxes, cells["h"], cells["w"], (1, 1))
         width = picture["w"] if self.image_width == UNSET else self.image_width
         height = picture["h"] if self.image_height == UNSET else self.image_height
-        return ir.table((1, 2, length), "float32", self._boxes, cells["h"], cells["w"], (width, height))
+        return ir.table((1, 2, length), "float32", boxes, cells["h"], cells["w"], (width, height))
 
-    def _boxes(self, down: int, across: int, units: tuple[int, int]) -> Array:
+
+class _Priors(NamedTuple):
+    """The layer's parameters as plain data, from which a stored plan computes the boxes of a new shape."""
+
+    min_sizes: tuple[float, ...]
+    max_sizes: tuple[float, ...]
+    aspect_ratios: tuple[float, ...]
+    variance_x: float
+    variance_y: float
+    variance_w: float
+    variance_h: float
+    flip: bool
+    clip: bool
+    step_width: float
+    step_height: float
+    offset: float
+    step_mmdetection: bool
+    center_mmdetection: bool
+    is_mxnet: bool
+
+    @host_function
+    def boxes(self, down: int, across: int, units: tuple[int, int]) -> Array:
         """Their corners and, except for MXNet, a row of their variances."""
         sizes = self._mxnet_sizes(down / across) if self.is_mxnet else self._caffe_sizes()
         columns = self._centres(across, units[0], self.step_width)

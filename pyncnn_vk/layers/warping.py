@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Array, Shape, ShapeError, Tensor, Window
+from ..plan.plain_data import host_function
 from .base import Layer, LayerError, param, register
 from .common.sampling import Kernel, sample
 from .common.windows import as_maps
@@ -120,7 +121,8 @@ class DeformableConv2D(Filter2D):
             ir.table(
                 ir.with_extent((1, 1, taps, 1, 1), 3 + axis, size),
                 "float32",
-                self._resting_places,
+                _resting_places,
+                tuple(self.declared_windows()),
                 axis,
                 size,
             )
@@ -134,12 +136,14 @@ class DeformableConv2D(Filter2D):
         sums = ir.conv(samples, weights, [Window(taps), Window(), Window()])
         return self.finish(ir.reshape(sums, (*sums.shape[:2], *sizes)), self.stored_bias())
 
-    def _resting_places(self, axis: int, size: int) -> Array:
-        """Along one axis, where each tap of each output lies without its offset."""
-        window = self.declared_windows()[axis]
-        taps = np.indices((self.kernel_h, self.kernel_w))[axis].ravel()
-        places: Array = taps[:, None] * window.dilation + np.arange(size) * window.stride - window.before
-        return places
+
+@host_function
+def _resting_places(windows: tuple[Window, ...], axis: int, size: int) -> Array:
+    """Along one axis, where each tap of each output lies without its offset."""
+    window = windows[axis]
+    taps = np.indices([each.kernel for each in windows])[axis].ravel()
+    places: Array = taps[:, None] * window.dilation + np.arange(size) * window.stride - window.before
+    return places
 
 
 def _per_tap(x: Tensor, name: str, shape: Shape) -> Tensor:

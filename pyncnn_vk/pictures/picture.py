@@ -15,6 +15,7 @@ from ..ir.symbolic import computed_many
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
 from ..model import Graph, LayerSpec
+from ..plan.plain_data import host_function
 from .resize import Resizer, Sampling, Size, as_size, to_bytes
 
 Numbers = float | Sequence[float]  # one for all channels, or one for each
@@ -71,6 +72,7 @@ class Picture:
         return (full_width - width) // 2, (full_height - height) // 2, width, height
 
 
+@host_function
 def _fitted(width: int, height: int, full_width: int, full_height: int) -> Size:
     scale = min(full_width / width, full_height / height)
     return max(round(width * scale), 1), max(round(height * scale), 1)

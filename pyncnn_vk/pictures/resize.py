@@ -16,6 +16,7 @@ from .. import ir, limits
 from ..errors import InputError
 from ..ir import Array, Method, Tensor
 from ..ir.symbolic import Shapes, computed
+from ..plan.plain_data import host_function
 from ..runtime.backends import check_device, open_backend
 from ..runtime.interface import Backend, Delivery, Extents, Options, check_choice
 from ..runtime.plan_cache import PlanCache
@@ -69,6 +70,7 @@ class Resizer:
                 x = ir.sample_by(x, axis, new, self.method, self.coordinates)
         return x
 
+    @host_function
     def coordinates(self, old: int, new: int) -> Array:
         """Multiplying first keeps whole numbers whole, which decides the nearest pixel in a tie."""
         numbers, to_nearest = np.arange(new), 0.5 if self.method == "nearest" else 0.0
@@ -78,6 +80,7 @@ class Resizer:
             return numbers * old / new
         return (numbers + 0.5) * old / new + (to_nearest - 0.5)
 
+    @host_function
     def filter_taps(self, old: int, new: int) -> tuple[Array, Array]:
         """Source positions and their weights, each (new, taps), for antialiasing.
 
@@ -88,10 +91,12 @@ class Resizer:
     def _widening(self, old: int, new: int) -> float:
         return max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
 
+    @host_function
     def _tap_count(self, old: int, new: int) -> int:
         return tap_count(self.method, old, self._widening(old, new))
 
 
+@host_function
 def _is_same_size(width: int, height: int, old_width: int, old_height: int) -> bool:
     return (width, height) == (old_width, old_height)
 

@@ -11,6 +11,7 @@ from ..ir import Array, Tensor
 from ..ir.symbolic import computed_many
 from ..pictures.picture import Picture, PictureLayer, as_bytes
 from ..pictures.resize import Size, to_bytes
+from ..plan.plain_data import host_function
 from .geometry import Geometry
 from .resizing import resized
 from .target import Target
@@ -81,6 +82,7 @@ class _Entry(_End):
         return (self.swapped(x) - mean) * norm
 
 
+@host_function
 def _centres(axis: Axis, _old: int, new: int) -> Array:
     """Of the pixels of the model's result, in those of its input."""
     return (np.arange(new) + axis.eaten // 2 + 0.5) / float(axis.scale)

@@ -9,6 +9,7 @@ from .. import ir
 from ..ir import Array, Tensor
 from ..ir.symbolic import Shapes, computed
 from ..pictures.resize import Size, filter_taps, tap_count, to_bytes
+from ..plan.plain_data import host_function
 from ..runtime.interface import Backend, Delivery, Extents
 from ..runtime.plan_cache import PlanCache
 
@@ -26,10 +27,12 @@ def resized(x: Tensor, axis: int, new: int, filter_name: str, is_bytes: bool) ->
     return ir.cast(to_bytes(y), "float32") if is_bytes else y
 
 
+@host_function
 def _tap_count(filter_name: str, old: int, new: int) -> int:
     return tap_count(filter_name, old, max(old / new, 1))
 
 
+@host_function
 def _taps(filter_name: str, old: int, new: int) -> tuple[Array, Array]:
     return filter_taps(filter_name, (np.arange(new) + 0.5) * old / new - 0.5, old, max(old / new, 1))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .. import limits
 from ..pictures.resize import Size
+from ..plan.plain_data import host_function
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Target:
     width: int | None = None
     scale: float = 1
 
+    @host_function
     def of(self, width: int, height: int) -> Size:
         if self.size:
             return self.size

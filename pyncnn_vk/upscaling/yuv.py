@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Array, Shape, Tensor
+from ..plan.plain_data import host_function
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ class Yuv420:
         return matrix
 
 
+@host_function
 def _spaced(_old: int, new: int, first: float, step: float) -> Array:
     return first + step * np.arange(new)
 
 
+@host_function
 def _around_even_columns(width: int) -> tuple[Array, Array]:
     columns = (np.arange(0, width, 2)[:, None] + [-1, 0, 1]).clip(0)
     return columns, np.broadcast_to([0.25, 0.5, 0.25], columns.shape)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ... import ir
 from ...ir import Tensor
 from ...ir.symbolic import computed
+from ...plan.plain_data import host_function
 from ..ops import Repacking
 from ..passes.fusion import Group, is_scalar
 from . import functions, views
@@ -181,7 +182,7 @@ class Accessors:
         if isinstance(t.op, ir.Constant):
             return self.number(t.op.array.item(), t.dtype)
         if (pattern := ir.Pattern([t])).dims:
-            return self._from_bits(computed(_scalar_bits, pattern, *pattern.dims), t.dtype)
+            return self._from_bits(computed(_scalar_bits, pattern.recipe(), *pattern.dims), t.dtype)
         return self.number(ir.evaluate([t], {})[0].item(), t.dtype)
 
     def _function(self, t: Tensor, axis: int | None, packed: bool) -> str:
@@ -289,6 +290,7 @@ def _bits(value: float) -> int:
     return int(struct.unpack("i", struct.pack("f", value))[0])
 
 
-def _scalar_bits(pattern: ir.Pattern, *values: int) -> int:
-    value = ir.evaluate(pattern.instance(values), {})[0].item()
+@host_function
+def _scalar_bits(recipe: ir.Recipe, *values: int) -> int:
+    value = recipe.evaluate(*values).item()
     return _bits(value) if isinstance(value, float) else int(value)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...ir import Shape, Window
 from ...ir.symbolic import computed, fixed, is_symbolic
+from ...plan.plain_data import host_function
 from .builder import ShaderBuilder
 
 BUSY_THREADS_PER_CORE = 512  # with fewer in flight, a core waits for memory
@@ -83,6 +84,7 @@ class Space:
         return walk, math.prod(counts)
 
 
+@host_function
 def _run(quads: int, elempack: int, extent: int) -> int:
     """How many quads of one pack neighbouring invocations take."""
     return quads if elempack >= extent else math.gcd(quads, max(elempack // 4, 1))

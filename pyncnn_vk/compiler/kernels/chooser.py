@@ -79,11 +79,11 @@ def _candidates_for(primitive: type[ir.Op]) -> list[Candidate]:
 
 
 def offers(t: Tensor, target: Target) -> Iterator[Candidate]:
-    """The candidates that take `t`, cheapest first. Reaching an optional one may run its trial."""
+    """The candidates that take `t`, cheapest first. An optional one counts as wanted once it is reached."""
     target = target.suited_to(t)
     costs = {c: cost for c in _candidates_for(type(t.op)) if (cost := c.cost(t, target)) is not None}
     ranked = sorted(costs, key=lambda c: (c.name != target.preferred, costs[c]))
-    return (c for c in ranked if not (c.optional and c.name in target.kernels_off))
+    return (c for c in ranked if not c.optional or target.may_use(c.name))
 
 
 def choose(t: Tensor, target: Target) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from ... import ir
 from ...ir import Array, Tensor, Window
 from ...ir.symbolic import computed
+from ...plan.plain_data import host_function
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Launch, ShaderBuilder
 from ..codegen.index_space import Space, bucket
@@ -45,6 +46,7 @@ def team_for(length: int) -> int:
     return computed(_team, length)
 
 
+@host_function
 def _team(length: int) -> int:
     return min(max(bucket(length) // _MEMBER_STEPS, 1), _LARGEST_TEAM)
 

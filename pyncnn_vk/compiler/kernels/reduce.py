@@ -5,6 +5,7 @@ import math
 from ... import ir
 from ...ir import Tensor
 from ...ir.symbolic import computed
+from ...plan.plain_data import host_function
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Launch, ShaderBuilder
 from ..codegen.functions import quad_type
@@ -26,6 +27,7 @@ def team_size(shader: ShaderBuilder, rows: int, length: int, threads: int) -> in
     )
 
 
+@host_function
 def _team_size(busy: int, rows: int, length: int, threads: int) -> int:
     wanted = max(bucket(busy) // bucket(rows), bucket(length) // _MOST_STEPS, 1)
     return min(wanted, max(bucket(length) // 2, 1), threads)

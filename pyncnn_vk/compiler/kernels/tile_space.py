@@ -7,6 +7,7 @@ import numpy as np
 
 from ...capabilities import Capabilities
 from ...ir import Array
+from ...plan.plain_data import host_function
 from ..tunings import Numbers
 
 WARP = 32  # invocations that issue together, where the device's subgroup plays no part
@@ -32,6 +33,7 @@ class TileSpace(NamedTuple):
         return len(tile) == self.tiles.shape[1] and bool((self.tiles == tile).all(1).any())
 
 
+@host_function
 def rounded(count: int, bits: int = 3) -> int:
     """Up to so many significant bits, so that near shapes share the search for a tile."""
     step = 1 << max(count.bit_length() - bits, 0)

@@ -12,6 +12,7 @@ import numpy as np
 from ... import ir
 from ...ir import Tensor, Window
 from ...ir.symbolic import computed
+from ...plan.plain_data import host_function
 from ..target import Target
 from .chooser import candidate, offers, written_as
 
@@ -25,7 +26,7 @@ def _original(x: Tensor) -> tuple[Tensor, list[int]]:
     while isinstance(x.op, ir.Gather) and x.op.axis >= 2 and x.inputs[1].is_constant:
         source, table = x.inputs
         pattern = ir.Pattern([table])
-        factor = computed(_factor, pattern, source.shape[x.op.axis], x.op.axis, *pattern.dims)
+        factor = computed(_factor, pattern.recipe(), source.shape[x.op.axis], x.op.axis, *pattern.dims)
         found = next((n for n in range(2, _LARGEST_FACTOR + 1) if factor == n), None)
         if found is None:
             break
@@ -34,8 +35,9 @@ def _original(x: Tensor) -> tuple[Tensor, list[int]]:
     return x, factors[2:]
 
 
-def _factor(pattern: ir.Pattern, extent: int, axis: int, *values: int) -> int:
-    (positions,) = ir.evaluate(pattern.instance(values), {})
+@host_function
+def _factor(table: ir.Recipe, extent: int, axis: int, *values: int) -> int:
+    positions = table.evaluate(*values)
     factor = positions.shape[axis] // extent
     return factor if np.array_equal(positions.ravel(), np.arange(extent).repeat(factor)) else 0
 

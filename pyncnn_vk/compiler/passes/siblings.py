@@ -37,7 +37,7 @@ def join_siblings(outputs: Sequence[Tensor], target: Target) -> Sequence[Tensor]
         if _is_projection(t):
             products[t.inputs[0], bool(t.origin and t.origin.precise)].append(t)
     families = [family for each in products.values() if len(each) > 1 for family in _meeting(each, consumers)]
-    if not families or SIBLINGS in target.kernels_off:
+    if not families or not target.may_use(SIBLINGS):
         return outputs
 
     twins: dict[Tensor, Tensor] = {}

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...plan.plain_data import host_function
 from ..build import pick_by, resample_by
 from ..tensor import Array, Tensor
 
@@ -27,10 +28,12 @@ def sample_by(x: Tensor, axis: int, size: int, method: Method, where: Coordinate
     return resample_by(x, axis, size, len(_OFFSETS[method]), _taps, *settings)
 
 
+@host_function
 def _positions(*settings: Any) -> Array:
     return _taps(*settings)[0]
 
 
+@host_function
 def _taps(method: Method, where: Coordinates, extent: int, *arguments: Any) -> tuple[Array, Array]:
     """Each new shape waits for this, and NumPy is quickest with the long axis last and one dtype."""
     coordinates = where(extent, *arguments)

@@ -85,6 +85,13 @@ def _pinning(operation: Operation, swapped: bool = False) -> Operation:
     return method
 
 
+@dataclasses.dataclass(frozen=True)
+class Symbol:
+    """Takes a Dim's place in stored data."""
+
+    name: str
+
+
 class Dim:
     """A trace makes them, one for each formula. Once it is closed, they act as their values."""
 
@@ -147,6 +154,9 @@ class Dim:
     def __format__(self, spec: str) -> str:
         return format(int(self), spec)
 
+    def as_plain_data(self) -> Symbol:
+        return Symbol(self.name)
+
     def bit_length(self) -> int:
         return computed(int.bit_length, self)
 
@@ -167,9 +177,22 @@ def hint(value: Any) -> int:
     return value.value if type(value) is Dim else value
 
 
+def require(condition: bool) -> None:
+    """Later shapes must repeat the outcome of the comparisons in `condition`, or get another plan.
+
+    Comparing Dims records that by itself. This call shows the reader that the comparison is not dead code.
+    """
+
+
+def pin(*values: int) -> None:
+    """The plan will serve only shapes that give these their present values."""
+    for value in values:
+        int(value)
+
+
 def fixed(value: int) -> int:
     """The present value, which later shapes must repeat. For what has few values, such as a kernel's size."""
-    _guard = value == hint(value)
+    require(value == hint(value))
     return hint(value)
 
 
@@ -178,7 +201,7 @@ def room(value: int, growth: float, most: int) -> int:
     if not is_symbolic(value):
         return hint(value)
     capacity = max(min(int(hint(value) * growth), most), hint(value))
-    _guard = value <= capacity
+    require(value <= capacity)
     return capacity
 
 
@@ -186,6 +209,7 @@ def computed(function: Callable[..., int], *arguments: Any) -> int:
     """`function(*arguments)`, made again for each later shape, and remembered. It gets plain ints for Dims.
 
     So it may branch and use floats without a guard. It must depend on nothing but its hashable arguments.
+    The plan can be kept on disk only if it is marked with `host_function` and they are plain data.
     """
     return _call(function, arguments, None)  # type: ignore[no-any-return]
 
@@ -213,7 +237,7 @@ def smaller(a: int, b: int) -> int:
 
 def dims_in(value: object) -> list[Any]:
     """Those in a Dim, in tuples and in dataclasses, at any depth."""
-    if type(value) is Dim:
+    if type(value) in (Dim, Symbol):
         return [value]
     if hasattr(value, "__dataclass_fields__"):
         value = tuple(vars(value).values())
@@ -225,7 +249,7 @@ def dims_in(value: object) -> list[Any]:
 def substituted(value: _Value, values: Mapping[str, int]) -> _Value:
     """With an int for each Dim, by its name."""
     part: Any = value
-    if type(part) is Dim:
+    if type(part) in (Dim, Symbol):
         part = values[part.name]
     elif type(part) is tuple:
         part = tuple([item if type(item) is int else substituted(item, values) for item in part])

@@ -12,6 +12,7 @@ import numpy as np
 from ... import limits
 from ...ir import ShapeError, Tensor
 from ...ir.symbolic import computed
+from ...plan.plain_data import host_function
 from ..base import LayerError
 from .blob_axes import named_extents
 
@@ -154,6 +155,7 @@ class Expression:
             raise ShapeError(f"the expression {self.text!r} has no value for {shapes}: {error}") from None
 
 
+@host_function
 @np.errstate(all="ignore")
 def _value(formula: tuple[str, ...], *extents: int) -> int:
     """Of one result's terms, given the extents that they name."""

@@ -7,6 +7,7 @@ import numpy as np
 from .... import ir
 from ....ir import Tensor
 from ....ir.symbolic import computed, fixed, hint
+from ....plan.plain_data import host_function
 from ...ops import Convert
 from ...target import Target
 from ...tunings import Numbers
@@ -61,6 +62,7 @@ def _tiles(attention: Tensor, target: Target) -> TileSpace:
     return space_of(Problem(_heads(attention, target), items, queries, keys, _seems_causal(attention)))
 
 
+@host_function
 def _order(heads: Heads, causal: bool, count: int, *lengths: int) -> int:
     """The place of the first tile that has the best one's keys and splits, which decide the bits."""
     queries, keys = (rounded(max(n, _FEWEST_PLANNED)) for n in lengths)

@@ -52,8 +52,7 @@ def join_waves(
     while end:
         _, end, groups = best[end]
         joined.append(groups)
-    # Asking may run the trial, so it comes last.
-    return waves if len(joined) == len(waves) or CHAINS in target.kernels_off else joined[::-1]
+    return waves if len(joined) == len(waves) or not target.may_use(CHAINS) else joined[::-1]
 
 
 class Joiner:

@@ -13,6 +13,7 @@ from .... import ir
 from ....capabilities import Capabilities
 from ....ir import Array, Box, DType, Shape, Tensor
 from ....ir.symbolic import computed, fixed, larger
+from ....plan.plain_data import host_function
 from ...codegen.accessors import Accessors, reader
 from ...codegen.addressing import Position
 from ...codegen.builder import Launch, ShaderBuilder
@@ -130,6 +131,7 @@ def _few_queries(attention: Tensor, target: Target) -> float | None:
     return _COST if 4 * n * heads * (keys + _MOST_SPLITS) * _record(features) <= target.binding_room else None
 
 
+@host_function
 def _splits_for(rows: int, cores: int) -> int:
     """About one workgroup for each core. More would only add to the merge."""
     return max(min((cores + rows // 2) // rows, _MOST_SPLITS), 1)

@@ -4,6 +4,7 @@ import math
 
 from .... import ir
 from ....ir import Tensor, Window
+from ....ir.symbolic import pin
 from ...fragments import PLAIN_FLOAT, PLAIN_INT8, Fragments
 from ...ops import Convert, PackedWeights
 from ...target import Target
@@ -171,8 +172,7 @@ def _contract(
     weights = ir.reshape(weights, (-1, channels, depth, taps))
     element = "i8" if product.dtype == "int32" else "f16" if target.precision.half_quads else "f32"
     if weights.is_constant:
-        for extent in ir.Pattern([weights]).dims:  # they are arranged, and checked for overflow, only once
-            int(extent)
+        pin(*ir.Pattern([weights]).dims)  # they are arranged, and checked for overflow, only once
         shape = (*copies, *arrangement.shape(weights.shape)[1:])
         quantized = None if copies else kept_quantized(weights, arrangement, element, target)
         packed = quantized or ir.apply(StoredWeights(element, arrangement, shape), weights)

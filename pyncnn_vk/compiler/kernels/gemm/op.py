@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from .... import ir
 from ....ir import Array, Box, DType, Shape, Tensor, Window
 from ....ir.symbolic import computed
+from ....plan.plain_data import host_function
 from ...fragments import Fragments
 
 _CHEAP_LOADS_PER_CORE = 16384  # so many fused operand loads take about as long as one more dispatch
@@ -69,5 +70,6 @@ class Contract(ir.Windowed):
         return ()
 
 
+@host_function
 def _rereads(loads: int, cores: int) -> int:
     return 2 if loads <= _CHEAP_LOADS_PER_CORE * cores else ir.OFTEN

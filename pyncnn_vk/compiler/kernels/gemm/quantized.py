@@ -101,7 +101,7 @@ def kept_quantized(weights: Tensor, arrangement: Arrangement, element: str, targ
         return None
     source = sources[0].op
     assert isinstance(source, ir.Dequantize)
-    if source.block % fragments.k or QUANTIZED in target.kernels_off:
+    if source.block % fragments.k or not target.may_use(QUANTIZED):
         return None
     op = QuantizedWeights("i32", source, arrangement, element)
     return ir.apply(op, *(x for t in sources for x in t.inputs))

@@ -11,7 +11,8 @@ import numpy as np
 
 from ....capabilities import Capabilities
 from ....ir import Array
-from ....ir.symbolic import computed_many, hint
+from ....ir.symbolic import computed_many, hint, require
+from ....plan.plain_data import host_function
 from ...fragments import Fragments
 from ..tile_space import WARP, TileSpace
 
@@ -142,10 +143,11 @@ def tile_for_range(
         present, capabilities, variants, _TOLERATED_SLOWDOWN if serves_few else _TOLERATED_IN_A_RANGE
     )
     *workers, own, best = computed_many(5, _workers, capabilities, tile.variant, *extents)
-    _guard = math.prod(workers) == tile.workers
+    require(math.prod(workers) == tile.workers)
     return Tile(*tile.variant, *workers), (own, best)
 
 
+@host_function
 def _workers(capabilities: Capabilities, variant: Variant, *extents: Any) -> tuple[int, ...]:
     _, flexible = _ranking(Problem(*extents), capabilities)
     time, tile = flexible.get(variant, (0, [0, 0, 0]))

@@ -8,6 +8,7 @@ import numpy as np
 from .... import ir
 from ....ir import Tensor, Window
 from ....ir.symbolic import computed, fixed, hint, is_symbolic
+from ....plan.plain_data import host_function
 from ...fragments import PLAIN_FLOAT
 from ...target import Target
 from ...tunings import Numbers
@@ -82,6 +83,7 @@ def _coarse(form: Form, height: int, width: int, others: int, *rest: int) -> Pro
     return Problem(form, rounded(height), rounded(width), rounded(others), *rest)
 
 
+@host_function
 def _place(forms: tuple[Form, ...], *extents: int) -> int:
     """Of the best tile of the first form, or -1 if the plain kernel or another form is faster."""
     (share, place), *others = (_verdict(_coarse(form, *extents)) for form in forms)
@@ -105,6 +107,7 @@ def _tiles(product: Tensor, target: Target, halves: bool) -> TileSpace:
     return space_of(Problem(problem.form, *map(hint, problem[1:])))
 
 
+@host_function
 def _best_place(form: Form, *extents: int) -> int:
     return _verdict(_coarse(form, *extents))[1]
 
