@@ -10,6 +10,8 @@ one after another, or several make them side by side.
 {{ space.locator("locate_pixel", walk) }}
 {{ space.sliding(windows, walk, rows) }}
 {% include "include/operands.glsl" %}
+{# The stages of a chain share `exchanged`, whatever the type of their sums. #}
+{% set to_bits, from_bits = ("", "") if element == "i8" else ("floatBitsToInt", "intBitsToFloat") %}
 
 #define M_FRAGMENTS {{ method.rows }}
 #define N_FRAGMENTS {{ method.columns }}
@@ -147,7 +149,7 @@ void kernel() {
 {% if method.side_by_side %}
             int fragment = own_n + fragment_of(n);
             if (real_pixel[slot] && fragment < n_fragments)
-                exchanged[((split * n_fragments + fragment) * pixels + own_pixels[slot]) * PACK + quad_of(n)] = totals[n];
+                exchanged[((split * n_fragments + fragment) * pixels + own_pixels[slot]) * PACK + quad_of(n)] = {{ to_bits }}(totals[n]);
 {% else %}
             int p[RANK];
             bool real = locate_total(own_n, n, p) && real_pixel[slot];
@@ -164,8 +166,8 @@ void kernel() {
         locate_pixel(modulo(divide(n, PACK), pixels), p);
         p[{{ axis }}] = first{{ axis }} + (divide(n, PACK * pixels) * PACK + modulo(n, PACK)) * 4;
         if (!IN_TILE(p)) continue;
-        T total = exchanged[n];
-        [[unroll]] for (int split = 1; split < splits; split++) total += exchanged[split * quads + n];
+        T total = {{ from_bits }}(exchanged[n]);
+        [[unroll]] for (int split = 1; split < splits; split++) total += {{ from_bits }}(exchanged[split * quads + n]);
         store(AT(p), finish(AT(p), total));
     }
 {% endif %}

@@ -18,13 +18,13 @@ vec4 share(int p[RANK], int member) {
 }
 
 {% if not walk.tiled %}
-shared vec4 exchanged[THREADS];
+shared ivec4 exchanged[THREADS];
 {% endif %}
 
 // The shares lie `distance` apart.
 void complete(int p[RANK], int first, int distance) {
-    vec4 total = exchanged[first];
-    for (int member = 1; member < team; member++) total += exchanged[first + member * distance];
+    vec4 total = intBitsToFloat(exchanged[first]);
+    for (int member = 1; member < team; member++) total += intBitsToFloat(exchanged[first + member * distance]);
     precise vec4 mean = total * (float(area) / unseen(pixels));
     store(AT(p), finish(AT(p), mean));
 }
@@ -35,7 +35,7 @@ void kernel() {
     [[dont_unroll]] for (int n = self; n < quads * team; n += THREADS) {
         int quad = divide(n, run * team) * run + modulo(n, run), member = modulo(divide(n, run), team);
         locate(quad, p);
-        if (IN_TILE(p)) exchanged[member * quads + quad] = share(p, member);
+        if (IN_TILE(p)) exchanged[member * quads + quad] = floatBitsToInt(share(p, member));
     }
     barrier();
     [[dont_unroll]] for (int quad = self; quad < quads; quad += THREADS) {
@@ -45,7 +45,7 @@ void kernel() {
 {% else %}
     int abreast = divide(THREADS, team), quad = workgroup() * abreast + modulo(self, abreast);
     locate(min(quad, quads - 1), p);
-    exchanged[self] = share(p, divide(self, abreast));
+    exchanged[self] = floatBitsToInt(share(p, divide(self, abreast)));
     barrier();
     if (self < abreast && quad < quads) complete(p, self, abreast);
 {% endif %}

@@ -37,6 +37,9 @@ BLOCKS = {
     "inverted residual": "Convolution 1 1 x a 0=20 1=1 5=1 6=120 9=1;"
     "ConvolutionDepthWise 1 1 a b 0=20 1={kernel} 3={stride} 4={pad} 6={weights} 7=20;"
     "Convolution 1 1 b y 0=7 1=1 6=140",
+    "int8": "Convolution 1 1 x a 0=20 1=3 4=1 5=1 6=1080 8=102 9=1;"
+    "ConvolutionDepthWise 1 1 a b 0=20 1={kernel} 3={stride} 4={pad} 6={weights} 7=20 8=101;"
+    "Convolution 1 1 b y 0=7 1=1 6=140 8=2",
     "first layer and pooling": "Convolution 1 1 x a 0=8 1=3 3={stride} 4={pad} 6=432;"
     "Pooling 1 1 a y 1={kernel} 2=2",
     "squeeze and excite": "Pooling 1 1 x a 0=1 1=2 2={stride}; Split 1 2 a b c; Pooling 1 1 b d 0=1 4=1;"
@@ -54,20 +57,24 @@ def test_a_chain_has_the_bits_of_its_stages(block, data):
     kernel, batch = draw(3, 2), draw(1, 2)
     text = BLOCKS[block].format(kernel=kernel, stride=draw(1, 2), pad=draw(1, 0), weights=20 * kernel**2)
     x = random_array(np.random.default_rng(0), (batch, 6, draw(11, 8), draw(9, 14)))
+    # At fp32, a device's int8 matrices do not fit the tiles of its plain kernels.
+    precision = half() if block == "int8" else draw(half(), "fp32")
     with mock.patch.object(map_mean, "_ON_A_CPU", 0):
-        (net, chained), (other, apart) = run(text, x, "chains", draw(half(), "fp32"), batch=True)
+        (net, chained), (other, apart) = run(text, x, "chains", precision, batch=True)
     np.testing.assert_array_equal(chained, apart)
     assert "chain" not in shaders_of(other)
     assert "chain" in shaders_of(net) or capabilities_of(net).storage_buffers < 8
 
 
-@pytest.mark.parametrize("split_k", [2, 4])
-def test_a_split_of_a_chained_sum_may_be_empty(split_k, monkeypatch):
+@pytest.mark.parametrize(("split_k", "int8"), [(2, 0), (4, 0), (2, 2)])
+def test_a_split_of_a_chained_sum_may_be_empty(split_k, int8, monkeypatch):
     monkeypatch.setattr(stages, "choose_tile", lambda *_: Tile(1, 1, 1, 1, 0, 1, 1, split_k))
     costs.best_tiling.cache_clear()
     monkeypatch.setattr(costs, "_PLAIN_METHODS", [stages.Method(side_by_side=True)])
     x = random_array(np.random.default_rng(0), (4, 6, 7))
-    (net, _), _ = run("Convolution 1 1 x a 0=4 1=3 6=144; Pooling 1 1 a y 1=2", x, "chains", "fp32")
+    text = f"Convolution 1 1 x a 0=4 1=3 6=144 8={int8}; Pooling 1 1 a y 1=2"
+    monkeypatch.setattr(costs, "_MATRIX_METHODS", costs._PLAIN_METHODS)
+    (net, _), _ = run(text, x, "chains", half() if int8 else "fp32")
     assert "chain" in shaders_of(net) or capabilities_of(net).storage_buffers < 8
 
 

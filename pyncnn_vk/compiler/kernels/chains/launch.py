@@ -9,6 +9,7 @@ from ....ir import Shape, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.addressing import Addressing, Position
 from ...codegen.builder import Kind, Launch, ShaderBuilder
+from ...codegen.functions import quad_type
 from ...codegen.index_space import Walk, axis_windows, column_rows
 from ...codegen.templates import render
 from ...fragments import PLAIN_FLOAT, Fragments
@@ -147,7 +148,7 @@ def launch_chain(shader: ShaderBuilder) -> Launch:
             exchange = max(exchange, stage.exchange)
     if exchange:
         shader.code.insert(
-            declarations, f"shared vec4 exchanged[{shader.parameter(exchange, kind=Kind.FIXED)}];"
+            declarations, f"shared ivec4 exchanged[{shader.parameter(exchange, kind=Kind.FIXED)}];"
         )
     return shader.launch(
         "chain.comp",
@@ -197,7 +198,7 @@ class _Stage:
             windows=axis_windows(shader, windows, anchor.inputs[0].shape, column_axis),
             rows=column_rows(None if column_axis is None else windows[column_axis], method.rows),
             kind=kind,
-            T="vec4",
+            T=quad_type(anchor.dtype),
         )
         return template.removesuffix(".comp")
 
@@ -232,10 +233,13 @@ class _Stage:
 
     def _product(self, anchor: Tensor, op: Contract, method: Method, threads: int) -> None:
         shader, (x, weights), fragments = self._shader, anchor.inputs, op.fragments
-        self._accessors.define_load("load", x, op.axis, packed=bool(fragments.matrix))
+        in_bytes = x.dtype == "int8"
+        self._accessors.define_load("load", x, op.axis, packed=bool(fragments.matrix) or in_bytes)
         element, words = define_weights(self._accessors, weights, fragments)
         if fragments.matrix:
-            shader.features.add("matrix")
+            shader.features.update(("matrix", "int8_matrix") if in_bytes else ("matrix",))
+        elif in_bytes and shader.target.capabilities.int8_dot:
+            shader.features.add("int8_dot")
         walk, pixels = self._walk([a for a in range(anchor.rank) if a != op.axis], None, op.column_axis)
         problem, (splits, split_steps) = problem_of(anchor), order_of(anchor, shader.target)
         steps, n_fragments = problem.k_steps * problem.column, -(-self._box.sizes[op.axis] // fragments.n)

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from .... import ir
 from ....ir import Shape, Tensor
 from ....ir.symbolic import hint
-from ...layout import Placement
+from ...fragments import PLAIN_FLOAT, Fragments
+from ...layout import ELEMENT_TYPES, Placement
 from ...ops import Repacking
 from ...passes.fusion import Group
 from ...target import Target
@@ -92,12 +93,14 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
     kind: Kind
     if anchor is None:
         kind = "map"
-    elif anchor.dtype != "float32" or not all(x.is_constant for x in anchor.inputs[1:]):
+    elif not all(x.is_constant for x in anchor.inputs[1:]):
         return None
     elif type(op) is Contract:
         if op.weight_axes or is_matvec(anchor) or type(anchor.inputs[1].op) is not StoredWeights:
             return None
-        if op.fragments.matrix is None and (target.matrix or target.precision.half_arithmetic):
+        if not _tiles_alike(op.fragments, target.matrix or PLAIN_FLOAT):
+            return None
+        if anchor.dtype == "float32" and op.fragments.matrix is None and target.precision.half_arithmetic:
             return None
         problem = problem_of(anchor)
         kind, steps, splits = "product", problem.k_steps * problem.column, order_of(anchor, target)[0]
@@ -131,6 +134,11 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
     )
 
 
+def _tiles_alike(own: Fragments, usual: Fragments) -> bool:
+    """Whether a product's fragments fit tiles that were laid out for the usual ones, as int8's mostly do."""
+    return (own.m, own.n, own.threads) == (usual.m, usual.n, usual.threads) and own.staged <= usual.staged
+
+
 def order_of(product: Tensor, target: Target) -> tuple[int, int]:
     """The splits of its own kernel's sums, and the fragments along K in each."""
     problem = problem_of(product)
@@ -141,7 +149,7 @@ def order_of(product: Tensor, target: Target) -> tuple[int, int]:
 
 
 def quad_bytes(placement: Placement) -> int:
-    return 8 if placement.layout.element == "f16" else 16
+    return 4 * ELEMENT_TYPES[placement.layout.element].itemsize
 
 
 def can_be_kept(group: Group, placement: Placement) -> bool:
@@ -151,7 +159,7 @@ def can_be_kept(group: Group, placement: Placement) -> bool:
         index_map = view.op.map_of(view)
         if any(len(run.source + run.result) > 2 or index_map.crops(run) for run in index_map.runs):
             return False
-    return group.root.dtype == "float32" and placement.layout.elempack > 1
+    return group.root.dtype in ("float32", "int8") and placement.layout.elempack > 1
 
 
 def _work_of_nodes(nodes: list[Tensor], axis: int, placements: dict[Tensor, Placement]) -> int:
