@@ -1,4 +1,4 @@
-"""`resize` and `Picture`. tools/check_resize.py holds the same cases against PyTorch and OpenCV."""
+"""`resize` and `Picture`. tools/checks/check_resize.py holds the same cases against PyTorch and OpenCV."""
 
 import pickle
 

@@ -3,7 +3,7 @@
 
 It takes the speed set, the bundled model and the self-test's trials, which reach every kernel. A kernel is
 heavy if it does more than 2% of a model's arithmetic. None may spill, and on GCN each must leave room for
-two waves on a SIMD. `tools/check_platforms.sh radeon` runs this with a RADV that is new enough.
+two waves on a SIMD. `tools/checks/check_platforms.sh radeon` runs this with a RADV that is new enough.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""tools/soak.py, tiny: it passes, and it notices what it is meant to."""
+"""tools/checks/soak.py, tiny: it passes, and it notices what it is meant to."""
 
 import pytest
 
@@ -11,7 +11,7 @@ TINY = """
     from pyncnn_vk.runtime import plan_cache
     plan_cache.CAPACITY = 3  # so that plans are evicted, as in the full soak
     sys.argv[1:] = "--runs 48 --shapes 6 --cycles 4 --size 8".split()
-    runpy.run_path("tools/soak.py", run_name="__main__")
+    runpy.run_path("tools/checks/soak.py", run_name="__main__")
 """
 FAULTS = """
     import numpy as np

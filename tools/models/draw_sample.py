@@ -56,7 +56,7 @@ def main() -> None:
     draw_house(pen, 860, 910)
     pen.text((70, 80), "pyncnn_vk", fill="white", font=ImageFont.load_default(140))
     pen.text((76, 260), "ncnn models on Vulkan", fill="white", font=ImageFont.load_default(64))
-    path = Path(__file__).resolve().parent.parent / "models" / "sample.png"
+    path = Path(__file__).resolve().parents[2] / "models" / "sample.png"
     picture.resize(SIZE, Image.Resampling.LANCZOS).save(path, optimize=True)
 
 

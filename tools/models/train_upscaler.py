@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-MODELS = Path(__file__).resolve().parent.parent / "models"
+MODELS = Path(__file__).resolve().parents[2] / "models"
 # Public-domain and CC0 pictures inside the scikit-image wheel; models/README.md credits them.
 TRAINING_PICTURES = ("astronaut", "brick", "camera", "coffee", "horse", "rocket", "text")
 UNSEEN_PICTURE = "chelsea"

@@ -2,7 +2,7 @@
 # Checks what can be checked of other systems and GPUs on x86-64 Debian 12; docs/platforms.md lists it.
 # Arguments choose among the parts: wheels, compilers, swiftshader, metal and radeon.
 set -euo pipefail
-source "$(dirname "$0")/setup.sh"
+source "$(dirname "$0")/../setup.sh"
 set_up test
 source tools/platforms/setup.sh
 

@@ -2,7 +2,7 @@
 # Runs the command-line and model tests under Wine, with a Windows Python and lavapipe behind Wine's Vulkan.
 # Arguments replace those folders, and go to pytest. Needs x86-64 Debian 12, and micromamba on PATH.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 source tools/setup.sh
 source tools/platforms/setup.sh
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+CHECKOUT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(CHECKOUT))
 
 from pyncnn_vk import Error, Net  # noqa: E402
