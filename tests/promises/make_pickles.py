@@ -1,11 +1,15 @@
-"""Writes a release's pickles. Run it with that release on PYTHONPATH, and never replace an old one's."""
+"""Writes a release's pickles into the folder given as the argument, which is named by the release's commit.
+
+Run it with that release on PYTHONPATH, and never replace the pickles of an earlier release.
+"""
 
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
 
-from pyncnn_vk import Net, Picture, __version__
+from pyncnn_vk import Net, Picture
 
 PARAM = b"""7767517
 4 4
@@ -24,6 +28,7 @@ if __name__ == "__main__":
         "net-cpu": Net.load(PARAM, weights, device="cpu", layers={"Sort": np.sort}),
         "net-vulkan": Net.load(PARAM, weights, device="vulkan", layers={"Sort": np.sort}, **options),
         "picture": Picture(mean=(1, 2, 3), norm=0.5, swap_rb=True, size=(2, 4), letterbox=True, fill=7),
+        "picture-antialiased": Picture(size=(2, 4), method="bicubic", antialias=True),
     }
     for name, value in objects.items():
-        (Path(__file__).parent / __version__ / f"{name}.pickle").write_bytes(pickle.dumps(value, 4))
+        Path(sys.argv[1], f"{name}.pickle").write_bytes(pickle.dumps(value, 4))

@@ -1,4 +1,7 @@
-"""Programs and pickles of earlier releases keep working. Running a release made its folder here."""
+"""Programs and pickles of earlier releases keep working.
+
+Each folder here is named by a release's commit, and holds what that release's own code wrote.
+"""
 
 import json
 import pickle
@@ -71,3 +74,10 @@ def test_a_pickled_picture_means_the_same(release):
     shrunk = pixels.reshape(2, 4, 2, 4, 3)[:, 1:3, :, 1:3].mean((1, 3))
     boxed = np.pad(shrunk, ((1, 1), (0, 0), (0, 0)), constant_values=7)
     assert_array_equal(result, ((boxed[..., ::-1] - (1, 2, 3)) * 0.5).transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("folder", [r for r in RELEASES if r.name != "1699dfa"], ids=lambda r: r.name)
+def test_a_pickled_picture_keeps_its_antialiasing(folder):
+    """The first release had no such option."""
+    new = Picture(size=(2, 4), method="bicubic", antialias=True)
+    assert unpickled(folder, "picture-antialiased") == new
