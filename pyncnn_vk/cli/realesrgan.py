@@ -1,7 +1,7 @@
 """`pyncnn-vk-realesrgan`: the command line of realesrgan-ncnn-vulkan, and of Upscayl's fork of it.
 
-Programs read its standard error. They take a line such as `12.50%` for progress, and the words `Error`,
-`failed` and `invalid` for a failure.
+Programs read its standard error. They take a line such as `12.50%` for progress, and certain words for a
+failure, wherever those stand.
 """
 
 import argparse
@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
-from pyncnn_vk.cli.outputs import write_atomically
-from pyncnn_vk.cli.terminal import complain, plain, prepare_streams, show_warning
+from pyncnn_vk.cli.outputs import InputFiles, write_atomically
+from pyncnn_vk.cli.terminal import complain, plain, prepare_streams
 from pyncnn_vk.cli.upscale_job import enlarge, enlarge_all
 from pyncnn_vk.errors import Error, InputError
+from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
 from pyncnn_vk.runtime.backends import devices
@@ -27,9 +28,13 @@ from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
+_USUAL_MODEL = "realesr-animevideov3"
 _USUAL_SCALE = 4
 _LEAST_TILE = 32
 _REFUSED = 255  # the original's exit status for a bad argument
+# Upscayl stops the command, or shows a failure, on any of these.
+_ALARMING = re.compile("Error|failed|[Ii]nvalid|read|write|tile size|uncaughtException")
+_JPEG_QUALITY_FOR_0 = 90  # the fork's encoder takes a quality of 0 for its default
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,12 +59,12 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="the result's scale; default: the model's, which is 4 if -n has several",
     )
     add("-t", dest="tiles", type=_numbers, help="a tile's side, from 32, or 0 to choose; one for each GPU")
-    add("-m", dest="models", type=Path, default=Path("models"), help="the models' folder; default: models")
-    add("-n", dest="name", default="realesr-animevideov3", help="the model; default: %(default)s")
+    add("-m", dest="models", type=Path, help="the models' folder; default: models")
+    add("-n", dest="name", help=f"the model; default: {_USUAL_MODEL}")
     add("-g", dest="gpus", default="auto", help="the GPUs, such as 0 or 0,1; -1 is the CPU; default: auto")
     add("-j", dest="threads", metavar="LOAD:PROC:SAVE", help="threads to read and write; default: all cores")
     add("-x", dest="tta", action="store_true", help="average over eight flips and turns")
-    add("-f", dest="format", default="png", help="png, jpg or webp, for a folder; default: png")
+    add("-f", dest="format", help="png, jpg or webp, for a folder; default: png")
     add("-v", dest="verbose", action="store_true", help="name each file that is done")
     add("-z", dest="model_scale", type=int, help="the scale that chooses the model's file, in place of -s")
     add("-r", dest="size", metavar="WxH", help="the result's size")
@@ -67,7 +72,20 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("-c", dest="compression", type=float, metavar="0..100", help="100 less the quality of JPEG and WebP")
     # Upscayl has an empty word in place of each option that is not set, and `-g -1,0` is no option.
     words = iter(filter(None, arguments))
-    return parser.parse_args([f"-g={next(words, '')}" if word == "-g" else word for word in words])
+    given = parser.parse_args([f"-g={next(words, '')}" if word == "-g" else word for word in words])
+    given.for_upscayl = _is_for_upscayl(given)
+    given.models, given.name = given.models or Path("models"), given.name or _USUAL_MODEL
+    given.format = given.format or "png"
+    return given
+
+
+def _is_for_upscayl(given: argparse.Namespace) -> bool:
+    """Upscayl gives -c, except in the first pass of a double run.
+
+    That pass names a format for a single file, which the original has no use for.
+    """
+    names_all = None not in (given.models, given.name, given.format)
+    return given.compression is not None or (names_all and not given.source.is_dir())
 
 
 def _matched(pattern: str, text: str, what: str) -> list[int]:
@@ -97,7 +115,7 @@ def _devices(gpus: str) -> list[int | str]:
 
 
 def _tasks(source: Path, output: Path, file_type: str) -> list[Task]:
-    """As in the original: no subfolders, and outputs are replaced."""
+    """As in the original, subfolders are left out and outputs are replaced. Other inputs never are."""
     if not source.exists():
         raise InputError(f"decode image {source} failed: there is no such file")
     names_a_picture = output.suffix[1:].lower() in _TYPES and not output.is_dir()
@@ -111,18 +129,28 @@ def _tasks(source: Path, output: Path, file_type: str) -> list[Task]:
         raise InputError("invalid format argument: it must be png, jpg or webp")
     tasks: dict[str, Task] = {}
     suffixes = readable_suffixes()
-    for path in sorted(source.iterdir()):
-        if path.is_file() and path.suffix.lower() in suffixes and not path.name.startswith("."):
-            name = f"{path.stem}.{file_type}"
-            while name.casefold() in tasks:
-                name = f"{path.name if name == f'{path.stem}.{file_type}' else name}.{file_type}"
-            tasks[name.casefold()] = Task(path, output / name)
+    paths = [x for x in sorted(source.iterdir()) if x.suffix.lower() in suffixes and x.name[0] != "."]
+    inputs = InputFiles(paths)
+    for path in filter(Path.is_file, paths):
+        name, longer = f"{path.stem}.{file_type}", f"{path.name}.{file_type}"
+        while name.casefold() in tasks or inputs.holds(output / name, own=path):
+            name, longer = longer, f"{longer}.{file_type}"
+        tasks[name.casefold()] = Task(path, output / name)
     return list(tasks.values())
 
 
 def _tell(line: str) -> None:
     sys.stderr.write(plain(line) + "\n")
     sys.stderr.flush()
+
+
+def _harmless(text: str) -> str:
+    """Spells the alarming words in capitals, which the programs that read us do not look for."""
+    return _ALARMING.sub(lambda found: found[0].upper(), text)
+
+
+def _show_warning(message: Warning | str, *_where: object, **_options: object) -> None:
+    complain("warning", _harmless(str(message)))
 
 
 def _tell_progress(done: int, count: int) -> None:
@@ -135,13 +163,14 @@ class _Job:
     """Each picture is computed by the device that has been idle longest."""
 
     def __init__(self, given: argparse.Namespace, upscalers: list[Upscaler], file_format: str) -> None:
-        self._file_format, self._compression = file_format, given.compression
+        self._file_format, self._for_upscayl = file_format, given.for_upscayl
         self._first = upscalers[0]
         self._idle: queue.SimpleQueue[Upscaler] = queue.SimpleQueue()
         for upscaler in upscalers:
             self._idle.put(upscaler)
         if not 0 <= (given.compression or 0) <= 100:
             raise InputError("invalid compression argument: it goes from 0 to 100")
+        self._quality = 100 - int((given.compression or 0) / 10 + 0.5) * 10  # the fork rounds it to tens
         # Upscayl takes the name of a filter after a colon, and has one filter all the same.
         size = given.size and _matched(r"([1-9]\d*)x([1-9]\d*)(?::\w+)?", given.size, "resize")
         self._target = Target((size[0], size[1])) if size else None
@@ -170,23 +199,26 @@ class _Job:
         return enlarge_all(self._first, items, _tell_progress, self._target)
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
-        file_format, quality = self._file_format, round(100 - (self._compression or 0))
-        # Upscayl, which always gives -c, expects a JPEG all the same.
-        if file_format == "JPEG" and result.is_transparent and self._compression is None:
+        file_format, quality = self._file_format, self._quality
+        if self._for_upscayl:  # it may copy the input's orientation tag onto the result
+            result = result.as_stored()
+        elif file_format == "JPEG" and result.is_transparent:
             file_format, task = "PNG", Task(task.source, Path(f"{task.output}.png"))
             _tell(f"image {task.source} has alpha channel ! {task.source} will output {task.output}")
         options: dict[str, Any] = {}
         if file_format == "JPEG":
+            quality = quality or _JPEG_QUALITY_FOR_0
             options = {"quality": quality, "subsampling": "4:4:4" if quality > 90 else "4:2:0"}
         elif file_format == "WEBP" and quality < 100:
             options = {"quality": quality, "lossless": False}
         return Outcome(task, result.encode(file_format, task.output, **options))
 
 
-def _deliver(outcome: Outcome, verbose: bool) -> bool:
+def _deliver(outcome: Outcome, inputs: InputFiles, given: argparse.Namespace) -> bool:
     source, output, problem = outcome.task.source, outcome.task.output, outcome.error
     if output and problem is None:
         try:
+            inputs.check(output, own=source)
             output.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(output, outcome.contents or b"")
         except (InputError, OSError) as error:
@@ -195,7 +227,9 @@ def _deliver(outcome: Outcome, verbose: bool) -> bool:
         complain("Error", problem if " failed: " in problem else f"{source} failed: {problem}")
         return False
     _tell("100.00%")
-    if verbose:
+    if given.for_upscayl:
+        _tell("Upscayled Successfully!")  # it counts a batch's files by this line
+    if given.verbose:
         _tell(f"{source} -> {output} done")
     return True
 
@@ -210,24 +244,25 @@ def _run(given: argparse.Namespace) -> bool:
     file_format = picture_format(f".{given.format}" if given.source.is_dir() else given.output.suffix)
     assert file_format
     model, upscalers = _model_file(given), []
+    inputs = InputFiles([model, sibling_weights(model), *(task.source for task in tasks)])
     with ExitStack() as stack:
         for device, tile in zip(chosen, tiles * len(chosen), strict=False):
             net = stack.enter_context(Net.load(model, device=device))
             index = (
                 next((x.index for x in devices() if x.name == net.device), -1) if device == "auto" else device
             )
-            _tell(f"[{-1 if index == 'cpu' else index} {net.device}]")
+            _tell(_harmless(f"[{-1 if index == 'cpu' else index} {net.device}]"))
             upscalers.append(Upscaler(net, Settings(given.scale, tile or None, tta=given.tta)))
         job = _Job(given, upscalers, file_format)
         outcomes = stack.enter_context(closing(work_through(job, tasks, len(upscalers), readers, encoders)))
-        return not sum(not _deliver(outcome, given.verbose) for outcome in outcomes)
+        return not sum(not _deliver(outcome, inputs, given) for outcome in outcomes)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command and exit."""
     prepare_streams()
     with warnings.catch_warnings():
-        warnings.showwarning = show_warning
+        warnings.showwarning = _show_warning
         try:
             sys.exit(0 if _run(_parse(sys.argv[1:] if arguments is None else arguments)) else 1)
         except (Error, OSError) as error:

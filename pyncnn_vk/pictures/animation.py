@@ -1,14 +1,16 @@
-"""The frames and the timing of an animated GIF, WebP or PNG."""
+"""The frames and the timing of an animated GIF, WebP, PNG or AVIF."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import ExifTags, Image, ImageSequence
 
 from ..ir import Array
-from .images import as_shown, check_pixel_count
+from . import apng, avif
+from .images import as_shown, check_pixel_count, upright_pixels
 
-FORMATS = ("GIF", "WEBP", "PNG")
+FORMATS = ("GIF", "WEBP", "PNG", "AVIF")
 _GIF_CLEAR = 255  # the index of the transparent colour
 
 
@@ -18,24 +20,30 @@ class Timing:
     plays: int  # 0 is for ever
 
 
-def read_frames(file: Image.Image, name: object) -> tuple[list[Array], Timing]:
-    """Whole frames as a viewer shows them, all with the same channels."""
-    count, loop = getattr(file, "n_frames", 1), file.info.get("loop")
-    check_pixel_count(name, file.width, file.height, count)
+def read_frames(file: Image.Image, contents: bytes, name: object) -> tuple[list[Array], Timing]:
+    """Whole frames as a viewer shows them, all RGB or all RGBA. `file` is `contents`, opened."""
+    check_pixel_count(name, file.width, file.height, getattr(file, "n_frames", 1))
+    loop = avif.plays_of(contents) if file.format == "AVIF" else file.info.get("loop")
     # A GIF counts the repeats, and plays once if it does not say.
     plays = 1 if loop is None else loop + 1 if file.format == "GIF" and loop else loop
-    has_stand_in = bool(file.info.get("default_image"))  # for viewers that do not animate a PNG
-    frames, milliseconds = [], []
-    for frame in ImageSequence.Iterator(file):
-        frames.append(np.asarray(as_shown(frame.copy(), name).convert("RGBA")))
-        milliseconds.append(frame.info.get("duration", 0))  # WebP knows it only once the frame is loaded
-    frames, timing = frames[has_stand_in:], Timing(tuple(milliseconds[has_stand_in:]), plays)
-    is_opaque = all(frame[..., 3].min() == 255 for frame in frames)
+    if file.format == "PNG":
+        orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+        shown = [(upright_pixels(x, orientation), ms) for x, ms in apng.composed_frames(contents, name)]
+    else:
+        shown = list(_composed_by_pillow(file, name))
+    frames, timing = [frame for frame, _ in shown], Timing(tuple(ms for _, ms in shown), plays)
+    is_opaque = all(frame[..., 3].min() == np.iinfo(frame.dtype).max for frame in frames)
     return [frame[..., :3] for frame in frames] if is_opaque else frames, timing
 
 
+def _composed_by_pillow(file: Image.Image, name: object) -> Iterator[tuple[Array, float]]:
+    for frame in ImageSequence.Iterator(file):
+        pixels = np.asarray(as_shown(frame.copy(), name).convert("RGBA"))
+        yield pixels, frame.info.get("duration", 0)  # WebP knows it only once the frame is loaded
+
+
 def paletted(image: Image.Image) -> Image.Image:
-    """For a GIF. A pixel is clear if it is over half so."""
+    """Gives the image a GIF's palette. A pixel is clear if it is over half so."""
     if not image.mode.endswith("A"):
         return image.quantize()
     indexed = image.convert("RGB").quantize(_GIF_CLEAR)  # with alpha, Pillow chooses far coarser colours

@@ -1,26 +1,25 @@
-"""Joins still pictures into an animated GIF, WebP or PNG.
+"""Joins still pictures into an animated GIF, WebP, PNG or AVIF.
 
 Pillow's own writers merge frames that repeat, and make a still picture of an animation that only repeats.
 """
 
-import io
 import itertools
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
-from PIL import GifImagePlugin, Image, PngImagePlugin
+from PIL import GifImagePlugin, Image
 
 from ..ir import Array
+from . import avif, png
 from .animation import Timing, paletted
 
-Still = Callable[[Array], bytes]  # makes a file of one picture, with the metadata
+Still = Callable[..., bytes]  # makes a file of one picture with the metadata; keywords go to Pillow
 _Patch = tuple[int, int, Array]  # its left, its top and its pixels
 
-_MOST_SHORT, _MOST_24_BITS = 0xFFFF, 0xFFFFFF
+_MOST_SHORT, _MOST_24_BITS, _MOST_31_BITS = 0xFFFF, 0xFFFFFF, 0x7FFFFFFF
 _GIF_TICK = 10  # milliseconds
 _GIF_KEEP, _GIF_WIPE = 1, 2  # what becomes of a frame once it has been shown
 _WEBP_ANIMATED, _WEBP_ALPHA, _WEBP_NO_BLENDING = 0x02, 0x10, b"\x02"
@@ -63,31 +62,28 @@ def _gif(frames: Sequence[Array], timing: Timing, _still: Still) -> bytes:
 
 
 def _png(frames: Sequence[Array], timing: Timing, still: Still) -> bytes:
-    file, numbers = io.BytesIO(), itertools.count()
-    put = partial(PngImagePlugin.putchunk, file)
+    chunks: list[png.Chunk] = []
+    numbers = itertools.count()
     for (left, top, pixels), milliseconds in zip(_patches(frames), timing.milliseconds, strict=True):
-        contents, is_first = still(pixels), not file.tell()
-        chunks = list(_png_chunks(contents))
-        data = b"".join(body for kind, body in chunks if kind == b"IDAT")
+        own, is_first = list(png.chunks_of(still(pixels))), not chunks
         if is_first:
-            file.write(contents[:8])
-            for chunk in itertools.takewhile(lambda chunk: chunk[0] != b"IDAT", chunks):
-                put(*chunk)
-            put(b"acTL", struct.pack(">II", len(frames), timing.plays))
+            chunks += itertools.takewhile(lambda chunk: chunk[0] != b"IDAT", own)
+            chunks.append((b"acTL", struct.pack(">II", len(frames), min(timing.plays, _MOST_31_BITS))))
         seconds = Fraction(min(milliseconds / 1000, _MOST_SHORT))
         delay = seconds.limit_denominator(_MOST_SHORT // max(math.ceil(seconds), 1)).as_integer_ratio()
-        put(b"fcTL", struct.pack(">5I2H2B", next(numbers), *pixels.shape[1::-1], left, top, *delay, 0, 0))
-        put(*((b"IDAT",) if is_first else (b"fdAT", struct.pack(">I", next(numbers)))), data)
-    put(b"IEND")
-    return file.getvalue()
+        control = struct.pack(">5I2H2B", next(numbers), *pixels.shape[1::-1], left, top, *delay, 0, 0)
+        chunks.append((b"fcTL", control))
+        data = b"".join(body for kind, body in own if kind == b"IDAT")
+        chunks.append((b"IDAT", data) if is_first else (b"fdAT", struct.pack(">I", next(numbers)) + data))
+    return png.file_of(chunks)
 
 
-def _png_chunks(png: bytes) -> Iterator[tuple[bytes, bytes]]:
-    start = 8
-    while start < len(png):
-        length, kind = struct.unpack_from(">I4s", png, start)
-        yield kind, png[start + 8 : start + 8 + length]
-        start += length + 12
+def _avif(frames: Sequence[Array], timing: Timing, still: Still) -> bytes:
+    """AV1 predicts a frame from the others, so Pillow gets them all at once."""
+    others = [Image.fromarray(frame) for frame in frames[1:]]
+    durations = [max(ticks, 1) for ticks in _ticks(timing, 1, _MOST_31_BITS)]
+    endless = still(frames[0], save_all=True, append_images=others, duration=durations)
+    return avif.with_plays(endless, timing.plays)
 
 
 def _webp(frames: Sequence[Array], timing: Timing, still: Still) -> bytes:
@@ -106,7 +102,7 @@ def _webp(frames: Sequence[Array], timing: Timing, still: Still) -> bytes:
 
 
 def _webp_chunks(webp: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each with its header and padding."""
+    """Gives each chunk's type, and the chunk with its header and padding."""
     start = 12
     while start < len(webp):
         kind, length = struct.unpack_from("<4sI", webp, start)
@@ -124,4 +120,4 @@ def _24_bits(*numbers: int) -> bytes:
     return b"".join(number.to_bytes(3, "little") for number in numbers)
 
 
-WRITERS = {"GIF": _gif, "PNG": _png, "WEBP": _webp}  # they take RGB or RGBA bytes
+WRITERS = {"GIF": _gif, "PNG": _png, "WEBP": _webp, "AVIF": _avif}  # they take RGB or RGBA

@@ -5,7 +5,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from .. import limits
 from ..errors import InputError, warn
 from ..ir import Array
-from . import animation, deep
+from . import animation, png, tiff
 from .animation_files import WRITERS
-from .compression import encode_png
 from .images import (
     MODES,
     as_shown,
@@ -26,12 +26,21 @@ from .images import (
     is_deep_grey,
     is_turned,
     reading,
+    stored_pixels,
     upright,
+    upright_pixels,
+    warn_of_lost_frames,
     with_channels,
 )
-from .metadata import Metadata, as_info, metadata_of, save_options, scaled
+from .metadata import Metadata, as_info, jpeg_with_aspect, metadata_of, save_options, scaled, with_orientation
 
 PIPE = Path("-")  # standard input or output
+Size = tuple[int, int]  # width and height
+
+_HEAD_BYTES = 32  # enough to tell a file's type and depth
+_DEEP_FORMATS = ("PNG", "TIFF")
+# Asking Pillow about a suffix makes it import all its plugins, which takes longer than most models.
+_USUAL_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 _FORMATS_WITH_ALPHA = ("PNG", "WEBP", "AVIF", "TIFF", "TGA", "JPEG2000", "DDS", "QOI", "ICO")
@@ -53,41 +62,58 @@ class Unpacked:
 
     frames: list[Array]
     metadata: Metadata
-    timing: animation.Timing | None = None  # of an animation
+    timing: animation.Timing | None = None  # only an animation has one
+    # A document's frames are its pages. Each has a size, a kind and metadata of its own.
+    later_pages: tuple[Metadata, ...] = ()
+    orientation: int = 1  # EXIF's, in which the file stored the pixels
 
     @property
     def pixels(self) -> Array:
         return self.frames[0]
 
     @property
-    def size(self) -> tuple[int, int]:
-        return self.pixels.shape[1], self.pixels.shape[0]
+    def size(self) -> Size:
+        return _size_of(self.pixels)
 
     @property
     def nbytes(self) -> int:
-        return self.pixels.nbytes * len(self.frames)
+        return sum(frame.nbytes for frame in self.frames)
 
     @property
     def is_transparent(self) -> bool:
-        opaque = np.iinfo(self.pixels.dtype).max
-        return self.pixels.shape[2] in (2, 4) and any(x[..., -1].min() < opaque for x in self.frames)
+        return any(x.shape[2] in (2, 4) and x[..., -1].min() < np.iinfo(x.dtype).max for x in self.frames)
 
     def enlarged(self, *frames: Array) -> "Unpacked":
-        metadata = scaled(self.metadata, self.size, (frames[0].shape[1], frames[0].shape[0]))
-        return Unpacked(list(frames), metadata, self.timing)
+        described = zip((self.metadata, *self.later_pages), self.frames, frames, strict=False)
+        first, *later = (scaled(metadata, _size_of(old), _size_of(new)) for metadata, old, new in described)
+        return replace(self, frames=list(frames), metadata=first, later_pages=tuple(later))
+
+    def as_stored(self) -> "Unpacked":
+        """The picture turned back as its file had it, with the tag that makes a viewer turn it upright."""
+        if self.orientation not in range(2, 9):
+            return self
+        frames = [stored_pixels(frame, self.orientation) for frame in self.frames]
+        metadata = with_orientation(self.metadata, self.orientation, _size_of(frames[0]))
+        return replace(self, frames=frames, metadata=metadata, orientation=1)
 
     def to_image(self) -> Image.Image:
         image = _to_image(self.pixels)
         image.info.update(as_info(self.metadata))
         return image
 
-    def check_fits(self, file_format: str, size: tuple[int, int]) -> None:
-        """Whether the format holds this picture at that (width, height). Pillow may drop alpha silently."""
+    def check_fits(self, file_format: str, size: Size) -> None:
+        """Refuses a format that cannot hold this picture at that size. Pillow may drop alpha silently."""
         channels = self.pixels.shape[2]
-        check_pixel_count("the result", *size, len(self.frames))
+        growth = size[0] * size[1] / self.pixels[..., 0].size
+        check_pixel_count("the result", *size, 1 if self.later_pages else len(self.frames))
+        if self.later_pages and self.nbytes * growth > _MOST_UNCOMPRESSED_BYTES:
+            raise InputError(
+                f"TIFF holds at most 4 GiB, and the {len(self.frames)} pages need more; split them"
+            )
         if channels in (2, 4) and file_format not in _FORMATS_WITH_ALPHA:
             # A GIF's pixels are clear or opaque.
-            fits = file_format == "GIF" and all(np.isin(x[..., -1], (0, 255)).all() for x in self.frames)
+            levels = 0, np.iinfo(self.pixels.dtype).max
+            fits = file_format == "GIF" and all(np.isin(x[..., -1], levels).all() for x in self.frames)
             if self.is_transparent and not fits:
                 raise InputError(f"{file_format} cannot hold the picture's transparency; write PNG or WebP")
             channels -= 1
@@ -95,58 +121,118 @@ class Unpacked:
 
     def encode(self, file_format: str, name: object, **settings: Any) -> bytes:
         """`settings` are Pillow's for the format, over our own."""
-        pixels = self.pixels
-        options = save_options(self.metadata, file_format, pixels.shape[2] < 3, name)
-        if pixels.dtype == np.uint16:
-            if file_format in deep.FORMATS:
-                return deep.encode_deep(pixels, file_format, options)
+        frames, is_deep = self.frames, self.pixels.dtype == np.uint16
+        pages = [
+            (pixels, save_options(metadata, file_format, pixels.shape[2] < 3, name))
+            for pixels, metadata in zip(frames, (self.metadata, *self.later_pages), strict=False)
+        ]
+        if file_format == "TIFF" and (is_deep or self.later_pages):
+            return tiff.encode_pages(pages)
+        if is_deep and file_format not in _DEEP_FORMATS:
             warn(f"{name} has 8 of the picture's 16 bits a channel; a PNG or TIFF would keep them all")
-            pixels = (pixels / np.float32(257)).round().astype(np.uint8)
-        still = partial(_encode_still, file_format, options | settings)
-        return WRITERS[file_format](self.frames, self.timing, still) if self.timing else still(pixels)
+            frames = [(frame / np.float32(257)).round().astype(np.uint8) for frame in frames]
+        still = partial(_encode_still, file_format, **pages[0][1] | settings)
+        return WRITERS[file_format](frames, self.timing, still) if self.timing else still(frames[0])
 
 
-def _encode_still(file_format: str, options: dict[str, Any], pixels: Array) -> bytes:
+def _size_of(pixels: Array) -> Size:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def _encode_still(file_format: str, pixels: Array, **options: Any) -> bytes:
     if file_format == "PNG":
-        return encode_png(pixels, options)
+        return png.encode_png(pixels, options)
     image = _to_image(pixels)
     if image.mode.endswith("A") and file_format not in _FORMATS_WITH_ALPHA:
-        image = animation.paletted(image) if file_format == "GIF" else image.convert(image.mode[:-1])
-    return _save(image, file_format, **options)
+        image = animation.paletted(image) if file_format == "GIF" else _on_white(image)
+    contents = _save(image, file_format, **options)
+    return (
+        jpeg_with_aspect(contents, options["aspect"])
+        if file_format == "JPEG" and "aspect" in options
+        else contents
+    )
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    page = Image.new(image.mode[:-1], image.size, "white")
+    page.paste(image.convert(page.mode), mask=image.getchannel("A"))
+    return page
 
 
 def _to_image(pixels: Array) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def unpack(image: Image.Image, name: object) -> Unpacked:
-    """What cannot be kept is announced. `name` is for messages."""
+def unpack(image: Image.Image, name: object, is_page: bool = False) -> Unpacked:
+    """What cannot be kept is announced. `name` and `is_page` are as for `as_shown`."""
     with reading(name):
-        turned = image.format == "TIFF" and is_turned(image.getexif().get(ExifTags.Base.Orientation))
+        # A TIFF loses the tag as it loads, and other files may have theirs behind the pixels.
+        early = _orientation_of(image) if image.format == "TIFF" else None
         if is_deep_grey(image):
             shown = upright(image)
             pixels = np.asarray(shown).astype(np.uint16)
         else:
-            shown = as_shown(image, name)
+            shown = as_shown(image, name, is_page)
             pixels = np.asarray(shown)
-        turned = turned or is_turned(image.getexif().get(ExifTags.Base.Orientation))
-        return Unpacked([np.atleast_3d(pixels)], metadata_of(image, shown, turned))
+        orientation = early or _orientation_of(image)
+        metadata = metadata_of(image, shown, is_turned(orientation))
+        return Unpacked([np.atleast_3d(pixels)], metadata, orientation=orientation)
+
+
+def _orientation_of(image: Image.Image) -> int:
+    orientation: int = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return orientation
 
 
 def read_unpacked(path: Path, written_as: str) -> Unpacked:
-    """With all its frames, if the format that it will be written as is animated too."""
+    """Reads all frames or pages, if the format that the picture will be written as holds them too."""
     with _opened(path) as (file, name):
-        if found := deep.read_deep(file, name):
-            return Unpacked([found[0]], found[1])
+        head = file.read(_HEAD_BYTES)
+        file.seek(0)
+        if head.startswith(tiff.MARKS):
+            return _read_tiff(file, name, all_pages=written_as == "TIFF")
         with _identified(file, name) as image:
-            if not (
-                getattr(image, "is_animated", False) and {image.format, written_as} <= {*animation.FORMATS}
-            ):
+            is_animated = getattr(image, "is_animated", False)
+            keeps_frames = is_animated and {image.format, written_as} <= {*animation.FORMATS}
+            if not keeps_frames and not png.is_deep(head):
                 return unpack(image, name)
-            metadata = metadata_of(image, upright(image), is_turned=False)
-            image.seek(0)
-            frames, timing = animation.read_frames(image, name)
-            return Unpacked(frames, metadata, timing)
+            shown, orientation = upright(image), _orientation_of(image)
+            metadata = metadata_of(image, shown, is_turned(orientation))
+            file.seek(0)
+            contents = file.read()
+        if keeps_frames:
+            with _identified(io.BytesIO(contents), name) as image:
+                frames, timing = animation.read_frames(image, contents, name)
+            return Unpacked(frames, metadata, timing, orientation=orientation)
+        if is_animated:
+            warn_of_lost_frames(name)
+        return Unpacked(
+            [upright_pixels(png.decode_deep(contents), orientation)], metadata, orientation=orientation
+        )
+
+
+def _read_tiff(file: IO[bytes], name: object, all_pages: bool) -> Unpacked:
+    pages: list[Unpacked] = []
+    image, pixel_count = None, 0
+    with tiff.pages_of(file) as found:
+        for page in found:
+            if pages and not all_pages:
+                warn_of_lost_frames(name)
+                break
+            check_pixel_count(name, page.imagewidth, page.imagelength)
+            pixel_count += page.imagewidth * page.imagelength
+            if pixel_count > limits.PICTURE_PIXELS:
+                raise InputError(
+                    f"the pages of {name} have over {limits.PICTURE_PIXELS:,} pixels; split them"
+                )
+            if deep := tiff.read_deep(page, name):
+                pages.append(Unpacked([deep[0]], deep[1], orientation=deep[2]))
+            else:
+                image = image or _identified(file, name)
+                image.seek(page.index)
+                pages.append(unpack(image, name, is_page=True))
+    later = tuple(page.metadata for page in pages[1:])
+    return replace(pages[0], frames=[page.pixels for page in pages], later_pages=later)
 
 
 def read_picture(path: Path, channels: int = 3) -> Image.Image:
@@ -157,8 +243,8 @@ def read_picture(path: Path, channels: int = 3) -> Image.Image:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[IO[bytes], object]]:
-    """With its name for messages. Pillow's limit for the process, the command's, refuses a phone's photos."""
-    Image.MAX_IMAGE_PIXELS = None
+    """Gives the file, and its name for messages."""
+    Image.MAX_IMAGE_PIXELS = None  # Pillow's limit refuses a phone's photos, and the process is our command's
     name = "standard input" if path == PIPE else path
     with reading(name), io.BytesIO(sys.stdin.buffer.read()) if path == PIPE else path.open("rb") as file:
         yield file, name
@@ -180,14 +266,16 @@ def readable_suffixes() -> set[str]:
 
 def picture_format(suffix: str) -> str | None:
     """Pillow's name for the format that it writes under this file suffix, if there is one."""
+    if suffix.lower() in _USUAL_FORMATS:
+        return _USUAL_FORMATS[suffix.lower()]
     name = Image.registered_extensions().get(suffix.lower())
     return name if name in Image.SAVE else None
 
 
-def check_format_holds(file_format: str, size: tuple[int, int], channels: int, sample_bytes: int = 1) -> None:
+def check_format_holds(file_format: str, size: Size, channels: int, sample_bytes: int = 1) -> None:
     """Refuses a result of that (width, height) before any time is spent on it."""
     width, height = size
-    row_bytes = width * channels * (sample_bytes if file_format in deep.FORMATS else 1) + 3
+    row_bytes = width * channels * (sample_bytes if file_format in _DEEP_FORMATS else 1) + 3
     if max(size) > _LONGEST_SIDE.get(file_format, max(size)):
         most = f"at most {_LONGEST_SIDE[file_format]:,} pixels a side"
     elif file_format == "AVIF" and width * height > _MOST_AVIF_PIXELS:
@@ -213,7 +301,7 @@ def encode_picture(pixels: NDArray[np.float32], file_format: str, bgr: bool = Fa
     if not np.isfinite(pixels).all():
         raise InputError("the result has values that are not finite; write it to a .npy file to see them")
     levels = pixels[_channel_order(len(pixels), bgr)].round().clip(0, 255).astype(np.uint8)
-    return _encode_still(file_format, {}, levels.transpose(1, 2, 0))
+    return _encode_still(file_format, levels.transpose(1, 2, 0))
 
 
 def _save(image: Image.Image, file_format: str, **options: Any) -> bytes:

@@ -1,6 +1,7 @@
 """What a PIL image means, wherever one is taken: the colours that a viewer shows, the right way up."""
 
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from ..runtime.arrays import to_array
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
 _SHALLOW_FORMATS = ("PNG", "PPM")  # they end at 16 bits, though Pillow may hold their grey in 32
+# The axes to flip for each EXIF orientation, after any exchange of them.
+_FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
 
 def images_in(value: object) -> list[Image.Image]:
@@ -43,14 +46,18 @@ def own_channels(image: Image.Image) -> int:
     return 1 if _is_grey(image) else 4 if image.mode in ("RGBA", "RGBa") else 3
 
 
-def as_shown(image: Image.Image, name: object) -> Image.Image:
-    """Upright, in the mode L, LA, RGB or RGBA. What cannot be kept is announced; `name` is for messages."""
+def as_shown(image: Image.Image, name: object, is_page: bool = False) -> Image.Image:
+    """The image upright, in the mode L, LA, RGB or RGBA. What cannot be kept is announced.
+
+    `name` is for messages. `is_page` says that the caller sees to the file's other frames.
+    """
     if image.mode == "F":  # Pillow would take 0..1 for the darkest two of 256 levels
         raise InputError(f"{name} holds floats, which a picture's 8 bits cannot; save them as a .npy file")
     # A camera's JPEG may hold a preview as a second frame.
-    if getattr(image, "is_animated", False) and image.format != "MPO":
-        warn(f"{name} has several frames, and only one is used")
+    if not is_page and getattr(image, "is_animated", False) and image.format != "MPO":
+        warn_of_lost_frames(name)
     bits = _bits(image)
+    _scale_transparent_grey(image)
     shown = upright(image)
     if shown.mode.startswith("I"):
         shown = _grey_in_bytes(shown, bits, name)
@@ -62,6 +69,24 @@ def as_shown(image: Image.Image, name: object) -> Image.Image:
     if shown.mode == "La":  # Pillow converts it to nothing else
         shown = shown.convert("LA")
     return shown if shown.mode == mode else shown.convert(mode)
+
+
+def warn_of_lost_frames(name: object) -> None:
+    warn(f"{name} has several frames, and only one is used")
+
+
+def _scale_transparent_grey(image: Image.Image) -> None:
+    """Pillow stretches a PNG's 2 or 4 bits of grey to 0..255, but not the level that is transparent."""
+    level = image.info.get("transparency")
+    if image.format != "PNG" or image.mode != "L" or not isinstance(level, int) or not 0 < level < 16:
+        return
+    tiles, path = getattr(image, "tile", ()), getattr(image, "filename", "")
+    if not tiles and os.path.isfile(path):  # a loaded image has forgotten its depth
+        with Image.open(path) as unloaded:
+            tiles = unloaded.tile
+    for tile in tiles:
+        if white := {"L;2": 3, "L;4": 15}.get(tile[3]):
+            image.info["transparency"] = (level & white) * 255 // white
 
 
 def with_channels(shown: Image.Image, channels: int, name: object) -> Image.Image:
@@ -98,6 +123,17 @@ def is_turned(orientation: object) -> bool:
     return orientation in (5, 6, 7, 8)
 
 
+def upright_pixels(pixels: Array, orientation: int) -> Array:
+    """Turns (h, w, c) as a viewer does for that EXIF orientation."""
+    return np.flip(pixels.swapaxes(0, 1) if is_turned(orientation) else pixels, _FLIPS.get(orientation, ()))
+
+
+def stored_pixels(pixels: Array, orientation: int) -> Array:
+    """The inverse of `upright_pixels`."""
+    flipped = np.flip(pixels, _FLIPS.get(orientation, ()))
+    return flipped.swapaxes(0, 1) if is_turned(orientation) else flipped
+
+
 def is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith("I") and _bits(image) == 16 and "transparency" not in image.info
 
@@ -118,7 +154,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 
 def _bits(image: Image.Image) -> int:
-    """Of a channel in the file. Pillow has no deep colour mode, so only the decoder's arguments tell."""
+    """The file's bits a channel. Pillow has no deep colour mode, so only the decoder's arguments tell."""
     if image.mode.startswith("I"):
         if stated := getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample):
             return int(stated[0])
@@ -149,7 +185,7 @@ def _grey_in_bytes(image: Image.Image, bits: int, name: object) -> Image.Image:
 
 
 def _to_srgb(image: Image.Image, name: object) -> Image.Image:
-    """For colours that a model cannot take, and whose profile would be wrong for the result."""
+    """Applies the profile of colours that no model takes, as it would be wrong for the result."""
     from PIL import ImageCms  # some builds of Pillow lack it
 
     info = dict(image.info)

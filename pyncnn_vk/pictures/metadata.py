@@ -1,11 +1,14 @@
 """What a picture file says beside its pixels, as far as it stays true of a resized picture."""
 
+import struct
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
 from ..errors import warn
+from .images import is_turned
 
 Metadata = dict[str, Any]  # by the keys of `Image.info`, and PNG's texts under "text"
 
@@ -15,21 +18,25 @@ _FORMATS = {
     "exif": ("PNG", "JPEG", "WEBP", "AVIF"),
     "xmp": ("PNG", "JPEG", "WEBP", "AVIF", "TIFF"),
     "dpi": ("PNG", "JPEG", "TIFF", "BMP", "PCX", "PDF"),
+    "aspect": ("PNG", "JPEG", "TIFF"),  # a resolution without a unit, which gives only a pixel's shape
     "text": ("PNG",),
     "gamma": ("PNG",),
     "chromaticity": ("PNG",),
     "srgb": ("PNG",),
 }
-_MISSED = {"icc_profile": "colour profile", "xmp": "XMP data", "text": "text"}  # whose loss is announced
+# The loss of these is announced.
+_MISSED = {"icc_profile": "colour profile", "xmp": "XMP data", "text": "text", "aspect": "pixel aspect"}
 _XMP_KEYWORD = "XML:com.adobe.xmp"
 _OTHER_KEYWORDS = (_XMP_KEYWORD, "Raw profile type exif")  # PNG texts that Pillow reads as XMP and EXIF
 _MOST_DPI = 65_535  # JPEG's
 _MOST_JPEG_XMP = 65_504
+_NO_UNIT = 1  # in TIFF
+_JFIF_DENSITY = slice(13, 18)  # its unit and two numbers, in a JPEG that Pillow wrote
 _Tag = ExifTags.Base
 
 
-def metadata_of(file: Image.Image, shown: Image.Image, is_turned: bool) -> Metadata:
-    """`shown` is the file's picture made upright, which `is_turned` if that exchanged its axes."""
+def metadata_of(file: Image.Image, shown: Image.Image, turned: bool) -> Metadata:
+    """`shown` is the file's picture made upright, and `turned` says whether that exchanged its axes."""
     found = {key: shown.info[key] for key in _FORMATS if key != "text" and shown.info.get(key) is not None}
     texts = {k: text for k, text in getattr(file, "text", {}).items() if k not in _OTHER_KEYWORDS}
     # Pillow puts a text into `info` too, whatever its keyword.
@@ -37,15 +44,60 @@ def metadata_of(file: Image.Image, shown: Image.Image, is_turned: bool) -> Metad
     dpi = tuple(map(float, found.pop("dpi", ())))
     is_made_up = file.format == "TIFF" and _Tag.XResolution not in file.getexif()
     if len(dpi) == 2 and all(0 < n <= _MOST_DPI for n in dpi) and not is_made_up:
-        found["dpi"] = dpi[::-1] if is_turned else dpi
-    return found | ({"text": texts} if texts else {})
+        found["dpi"] = dpi
+    found.pop("aspect", None)
+    # Beside a JPEG's aspect, Pillow makes up a square resolution.
+    if (aspect := _aspect_of(file)) and len(set(found.get("dpi", ()))) < 2:
+        found.pop("dpi", None)
+        found["aspect"] = aspect
+    found |= {"text": texts} if texts else {}
+    return _turned(found) if turned else found
+
+
+def _aspect_of(file: Image.Image) -> tuple[int, int] | None:
+    """The pixels across and down in some unit of length, unless they are square."""
+    info = file.info
+    stated = info.get("jfif_density") if info.get("jfif_unit") == 0 else info.get("aspect")
+    if file.format == "TIFF" and file.getexif().get(_Tag.ResolutionUnit) == _NO_UNIT:
+        stated = info.get("resolution")
+    if (
+        not isinstance(stated, tuple)
+        or not all(0 < float(n) < np.inf for n in stated)
+        or stated[0] == stated[1]
+    ):
+        return None
+    return _ratio(float(stated[0]), float(stated[1]))
+
+
+def _ratio(across: float, down: float) -> tuple[int, int]:
+    """Whole numbers in that ratio, small enough for any format."""
+    small, large = (
+        Fraction(min(across, down) / max(across, down)).limit_denominator(_MOST_DPI).as_integer_ratio()
+    )
+    return (large, max(small, 1)) if across > down else (max(small, 1), large)
+
+
+def _turned(metadata: Metadata) -> Metadata:
+    return metadata | {key: metadata[key][::-1] for key in ("dpi", "aspect") if key in metadata}
+
+
+def with_orientation(metadata: Metadata, orientation: int, size: tuple[int, int]) -> Metadata:
+    """Describes the pixels of an upright picture once they are stored in that orientation, at `size`."""
+    exif = Image.Exif()
+    exif.load(metadata.get("exif", b""))
+    exif[_Tag.Orientation] = orientation
+    result = scaled(metadata | {"exif": exif.tobytes()}, size, size)
+    return _turned(result) if is_turned(orientation) else result
 
 
 def scaled(metadata: Metadata, old: tuple[int, int], new: tuple[int, int]) -> Metadata:
-    """For a picture of another (width, height). The resolution grows, so that the printed size stays."""
+    """Describes the picture at another (width, height). The resolution grows, so the printed size stays."""
     factors, result = (new[0] / old[0], new[1] / old[1]), dict(metadata)
     if "dpi" in metadata:
-        result["dpi"] = tuple(min(n * by, _MOST_DPI) for n, by in zip(metadata["dpi"], factors, strict=True))
+        dpi = np.multiply(metadata["dpi"], factors)
+        result["dpi"] = tuple((dpi * min(_MOST_DPI / dpi.max(), 1)).tolist())  # a pixel keeps its shape
+    if "aspect" in metadata:
+        result["aspect"] = _ratio(*np.multiply(metadata["aspect"], factors).tolist())
     if "exif" in metadata:
         try:
             result["exif"] = _scaled_exif(metadata["exif"], factors, new)
@@ -75,7 +127,7 @@ def as_info(metadata: Metadata) -> dict[str, Any]:
 
 
 def save_options(metadata: Metadata, file_format: str, is_grey: bool, name: object) -> dict[str, Any]:
-    """For `Image.save`. What the format cannot hold is announced; `name` is for that."""
+    """The keywords for `Image.save`. What the format cannot hold is announced, under `name`."""
     kept = {key: value for key, value in metadata.items() if file_format in _FORMATS[key]}
     if file_format == "WEBP" and is_grey:  # stored as RGB, which takes no grey profile
         kept.pop("icc_profile", None)
@@ -85,13 +137,21 @@ def save_options(metadata: Metadata, file_format: str, is_grey: bool, name: obje
         warn(f"{name} has lost the picture's {' and '.join(lost)}; a PNG would keep it")
     if file_format == "PNG":
         kept["pnginfo"] = _png_chunks(kept)
-    elif file_format == "TIFF" and "xmp" in kept:
-        kept["tiffinfo"] = {_Tag.XMLPacket: kept["xmp"]}
+    elif file_format == "TIFF":
+        kept["tiffinfo"] = {_Tag.XMLPacket: kept["xmp"]} if "xmp" in kept else {}
+        if "aspect" in kept:
+            kept["x_resolution"], kept["y_resolution"] = kept["aspect"]
+            kept["resolution_unit"] = _NO_UNIT
     return kept
 
 
+def jpeg_with_aspect(jpeg: bytes, aspect: tuple[int, int]) -> bytes:
+    """Pillow has no option for a density without a unit."""
+    return jpeg[: _JFIF_DENSITY.start] + struct.pack(">BHH", 0, *aspect) + jpeg[_JFIF_DENSITY.stop :]
+
+
 def _png_chunks(metadata: Metadata) -> PngImagePlugin.PngInfo:
-    """Those that Pillow reads, but writes only if it is given them."""
+    """The chunks that Pillow reads, but writes only if it is given them."""
     chunks = PngImagePlugin.PngInfo()
     for key, chunk in (("gamma", b"gAMA"), ("chromaticity", b"cHRM")):
         if key in metadata:

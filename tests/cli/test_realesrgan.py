@@ -1,4 +1,5 @@
 import re
+import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -128,3 +129,37 @@ def test_two_devices_work_at_once(command, monkeypatch):
 def test_a_mistake_is_named(command, arguments, cause):
     result = command(arguments)
     assert (result.status, "Error: " in result.err, cause in result.err) == (255, True, True)
+
+
+def colours_in(folder):
+    return {path.name: Image.open(path).convert("RGB").getpixel((0, 0)) for path in Path(folder).iterdir()}
+
+
+def test_a_folder_into_itself_replaces_no_file_by_the_result_of_another(command):
+    Path("in").mkdir()
+    for name, level in (("a.bmp", 1), ("a.png", 2), ("a.bmp.png", 3)):
+        Image.new("L", (2, 2), level).save(f"in/{name}")
+    assert command("-i in -o in").status == 0
+    levels = {name: colour[0] for name, colour in colours_in("in").items()}
+    assert levels == {"a.bmp": 1, "a.bmp.png.png": 1, "a.png": 2, "a.bmp.png": 3}
+    assert Image.open("in/a.png").size == (8, 8)
+
+
+def test_the_png_that_stands_in_for_a_jpeg_replaces_no_input(command):
+    Path("in").mkdir()
+    Image.new("RGBA", (2, 2), (1, 1, 1, 9)).save("in/a.png")
+    Image.new("RGB", (2, 2), (7, 7, 7)).save("in/a.jpg.png")
+    result = command("-i in -o in -f jpg")
+    assert (result.status, "is an input" in result.err) == (1, True)
+    assert colours_in("in")["a.jpg.png"] == (7, 7, 7)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+def test_an_input_behind_a_link_is_not_replaced(command):
+    for folder in ("in", "out"):
+        Path(folder).mkdir()
+    Image.new("L", (2, 2), 1).save("in/a.png")
+    Image.new("L", (2, 2), 2).save("out/a.png")
+    Path("in/b.png").symlink_to("../out/a.png")
+    assert command("-i in -o out").status == 0
+    assert colours_in("out") == {"a.png": (2, 2, 2), "a.png.png": (1, 1, 1), "b.png": (2, 2, 2)}

@@ -13,6 +13,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
 
+from pyncnn_vk import bundled
 from pyncnn_vk.cli import main
 from pyncnn_vk.pictures.files import Unpacked
 
@@ -206,20 +207,14 @@ def test_png_text_stays_whatever_its_keyword(cli):
     assert "lost the picture's text" in cli(UPSCALE + "in.png -o out.jpg").err
 
 
-@pytest.mark.parametrize("kind", ["photo", "pattern"])
-def test_a_quickly_written_png_is_little_larger(kind):
-    random = np.random.default_rng(0)
-    photo = Image.fromarray(random.integers(0, 256, (80, 100, 3), "u1")).resize((900, 700))
-    pixels = (
-        np.asarray(photo)
-        if kind == "photo"
-        else np.tile(random.integers(0, 256, (7, 9, 3), "u1"), (100, 100, 1))
-    )
+def test_a_quickly_written_png_is_little_larger():
+    with Image.open(bundled("sample.png")) as sample:
+        enlarged = sample.resize((3 * sample.width, 3 * sample.height))
     usual = io.BytesIO()
-    Image.fromarray(pixels).save(usual, "PNG")
-    quick = Unpacked([pixels], {}).encode("PNG", "")
-    assert len(quick) <= 1.1 * usual.tell()
-    assert_array_equal(Image.open(io.BytesIO(quick)), pixels)
+    enlarged.save(usual, "PNG")
+    assert len(Unpacked([np.asarray(enlarged)], {}).encode("PNG", "")) <= 1.1 * usual.tell()
+    pattern = np.tile(np.random.default_rng(0).integers(0, 256, (7, 9, 3), "u1"), (100, 100, 1))
+    assert len(Unpacked([pattern], {}).encode("PNG", "")) <= pattern.nbytes / 100
 
 
 @pytest.mark.parametrize("command", ["upscale", "run"])

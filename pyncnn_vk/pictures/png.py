@@ -1,0 +1,131 @@
+"""The parts of PNG that Pillow lacks: writing on all cores, and 16 bits a channel."""
+
+import io
+import itertools
+import struct
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..ir import Array
+from ..overlap import in_order, usable_cores
+
+try:
+    from zlib_ng import zlib_ng as zlib  # twice as fast, and required only where it has wheels
+except ImportError:
+    import zlib  # type: ignore[no-redef]
+
+Chunk = tuple[bytes, bytes]  # its type and its data
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_DEPTH_OFFSET = 24
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channel count
+_UP_FILTER = 2  # Paeth's filter takes half as long again, and makes enlarged pictures no smaller
+_LEVEL = 3
+_BAND_BYTES = 1 << 18
+_WINDOW_BYTES = 1 << zlib.MAX_WBITS
+_ZLIB_HEADER = b"\x78\x5e"
+_ADLER_MODULUS = 65_521
+
+
+def chunks_of(png: bytes) -> Iterator[Chunk]:
+    start, kind = len(SIGNATURE), b""
+    while start < len(png) and kind != b"IEND":
+        length, kind = struct.unpack_from(">I4s", png, start)
+        yield kind, png[start + 8 : start + 8 + length]
+        start += length + 12
+
+
+def file_of(chunks: Iterable[Chunk]) -> bytes:
+    return b"".join([SIGNATURE, *itertools.starmap(_framed, chunks), _framed(b"IEND", b"")])
+
+
+def _framed(kind: bytes, data: bytes) -> bytes:
+    checksum = zlib.crc32(data, zlib.crc32(kind))
+    return b"".join([struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)])
+
+
+def encode_png(pixels: Array, options: dict[str, Any]) -> bytes:
+    """Takes uint8 or uint16 (h, w, c), and Pillow's options for the metadata.
+
+    Bands of rows are compressed side by side, and form one zlib stream. They do not depend on the count of
+    cores, so neither does the file.
+    """
+    height, width, channels = pixels.shape
+    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
+    rows = max(_BAND_BYTES // pixels[0].nbytes, 1)
+    starts, compress = range(0, height, rows), partial(_compressed_band, pixels, rows)
+    threads = min(usable_cores(), len(starts))
+    parts, low, high = [], 1, 0
+    for data, adler, length in (
+        in_order(compress, starts, threads, len(starts)) if threads > 1 else map(compress, starts)
+    ):
+        parts.append(data)
+        # Adler-32 is a sum of bytes and a sum of those sums, so the bands' checksums can be combined.
+        high = (high + (adler >> 16) + length * (low - 1)) % _ADLER_MODULUS
+        low = (low + (adler & 0xFFFF) - 1) % _ADLER_MODULUS
+    parts[0] = _ZLIB_HEADER + parts[0]
+    parts[-1] += struct.pack(">HH", high, low)
+    return file_of([(b"IHDR", header), *_metadata_chunks(options), *((b"IDAT", data) for data in parts)])
+
+
+def _compressed_band(pixels: Array, rows: int, start: int) -> tuple[bytes, int, int]:
+    """The band's deflate blocks, and the checksum and the length of what they hold."""
+    stop = min(start + rows, len(pixels))
+    # The rows above the band prime the compressor, so that matches may cross into them.
+    first = max(start - _WINDOW_BYTES // pixels[0].nbytes, 0)
+    filtered = _filtered(pixels, first, stop)
+    above, band = filtered[: start - first].tobytes(), filtered[start - first :].reshape(-1).data
+    compressor = zlib.compressobj(_LEVEL, wbits=-zlib.MAX_WBITS, zdict=above)
+    data = compressor.compress(band)
+    data += compressor.flush(zlib.Z_FINISH if stop == len(pixels) else zlib.Z_SYNC_FLUSH)
+    return data, zlib.adler32(band), len(band)
+
+
+def _filtered(pixels: Array, start: int, stop: int) -> Array:
+    """Each row as its filter's number, and then its bytes less those of the row above."""
+    stored = np.ascontiguousarray(pixels[max(start - 1, 0) : stop], pixels.dtype.newbyteorder(">"))
+    rows = stored.reshape(len(stored), -1).view(np.uint8)
+    result = np.empty((stop - start, 1 + rows.shape[1]), np.uint8)
+    result[:, 0], result[0, 1:] = _UP_FILTER, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=result[int(start == 0) :, 1:])
+    return result
+
+
+def _metadata_chunks(options: dict[str, Any]) -> list[Chunk]:
+    """Pillow writes them into a PNG of one pixel. It has no option for a resolution without a unit."""
+    small = io.BytesIO()
+    Image.new("L", (1, 1)).save(small, "PNG", **options)
+    chunks = [chunk for chunk in chunks_of(small.getvalue()) if chunk[0] not in (b"IHDR", b"IDAT", b"IEND")]
+    return [*chunks, (b"pHYs", struct.pack(">IIB", *options["aspect"], 0))] if "aspect" in options else chunks
+
+
+def is_deep(head: bytes) -> bool:
+    """Whether a file that starts so is a PNG of 16 bits a channel."""
+    return head.startswith(SIGNATURE) and head[_DEPTH_OFFSET : _DEPTH_OFFSET + 1] == b"\x10"
+
+
+def decode_deep(png: bytes) -> Array:
+    """The uint16 (h, w, c) of a 16-bit PNG. A transparent colour becomes alpha."""
+    chunks = list(chunks_of(png))
+    by_type, data = dict(chunks), b"".join(data for kind, data in chunks if kind == b"IDAT")
+    width, height, colour_type, interlace = struct.unpack(">IIxBxxB", by_type[b"IHDR"])
+    channels = next(count for count, number in _COLOUR_TYPES.items() if number == colour_type)
+
+    def decoded(mode: str, layout: str) -> Array:
+        return np.asarray(Image.frombytes(mode, (width, height), data, "zip", layout, interlace))
+
+    # Pillow's pixels hold at most four bytes, so colours are decoded twice: for their high and low bytes.
+    if channels > 2:
+        mode = "RGBA"[:channels]
+        pairs = np.stack([decoded(mode, f"{mode};16B"), decoded(mode, f"{mode};16L")], -1)
+    else:
+        pairs = decoded(*["LA" if channels == 1 else "RGBA"] * 2)
+    pixels = pairs.reshape(height, width, -1).view(">u2").astype(np.uint16)
+    if b"tRNS" in by_type and channels in (1, 3):
+        is_shown = (pixels != np.frombuffer(by_type[b"tRNS"], ">u2", channels)).any(2)
+        return np.dstack([pixels, is_shown * np.uint16(0xFFFF)])
+    return pixels

@@ -1,0 +1,110 @@
+"""TIFF's pages and its 16 bits a channel. Pillow holds that depth only for grey, so tifffile does those.
+
+It is imported when needed, as that takes a while.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from ..errors import InputError
+from ..ir import Array
+from .images import is_turned, upright, upright_pixels
+from .metadata import Metadata, metadata_of
+
+SUFFIXES = (".tif", ".tiff")
+MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_Tag = ExifTags.Base
+_NO_UNIT = 1
+
+
+@contextmanager
+def pages_of(file: IO[bytes]) -> Iterator[Iterator[Any]]:
+    """The pages as tifffile gives them, without the thumbnails and masks that a scanner may add."""
+    import tifffile
+
+    with tifffile.TiffFile(file, name="picture") as tiff:
+        pages = (page.aspage() for page in tiff.pages)
+        yield (page for page in pages if page.index == 0 or not (page.is_reduced or page.is_mask))
+
+
+def has_several_pages(path: Path) -> bool:
+    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file, pages_of(file) as pages:
+            return next(pages) is not None and next(pages, None) is not None
+    except Exception:  # tifffile raises all kinds, and reading the picture will report the damage
+        return False
+
+
+def read_deep(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
+    """Upright uint16 (h, w, c), its metadata and its orientation. Any other page is left to Pillow."""
+    import tifffile
+
+    kinds = tifffile.PHOTOMETRIC
+    if page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP:
+        raise InputError(f"{name} holds floats; save it with 16 bits, or give its array to upscale()")
+    colours = {kinds.MINISWHITE: 1, kinds.MINISBLACK: 1, kinds.RGB: 3}.get(page.photometric)
+    if page.bitspersample != 16 or page.dtype != np.uint16 or not colours or page.imagedepth > 1:
+        return None
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS and not find_spec("imagecodecs"):
+        raise InputError(
+            f"{name} has 16 bits a channel in a compression that needs the package imagecodecs; install "
+            "that, or save the picture as a PNG, or as a TIFF with ZIP or no compression"
+        )
+    pixels = page.asarray()
+    pixels = np.atleast_3d(np.moveaxis(pixels, 0, -1) if page.axes[0] == "S" else pixels)
+    if page.photometric == kinds.MINISWHITE:
+        pixels[..., 0] = ~pixels[..., 0]
+    # An extra sample of no stated meaning is alpha, as most programs take it, unless there are more.
+    pixels = pixels if pixels.shape[2] == colours + 1 else pixels[..., :colours]
+    if page.extrasamples[:1] == (tifffile.EXTRASAMPLE.ASSOCALPHA,) and pixels.shape[2] > colours:
+        straight = pixels[..., :colours] * (np.float32(65535) / np.maximum(pixels[..., colours:], 1))
+        pixels[..., :colours] = straight.round().clip(0, 65535)
+    orientation = int(page.tags.valueof(_Tag.Orientation, 1))
+    return upright_pixels(pixels, orientation), _metadata(page, is_turned(orientation)), orientation
+
+
+def _metadata(page: Any, turned: bool) -> Metadata:
+    """It goes through a blank picture, so that Pillow takes the orientation out of the XMP data."""
+    blank = Image.new("L", (1, 1))
+    blank.info = {"icc_profile": page.tags.valueof(_Tag.InterColorProfile)}
+    if xmp := page.tags.valueof(_Tag.XMLPacket):
+        blank.info["xmp"] = xmp.encode() if isinstance(xmp, str) else bytes(xmp)
+    if _Tag.XResolution in page.tags and page.resolutionunit == _NO_UNIT:
+        blank.info["aspect"] = page.get_resolution()
+    elif _Tag.XResolution in page.tags:
+        blank.info["dpi"] = page.get_resolution("inch")
+    return metadata_of(blank, upright(blank), turned)
+
+
+def encode_pages(pages: Sequence[tuple[Array, dict[str, Any]]]) -> bytes:
+    """Each page is uint8 or uint16 (h, w, c), with Pillow's options for its metadata."""
+    import tifffile
+
+    contents, types = io.BytesIO(), tifffile.DATATYPE
+    tags = {"icc_profile": (_Tag.InterColorProfile, types.UNDEFINED), "xmp": (_Tag.XMLPacket, types.BYTE)}
+    with tifffile.TiffWriter(contents) as tiff:
+        for pixels, options in pages:
+            samples = np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            tiff.write(
+                samples,
+                photometric="minisblack" if pixels.shape[2] < 3 else "rgb",
+                planarconfig="contig" if samples.ndim == 3 else None,
+                extrasamples=["unassalpha"] if pixels.shape[2] in (2, 4) else None,
+                resolution=options.get("dpi") or options.get("aspect"),
+                resolutionunit="inch" if "dpi" in options else "none",
+                extratags=[
+                    (*tags[key], len(options[key]), options[key], True) for key in tags if key in options
+                ],
+                metadata=None,
+                software=False,
+            )
+    return contents.getvalue()
