@@ -175,7 +175,9 @@ class _Job:
         size = given.size and _matched(r"([1-9]\d*)x([1-9]\d*)(?::\w+)?", given.size, "resize")
         self._target = Target((size[0], size[1])) if size else None
         if given.width:
-            self._target = Target(width=_matched(r"([1-9]\d*)(?::\w+)?", given.width, "width")[0])
+            self._target = Target(
+                width=_matched(r"([1-9]\d*)(?::\w+)?", given.width, "width")[0], rounds_down=True
+            )
 
     def read(self, task: Task) -> Unpacked:
         try:

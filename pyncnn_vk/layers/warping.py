@@ -87,6 +87,9 @@ class Warp(Layer):
 
     takes = (2, 2)
 
+    # Most published files have 0=6, which is left over from the layer that stood here during conversion.
+    unused: int = param(0, 0)
+
     def lower(self, *inputs: Tensor) -> Tensor:
         x, flow = (as_maps(blob, 2) for blob in inputs)
         height, width = x.shape[2:]
@@ -96,6 +99,14 @@ class Warp(Layer):
         columns = ir.table((1, 1, 1, width), "float32", np.arange, width)
         coordinates = rows + ir.narrow(flow, 1, 1, 1), columns + ir.narrow(flow, 1, 0, 1)
         return sample(x, coordinates, "linear", "edge")
+
+
+@register("ifrnet.Warp")
+class FlowFirstWarp(Warp):
+    """The custom layer of ifrnet-ncnn-vulkan, which takes the flow before the picture."""
+
+    def lower(self, *inputs: Tensor) -> Tensor:
+        return super().lower(*reversed(inputs))
 
 
 @register()

@@ -16,7 +16,7 @@ from .geometry import Geometry
 from .resizing import resized
 from .target import Target
 from .tiling import Axis
-from .yuv import Yuv420, mixed, planes_of
+from .yuv import YuvEnds, mixed, planes_of
 
 _LUMA = np.array([[0.299, 0.587, 0.114]])  # Pillow's
 
@@ -35,7 +35,7 @@ class Ends(Picture):
     adds_input: bool = False  # enlarged by nearest neighbour, as the model gives only a correction
     is_whole: bool = False  # a picture, which is padded and trimmed here, and not a tile
     target: Target | None = None
-    yuv: Yuv420 | None = None
+    yuv: YuvEnds | None = None
 
     @property
     def has_alpha(self) -> bool:

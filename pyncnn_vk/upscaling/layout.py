@@ -15,7 +15,7 @@ from .ends import Ends
 from .geometry import Geometry
 from .target import Target
 from .tiling import Span
-from .yuv import Yuv420
+from .yuv import YuvEnds
 
 # Few sizes, so that a little more or less free memory does not change the tiles.
 TILES = (3072, 2048, 1536, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16)
@@ -27,7 +27,7 @@ class Kind:
 
     white: int
     needs_fp32: bool
-    yuv: Yuv420 | None = None
+    yuv: YuvEnds | None = None
 
 
 @dataclass(frozen=True)

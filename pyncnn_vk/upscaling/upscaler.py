@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from .geometry import Geometry, measure
 from .layout import TILES, Kind, Layout, largest_tile, lay_out
 from .resizing import BandResizer, store
 from .target import Target
-from .yuv import Yuv420
+from .yuv import YuvEnds
 
 Progress = Callable[[int, int], object]  # gets the tiles that are done, and their count
 
@@ -157,18 +158,18 @@ class Upscaler:
 
         return with_fallback(partial(self._streamed, layout_of, progress), alone, pictures, OutOfMemoryError)
 
-    def yuv_stream(
-        self, first: Array, yuv: Yuv420, target: Target
-    ) -> Callable[[Iterable[Array]], Generator[Array, None, None]] | None:
-        """What enlarges frames like the first, or None unless the device can take them whole."""
-        layout = self._layout((*yuv.extents(first.shape), 3), Kind(255, False, yuv), target)
+    def whole_stream(
+        self, size: Size, yuv: YuvEnds | None, target: Target | None, resident: bool
+    ) -> Callable[[Iterable[Any]], Generator[Any, None, None]] | None:
+        """A function that enlarges opaque frames of 8 bits, or None unless the device can take them whole.
+
+        The frames may be on the device, and with `resident` the results stay there.
+        """
+        self.result_size(*size, target)  # for its checks
+        layout = self._layout((size[1], size[0], 3), Kind(255, False, yuv), target)
         if self._settings.tta or not layout.is_whole:
             return None
-        try:
-            self._enlarge(first, layout, None)
-        except OutOfMemoryError:
-            return None
-        return partial(self._streamed, lambda _: layout, None)
+        return partial(self._run_all, ends=layout.pictures, resident=resident)
 
     def _kind(self, pixels: Array, bits: int) -> Kind:
         white = _WHITES.get(pixels.dtype.type, 1)
@@ -217,9 +218,11 @@ class Upscaler:
                         progress(0, begun[0][1].count)
                     yield self._assemble(*begun.popleft(), itertools.chain([first], results), progress)
 
-    def _run_all(self, tiles: Iterable[Array], ends: dict[str, Picture]) -> Generator[Array, None, None]:
-        fed, wanted = self.geometry.input, self.geometry.output
-        with closing(self._net.stream(({fed: tile} for tile in tiles), [wanted], pictures=ends)) as stream:
+    def _run_all(
+        self, tiles: Iterable[Array], ends: dict[str, Picture], resident: bool = False
+    ) -> Generator[Array, None, None]:
+        inputs, wanted = ({self.geometry.input: tile} for tile in tiles), self.geometry.output
+        with closing(self._net.stream(inputs, [wanted], pictures=ends, resident=resident)) as stream:
             for results in stream:
                 yield results[wanted]
 

@@ -20,6 +20,7 @@ from ..overlap import in_order, usable_cores
 from ..pictures.resize import Size
 from ..upscaling.target import Target
 from ..upscaling.upscaler import Progress, Upscaler
+from ..upscaling.yuv import YuvEnds
 from . import CONTAINERS, Encoding
 from .colours import Converter, is_transparent, is_yuv420
 from .encoders import Encoder, choose_encoder
@@ -112,7 +113,7 @@ def _enlarged(
         and is_yuv420(encoder.pixel_format)
         and converter.source == converter.result
     ):
-        stream = upscaler.yuv_stream(converter.to_yuv420(first), yuv, Target(size))
+        stream = upscaler.whole_stream((first.width, first.height), YuvEnds(yuv, yuv), Target(size), False)
     with ExitStack() as stack:
 
         def held(stage: Generator[Any, None, None]) -> Iterator[Any]:

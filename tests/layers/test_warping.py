@@ -75,7 +75,15 @@ def warp(x, flow):
 @some_examples
 @given(st.data(), shapes(3))
 def test_warp(data, shape):
-    check_layer(data, "rife.Warp", {}, [shape, (2, *shape[1:])], values=(-4, 4), expected=warp)
+    check_layer(data, "rife.Warp", {0: 6}, [shape, (2, *shape[1:])], values=(-4, 4), expected=warp)
+
+
+@covers("ifrnet.Warp")
+@some_examples
+@given(st.data(), shapes(3))
+def test_warp_with_the_flow_first(data, shape):
+    blobs = [(2, *shape[1:]), shape]
+    check_layer(data, "ifrnet.Warp", {}, blobs, values=(-4, 4), expected=lambda flow, x: warp(x, flow))
 
 
 @pytest.mark.vulkan

@@ -130,6 +130,7 @@ SEEDS = [
     *_seeds("GridSample", {0: 3, 1: 3}, MAPS, (3, 3, 2)),
     *_seeds("GridSample", {}, VOLUME, (2, 2, 2, 3)),
     *_seeds("rife.Warp", {}, MAPS, (2, 5, 6)),
+    *_seeds("ifrnet.Warp", {}, (2, 5, 6), MAPS),
     *_seeds("ROIPooling ROIAlign", {0: 2, 1: 2}, MAPS, REGION),
     *_seeds("ROIAlign", {0: 2, 1: 2, 3: 2, 5: 1}, MAPS, REGION),
     *_seeds("PSROIPooling", {0: 2, 1: 2, 3: 1}, MAPS, REGION),

@@ -28,6 +28,7 @@ from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.pictures.files import read_unpacked
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
+from pyncnn_vk.upscaling.yuv import YuvEnds
 from pyncnn_vk.video import Encoding
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
@@ -201,7 +202,8 @@ def video(folder: Path, sizes: Sizes) -> Steps:
     with Net.load(model, device="vulkan") as net:
         upscaler, converter = Upscaler(net, Settings()), Converter(frames[0], quick.pixel_format, size)
         planes = list(map(converter.to_yuv420, frames))
-        stream = upscaler.yuv_stream(planes[0], converter.source.on_device(), Target(size))
+        yuv = converter.source.on_device()
+        stream = upscaler.whole_stream((sizes.width, sizes.height), YuvEnds(yuv, yuv), Target(size), False)
         seconds["the model with both colour conversions"], _ = _timed(lambda: sum(1 for _ in stream(planes)))
         enlarged = [converter.from_yuv420(result.copy()) for result in stream(planes)]
         expected = net.extract("out", converter.to_rgb(frames[-1]), pictures=_BYTES)
