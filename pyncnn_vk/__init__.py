@@ -4,6 +4,7 @@ from .bundle import bundled
 from .catalogue import fetch
 from .errors import DeviceError, Error, InputError, ModelError, OutOfMemoryError, RuntimeNotice
 from .gpu import DeviceInfo
+from .interpolation import interpolate
 from .net import Net
 from .pictures.picture import Picture
 from .pictures.resize import resize
@@ -28,6 +29,7 @@ __all__ = [
     "bundled",
     "devices",
     "fetch",
+    "interpolate",
     "resize",
     "upscale",
 ]

@@ -83,7 +83,7 @@ def upscale(
         if isinstance(picture, Image.Image):
             unpacked = unpack(picture, getattr(picture, "filename", "") or "the image")
             return unpacked.enlarged(upscaler(unpacked.pixels, progress)).to_image()
-        _check_array(picture)
+        check_array(picture)
         pixels = np.atleast_3d(picture)
         result = (
             _of_floats(upscaler, pixels, progress) if pixels.dtype.kind == "f" else upscaler(pixels, progress)
@@ -104,7 +104,7 @@ def _of_floats(upscaler: Upscaler, pixels: Array, progress: Progress | None) -> 
     return result.astype(pixels.dtype, copy=False)
 
 
-def _check_array(picture: object) -> None:
+def check_array(picture: object) -> None:
     if not isinstance(picture, np.ndarray):
         raise InputError(f"picture must be a PIL image or an array, not {picture!r:.80}.")
     shape, dtype = picture.shape, picture.dtype
