@@ -1,4 +1,4 @@
-"""Activations: the layers, and the ones that other layers apply to their own result."""
+"""The activation layers, and the activations that other layers can apply to their own results."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def leaky_relu(x: Tensor, slope: Tensor | float) -> Tensor:
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:
-    # With crossed bounds the upper one wins.
+    # If low exceeds high, the result is high.
     return ir.elementwise("clip", x, min(low, high), high)
 
 
@@ -54,7 +54,7 @@ def mish(x: Tensor) -> Tensor:
     return x * (sigmoid(x) * (1.0 + s) / (1.0 + s * s))
 
 
-# By the number that a layer's parameters give: the name, the count of arguments and the function.
+# For each activation_type: its name, how many arguments it takes, and its function.
 _FUSED: dict[int, tuple[str, int, Callable[..., Tensor]]] = {
     0: ("none", 0, lambda x: x),
     1: ("ReLU", 0, relu),
@@ -243,7 +243,7 @@ class GLU(Layer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         axis = tensor_axis_or_width(self.axis, x)
-        half = x.shape[axis] // 2  # the last of an odd number is dropped
+        half = x.shape[axis] // 2  # an axis of odd length loses its last element
         if x.shape[axis] == 1:
             raise ShapeError(f"axis {self.axis} of {x.shape[1:]} is too short for a value and a gate")
         return ir.narrow(x, axis, 0, half) * sigmoid(ir.narrow(x, axis, half, half))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..model import WeightReader
 
 _Binary = Callable[[Tensor, Tensor], Tensor]
-_NATURAL_BASE = -1.0  # how Exp and Log spell e
+_NATURAL_BASE = -1.0  # the value of `base` that means e
 
 
 def scaled(x: Tensor, factor: float) -> Tensor:
@@ -42,7 +42,7 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    """IEEE's: what is left from the nearest multiple of b, the even one in a tie. Every step is exact."""
+    """IEEE's remainder: a less the nearest multiple of b, or the even one in a tie. No step rounds."""
     period = ir.elementwise("abs", b)
     half = period * 0.5
     rest = ir.elementwise("fmod", ir.elementwise("abs", a), period * 2.0)
@@ -175,7 +175,7 @@ class Dropout(Layer):
 
 
 class _OfScaledInput(Layer):
-    """A function of x * scale + shift."""
+    """The base of the layers that apply a function to x * scale + shift."""
 
     scale: float = param(1, 1.0)
     shift: float = param(2, 0.0)

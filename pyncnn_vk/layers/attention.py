@@ -1,4 +1,4 @@
-"""MultiHeadAttention: attention between four stored projections."""
+"""MultiHeadAttention: attention with stored projections of its queries, keys, values and output."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
 
 
 class _Projection:
-    """In int8, either the matrix has a scale per output or the input has one per token, never both."""
+    """A stored matrix and its bias.
+
+    In int8, either the matrix has a scale per output or the input has a scale per token, never both.
+    """
 
     def __init__(
         self, weights: WeightReader, term: int, role: str, inputs: int, outputs: int, per_token: bool = False
@@ -42,9 +45,10 @@ class _Projection:
 
 @register()
 class MultiHeadAttention(Attending):
-    """Inputs: queries, [keys, [values]], [mask], [key cache, value cache]. The last source given repeats.
+    """Inputs: queries, [keys, [values]], [mask], [key cache, value cache].
 
-    A cache has the shape (heads, tokens, features per head), and is empty at first.
+    Without values, the keys' blob serves as both; without keys too, the queries' blob serves as all three. A
+    cache has the shape (heads, tokens, features per head), and is empty at first.
     """
 
     takes = (1, 6)
@@ -110,8 +114,8 @@ class MultiHeadAttention(Attending):
         sources = blobs[: self.source_count]
         key_cache, value_cache = blobs[-2:] if self.kv_cache else (None, None)
         q = self._split_heads(self.to_queries(sources[0]))
-        k = self._remembered(self.to_keys, sources[:2][-1], key_cache)
-        v = self._remembered(self.to_values, sources[-1], value_cache)
+        k = self._with_cache(self.to_keys, sources[:2][-1], key_cache)
+        v = self._with_cache(self.to_values, sources[-1], value_cache)
         mask = mask_per_head(self._bias(inputs[self.source_count])) if self.attn_mask else None
         scale = self.head_dim**-0.5 if self.scale is None else self.scale
         heads = ir.transpose(attend(q, k, v, scale, mask, self.in_int8), _SWAP_HEADS_AND_TOKENS)
@@ -132,8 +136,8 @@ class MultiHeadAttention(Attending):
         split = ir.reshape(x, (*x.shape[:2], self.num_heads, self.head_dim))
         return ir.transpose(split, _SWAP_HEADS_AND_TOKENS)
 
-    def _remembered(self, project: _Projection, source: Tensor, cache: Tensor | None) -> Tensor:
-        """All keys, or all values. Self-attention extends a cache; cross-attention fills it only once."""
+    def _with_cache(self, project: _Projection, source: Tensor, cache: Tensor | None) -> Tensor:
+        """All tokens' keys or values. Self-attention extends its cache; cross-attention fills it once."""
         if cache is None:
             return self._split_heads(project(source))
         if self.source_count == 1 or cache.size == 0:

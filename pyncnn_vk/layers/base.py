@@ -1,4 +1,4 @@
-"""What a layer definition is, and the registry of layer types."""
+"""The base classes of layer definitions, and the registry of layer types."""
 
 from __future__ import annotations
 
@@ -37,22 +37,26 @@ class Layer:
     # The fewest and the most input blobs (None: no limit), and likewise for outputs.
     takes: ClassVar[tuple[int, int | None]] = (1, 1)
     gives: ClassVar[tuple[int, int | None]] = (1, 1)
-    # Its inputs and results never pass through fp16, as suits coordinates. A featmask can ask the same.
+    # Whether the layer's inputs and results must never be rounded to fp16, as when they are coordinates. A
+    # model can ask for the same with a featmask (key 31).
     needs_fp32: bool = False
 
-    # Set with the parameters, before `load`.
+    # The loader sets these together with the parameters, before it calls `load`.
     input_count: int
     output_count: int
-    notices: list[str]  # `load` may add to these warnings
+    notices: list[str]  # warnings for the user, to which `load` may add
 
     @property
     def runs_on_host(self) -> bool:
-        """Whether `forward` computes the layer in NumPy, between two plans, in place of `lower`."""
+        """Whether `forward` computes the layer in NumPy. Otherwise `lower` builds it from primitives."""
         return False
 
     @property
     def inputs_read(self) -> int | None:
-        """How many inputs ncnn reads of a built-in layer that lists more. None: their count has a meaning."""
+        """How many inputs ncnn reads of a built-in layer; it ignores any more that the file lists.
+
+        None means that the number of inputs matters to the layer, so none is ignored.
+        """
         fewest, most = self.takes
         return most if fewest == most else None
 
@@ -67,8 +71,8 @@ class Layer:
     def lower(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
         """Builds the outputs for inputs of shape (batch, *blob shape), or raises a ShapeError.
 
-        May run again for a new input shape. Device copies of weights are recognised by the memory of
-        the array given to `constant`, so a big array is made in `load`, not here.
+        It may run again for a new input shape. A weight's copy on the device is recognised by the memory of
+        the array given to `constant`, so make big arrays in `load`, not here.
         """
         raise LayerError("its class must define `lower`, or derive from HostLayer and define `forward`.")
 
@@ -94,7 +98,7 @@ _Definition = TypeVar("_Definition", bound=type[Layer])
 
 
 def register(type_name: str | None = None) -> Callable[[_Definition], _Definition]:
-    """Makes a class the definition of the layer type of its own name, or of `type_name`."""
+    """Registers a class as the definition of a layer type: `type_name`, or else the class's own name."""
 
     def add(definition: _Definition) -> _Definition:
         REGISTRY[type_name or definition.__name__] = definition

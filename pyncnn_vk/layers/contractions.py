@@ -23,7 +23,7 @@ _TRACE = "ii"  # the one equation that ncnn takes without an arrow
 
 @register()
 class MatMul(Layer):
-    """NumPy's matmul, except that two vectors give a vector of one."""
+    """NumPy's matmul, except that the product of two vectors has the shape (1,)."""
 
     takes = (2, 2)
 
@@ -62,7 +62,7 @@ class _Term:
         return dict(zip(self.letters, self.tensor.shape[1:], strict=True))
 
     def grouped(self, *groups: str) -> Tensor:
-        """With one axis for each group of letters. A letter that the term lacks has an extent of 1."""
+        """The tensor with one axis for each group of letters. A letter that the term lacks has extent 1."""
         order = [self.letters.index(letter) + 1 for letter in "".join(groups) if letter in self.letters]
         shape = [math.prod(self.extents.get(letter, 1) for letter in group) for group in groups]
         return ir.reshape(ir.transpose(self.tensor, (0, *order)), (self.tensor.shape[0], *shape))

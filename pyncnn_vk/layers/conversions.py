@@ -26,10 +26,11 @@ class _ShortFloat:
     highest_exponent: int
 
     def round(self, x: Tensor) -> Tensor:
-        """To the nearest value of this format, the even one in a tie."""
+        """Rounds to the nearest value of this format, or to the even one in a tie."""
         exponents = np.arange(self.lowest_exponent, self.highest_exponent + 1)
         steps = np.ldexp(1.0, exponents - self.fraction_bits).reshape(ir.with_extent((1,) * x.rank, 1, -1))
-        # The logarithm errs only beside a power of two, where the steps on both sides give the same result.
+        # The logarithm can pick the wrong exponent only next to a power of two, where both exponents give the
+        # same result.
         exponent = ir.elementwise("log", ir.elementwise("abs", x)) * math.log2(math.e)
         index = ir.cast(exponent - self.lowest_exponent, "int32")
         step, inverse = (ir.gather(ir.constant(table), index, 1) for table in (steps, 1 / steps))
@@ -41,7 +42,8 @@ class _ShortFloat:
 
 _SHORT_FLOATS = {
     "float16": _ShortFloat(10, -14, 15),
-    "bfloat16": _ShortFloat(7, -119, 127),  # any lower, and the step is a subnormal, which GPUs may flush
+    # With a lower exponent, the step is a subnormal that GPUs may flush.
+    "bfloat16": _ShortFloat(7, -119, 127),
 }
 
 
@@ -55,7 +57,8 @@ class Cast(Quantizable):
             known = ", ".join(f"{number} ({name})" for number, name in enumerate(_TYPE_NAMES))
             raise LayerError(f"the types (keys 0, 1) are {self.type_from} and {self.type_to}; use {known}")
         self.gives_int8 = _TYPE_NAMES[self.type_to] == "int8"
-        self.needs_fp32 = _TYPE_NAMES[self.type_to] in _SHORT_FLOATS  # for its steps, should they be stored
+        # The rounding steps lie beyond the range of fp16, and may be stored.
+        self.needs_fp32 = _TYPE_NAMES[self.type_to] in _SHORT_FLOATS
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs

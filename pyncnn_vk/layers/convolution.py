@@ -15,7 +15,8 @@ from .linear import Linear
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-# Pads that ask for automatic padding. An odd element goes at the end (upper) or at the start (lower).
+# These pad values ask for automatic padding. A leftover element goes at the end (upper) or at the start
+# (lower).
 SAME_UPPER = -233
 SAME_LOWER = -234
 
@@ -23,7 +24,7 @@ _REQUANTIZING = 100  # an int8_scale_term above it makes the output int8
 
 
 class Filter(Linear):
-    """A convolution in either direction. It has one spatial axis; subclasses put more in front."""
+    """The base of ordinary and transposed convolutions. It has a width; subclasses add height and depth."""
 
     takes = (1, 3)
 
@@ -35,20 +36,20 @@ class Filter(Linear):
     bias_term: bool = param(5, False)
     weight_data_size: int = param(6, 0)
 
-    # Parameters in some layer types only.
+    # Only some layer types declare these as parameters.
     group: int = 1
     dynamic_weight: bool = False
 
     def declared_windows(self) -> list[Window]:
-        """The parameters as the file gives them, so a pad may be SAME_UPPER or SAME_LOWER."""
+        """Each spatial axis's window as the file gives it, so a pad may be SAME_UPPER or SAME_LOWER."""
         return [Window(self.kernel_w, self.stride_w, self.dilation_w, self.pad_left, self.pad_right)]
 
     def convolve(self, x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
-        """The sums, for the declared windows with the kernel of `weights`."""
+        """The convolution without its bias. `windows` are the declared ones, with the kernel of `weights`."""
         raise NotImplementedError
 
     def arrange_dynamic_weights(self, weights: Tensor) -> Tensor:
-        """Puts weights that come as a blob into the order of stored ones."""
+        """Reorders weights that come from an input blob into the layout of stored weights."""
         return weights
 
     def load(self, weights: WeightReader) -> None:
@@ -148,7 +149,7 @@ class _Convolution2D(ForwardFilter, Filter2D):
 class Convolution(_Convolution2D):
     def lower(self, *inputs: Tensor) -> Tensor:
         x = inputs[0]
-        # A 1x1 kernel takes a 1-D blob, such as global pooling gives, for channels.
+        # A 1x1 kernel treats a 1-D blob, such as global pooling gives, as the channels of one pixel.
         if not self.dynamic_weight and x.rank == 2 and self.weight.shape[2:] == (x.shape[1], 1, 1):
             return self.apply_to_flattened(x)
         return super().lower(*inputs)

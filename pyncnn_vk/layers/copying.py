@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @register()
 class DeepCopy(Layer):
-    """No layer writes to its input here, so there is nothing to protect by a copy."""
+    """Returns its input. No layer writes to its input here, so a copy would protect nothing."""
 
     def lower(self, *inputs: Tensor) -> Tensor:
         return inputs[0]
@@ -41,7 +41,7 @@ class Tile(Layer):
         x = with_rank(inputs[0], len(self.repeats))
         if self.repeats:
             counts = (1,) * (x.rank - len(self.repeats)) + self.repeats
-        else:  # ncnn passes over an axis that does not exist, but tiles a vector whatever the axis
+        else:  # ncnn ignores an axis that does not exist, but tiles a vector whatever the axis
             chosen = 1 if x.rank == 2 else self.axis + 1
             counts = tuple(self.tiles if axis == chosen else 1 for axis in range(x.rank))
         for axis, count in enumerate(counts):
@@ -61,7 +61,7 @@ class Flip(Layer):
 
 
 def _paste(target: Tensor, patch: Tensor, starts: Sequence[int], axis: int = 1) -> Tensor:
-    """`target` and `patch` already have the same extents before `axis`, the batch aside."""
+    """Writes `patch` over `target` at `starts`. Their extents agree on the blob axes before `axis`."""
     if axis == target.rank:
         return patch
     start, size = starts[axis], patch.shape[axis]
@@ -100,7 +100,7 @@ class CopyTo(Layer):
         return _paste(target, patch, starts)
 
     def _starts(self, x: Tensor) -> list[int]:
-        """By tensor axis."""
+        """Where the patch begins along each axis of `x`, the batch axis included."""
         if not self.starts:
             return [0, *[getattr(self, f"{name}offset") for name in axis_names(x.rank - 1)]]
         starts = [0] * x.rank
@@ -112,7 +112,7 @@ class CopyTo(Layer):
 
 @register()
 class Diag(Layer):
-    """Takes a diagonal from a matrix, or puts a vector on one. Those above the main one count up."""
+    """Takes a diagonal from a matrix, or puts a vector on one. Diagonals above the main one are positive."""
 
     diagonal: int = param(0, 0)
 

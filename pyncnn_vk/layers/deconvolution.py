@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class TransposedFilter(Filter):
-    """Its pads are cut from the output, after the output pads have been added to the end of it."""
+    """The base of transposed convolutions. Output pads extend the result's end; then the pads crop it."""
 
     output_pad_right: int = param(18, 0)
 
@@ -26,7 +26,7 @@ class TransposedFilter(Filter):
         raise NotImplementedError
 
     def output_sizes(self) -> tuple[int, ...]:
-        """They apply if all are positive and no pad is."""
+        """The output's declared extents. They apply only if all are positive and no pad is positive."""
         raise NotImplementedError
 
     def load(self, weights: WeightReader) -> None:

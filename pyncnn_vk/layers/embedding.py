@@ -1,4 +1,4 @@
-"""Embed, which looks tokens up, and RotaryEmbed, which marks their positions."""
+"""Embed, which looks tokens up in a table, and RotaryEmbed, the rotary position embedding."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CODES_AT_ONCE = 1 << 20  # NumPy widens indices to eight bytes each
 
 @register()
 class Embed(Layer):
-    """One row of its table for each id. An id out of range takes the first or the last row."""
+    """Gives one row of its table for each id. An id out of range takes the first or the last row."""
 
     num_output: int = param(0, 0)
     input_dim: int = param(1, 0)
@@ -62,7 +62,7 @@ class Embed(Layer):
         return rows if self.bias is None else rows + ir.constant(self.bias)
 
     def _codes(self, column: Tensor) -> Tensor:
-        """Tensors have no 16-bit integers, so such codes are put together from their bytes."""
+        """Looks up the ids' codebook indices. Tensors lack 16-bit integers, so it joins their bytes."""
         parts = ir.cast(ir.gather(ir.constant(self.table.view(np.uint8)), column, 1), "int32")
         if self.table.itemsize == 1:
             return parts
@@ -72,7 +72,7 @@ class Embed(Layer):
 
 
 def _used_entries(codebook: Array, codes: Array) -> Array:
-    """The others become 0, since their sizes would mislead the choice of a precision."""
+    """Zeroes the entries that no code uses, as their magnitudes would mislead the choice of precision."""
     is_used = np.zeros(len(codebook), bool)
     for first in range(0, len(codes), _CODES_AT_ONCE):
         is_used[codes[first : first + _CODES_AT_ONCE]] = True
@@ -83,7 +83,7 @@ def _used_entries(codebook: Array, codes: Array) -> Array:
 class RotaryEmbed(Layer):
     """Inputs: (heads, tokens, features), then cosines and sines of shape (tokens, features / 2).
 
-    It turns pairs of features: neighbours if `interleaved`, and else one from each half. The tables may be
+    It rotates pairs of features: neighbours if `interleaved`, and else one from each half. The tables may be
     larger than needed. If they are exactly as wide as the features, each half has angles of its own.
     """
 
@@ -103,8 +103,8 @@ class RotaryEmbed(Layer):
         axis, pair_shape = (4, (half, 2)) if self.interleaved else (3, (2, half))
         pairs = ir.reshape(ir.narrow(x, 3, 0, 2 * half), (*x.shape[:3], *pair_shape))
         signs = ir.constant(_SIGNS.reshape(ir.with_extent((1,) * 5, axis, 2)))
-        turned = pairs * cos + ir.flip(pairs, [axis]) * (sin * signs)
-        y = ir.reshape(turned, (*turned.shape[:3], 2 * half))
+        rotated = pairs * cos + ir.flip(pairs, [axis]) * (sin * signs)
+        y = ir.reshape(rotated, (*rotated.shape[:3], 2 * half))
         y = ir.concat([y, ir.narrow(x, 3, 2 * half, features % 2)], 3)
         return ir.reshape(y, (y.shape[0], *blob.shape[1:]))
 

@@ -54,7 +54,7 @@ class Unfold(_Patches):
         rows, columns = ir.Pool("max", (down, across)).shape(x.shape)[2:]
         taps = down.kernel * across.kernel
         ir.check_size((batch, channels * taps, rows * columns))
-        # One border stands for the padding, however wide that is.
+        # A border of one element stands in for padding of any width, as taps are clamped to it.
         before, after = ([int(pad > 0) for pad in pads_of((down, across))[side::2]] for side in (0, 1))
         x = ir.pad(x, (0, 0, *before), (0, 0, *after), value=self.pad_value)
         for axis, window, extent, border in zip((2, 3), (down, across), extents, before, strict=True):
@@ -96,7 +96,7 @@ class Fold(_Patches):
         ir.check_size((batch, channels, *self.sizes))
         x = ir.transpose(ir.reshape(x, (batch, channels, *kernel, rows, columns)), (0, 1, 4, 2, 5, 3))
         x = ir.reshape(x, (batch, channels, rows * self.kernel_h, columns * self.kernel_w))
-        # Lining up the terms of each sum turns the scatter into a pooling.
+        # With the terms of each output gathered side by side, the scatter-add becomes a sum pooling.
         sums = []
         for axis, (window, size) in enumerate(zip(self.windows, self.sizes, strict=True), 2):
             terms = _terms_by_position(window, size)
@@ -108,7 +108,10 @@ class Fold(_Patches):
 
 
 def _terms_by_position(window: Window, size: int) -> Array:
-    """A row for each position, of the taps that land on it. The number of taps fills up short rows."""
+    """For each output position, a row with the indices of the taps that land on it.
+
+    Short rows are filled with the index one past the last tap, where the caller puts a zero.
+    """
     positions = window.tap_positions(size)
     taps = np.flatnonzero((positions >= 0) & (positions < size))
     taps = taps[np.argsort(positions[taps], kind="stable")]

@@ -103,7 +103,7 @@ class Gemm(Layer):
         a = _operand(blobs.pop(0), "A", self.transpose_a) if self.a is None else self.a.operand(2)
         b = _operand(blobs.pop(0), "B", self.transpose_b) if self.b is None else self.b.operand(1)
         if stacks := [x.shape[1:] for x in inputs[: len(inputs) - len(blobs)] if _is_stack(x)]:
-            # Published models do this, and their users expect ncnn's pictures.
+            # Some published models have such operands, and their users expect the results that ncnn gives.
             notice = (
                 f"A Gemm has an operand of shape {stacks[0]}. As in ncnn, it reads one row of each channel, "
                 "and no more of B than A is wide. The model was probably converted wrongly."
@@ -127,7 +127,7 @@ class Gemm(Layer):
             )
         if isinstance(a, Tensor) and isinstance(b, Tensor) and not self.in_int8:
             return ir.matmul(a if self.b is None else self.b.prepare_input(a), b)
-        # Each row of A has a scale of its own, and B has one in all.
+        # Each row of A has a scale of its own, and all of B shares one.
         left = a if isinstance(a, Quantized) else Quantized.by_peak(a, [2])
         return left @ (b if isinstance(b, Quantized) else Quantized.by_peak(b, [1, 2]))
 

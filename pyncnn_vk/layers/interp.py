@@ -57,7 +57,7 @@ class Interp(Layer):
         x = inputs[0]
         if x.rank > 4:
             raise ShapeError(f"expected a blob of 1 to 3 axes, but got {x.shape[1:]}")
-        if x.rank == 2:  # a vector is so many channels of one pixel each
+        if x.rank == 2:  # each element of a vector is a channel of one pixel
             x = ir.reshape(x, x.shape + (1, 1))
         height, width, by_scale = self._target(x, inputs)
         # Rows of a 2-D blob are channels, so only its width changes.
@@ -91,7 +91,7 @@ class Interp(Layer):
     def _resize(self, x: Tensor, axis: int, size: int, scale: float | None) -> Tensor:
         extent = x.shape[axis]
         step = None if scale is None else 1 / float(np.float32(scale))
-        # Only the bilinear method leaves an axis alone whose size stays, whatever its scale.
+        # If an axis keeps its size under a scale other than 1, only the bilinear method leaves it unchanged.
         if extent == 1 or (size == extent and (step in (None, 1) or self.resize_type == _BILINEAR)):
             shape = list(x.shape)
             shape[axis] = size

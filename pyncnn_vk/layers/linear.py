@@ -52,12 +52,13 @@ class Linear(Quantizable):
             check_not_int8(flat)
 
     def weight_scale_count(self) -> int:
-        """In int8, so many equal runs of outputs have a scale each."""
+        """How many scales the int8 weights have. Each covers an equal share of consecutive outputs."""
         return self.num_output
 
     def _read_scales(self, weights: WeightReader, fan_in: int) -> None:
         self.reads_int8 = self.needs_fp32 = True
-        # Fixed scales need random blobs to keep their size: an activation shrinks them, a shortcut adds.
+        # `gain` is for random weights. The int8 scales are fixed, so blobs must keep their magnitude from
+        # layer to layer, although an activation shrinks them and a residual connection adds to them.
         gain = math.sqrt(2) if self.activation_type else 0.5
         scales = weights.scales(self.weight_scale_count(), spread=gain / math.sqrt(fan_in))
         scales = np.repeat(scales, self.num_output // len(scales))
@@ -68,14 +69,14 @@ class Linear(Quantizable):
             self.output_scale = float(weights.scales(1)[0])
 
     def as_operand(self, x: Tensor) -> Tensor:
-        """The input in the type of the weights."""
+        """Quantises the input if the weights are int8 and it is not."""
         return quantize(x, self.input_scale) if self.reads_int8 and x.dtype != "int8" else x
 
     def stored_bias(self) -> Tensor | None:
         return None if self.bias is None else ir.constant(self.bias[None])
 
     def finish(self, sums: Tensor, bias: Tensor | None, axis: int = 1) -> Tensor:
-        """Adds the bias along `axis`, and activates. In int8 it scales before that, and may after."""
+        """Adds the bias along `axis`, and activates. In int8 it dequantises first, and may requantise."""
         outputs = sums.shape[axis]
         shape = ir.with_extent((1,) * sums.rank, axis, outputs)
         if bias is not None:
@@ -84,7 +85,7 @@ class Linear(Quantizable):
             bias = ir.reshape(bias, bias.shape[:1] + shape[1:])
         if self.reads_int8:
             sums, steps = ir.cast(sums, "float32"), ir.constant(self.sum_steps.reshape(shape))
-            # Rounded once, as in ncnn: a last bit can tip an int8 value, and later layers amplify that.
+            # fma rounds once, as ncnn does. A last bit can tip an int8 value, and later layers amplify that.
             sums = sums * steps if bias is None else ir.elementwise("fma", sums, steps, bias)
         elif bias is not None:
             sums = sums + bias
@@ -92,13 +93,13 @@ class Linear(Quantizable):
         return quantize(y, self.output_scale) if self.gives_int8 else y
 
     def apply_to_rows(self, rows: Tensor) -> Tensor:
-        """(batch, rows, inputs) to (batch, rows, outputs)."""
+        """Applies the layer to each row: (batch, rows, inputs) becomes (batch, rows, outputs)."""
         matrix = ir.constant(self.weight.reshape(1, self.num_output, -1))
         sums = ir.matmul(self.as_operand(rows), ir.transpose(matrix, (0, 2, 1)))
         return self.finish(sums, self.stored_bias(), axis=2)
 
     def apply_to_flattened(self, x: Tensor) -> Tensor:
-        """A blob of any shape to (batch, outputs)."""
+        """Applies the layer to all of a blob's values as one row, giving (batch, outputs)."""
         batch = x.shape[0]
         return ir.reshape(self.apply_to_rows(ir.reshape(x, (batch, 1, -1))), (batch, self.num_output))
 

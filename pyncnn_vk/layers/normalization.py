@@ -39,7 +39,10 @@ class _OverLastAxes(Layer):
         return ir.constant(values.reshape((1,) * first + x.shape[first:]))
 
     def _first_axis(self, x: Tensor) -> int:
-        """Of the fewest last axes that hold affine_size values. Channels are never normalised together."""
+        """The axis where normalisation starts: the last from which the blob holds affine_size values.
+
+        Channels are never normalised together.
+        """
         outermost = min(2, x.rank - 1)
         for axis in range(x.rank - 1, outermost - 1, -1):
             if math.prod(x.shape[axis:]) == self.affine_size:

@@ -15,7 +15,7 @@ from .common.blob_axes import UNSET
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-NEAR_ONE = (0.5, 1.5)  # invented gains and variances, which must keep a deep model's values in range
+NEAR_ONE = (0.5, 1.5)  # the range of random gains and variances, which keeps a deep model's values finite
 _SMALLEST_DEVIATION = 1e-4  # BatchNorm divides by this in place of 0
 
 
@@ -34,13 +34,13 @@ def check_channels(x: Tensor, channels: int) -> None:
 
 
 def per_channel(values: Array, x: Tensor) -> Tensor:
-    """`values` along the first axis of a blob of any rank."""
+    """`values` as a constant that broadcasts along the first axis of the blob `x`, whatever its rank."""
     check_channels(x, len(values))
     return ir.constant(values.reshape(ir.with_extent((1,) * x.rank, 1, len(values))))
 
 
 def per_plane(values: Array, x: Tensor) -> Tensor:
-    """`per_channel` for the layers to which a 1-D or 2-D blob is one channel, the first."""
+    """Like `per_channel`, for layers that treat a 1-D or 2-D blob as one channel and use the first value."""
     return per_channel(values, x) if x.rank > 3 else ir.constant(values[:1].reshape((1,) * x.rank))
 
 

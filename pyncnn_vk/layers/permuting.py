@@ -94,7 +94,8 @@ class PixelShuffle(Layer):
 def _space_to_depth(blob: Tensor, size: int, order: tuple[int, int, int]) -> Tensor:
     """Turns square blocks into channels, and drops what does not fill a block.
 
-    `order` ranks the old channel (1), the row in the block (3) and the column in the block (5).
+    `order` lists what the new channels are sorted by, outermost first: 1 is the old channel, 3 the row
+    within the block, and 5 the column within it.
     """
     x = as_maps(blob, 2)
     batch, channels, rows, columns = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
@@ -120,7 +121,7 @@ class Reorg(Layer):
 
 @register()
 class YoloV5Focus(Layer):
-    """The custom layer of ncnn's YOLOv5 and YOLOX examples. Unlike Reorg, it goes down a block first."""
+    """The custom layer of ncnn's YOLOv5 and YOLOX examples: like Reorg, but it reads blocks by columns."""
 
     def lower(self, *inputs: Tensor) -> Tensor:
         return _space_to_depth(inputs[0], 2, (5, 3, 1))

@@ -34,7 +34,7 @@ class Input(Layer):
 
 
 def recorded_shape(hints: Sequence[int], output: int, output_count: int) -> Shape | None:
-    """What a layer's shape hints say of one of its outputs."""
+    """The shape that a layer's shape hints (key 30) give for one of its outputs, if any."""
     stride = len(hints) // output_count
     match hints[output * stride : (output + 1) * stride]:
         case (rank, w, h, d, c):

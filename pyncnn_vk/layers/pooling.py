@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir, limits
+from ..integers import ceil_div
 from ..ir import Array, ShapeError, Tensor, Window
 from ..ir.symbolic import computed
 from ..plan.plain_data import host_function
@@ -46,7 +47,7 @@ class _MaxOrAverage(Layer):
 
 @register()
 class Pooling1D(_MaxOrAverage):
-    """It has one spatial axis; subclasses put more in front."""
+    """Pooling along the width. Subclasses add height and depth."""
 
     kernel_w: int = param(1, 0)
     stride_w: int = param(2, 1)
@@ -96,7 +97,7 @@ class Pooling1D(_MaxOrAverage):
             return ir.reshape(self._pool_whole(x), x.shape[:2])
         if self.adaptive_pooling:
             pooled = self._pool_adaptively(x)
-            # With nothing to pool, all but ncnn's 1-D layer hand the blob on without adding axes.
+            # If no size changes, ncnn's 2-D and 3-D layers return their input as it is, without added axes.
             return inputs[0] if pooled.shape == x.shape and len(declared) > 1 else pooled
         leads = odd_ones_first(self.pad_mode == _SAME_LOWER, len(declared))
         windows = list(map(self._pad, declared, x.shape[2:], leads))
@@ -117,7 +118,8 @@ class Pooling1D(_MaxOrAverage):
             return window
         if self.pad_mode != _FULL:
             return pad_to_same(window, extent, odd_one_first)
-        # The remainder takes the dividend's sign, as in ncnn: a map smaller than the kernel grows by more.
+        # ncnn uses C's remainder, which has the dividend's sign. So a map that is smaller than the kernel
+        # gets up to a stride more padding.
         spare = window.before + extent + window.after - window.kernel
         rest = (
             -spare % window.stride
@@ -129,8 +131,9 @@ class Pooling1D(_MaxOrAverage):
     def _average_within_pads(self, x: Tensor, windows: Sequence[Window]) -> Tensor:
         """Leaves the declared pads out of each average.
 
-        ncnn takes them off the padded map even when it padded automatically. So automatic padding
-        counts unless pads are declared too, and larger declared pads hide some of the data.
+        ncnn subtracts the declared pads from the padded map even when it padded automatically. So automatic
+        padding counts in an average unless pads are declared too, and declared pads that are larger than
+        the automatic ones hide some of the data.
         """
         inner_windows, spans = [], []
         for axis, (window, declared) in enumerate(zip(windows, self.declared_windows(), strict=True), 2):
@@ -180,9 +183,9 @@ class Pooling1D(_MaxOrAverage):
 
 
 def _bin_edges(extent: int, count: int) -> tuple[Array, Array]:
-    """The starts and the stops, as columns."""
+    """Where each bin of an adaptive pooling starts and stops, as two column vectors."""
     edges = np.arange(count + 1)[:, None] * extent
-    return edges[:-1] // count, -(-edges[1:] // count)
+    return edges[:-1] // count, ceil_div(edges[1:], count)
 
 
 @host_function
@@ -193,14 +196,14 @@ def _longest_bin(extent: int, count: int) -> int:
 
 @host_function
 def _bin_positions(extent: int, count: int) -> Array:
-    """A short bin repeats its last element, which keeps its maximum."""
+    """The positions in each bin. A short bin repeats its last one, which does not change its maximum."""
     starts, stops = _bin_edges(extent, count)
     return np.asarray(np.minimum(starts + np.arange(_longest_bin(extent, count)), stops - 1))
 
 
 @host_function
 def _bin_shares(extent: int, count: int) -> Array:
-    """The factors with which an average ignores the repeat."""
+    """Weights for `_bin_positions` that make a plain mean ignore the repeated position."""
     starts, stops = _bin_edges(extent, count)
     longest = _longest_bin(extent, count)
     return np.asarray((starts + np.arange(longest) < stops) * longest / (stops - starts))
@@ -278,7 +281,10 @@ class StatisticsPooling(Layer):
 
 @host_function
 def _counted_shares(axes: Sequence[tuple[Window, tuple[int, int], int]]) -> Array:
-    """How much of each window lies within the spans. Each axis has its window, its span and its results."""
+    """The fraction of each window that counts towards its average.
+
+    For each axis, `axes` has the window, the start and stop of the positions that count, and the output size.
+    """
     shares = []
     for window, (start, stop), size in axes:
         lows = np.arange(size) * window.stride - window.before

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .. import ir
+from ..integers import ceil_div
 from ..ir import Array, ShapeError, Tensor
 from ..plan.plain_data import host_function
 from .base import Layer, LayerError, param, register
@@ -99,7 +100,7 @@ class _Priors(NamedTuple):
 
     @host_function
     def boxes(self, down: int, across: int, units: tuple[int, int]) -> Array:
-        """Their corners and, except for MXNet, a row of their variances."""
+        """The corners of all boxes and, except in MXNet's variant, a second row with their variances."""
         sizes = self._mxnet_sizes(down / across) if self.is_mxnet else self._caffe_sizes()
         columns = self._centres(across, units[0], self.step_width)
         rows = self._centres(down, units[1], self.step_height)
@@ -116,7 +117,7 @@ class _Priors(NamedTuple):
     def _centres(self, cells: int, extent: int, step: float) -> Array:
         in_pixels = not self.is_mxnet
         if step == UNSET:
-            step = -(-extent // cells) if self.step_mmdetection and in_pixels else extent / cells
+            step = ceil_div(extent, cells) if self.step_mmdetection and in_pixels else extent / cells
         first = self.offset * (step - 1 if self.center_mmdetection and in_pixels else step)
         return first + np.arange(cells) * step
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from .. import ir
+from ..integers import round_up
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 
@@ -40,7 +41,7 @@ class _Recurrent(Layer):
         count = self.directions = 2 if self.direction == _BOTH else 1
         self._check(count * gates * units)
         self.op = ir.Recurrent(self.cell, projected=outputs != units)
-        self.width = -(-max(outputs, units) // 4) * 4
+        self.width = round_up(max(outputs, units), 4)
         self.features = self.weight_data_size // (count * gates * units)
 
         def read(*shape: int, fan_in: int | None = None) -> Array:
@@ -60,7 +61,8 @@ class _Recurrent(Layer):
                 "stored. Use the .bin that was converted together with this .param"
             )
 
-        # Only the hidden share of a GRU's new gate has a bias of its own, as the reset gate scales it.
+        # In a GRU's new gate, the hidden state's term keeps a bias of its own, because the reset gate scales
+        # it. Every other bias is added to the input's term.
         terms = np.zeros_like(factors[0])
         if self.cell == "gru":
             terms[:, 2] = biases[:, 3]

@@ -1,4 +1,4 @@
-"""Sums and their like along the axes of a blob."""
+"""Reduction and CumulativeSum: sums, extremes and norms along the axes of a blob."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir
+from ..integers import ceil_div
 from ..ir import Tensor
 from .activations import FLOAT_MAX, clip
 from .arithmetic import scaled
@@ -17,7 +18,7 @@ from .common.blob_axes import tensor_axis, tensor_axis_or_width
 if TYPE_CHECKING:
     from ..model import WeightReader
 
-_OLD_MAX_RANK = 3  # of a blob, when Reduction's axes still counted the batch
+_OLD_MAX_RANK = 3  # the most axes that a blob had while Reduction's axes still counted the batch
 _SCAN_BLOCK = 16
 
 
@@ -30,7 +31,7 @@ def _sum_of_magnitudes(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
-    # Shifted so that no power overflows; by a finite amount, as infinities would cancel to NaN.
+    # Subtracting the maximum keeps exp from overflowing. It is clipped, as inf - inf would be NaN.
     shift = clip(ir.reduce(x, "max", axes), -FLOAT_MAX, FLOAT_MAX)
     return ir.elementwise("log", _sum(ir.elementwise("exp", x - shift), axes)) + shift
 
@@ -57,7 +58,7 @@ def _axes_text(axes: Sequence[int]) -> str:
 
 @register()
 class Reduction(Layer):
-    """Without 5=1 the axes are those of every ncnn release before 2022, which counted a batch axis."""
+    """Without 5=1, the axes are numbered as in ncnn before 2022, which counted a batch axis."""
 
     operation: int = param(0, 0)
     reduce_all: bool = param(1, True)
@@ -105,10 +106,10 @@ class Reduction(Layer):
 
 
 def _running_sums(x: Tensor, axis: int, inclusive: bool) -> Tensor:
-    """Sums within short blocks, plus the running sums of the blocks before."""
+    """A blocked prefix sum: scans short blocks, then adds the scanned totals of the blocks before each."""
     outer, length, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     size = min(length, _SCAN_BLOCK)
-    count = -(-length // size)
+    count = ceil_div(length, size)
     nothing = (0,) * x.rank
     padded = ir.pad(x, nothing, ir.with_extent(nothing, axis, count * size - length))
     blocks = ir.reshape(padded, (*outer, count, 1, size, *inner))

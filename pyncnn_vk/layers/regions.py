@@ -1,7 +1,8 @@
 """The layers that pool a region of a feature map into a fixed grid of bins.
 
-The region is data, so it becomes a mask or a table of weights for each axis, of shape (batch, bins, extent).
-Positions are compared after multiplying by the number of bins: a division could move an edge by a cell.
+The region is known only at run time, so each axis gets a mask or a table of weights, of shape
+(batch, bins, extent). A cell is one position of the map along an axis. Positions are compared after
+multiplying by the number of bins, because the rounding of a division could move a bin's edge by a cell.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 @dataclass(frozen=True)
 class _Axis:
-    """A region along one axis. Its ends have shape (batch, 1, 1, 1), for (batch, bin, sample, cell)."""
+    """A region along one axis. Its ends have the shape (batch, 1, 1, 1): (batch, bin, sample, cell)."""
 
     first: Tensor
     last: Tensor
@@ -40,13 +41,13 @@ class _Axis:
         return _counting(self.extent, 3)
 
     def touched_cells(self, start: Tensor, length: Tensor) -> Tensor:
-        """1 where a cell and a bin of the span share some length, else 0."""
+        """A mask of the cells that each bin overlaps, where the bins divide `length` from `start` on."""
         cell_start, bin_start = (self.cells - start) * self.bins, self.bin_numbers * length
         mask = _less(bin_start, cell_start + self.bins) * _less(cell_start, (self.bin_numbers + 1) * length)
         return ir.reshape(mask, (-1, self.bins, self.extent))
 
     def bilinear_weights(self, positions: Tensor, shares: Tensor) -> Tensor:
-        """How much of each cell the samples of each bin take together. The border's cells reach outwards."""
+        """Each cell's weight in each bin, summed over the bin's samples. Samples are clamped into the map."""
         distances = elementwise("abs", elementwise("clip", positions, 0, self.extent - 1) - self.cells)
         weights = ir.reduce(elementwise("max", 1 - distances, 0) * shares, "sum", [2])
         return ir.reshape(weights, (-1, self.bins, self.extent))
@@ -109,7 +110,7 @@ class ROIPooling(RegionLayer):
 
     def pool(self, x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         def largest(values: Tensor, mask: Tensor) -> Tensor:
-            """From (n, c, extent, other) to (n, c, other, bins)."""
+            """Takes each bin's maximum along one axis: (n, c, extent, other) becomes (n, c, other, bins)."""
             n, channels, extent, other = values.shape
             spread = ir.reshape(values, (n, channels, 1, extent, other))
             inside = ir.reshape(mask, (mask.shape[0], 1, -1, extent, 1))
@@ -121,7 +122,7 @@ class ROIPooling(RegionLayer):
 
 
 def _cell_counts(rows: Tensor, columns: Tensor) -> Tensor:
-    """The cells in each bin, as (batch, 1, rows, columns)."""
+    """The number of cells in each bin, as (batch, 1, rows, columns)."""
     n = rows.shape[0]
     heights, widths = ir.reduce(rows, "sum", [2]), ir.reduce(columns, "sum", [2])
     return ir.reshape(heights, (n, 1, -1, 1)) * ir.reshape(widths, (n, 1, 1, -1))
@@ -129,7 +130,7 @@ def _cell_counts(rows: Tensor, columns: Tensor) -> Tensor:
 
 @register()
 class PSROIPooling(RegionLayer):
-    """Each bin's mean, from a channel of the bin's own."""
+    """Position-sensitive pooling: each bin's mean is taken from input channels that only this bin reads."""
 
     pooled_width: int = param(0, 7)
     pooled_height: int = param(1, 7)
@@ -184,10 +185,14 @@ class ROIAlign(RegionLayer):
         bin_starts = start * axis.bins + axis.bin_numbers * length
         return (self._whole_bins if self.version else self._clipped_bins)(axis, bin_starts, length)
 
-    # Below, `starts` and `length` are each bin's, multiplied by the number of bins.
+    # In the methods below, `starts` and `length` describe the bins, multiplied by the number of bins.
 
     def _clipped_bins(self, axis: _Axis, starts: Tensor, length: Tensor) -> Tensor:
-        """A bin starts and counts its samples inside the map, but spaces them over its whole length."""
+        """The weights of version 0.
+
+        A bin's start and its number of samples come from its part inside the map, but the samples are spaced
+        by its whole length.
+        """
         limit = axis.extent * axis.bins
         inside = elementwise("min", elementwise("min", length, starts + length), limit - starts)
         count = self._sample_count(elementwise("min", inside, limit), axis)
@@ -196,13 +201,14 @@ class ROIAlign(RegionLayer):
         return axis.bilinear_weights(positions, _less(0, inside) * _less(samples, count) / count)
 
     def _whole_bins(self, axis: _Axis, starts: Tensor, length: Tensor) -> Tensor:
-        """Samples more than a cell outside the map count as 0."""
+        """The weights of version 1, in which a sample more than a cell outside the map counts as 0."""
         count = self._sample_count(length, axis)
         if self.sampling_ratio > 0:
             samples = _counting(self.sampling_ratio, 2)
             exists = _less(samples, count)
         else:
-            # A bin can be any size, but its samples are over half a cell apart, so few are near the map.
+            # A bin can be any size, but its samples are over half a cell apart. So a fixed number of samples
+            # covers the map, once those that lie before it are skipped.
             skipped = (-axis.bins - starts) * count / elementwise("max", length, axis.bins)
             first = elementwise("max", elementwise("floor", skipped) - 1, 0)
             samples = first + _counting(2 * axis.extent + 5, 2)
@@ -219,7 +225,7 @@ class ROIAlign(RegionLayer):
 
     def pool(self, x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         def weigh(values: Tensor, weights: Tensor) -> Tensor:
-            """From (n, c, other, extent) to (n, c, bins, other)."""
+            """Takes each bin's weighted sum: (n, c, other, extent) becomes (n, c, bins, other)."""
             n, channels, other, extent = values.shape
             sums = ir.matmul(ir.reshape(values, (n, -1, extent)), ir.transpose(weights, (0, 2, 1)))
             return ir.transpose(ir.reshape(sums, (sums.shape[0], channels, other, -1)), (0, 1, 3, 2))

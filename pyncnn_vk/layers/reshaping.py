@@ -71,7 +71,7 @@ class Reshape(Layer):
         return ir.reshape(x, x.shape[:1] + _resolve(wanted, kept, x.shape[1:]))
 
     def _reshape_with_batch(self, x: Tensor, wanted: list[int]) -> Tensor:
-        """Here the batch is one axis among the others, and a 0 keeps the extent at its own position."""
+        """Reshapes with the batch as an ordinary axis. A 0 then keeps the extent at the same position."""
         if self.input_batch_axis != _NO_BATCH_AXIS:
             x = _move_axis(x, 0, axis_index(self.input_batch_axis, x.rank))
             source = x.shape
@@ -105,7 +105,7 @@ class Squeeze(Layer):
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         rank = x.rank - 1
-        if self.axes:  # ncnn passes over an axis that does not exist, like one that is not 1 long
+        if self.axes:  # ncnn ignores an axis that does not exist, as it does one whose extent is not 1
             chosen = [axis in self.axes or axis - rank in self.axes for axis in range(rank)]
         else:
             chosen = [getattr(self, f"squeeze_{name}") for name in axis_names(rank)]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Attending(Quantizable):
-    """A layer with an optional mask, which is added to the scores unless it is one of booleans."""
+    """The base of the attention layers. A mask of floats is added to the scores; one of booleans is int8."""
 
     reads_int8 = True
 
@@ -37,7 +37,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, i
         return in_floats
 
     def product(a: Tensor, b: Tensor) -> Tensor:
-        """Each row of `a` has a scale of its own, and each head of `b`."""
+        """An int8 product, with a scale for each row of `a` and for each head of `b`."""
         rows = ir.reshape(a, (a.shape[0], b.shape[1], -1, a.shape[3]))
         y = Quantized.by_peak(rows, [3]) @ Quantized.by_peak(b, [2, 3])
         return ir.reshape(y, (y.shape[0], *a.shape[1:3], b.shape[3]))
@@ -47,7 +47,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, i
 
 
 def is_all(mask: Tensor, *values: float) -> bool:
-    """Whether it is known to hold one of `values` throughout. Converters store masks that hide nothing."""
+    """Whether `mask` is a constant filled with one of `values`. Converters store masks that hide nothing."""
     if not mask.is_constant or ir.Pattern([mask]).dims:
         return False
     (array,) = ir.evaluate([mask], {})
@@ -55,7 +55,7 @@ def is_all(mask: Tensor, *values: float) -> bool:
 
 
 def mask_per_head(mask: Tensor) -> Tensor:
-    """A mask as (batch, heads or 1, queries, keys)."""
+    """Reshapes a mask to (batch, heads or 1, queries, keys)."""
     if math.prod(mask.shape[1:-3]) != 1:
         raise ShapeError(f"expected a mask of at most 3 axes, got shape {mask.shape[1:]}")
     return ir.reshape(mask, (mask.shape[0], *(1, 1, *mask.shape[1:])[-3:]))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from .. import ir, limits
+from ..integers import ceil_div
 from ..ir import Array, ShapeError, Tensor, Window
 from .base import Layer, LayerError, param, register
 from .common.windows import as_maps, check_lengths, check_positive
@@ -64,7 +65,7 @@ class _Fourier(Layer):
         self.onesided_bins = self.n_fft // 2 + 1
 
     def waves(self, bins: int) -> Array:
-        """(bins, 2, n_fft): the real and the imaginary part of window(t) * exp(-2 pi i bin t / n_fft)."""
+        """The real and imaginary parts of window(t) * exp(-2 pi i bin t / n_fft), as (bins, 2, n_fft)."""
         ir.check_size((bins, 2, self.n_fft))
         times = np.arange(self.n_fft)
         angles = 2 * np.pi * times / self.n_fft
@@ -88,7 +89,7 @@ class Spectrogram(_Fourier):
 
     @cached_property
     def _filters(self) -> Array:
-        """(2, bins, n_fft). The real parts come first, so that each part's channels lie together."""
+        """The waves as (2, bins, n_fft), so that all real output channels come before the imaginary ones."""
         return self.waves(self.onesided_bins if self.onesided else self.n_fft).swapaxes(0, 1)
 
     def lower(self, *inputs: Tensor) -> Tensor:
@@ -101,7 +102,7 @@ class Spectrogram(_Fourier):
         filters = ir.reshape(ir.constant(self._filters), (1, -1, self.n_fft))
 
         # With the samples of a hop as channels, one long strided kernel becomes a short and deep one.
-        taps = -(-self.n_fft // self.hop)
+        taps = ceil_div(self.n_fft, self.hop)
         x = self._in_hops(ir.reshape(signal, (batch, 1, -1)), frames + taps - 1)
         sums = ir.conv(ir.reshape(x, (batch, *x.shape[2:])), self._in_hops(filters, taps), [Window(taps)])
         parts = ir.reshape(sums / self.norm if self.normalized else sums, (batch, 2, -1, frames))
@@ -112,7 +113,10 @@ class Spectrogram(_Fourier):
         return ir.elementwise("sqrt", energy) if self.power == _MAGNITUDE else energy
 
     def _in_hops(self, rows: Tensor, hops: int) -> Tensor:
-        """(batch, rows, time) to (batch, rows, time within a hop, hops), less what no frame covers."""
+        """Splits (batch, rows, time) into (batch, rows, time within a hop, hops).
+
+        Samples that no frame covers are dropped.
+        """
         hop = self.hop if hops > 1 else min(self.hop, self.n_fft)
         length = hops * hop
         rows = ir.narrow(rows, 2, 0, min(length, rows.shape[2]))
@@ -131,7 +135,7 @@ class InverseSpectrogram(_Fourier):
         self._filters_by_bins: dict[int, Array] = {}
 
     def _filters(self, bins: int) -> Array:
-        """(1, parts of the signal, bins * parts of the spectrum, n_fft)."""
+        """The synthesis filters, as (1, signal parts, 2 * bins, n_fft). A part is real or imaginary."""
         if bins not in self._filters_by_bins:
             waves = self.waves(bins)
             # A bin whose mirror image is left out counts twice in the real part, and cancels in the other.

@@ -27,7 +27,7 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def tensor_axis(axis: int, x: Tensor) -> int:
-    """The axis of `x` that a layer's axis parameter means: those do not count the batch."""
+    """Converts a layer's axis parameter, which does not count the batch axis, to an axis of `x`."""
     return axis_index(axis, x.rank - 1) + 1
 
 
@@ -37,7 +37,7 @@ def tensor_axis_or_width(axis: int, x: Tensor) -> int:
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
-    """A blob of at least `rank` axes. Each axis keeps its name, so (c, h, w) becomes (c, 1, h, w)."""
+    """Gives a blob at least `rank` axes. Each axis keeps its name, so (c, h, w) becomes (c, 1, h, w)."""
     if x.rank > rank:
         return x
     extents = named_extents(x)

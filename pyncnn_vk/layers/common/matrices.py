@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 
 def read_matrix(weights: WeightReader, rows: int, columns: int, fan_in: int | None = None) -> Array:
-    """A tagged buffer of floats, in the shape (1, rows, columns)."""
+    """Reads a tagged buffer of floats as an array of shape (1, rows, columns)."""
     values = weights.tagged(rows * columns, fan_in=fan_in)
     check_not_int8(values)
     return values.reshape(1, rows, columns)
 
 
 def as_matrix(x: Tensor, role: str) -> Tensor:
-    """A blob as (batch, rows, columns). A 1-D blob is one row, and a 3-D blob has one row per channel."""
+    """Reshapes a blob to (batch, rows, columns). A 1-D blob is one row; a 3-D blob has a row per channel."""
     if x.rank > 4 or (x.rank == 4 and x.shape[2] != 1):
         raise ShapeError(
             f"{role} must have the shape (rows, columns) or (rows, 1, columns), not {x.shape[1:]}"

@@ -1,7 +1,7 @@
-"""Reads maps at coordinates that are data.
+"""Samples feature maps at coordinates that are computed at run time.
 
-All the taps of a sample lie along one axis, so any kernel is one gather and one sum. Coordinates stay in
-fp32 on a device, since they become indices.
+All the taps of a sample are laid along one axis, so every interpolation is one gather and one sum.
+Coordinates stay in fp32 on a device, since they become indices.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from ... import ir
 from ...ir import ShapeError, Tensor, Window
 
 Kernel = Literal["nearest", "linear", "cubic"]
-# Brings a coordinate back onto an axis of the given extent.
+# A function that reflects a coordinate back onto an axis of the given extent.
 Mirror = Callable[[Tensor, int], Tensor]
 
 _TAP_OFFSETS: dict[Kernel, range] = {"nearest": range(1), "linear": range(2), "cubic": range(-1, 3)}
@@ -26,9 +26,10 @@ _BEYOND_REACH = 3  # from this far outside a map, no tap reaches into it
 def sample(
     x: Tensor, coordinates: Sequence[Tensor], kernel: Kernel, outside: Literal["zero", "edge"] | Mirror
 ) -> Tensor:
-    """`x` is (batch, channels, *spatial), and the result is (batch, channels, *points).
+    """Interpolates `x`, of shape (batch, channels, *spatial), to (batch, channels, *points).
 
-    Each spatial axis has its coordinates, in elements, of shape (batch, 1, *points).
+    `coordinates` has a tensor of shape (batch, 1, *points) for each spatial axis, in units of elements.
+    `outside` says what a tap beyond the map reads.
     """
     if x.size == 0:
         raise ShapeError("an empty blob cannot be sampled")

@@ -1,6 +1,6 @@
-"""The weights of Gemm and MultiHeadAttention, in each form that key 18 can ask for.
+"""The weights of Gemm and MultiHeadAttention, in each format that quantize_term (key 18) can ask for.
 
-A matrix is read in steps, as its scales come after all the other buffers of its layer.
+A matrix is read in several calls, as its scales come after all the other buffers of its layer.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Array, Tensor
 from ..base import LayerError
 from .matrices import read_matrix, transposed
@@ -24,7 +25,7 @@ _RETIRED_TERMS = (4, 5, 6)
 
 @dataclass(frozen=True)
 class BlockFormat:
-    """Each run of `size` weights in a row has a scale of its own."""
+    """Block quantisation: every `size` consecutive weights of a row share a scale."""
 
     bits: int
     size: int
@@ -40,7 +41,7 @@ _BLOCK_FORMATS = {
 
 
 def block_format(quantize_term: int) -> BlockFormat | None:
-    """None for floats (0) and for plain int8 (any other small number)."""
+    """Decodes quantize_term. The result is None for floats (0) and for plain int8 (other small numbers)."""
     if quantize_term < _FIRST_BLOCK_TERM and quantize_term not in _RETIRED_TERMS:
         return None
     if quantize_term not in _BLOCK_FORMATS:
@@ -52,7 +53,10 @@ def block_format(quantize_term: int) -> BlockFormat | None:
 
 
 class StoredMatrix:
-    """Floats. `summed_axis` is the one of (1, rows, columns) that the product runs along."""
+    """A matrix of floats, and the base of the quantised ones.
+
+    `summed_axis` is the axis of (1, rows, columns) that a product sums over.
+    """
 
     def __init__(self, weights: WeightReader, rows: int, columns: int, summed_axis: int = 2) -> None:
         self.shape = (1, rows, columns)
@@ -64,20 +68,20 @@ class StoredMatrix:
         return read_matrix(weights, *self.shape[1:], fan_in=self.depth)
 
     def read_scales(self, weights: WeightReader, one_per_output: bool) -> None:
-        """`one_per_output` matters to int8 alone, where the alternative is one scale in all."""
+        """Reads a quantised matrix's scales. Plain int8 has one in all, unless `one_per_output`."""
 
     def read_input_scales(self, weights: WeightReader) -> None:
         pass
 
     def prepare_input(self, x: Tensor) -> Tensor:
-        """What becomes of the other operand, (batch, rows, depth), before a float product."""
+        """Scales and rounds the other operand of a float product, (batch, rows, depth), as need be."""
         return x
 
     def operand(self, summed_axis: int) -> Tensor | Quantized:
-        """The matrix, turned so that the product runs along `summed_axis`."""
-        return self._turned(self.values, summed_axis)
+        """The matrix, transposed if need be so that a product sums over its `summed_axis`."""
+        return self._oriented(self.values, summed_axis)
 
-    def _turned(self, array: Array, summed_axis: int) -> Tensor:
+    def _oriented(self, array: Array, summed_axis: int) -> Tensor:
         return ir.constant(array) if summed_axis == self.summed_axis else transposed(ir.constant(array))
 
 
@@ -91,24 +95,24 @@ class Int8Matrix(StoredMatrix):
         self.values, self.steps = quantize_weights(self.values, scales), ir.steps_of(scales)
 
     def operand(self, summed_axis: int) -> Quantized:
-        return Quantized(self._turned(self.values, summed_axis), self._turned(self.steps, summed_axis))
+        return Quantized(self._oriented(self.values, summed_axis), self._oriented(self.steps, summed_axis))
 
 
 class BlockMatrix(StoredMatrix):
-    """It stays as the file has it. Its rows are the outputs."""
+    """A block-quantised matrix with a row for each output. Its values stay packed as in the file."""
 
     def __init__(self, weights: WeightReader, rows: int, columns: int, blocks: BlockFormat) -> None:
         self.format = blocks
-        self.block_count = -(-columns // blocks.size)
+        self.block_count = ceil_div(columns, blocks.size)
         self.input_scales: Array | None = None
         super().__init__(weights, rows, columns)
 
     def _read_values(self, weights: WeightReader) -> Array:
         rows, bits = self.shape[1], self.format.bits
-        return weights.packed(rows * -(-self.depth * bits // 8)).reshape(1, rows, -1)
+        return weights.packed(rows * ceil_div(self.depth * bits, 8)).reshape(1, rows, -1)
 
     def read_scales(self, weights: WeightReader, one_per_output: bool) -> None:
-        # Random bits with these scales give sums as large as the inputs.
+        # `fill` is for random weights: with such scales, their sums are about as large as the inputs.
         typical = 2 ** (self.format.bits - 1) * math.sqrt(self.depth / 3)
         scales = weights.raw(self.shape[1] * self.block_count, fill=(0.8 * typical, 1.25 * typical))
         self.scales = scales.reshape(1, -1, self.block_count)

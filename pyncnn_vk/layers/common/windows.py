@@ -12,7 +12,7 @@ from .blob_axes import axis_names, named_extents
 
 
 def as_maps(x: Tensor, spatial_axes: int) -> Tensor:
-    """`x` as (batch, channels, *spatial). Axes are matched by name: an (h, w) blob is one 2-D map."""
+    """Reshapes `x` to (batch, channels, *spatial). Axes match by name, so an (h, w) blob is one 2-D map."""
     names, extents = axis_names(spatial_axes + 1), named_extents(x)
     shape = (x.shape[0], *[extents[name] for name in names])
     if math.prod(shape) != x.size:
@@ -26,7 +26,7 @@ def check_positive(name: str, values: Sequence[int]) -> None:
 
 
 def check_lengths(name: str, values: Sequence[int]) -> None:
-    """For parameters that coordinates and tables of positions grow with."""
+    """Refuses a kernel size, stride, pad or the like that would make coordinates or tables too large."""
     if max(values) > limits.LENGTH:
         raise LayerError(f"{name} is {' x '.join(map(str, values))}; it must be at most {limits.LENGTH}")
 
@@ -47,13 +47,13 @@ def pads_of(windows: Sequence[Window]) -> list[int]:
 
 
 def split_pad(window: Window, total: int, odd_one_first: bool) -> Window:
-    """`window` with `total` shared between its two pads."""
+    """Divides `total` between the two pads of `window`. `odd_one_first` puts a leftover element in front."""
     before = (total + odd_one_first) // 2
     return replace(window, before=before, after=total - before)
 
 
 def odd_ones_first(same_lower: bool, spatial_axes: int) -> list[bool]:
-    """For each axis, whether an automatic pad's odd element leads. Along the depth, ncnn's never does."""
+    """For each axis, whether automatic padding puts a leftover element in front. In depth it never does."""
     return [same_lower and spatial_axes - axis <= 2 for axis in range(spatial_axes)]
 
 

@@ -1,1 +1,1 @@
-"""Makes layers of a parsed model, and lowers them to primitives."""
+"""Turns a parsed model into layer objects, and lowers those to primitives."""

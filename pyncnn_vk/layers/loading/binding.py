@@ -34,32 +34,34 @@ def _to_float(value: float) -> float:
 
 def _to_ints(values: list[float]) -> tuple[int, ...]:
     if not all(isinstance(item, int) for item in values):
-        raise LayerError("an array of integers")  # ncnn refuses floats, or once took their bits for integers
+        # Ncnn refuses floats here; old versions read their bits as integers.
+        raise LayerError("an array of integers")
     return tuple(map(_to_int, values))
 
 
-class _Kind(NamedTuple):
-    written_as: type | UnionType  # ncnn keeps each form in a place of its own, and so never sees another
+class _ParamType(NamedTuple):
+    # Ncnn stores numbers, strings and arrays apart, so it ignores a value that is written in another form.
+    written_as: type | UnionType
     name: str
     advice: str
-    convert: Callable[[Any], object]  # if it fails, it says what it expected
+    convert: Callable[[Any], object]  # raises a LayerError that says what it expected
 
 
 _WHOLE = "Write one number, without a point or an exponent."
 _COMMA = "One value needs a comma after it."
-_KINDS = {  # by annotation
-    "int": _Kind(int, "an integer", _WHOLE, _to_int),
-    "bool": _Kind(int, "an integer", _WHOLE, lambda value: _to_int(value) != 0),
-    "float": _Kind(int | float, "a number", "Write one number, and 3.4e38 for infinity.", _to_float),
-    "str": _Kind(str, "a string", "Put it in quotes.", str),
-    "tuple[int, ...]": _Kind(list, "an array", _COMMA, _to_ints),
-    "tuple[float, ...]": _Kind(list, "an array", _COMMA, lambda values: tuple(map(_to_float, values))),
+_PARAM_TYPES = {  # by annotation
+    "int": _ParamType(int, "an integer", _WHOLE, _to_int),
+    "bool": _ParamType(int, "an integer", _WHOLE, lambda value: _to_int(value) != 0),
+    "float": _ParamType(int | float, "a number", "Write one number, and 3.4e38 for infinity.", _to_float),
+    "str": _ParamType(str, "a string", "Put it in quotes.", str),
+    "tuple[int, ...]": _ParamType(list, "an array", _COMMA, _to_ints),
+    "tuple[float, ...]": _ParamType(list, "an array", _COMMA, lambda values: tuple(map(_to_float, values))),
 }
 
 
 @functools.lru_cache(maxsize=512)
 def declarations(definition: type) -> dict[str, tuple[Param, str]]:
-    """Each parameter's declaration and type, by name; one that another defaults to comes before it."""
+    """Each parameter's declaration and annotation, by name. One follows the parameter it defaults to."""
     annotations: dict[str, Any] = {}
     for base in reversed(definition.__mro__):
         annotations.update(inspect.get_annotations(base))
@@ -70,10 +72,10 @@ def declarations(definition: type) -> dict[str, tuple[Param, str]]:
         if not ready:
             raise LayerError(f"the `same_as` defaults of {definition.__name__} form a circle.")
         for name in ready:
-            kind = _spell(annotations.get(name))
-            if kind not in _KINDS:
-                raise LayerError(f"annotate {definition.__name__}.{name} as one of {list(_KINDS)}.")
-            ordered[name] = pending.pop(name), kind
+            annotation = _spell(annotations.get(name))
+            if annotation not in _PARAM_TYPES:
+                raise LayerError(f"annotate {definition.__name__}.{name} as one of {list(_PARAM_TYPES)}.")
+            ordered[name] = pending.pop(name), annotation
     return ordered
 
 
@@ -89,18 +91,18 @@ def bind(layer: Layer, params: Mapping[int, Value]) -> list[str]:
     definition: type = type(layer)
     for name, (declared, annotation) in declarations(definition).items():
         value = getattr(layer, declared.same_as) if declared.same_as else declared.default
-        given, kind = params.get(declared.key), _KINDS[annotation]
-        if isinstance(given, kind.written_as):
+        given, param_type = params.get(declared.key), _PARAM_TYPES[annotation]
+        if isinstance(given, param_type.written_as):
             try:
-                value = kind.convert(given)
+                value = param_type.convert(given)
             except LayerError as expected:
                 raise LayerError(
                     f"key {declared.key} ({name}) must be {expected}, not {given!r:.60}."
                 ) from None
         elif given is not None and given != value:
             notices.append(
-                f"key {declared.key} ({name}) takes {kind.name}, so {given!r:.60} is ignored, as in ncnn. "
-                f"{kind.advice}"
+                f"key {declared.key} ({name}) takes {param_type.name}, so {given!r:.60} is ignored, "
+                f"as in ncnn. {param_type.advice}"
             )
         setattr(layer, name, value)
     return notices

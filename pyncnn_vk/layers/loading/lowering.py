@@ -19,7 +19,7 @@ _Blob = TypeVar("_Blob")
 _MOST_INPUTS_LISTED = 12
 
 
-@np.errstate(all="ignore")  # parameters may be any number
+@np.errstate(all="ignore")  # a parameter may be huge, infinite or NaN
 def lower(
     model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence[str]
 ) -> tuple[list[Tensor], list[Tensor]]:
@@ -28,7 +28,8 @@ def lower(
     `fed` must hold every input that `wanted` needs, caches aside, and no host layer may lie between them.
     """
     needed = model.graph.trace(fed, wanted)[0]
-    if any(isinstance(model.layers[index], UsersLayer) for index in needed):  # they are promised plain ints
+    # Users' layers are promised plain ints as extents, never Dims.
+    if any(isinstance(model.layers[index], UsersLayer) for index in needed):
         fed = {name: tuple(map(int, shape)) for name, shape in fed.items()}
     blobs = {name: _placeholder(model, name, shape) for name, shape in fed.items()}
     placeholders = list(blobs.values())
@@ -52,7 +53,8 @@ def lower(
         ]
         ir.stamp(outputs, model.origins[index])
         for name, tensor in zip(spec.outputs, outputs, strict=True):
-            blobs.setdefault(name, tensor)  # a fed blob stays fed when its layer runs for another output
+            # If a layer runs for another of its outputs, it does not replace a blob that was fed.
+            blobs.setdefault(name, tensor)
     batch = max((shape[0] for shape in fed.values()), default=1)
     return placeholders, [_as_result(name, blobs[name], batch, name in model.byte_blobs) for name in wanted]
 
@@ -77,7 +79,7 @@ def blame(model: LoadedModel, index: int, shapes: Sequence[Shape], error: Except
 
 
 def _check_size(blob: str, shape: Shape) -> None:
-    """For the tensors that no layer builds."""
+    """Checks the size of an input or a result. Any other tensor is checked while its layer is lowered."""
     try:
         ir.check_size(shape)
     except ir.ShapeError as error:

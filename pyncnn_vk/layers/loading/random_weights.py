@@ -16,7 +16,7 @@ from .user_defined import CustomLayers
 from .value_ranges import blob_fills
 
 _SMALL = (-0.1, 0.1)
-_INT8_SPREAD = 32  # the root mean square of int8 values: four times as much saturates
+_INT8_SPREAD = 32  # the root mean square of random int8 values; values four times as large saturate
 
 
 class RandomWeights(WeightReader):
@@ -57,7 +57,7 @@ class RandomWeights(WeightReader):
         return np.frombuffer(self._buffers[-1], np.uint8, count)
 
     def flags(self, count: int) -> Array:
-        """As a mask, they hide nothing."""
+        """All ones, so that an attention mask made of them hides nothing."""
         self._count(count)
         self._buffers.append(b"\1" * count + bytes(-count % 4))
         return np.frombuffer(self._buffers[-1], np.int8, count)

@@ -1,4 +1,4 @@
-"""Stands between the runtime and a layer type that a user defines, so that neither can harm the other."""
+"""Wraps the layer types that users define: checks their results, copies their arrays and reports errors."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ CustomLayers = Mapping[str, type[Layer] | Callable[..., Any]]
 
 
 class FunctionLayer(HostLayer):
-    """A plain function. It is told no parameters, so any may be there."""
+    """A layer defined by a plain function. The function gets no parameters, so the file may have any."""
 
     takes = (0, None)
     gives = (0, None)
@@ -34,7 +34,7 @@ class FunctionLayer(HostLayer):
 
 @contextmanager
 def running_users_code(place: str, shapes: Sequence[Shape] = ()) -> Iterator[None]:
-    """Adds the layer's place to an exception, unless it is a refusal, which the caller reports."""
+    """Turns an exception into a ModelError that names the layer, except for those that the caller reports."""
     try:
         yield
     except (LayerError, ShapeError, WeightError, MemoryError):
@@ -74,7 +74,7 @@ class UsersLayer(Layer):
         return [ir.cast(result, "float32") for result in results]
 
     def forward(self, *inputs: Array) -> list[Array]:
-        """Copies both ways, as the layer may write its inputs, and may keep and reuse its results."""
+        """Copies the inputs, which the layer may write to, and the results, which it may reuse."""
         with ir.reporting_memory_errors(self._place):
             return self._forward(inputs)
 

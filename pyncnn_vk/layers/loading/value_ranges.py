@@ -1,4 +1,4 @@
-"""The values that suit a made-up input or constant, judged by the layers that read it."""
+"""Ranges of values for random inputs and constants, chosen to suit the layers that read them."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from .loader import LoadedModel
 _KEEPING_VALUES = MOVING | {"Cast", "Concat", "Noop"}
 _ADD, _SUBTRACT = 0, 1  # BinaryOp's op_type
 
-_POSITIVE = 6.0, 8.0  # a hard swish divides by 6, and grows with every layer if by less
+_POSITIVE = 6.0, 8.0  # A hard swish divides by 6. With a smaller divisor, values would grow with every layer.
 _HALF_OPEN = 2.5, 3.5  # added before a Clip to 0..6, as in a hard sigmoid's gate
 _WHOLE = 2.0, 2.0  # a negative base has no fractional power
-_FILLS = {  # by type and op_type: the position of an input, and what it should hold
+_FILLS = {  # By layer type and op_type: the position of an input, and the range that it needs.
     ("BinaryOp", 3): (1, _POSITIVE),  # a / b
     ("BinaryOp", 8): (0, _POSITIVE),  # b / a
     ("BinaryOp", 6): (1, _WHOLE),  # a ** b
@@ -26,7 +26,7 @@ _FILLS = {  # by type and op_type: the position of an input, and what it should 
 
 
 def blob_fills(graph: Graph) -> dict[str, Fill]:
-    """The blobs in which small values of either sign would soon give infinity, NaN or only zeros."""
+    """A range for each blob in which small values of either sign would lead to infinity, NaN or all zeros."""
     fills: dict[str, Fill] = {}
     for spec in reversed(graph.layers):
         op_type = spec.params.get(0, 0)
@@ -53,7 +53,7 @@ def id_counts(model: LoadedModel) -> dict[str, int]:
             count = max((counts.get(blob, 0) for blob in spec.outputs), default=0)
         else:
             continue
-        # Further inputs only lend their shapes, or hold an offset.
+        # Except in Concat and Noop, the inputs after the first give only a shape or an offset.
         for blob in spec.inputs[: None if spec.type in ("Concat", "Noop") else 1] if count else ():
             counts[blob] = max(count, counts.get(blob, 0))
     return counts
