@@ -1,4 +1,4 @@
-"""From the INPUT arguments to the arrays that a model is fed."""
+"""Reads the INPUT arguments into the arrays that a model is fed."""
 
 import os
 import zipfile
@@ -21,7 +21,8 @@ from pyncnn_vk.planning.hints import declared_picture
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MODEL_SIZE = "model"  # the value of --size that means the size in the Input layer
-# A larger picture is resized as it is read, so that a photo takes neither the device's memory nor a plan.
+# A larger picture is resized on the host as it is read. Otherwise each photo would take much device memory,
+# and each new size a plan.
 _MOST_PIXELS_SENT = 1 << 21
 
 
@@ -51,7 +52,7 @@ class Feed:
     unpadded: dict[str, Shape] = field(default_factory=dict)  # the height and the width, before --pad-to
 
     def shapes(self) -> dict[str, Shape]:
-        """As the model gets them."""
+        """Each input's shape as the model sees it, after a picture is resized and split into planes."""
         shapes = {name: array.shape for name, array in self.arrays.items()}
         for name, picture in self.pictures.items():
             height, width, channels = shapes[name]
@@ -59,7 +60,7 @@ class Feed:
         return shapes
 
     def values(self, net: Net) -> dict[str, Array]:
-        """As the model gets them."""
+        """Each input's values as the model sees them, after a picture is resized and normalised."""
         pixels = {name: self.arrays[name] for name in self.pictures}
         return self.arrays | (net.run(pixels, list(pixels), pictures=self.pictures) if pixels else {})
 
@@ -71,10 +72,10 @@ class PictureOptions:
     gray: bool
     prefer_model_size: bool
     letterbox: bool = False
-    multiples: tuple[int, ...] = (1, 1)  # that the width and the height are padded to
+    multiples: tuple[int, ...] = (1, 1)  # the width and the height are padded to multiples of these
 
     def read(self, path: Path, net: Net, blob: str) -> tuple[Array, Picture]:
-        """The pixels for a blob, and what makes the model's values of them."""
+        """Reads the pixels for a blob, and returns them with the Picture that converts them for the model."""
         planner = planner_of(net)
         channels = 1 if self.gray else planner.picture_channels(blob, 3)
         check_channels(self.scaling, channels)
@@ -86,13 +87,13 @@ class PictureOptions:
         image = read_picture(path, channels)
         if size and any(side % multiple for side, multiple in zip(size, self.multiples, strict=True)):
             raise InputError("with --size, the size itself must be a multiple of --pad-to")
-        # Pillow's filter is the same, except that it weighs colours by their alpha.
+        # Pillow's filter equals ours, except that it weighs colours by their alpha, as RGBA needs.
         if picture.size and (channels == 4 or image.width * image.height > _MOST_PIXELS_SENT):
             image = image.resize(picture.placement(*image.size)[2:], Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(image)), picture
 
     def padded(self, array: Array, row_axis: int) -> Array:
-        """The edge is repeated below and on the right, so positions stay as they are."""
+        """Pads to `multiples` by repeating the bottom and right edges, so that no pixel moves."""
         pads = [(0, 0)] * array.ndim
         for axis, multiple in zip((row_axis + 1, row_axis), self.multiples, strict=True):
             pads[axis] = 0, -array.shape[axis] % multiple
@@ -113,7 +114,7 @@ class PictureOptions:
 
 
 def read_inputs(sources: Sequence[InputFile], net: Net, pictures: PictureOptions) -> Feed:
-    """Pictures are read last, as that depends on the input that they feed."""
+    """Reads all inputs. Pictures come last, as how one is read depends on the blob that it feeds."""
     items: list[tuple[str | None, Array | Path]] = []
     for source in sources:
         if source.path.suffix.lower() in ARRAY_SUFFIXES:

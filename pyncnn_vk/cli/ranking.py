@@ -11,7 +11,7 @@ from pyncnn_vk.ir import Array
 
 
 def read_labels(path: Path) -> list[str]:
-    """One label a line. A blank line among them counts, or the labels after it would shift."""
+    """Reads one label from each line. A blank line counts too, or the labels after it would shift."""
     try:
         contents = path.read_bytes()
         text = contents.decode("utf-16" if contents[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

@@ -1,4 +1,4 @@
-"""What `run` does to one set of inputs."""
+"""The work of `pyncnn-vk run` on one set of inputs: reading, computing and encoding."""
 
 import itertools
 from collections import deque
@@ -20,7 +20,7 @@ from pyncnn_vk.planning.hints import result_shapes
 
 
 @dataclass(frozen=True)
-class Run:
+class Inference:
     feed: Feed
     results: dict[str, Array]
 
@@ -31,13 +31,14 @@ class Run:
 
 @dataclass(frozen=True)
 class RunJob:
-    fed: list[tuple[str | None, Path | None]]  # blobs and their files, where None is the task's file
+    # Each input's blob name, if one was given, and its file. A file of None stands for the task's source.
+    fed: list[tuple[str | None, Path | None]]
     blobs: list[str]
     pictures: PictureOptions
     output_scaling: Picture | None
     top: int | None
     labels: list[str]
-    pipe_suffix: str  # what standard output gets
+    pipe_suffix: str  # the format that is written to standard output
     net: Net
     _checked: set[object] = field(default_factory=set)
 
@@ -59,11 +60,11 @@ class RunJob:
                     check_format_holds(file_format, (width, height), channels)
             self._checked.add(key)
 
-    def compute(self, data: Feed) -> Run:
+    def compute(self, data: Feed) -> Inference:
         results = self.net.run(data.arrays, self.blobs, pictures=data.pictures)
-        return Run(data, results)
+        return Inference(data, results)
 
-    def stream(self, items: Iterable[Feed]) -> Generator[Run, None, None]:
+    def stream(self, items: Iterable[Feed]) -> Generator[Inference, None, None]:
         begun: deque[Feed] = deque()
 
         def arrays(feeds: Iterable[Feed]) -> Iterator[dict[str, Array]]:
@@ -74,9 +75,9 @@ class RunJob:
         for pictures, alike in itertools.groupby(items, lambda feed: feed.pictures):
             with closing(self.net.stream(arrays(alike), self.blobs, pictures=pictures)) as stream:
                 for results in stream:
-                    yield Run(begun.popleft(), results)
+                    yield Inference(begun.popleft(), results)
 
-    def encode(self, task: Task, result: Run) -> Outcome:
+    def encode(self, task: Task, result: Inference) -> Outcome:
         lines: list[str] = []
         for name, picture in result.feed.pictures.items():
             if picture.letterbox:
@@ -88,20 +89,20 @@ class RunJob:
         contents = self._contents(self._suffix(task.output), result) if task.output else b""
         return Outcome(task, contents, tuple(lines))
 
-    def _contents(self, suffix: str, run: Run) -> bytes:
+    def _contents(self, suffix: str, inference: Inference) -> bytes:
         if suffix == ".npz":
-            return encode_npz(run.results)
+            return encode_npz(inference.results)
         if suffix == ".json":
-            return encode_json(run.results)
-        (result,) = run.results.values()
+            return encode_json(inference.results)
+        (result,) = inference.results.values()
         file_format = picture_format(suffix)
         if file_format is None:
             return encode_npy(result)
         planes = result[None] if result.ndim == 2 else result
         if planes.ndim == 3:
-            name, shape = next(iter(run.feed.shapes().items()), ("", ()))
-            if name in run.feed.unpadded:
-                extents = zip(planes.shape[1:], run.feed.unpadded[name], shape[1:], strict=True)
+            name, shape = next(iter(inference.feed.shapes().items()), ("", ()))
+            if name in inference.feed.unpadded:
+                extents = zip(planes.shape[1:], inference.feed.unpadded[name], shape[1:], strict=True)
                 height, width = (max(n * own // padded, 1) for n, own, padded in extents)
                 planes = planes[:, :height, :width]
             # A result with other channels than the input is a mask or a map, which is not scaled like it.

@@ -12,12 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000  # a table is never cut to fit: its figures matter more than its looks
-# Control characters, the marks that end a line or reverse its direction, and a file name's stray bytes.
+# Control characters, the marks that end a line or reverse its direction, and the surrogates that stand for a
+# file name's undecodable bytes.
 _OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Spells out what a terminal would obey. The spaces and joiners of any script stay."""
+    """Escapes the characters that a terminal would act on. The spaces and joiners of any script stay."""
     return _OBEYED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -25,7 +26,8 @@ def prepare_streams() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # it was closed at the start, as by `>&-` or pythonw
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115  (stays open)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it lacks most characters
+    # On Windows, redirected output has a code page that lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 

@@ -8,7 +8,7 @@ _FEWEST_RUNS = 3
 
 
 def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
-    """The duration of each call in about `seconds` of calls, less a warm-up that lets clocks rise."""
+    """Repeats `call` for about `seconds`, and returns each duration after a warm-up that lets clocks rise."""
     _repeat(call, seconds * _WARM_UP_SHARE, 1)
     return _repeat(call, seconds * (1 - _WARM_UP_SHARE), _FEWEST_RUNS)
 

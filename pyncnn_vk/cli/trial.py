@@ -1,4 +1,4 @@
-"""A model with made-up inputs, and made-up weights if it has none, for the commands that measure."""
+"""Random inputs for the commands that measure a model, and random weights if it has none."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ def weights_or_noise(model: Path, weights: Path | None) -> Path | bytes | None:
 
 
 def noise_inputs(net: Net, shapes: list[str] | None, wanted: list[str]) -> dict[str, Array]:
-    """In 0..1, or for an Embed, ids from its whole table."""
+    """Seeded random inputs: values in 0..1 or, where they feed an Embed, ids from its whole table."""
     model, rng, inputs = planner_of(net).model, np.random.default_rng(0), {}
     counts = id_counts(model)
     for name, extents in options.input_shapes(model, shapes or [], wanted).items():

@@ -1,4 +1,4 @@
-"""The primitives that only change how a tensor is stored. Choosing kernels puts them in."""
+"""The primitives that only change how a tensor is stored. The kernel chooser inserts them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ..ir import Array, Box, DType, Shape, Tensor
 
 
 class Repacking(ir.Remap, ir.Aligned):
-    """The same values at the same positions."""
+    """A primitive whose result has its operand's values at the same positions, in another layout."""
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
@@ -28,10 +28,10 @@ class Repacking(ir.Remap, ir.Aligned):
 
 @dataclass(frozen=True)
 class Convert(Repacking):
-    """A packing conversion: the values, packed along `axis`. It vanishes if they already are."""
+    """Repacks its operand along `axis`. It is dropped if the operand is already packed so."""
 
     axis: int
-    always: bool = False  # it never vanishes, and is a dispatch of its own
+    always: bool = False  # whether it is always kept, as a dispatch of its own
 
     def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int:
         return self.axis
@@ -39,7 +39,7 @@ class Convert(Repacking):
 
 @dataclass(frozen=True)
 class Halved(ir.Aligned):
-    """The values as fp16 would hold them, wherever they are stored."""
+    """Rounds its operand to fp16, whatever type either is stored in."""
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
@@ -71,7 +71,7 @@ class Halved(ir.Aligned):
 
 @dataclass(frozen=True)
 class PackedWeights(Repacking):
-    """The values in row-major order and of a set element type, for a product to read."""
+    """Stores its operand in row-major order and as the type `element`, for a product to read as weights."""
 
     element: str
 

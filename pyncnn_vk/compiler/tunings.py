@@ -15,11 +15,11 @@ class Choice(NamedTuple):
     tile: Numbers
 
 
-UNTUNED = Choice("", ())  # nothing was found to beat the cost models' choice
+UNTUNED = Choice("", ())  # tuning found nothing faster than the cost models' choice
 
 
 class Task(NamedTuple):
-    """What primitives have in common if one choice suits them all."""
+    """The key of a tuned choice: primitives with equal tasks are served by the same kernel and tile."""
 
     kind: str
     numbers: Numbers
@@ -43,7 +43,11 @@ def _integers(value: Any) -> list[int]:
 
 
 def tuned_choice(task: Task, tunings: Tunings) -> Choice | None:
-    """A plan for a range of shapes gets a guard, so that a shape has the same choice in every plan."""
+    """The choice that tuning made for `task`, if any.
+
+    If the task has symbolic extents, the plan gets a guard, so that a shape has the same choice in every
+    plan.
+    """
     varying = [n for n, number in enumerate(task.numbers) if is_symbolic(number)]
     if not varying:
         return tunings.get(task)

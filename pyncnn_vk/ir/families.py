@@ -1,7 +1,7 @@
 """The families of primitives that kernels compute, and what the compiler asks of each member.
 
-A property is abstract unless it follows from what the family is, so a primitive that leaves one out cannot
-be made. In every method, `t` is the primitive's result.
+A method is abstract unless the family itself decides its answer, so a primitive that forgets one cannot be
+instantiated. In every method, `t` is the primitive's result. A quad is four neighbours along the packed axis.
 """
 
 import weakref
@@ -11,29 +11,35 @@ from collections.abc import Mapping, Sequence
 from .index_map import Box, IndexMap
 from .tensor import DType, Op, Shape, Tensor, common_dtype
 
-OFTEN = 1000  # of an operand that is read too many times to compute it again for each
+OFTEN = 1000  # a count of reads that is too high for an operand to be recomputed at each one
 _index_maps: weakref.WeakKeyDictionary[Tensor, IndexMap] = weakref.WeakKeyDictionary()
 
 
 def default_axis(shape: Shape) -> int:
-    """The packed axis where nothing else decides: a blob's outermost, unless it cannot fill a quad."""
+    """The axis to pack along if nothing else decides: the outermost of 3 or more, or else the last."""
     return next((a for a in range(1, len(shape)) if shape[a] >= 3), len(shape) - 1)
 
 
 class Computed(Op):
-    """What can be part of a kernel. Any other primitive is rewritten into these when kernels are chosen."""
+    """A primitive that can be part of a kernel. Choosing kernels rewrites every other one into these."""
 
     @abstractmethod
     def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int | None:
-        """The axis along which its values arrive in whole quads, given that of the operands that have one."""
+        """The axis along which it yields whole quads, given the `known` packed axes of its operands."""
 
     @abstractmethod
     def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
-        """What `box` of the result reads of each operand. It may stick out, as with broadcasting."""
+        """The box of each operand that `box` of the result reads, or None for one that it does not read.
+
+        A box may reach beyond its operand, as with broadcasting or padding.
+        """
 
     @abstractmethod
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
-        """Which of `t` and its operands never pass through fp16. `is_exact`: a reader asks that of `t`."""
+        """Which of `t` and its operands must never be rounded to fp16.
+
+        `is_exact` says whether a reader of `t` asks that of it.
+        """
 
 
 class Anchor(Computed):
@@ -41,24 +47,24 @@ class Anchor(Computed):
 
     @abstractmethod
     def rereads(self, t: Tensor, cores: int) -> int:
-        """Roughly how often the kernel loads each element of an operand, or OFTEN."""
+        """Roughly how many times the kernel loads each element of an operand, or OFTEN."""
 
     @abstractmethod
     def grains(self, t: Tensor) -> Sequence[int | None]:
-        """For each axis, the multiples at which the result can be cut into dispatches; None: nowhere."""
+        """For each axis, the multiple at which the result can be split into dispatches; None if it cannot."""
 
     @property
     @abstractmethod
     def stores_wide(self) -> bool:
-        """Whether what its kernel stores, after any epilogue, stays in fp32."""
+        """Whether the tensor that its kernel stores, after any epilogue, must be fp32."""
 
 
 class Pointwise(Computed):
-    """A primitive that computes any one element on demand, and so can be written into a neighbour's loads."""
+    """A primitive that can compute any one element on demand, and so be fused into a kernel's loads."""
 
     @abstractmethod
     def result_axis(self, t: Tensor, axis: int) -> int | None:
-        """The axis on which its operands' quads along `axis` come out whole, if any."""
+        """The result's axis on which its operands' quads along `axis` stay whole, if there is one."""
 
     @abstractmethod
     def operand_axis(self, t: Tensor, axis: int) -> int | None:
@@ -66,11 +72,11 @@ class Pointwise(Computed):
 
     @abstractmethod
     def values(self, t: Tensor) -> Sequence[Tensor]:
-        """The operands that it reads in quads. The others are tables."""
+        """The operands that it reads in quads. The others are tables of indices or weights."""
 
     @abstractmethod
     def loads(self, t: Tensor) -> int:
-        """How many elements of each of those make one of its own."""
+        """How many elements of each operand in `values` it reads for one element of the result."""
 
     def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int | None:
         axis = largest_operands_axis(t, known)
@@ -83,7 +89,7 @@ def largest_operands_axis(t: Tensor, known: Mapping[Tensor, int]) -> int | None:
 
 
 class Aligned(Pointwise):
-    """Each axis of the result is the same axis of the operands."""
+    """A primitive that keeps the axes in place: each axis of the result is that axis of the operands."""
 
     @abstractmethod
     def keeps_quads(self, t: Tensor, axis: int) -> bool: ...
@@ -96,7 +102,7 @@ class Aligned(Pointwise):
 
 
 class Map(Aligned):
-    """Each element follows from the operands' elements at its own position, so it can be in an epilogue."""
+    """A primitive whose elements depend only on the operands' at the same position. It fits an epilogue."""
 
     def keeps_quads(self, t: Tensor, axis: int) -> bool:
         return True
@@ -128,7 +134,7 @@ class Remap(Pointwise):
 
 
 class View(Remap):
-    """It only renumbers one operand, so it costs a reader nothing but arithmetic on coordinates."""
+    """A remap that only re-indexes one operand, and so costs a reader only arithmetic on coordinates."""
 
     @abstractmethod
     def index_map(self, source: Shape) -> IndexMap: ...

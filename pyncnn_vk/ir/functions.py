@@ -27,7 +27,7 @@ def _erfc(x: Array) -> Array:
 
 
 def _erf(x: Array) -> Array:
-    # Near zero, 1 - erfc has no digits left; Taylor's series has them all.
+    # Near zero, 1 - erfc loses its digits to cancellation, so Taylor's series is used there.
     square = x * x
     series = (2 / math.sqrt(math.pi)) * x * (1 - square * (1 / 3 - square * (1 / 10 - square / 42)))
     return np.where(square < 1 / 16, series, 1 - _erfc(x))

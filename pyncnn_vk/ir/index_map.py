@@ -1,4 +1,4 @@
-"""How a view renumbers the elements of its operand."""
+"""How the positions of a view map to those of its operand."""
 
 import math
 from dataclasses import dataclass
@@ -24,10 +24,10 @@ def clip_box(box: Box, shape: Shape) -> Box:
     )
 
 
-class Run(NamedTuple):
-    """Axes of the operand and of the view that hold the same elements, each side read as one long axis.
+class AxisRun(NamedTuple):
+    """A run of the operand's axes and a run of the view's that hold the same elements.
 
-    Element i of the view's side is element `start + i * step` of the operand's.
+    With each side flattened to one axis, element i of the view's is `start + i * step` of the operand's.
     """
 
     source: tuple[int, ...]
@@ -38,16 +38,19 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class IndexMap:
-    """An axis that is in no run has the extent 1. A run with several axes on a side has no start or step."""
+    """Pairs the axes of an operand (`source`) with those of its view (`result`), in runs.
+
+    An axis that is in no run has the extent 1. A run with several axes on a side has no start or step.
+    """
 
     source: Shape
     result: Shape
-    runs: tuple[Run, ...]
+    runs: tuple[AxisRun, ...]
 
     @classmethod
     def of_reshape(cls, source: Shape, result: Shape) -> "IndexMap":
-        """With the shortest runs."""
-        runs: list[Run] = []
+        """The map of a reshape, with runs that are as short as they can be."""
+        runs: list[AxisRun] = []
         remaining = (a for a, extent in enumerate(result) if extent > 1)
         left: list[int] = []
         right: list[int] = []
@@ -61,38 +64,38 @@ class IndexMap:
                 right.append(next(remaining))
                 right_size *= result[right[-1]]
             if right_size == left_size:
-                runs.append(Run(tuple(left), tuple(right)))
+                runs.append(AxisRun(tuple(left), tuple(right)))
                 left, right = [], []
                 left_size = right_size = 1
         return cls(source, result, tuple(runs))
 
     @property
     def is_invertible(self) -> bool:
-        """Whether each element of the operand lands in one place at most, by a mere shift."""
+        """Whether each element of the operand appears at most once in the view, at a shifted position."""
         return all(run.step == 1 for run in self.runs)
 
-    def crops(self, run: Run) -> bool:
+    def crops(self, run: AxisRun) -> bool:
         return len(run.source) == len(run.result) == 1 and (
             self.source[run.source[0]] != self.result[run.result[0]]
         )
 
     def result_axis(self, axis: int) -> int | None:
-        """The axis of the view on which the operand's quads along `axis` come out whole, if any."""
+        """The view's axis on which the operand's quads along `axis` stay whole, if there is one."""
         return next((r.result[-1] for r in self.runs if r.source[-1] == axis and self._keeps_quads(r)), None)
 
     def source_axis(self, axis: int) -> int | None:
         """The inverse of `result_axis`."""
         return next((r.source[-1] for r in self.runs if r.result[-1] == axis and self._keeps_quads(r)), None)
 
-    def _keeps_quads(self, run: Run) -> bool:
+    def _keeps_quads(self, run: AxisRun) -> bool:
         if len(run.source) == len(run.result) == 1:
             return run.step == 1 and run.start % 4 == 0
-        # A plain extent first, as it may spare the other a guard.
+        # Test a fixed extent before a symbolic one: if it fails, the symbolic one needs no guard.
         extents = sorted((self.source[run.source[-1]], self.result[run.result[-1]]), key=is_symbolic)
         return all(extent % 4 == 0 for extent in extents)
 
     def source_box(self, box: Box) -> Box:
-        """A box of the operand that holds this box of the view."""
+        """A box of the operand that holds every element of this box of the view."""
         spans = list(whole_box(self.source))
         for run in self.runs:
             ends = [run.start + end * run.step for end in _joined(box, self.result, run.result)]
@@ -100,7 +103,7 @@ class IndexMap:
         return tuple(spans)
 
     def result_box(self, box: Box) -> Box:
-        """The other way round, if the map is invertible."""
+        """A box of the view that holds its part of this box of the operand. The map must be invertible."""
         spans = list(whole_box(self.result))
         for run in self.runs:
             low, high = _joined(box, self.source, run.source)
@@ -109,6 +112,7 @@ class IndexMap:
 
 
 def _joined(box: Box, shape: Shape, axes: tuple[int, ...]) -> tuple[int, int]:
+    """The first and the last position of `box` once `axes` are flattened into one."""
     low = high = 0
     for a in axes:
         low, high = low * shape[a] + box[a][0], high * shape[a] + box[a][1]
@@ -116,7 +120,7 @@ def _joined(box: Box, shape: Shape, axes: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _spread(low: int, high: int, shape: Shape, axes: tuple[int, ...], spans: list[tuple[int, int]]) -> None:
-    """Narrows `spans` along `axes`, up to the first on which the two ends differ."""
+    """Undoes `_joined`: sets `spans` along `axes`, up to the first axis on which the two ends differ."""
     for number, a in enumerate(axes):
         stride = math.prod(shape[later] for later in axes[number + 1 :])
         (first, low), (last, high) = divmod(low, stride), divmod(high, stride)

@@ -19,14 +19,14 @@ GATES: dict[Cell, int] = {"rnn": 1, "gru": 3, "lstm": 4}
 
 @dataclass(frozen=True)
 class Recurrent(Anchor):
-    """The state after each step, (n, steps, states, width): the hidden one, then an LSTM's cell.
+    """Gives the states after each step, as (n, steps, states, width): the hidden one, then an LSTM's cell.
 
     The operands, whose width is a multiple of 4:
-    - drive: (n, 1 + steps, gates, width). The first state, then the input's share of each step's gates.
-    - weights: (1, width, gates, width), from the hidden state to its share. With int8 weights, the state
-      is scaled to span int8 and rounded at each step.
-    - table: (1, rows, 1, width). A factor for each gate's hidden share, then a term for each; then, if
-      `projected`, the matrix that an LSTM's output goes through.
+    - drive: (n, 1 + steps, gates, width). The first state, then the input's term in each step's gates.
+    - weights: (1, width, gates, width), which give the hidden state's term in each gate. With int8 weights,
+      the state is quantised to int8 at each step.
+    - table: (1, rows, 1, width). A row for each gate that scales its hidden term, and a row for each that
+      is added to that term; then, if `projected`, the matrix that projects an LSTM's output.
 
     A GRU's gates are reset, update, new; an LSTM's are input, forget, output, new.
     """
@@ -76,7 +76,7 @@ class Recurrent(Anchor):
         return t, *t.inputs  # errors in a state add up from step to step
 
     def step(self, state: Tensor, drive: Tensor, weights: Tensor, table: Tensor) -> Tensor:
-        """The next state, from one step of the drive."""
+        """Builds the next state from the present one and one step of `drive`."""
         gates, width = drive.shape[2:]
         hidden = narrow(state, 2, 0, 1)
         factors, terms = (build.reshape(narrow(table, 1, a, gates), (1, 1, gates, width)) for a in (0, gates))
@@ -104,7 +104,7 @@ def recurrent_drive(state: Tensor, steps: Tensor) -> Tensor:
 
 
 def rows_times(rows: Tensor, matrix: Tensor) -> Tensor:
-    """A matrix product. If `matrix` is int8, each row is scaled to span int8 and rounded for it."""
+    """A matrix product. If `matrix` is int8, each row is first quantised with a scale of its own."""
     if matrix.dtype != "int8":
         return build.matmul(rows, matrix)
     largest = build.reduce(elementwise("abs", rows), "max", [-1])

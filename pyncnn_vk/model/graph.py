@@ -11,7 +11,7 @@ from ..errors import ModelError
 
 MAGIC = 7767517
 KEY_COUNT = 32
-ARRAY_KEY_BASE = -23300  # a counted array with key k is written under ARRAY_KEY_BASE - k
+ARRAY_KEY_BASE = -23300  # an array with key k that starts with its length is written under ARRAY_KEY_BASE - k
 
 Value = int | float | str | list[Any]
 
@@ -25,7 +25,7 @@ def check_layer_count(declared: int, source: str) -> None:
 
 @dataclass
 class LayerSpec:
-    """One line of a .param. `line` is 0 where there are no lines."""
+    """One layer as the file states it. `line` is its line in a .param, or 0 if it comes from none."""
 
     type: str
     name: str
@@ -40,7 +40,7 @@ class Graph:
 
     def __init__(self, source: str, layers: Sequence[LayerSpec], notices: Iterable[str] = ()) -> None:
         self.source = source  # the file's name, for messages
-        self.contents = b""  # of that file
+        self.contents = b""  # the file's bytes
         self.layers = layers
         self.notices = list(notices)  # oddities of the file that do not stop it from loading
         self.producers: dict[str, int] = {}  # blob -> index of its layer
@@ -81,7 +81,7 @@ class Graph:
         return f"line {line}" if line else f"layer {index}"
 
     def locate(self, index: int) -> str:
-        """The start of a message about one layer."""
+        """The start of a message about one layer: its file, line, type and name."""
         layer = self.layers[index]
         type_name = layer.type if layer.type.isprintable() else repr(layer.type)
         return f"{self.source}, {self.position(index)}, {type_name} {layer.name!r}"

@@ -69,7 +69,7 @@ class _Cursor:
 
 
 def parse_param_bin(data: bytes, source: str) -> Graph:
-    """Layers and blobs are named by their index, and so is a type outside ncnn's list."""
+    """Parses a .param.bin. It has no names, so layers, blobs and unknown types are named by their index."""
     cursor = _Cursor(data, source)
     _, layer_count, blob_count = cursor.words(3)
     if layer_count <= 0 or blob_count <= 0:
@@ -100,7 +100,7 @@ def _read_layer(cursor: _Cursor, index: int, blob_count: int) -> LayerSpec:
 
 
 def format_param_bin(specs: Sequence[LayerSpec]) -> bytes:
-    """Blobs are numbered in order of first mention. A float parameter must be given as a float."""
+    """Writes a .param.bin, numbering blobs by first mention. A float parameter must be given as a float."""
     blobs: dict[str, int] = {}
     parts = []
     for spec in specs:

@@ -21,11 +21,11 @@ _LAYER_FORM = "<type> <name> <input count> <output count> <inputs> <outputs> <ke
 
 
 class _LineError(ValueError):
-    """A fault within one line; the caller knows which."""
+    """A fault within one line. The caller adds the file and the line's number."""
 
 
 def parse_param(data: bytes, source: str) -> Graph:
-    """`data` starts with the magic number."""
+    """Parses a .param. The caller has checked that `data` starts with the magic number."""
     # A model embedded in a C program ends with a NUL.
     data = as_utf8(data).rstrip(b"\0").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = _filled_lines(data)
@@ -56,7 +56,10 @@ def parse_param(data: bytes, source: str) -> Graph:
 
 
 def _filled_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """With their numbers. They come one by one, so that only those that the header declares cost anything."""
+    """Yields the lines that are not blank, with their numbers.
+
+    It is lazy, so lines beyond those that the header declares cost nothing.
+    """
     number, counted = 1, 0
     for line in _LINE.finditer(data):
         number += data.count(b"\n", counted, line.start())

@@ -1,4 +1,4 @@
-"""Recognises the files that get mistaken for a model's, by their first bytes."""
+"""Recognises, by their first bytes, the files that users mistake for a model's."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Signature:
     pattern: bytes
     kind: str
     advice: str
-    certain: bool = False  # no weights start so; those of other kinds might, by chance
+    certain: bool = False  # whether a match rules out weights, which could match other patterns by chance
 
     @property
     def message(self) -> str:
@@ -66,7 +66,7 @@ _SIGNATURES = (
 
 
 def as_utf8(data: bytes) -> bytes:
-    """Text without its byte order mark. PowerShell's `>` writes UTF-16."""
+    """Converts text to UTF-8 without a byte order mark. PowerShell's `>` writes UTF-16."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace").encode()
     return data.removeprefix(codecs.BOM_UTF8)

@@ -1,4 +1,4 @@
-"""What a bug report needs to say about a machine, and what to do about whatever fails on it."""
+"""The report of `pyncnn-vk doctor`: facts about the machine, and advice on whatever fails on it."""
 
 import importlib.metadata
 import os
@@ -19,7 +19,7 @@ _VARIABLES = ("PYNCNN_VK_", "VK_", "MVK_")
 
 
 def diagnose(wanted: str | None, progress: Callable[[int, int], None]) -> dict[str, Any]:
-    """The report, as JSON's types. `wanted` chooses the device to test; what cannot be had is None."""
+    """The report, in JSON's types. `wanted` chooses the device to test. A fact that is missing is None."""
     problems: list[str] = []
 
     def attempt(step: Callable[[], Any]) -> Any:

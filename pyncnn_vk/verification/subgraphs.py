@@ -1,4 +1,4 @@
-"""Pieces of a lowered graph, which either back end can run."""
+"""Parts of a lowered graph with their input values, which either back end can run."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ class Subgraph:
 
     @classmethod
     def lowered(cls, model: LoadedModel, arrays: Mapping[str, Array], wanted: Sequence[str]) -> Subgraph:
-        """What computes the blobs `wanted` from `arrays`, which have the batch axis."""
+        """The subgraph that computes the blobs `wanted` from `arrays`, which have the batch axis."""
         inputs, outputs = lower(model, {name: x.shape for name, x in arrays.items()}, wanted)
         return cls(dict(zip(inputs, arrays.values(), strict=True)), outputs)
 
     @classmethod
     def detached(cls, outputs: Sequence[Tensor], known: Mapping[Tensor, Array], label: str) -> Subgraph:
-        """What computes `outputs` from the nearest tensors whose values are known."""
+        """The subgraph that computes `outputs` from the nearest tensors whose values are `known`."""
         feeds, stand_ins = {}, {}
         for number, source in enumerate(sources_of(outputs, known)):
             name = f"{label}.{number}"
@@ -45,25 +45,25 @@ class Subgraph:
         return cls(feeds, [tensor for part in parts for tensor in part.outputs])
 
     def wrapped(self, wrap: Callable[[Tensor], Tensor]) -> Subgraph:
-        """With `wrap` applied to every tensor."""
+        """A copy in which every tensor is replaced by `wrap(tensor)`."""
         return Subgraph(self.feeds, _rebuilt(self.outputs, {x: wrap(x) for x in self.feeds}, wrap))
 
     def run(self, prepare: Callable[[Sequence[Tensor], Sequence[Tensor]], Plan] = _ON_NUMPY) -> list[Array]:
         return list(map(np.asarray, prepare(list(self.feeds), self.outputs).run(list(self.feeds.values()))))
 
     def elements(self) -> int:
-        """Of its inputs, its weights and all that it computes."""
+        """The total size of its inputs, its weights and all the tensors that it computes."""
         return sum(tensor.size for tensor in ir.topological(self.outputs))
 
 
 def sources_of(outputs: Sequence[Tensor], known: Container[Tensor]) -> list[Tensor]:
-    """The nearest tensors behind `outputs` that are known."""
+    """The nearest `known` tensors that `outputs` depend on."""
     between = ir.topological(outputs, lambda tensor: tensor not in known and not tensor.is_constant)
     return list(dict.fromkeys(x for tensor in between for x in tensor.inputs if x in known))
 
 
 def as_floats(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Plans give nothing else."""
+    """Casts to float32, the type in which plans return their results."""
     results = [ir.cast(tensor, "float32") for tensor in tensors]
     for result, tensor in zip(results, tensors, strict=True):
         ir.stamp([result], tensor.origin)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..ir import Array
 
-TINY = 1e-30  # a device may flush what is not much smaller
+TINY = 1e-30  # magnitudes not far below this are subnormal, and a device may flush them to zero
 
 
 class Tolerance(NamedTuple):
@@ -22,12 +22,12 @@ TOLERANCES = {
 
 
 class Errors(NamedTuple):
-    l2: float  # sees many small errors
-    peak: float  # sees a single one
+    l2: float  # the root mean square, which shows many small errors
+    peak: float  # the maximum, which shows a single large error
 
 
 def relative_errors(actual: Array, expected: Array, negligible: float = TINY) -> Errors:
-    """Relative to the size of the whole blob, or to `negligible` if that is larger.
+    """The errors relative to the magnitude of all of `expected`, or to `negligible` if that is larger.
 
     Where NaN is expected any value will do, as Vulkan leaves open what becomes of one.
     """
@@ -49,5 +49,5 @@ def relative_errors(actual: Array, expected: Array, negligible: float = TINY) ->
 
 
 def _root_mean_square(x: Array) -> float:
-    """Not np.linalg.norm, whose BLAS threads would go on spinning into a benchmark's next timing."""
+    """Avoids np.linalg.norm, whose BLAS threads keep spinning and would slow a benchmark's next timing."""
     return float(np.sqrt(np.square(x).mean()))

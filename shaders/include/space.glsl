@@ -1,4 +1,17 @@
-{# Positions are int arrays, and AT(p) passes one to an accessor. See compiler/codegen/index_space.py. #}
+{#
+Macros that turn an invocation's number into a position in a tensor, and slide windows from there.
+
+  position  an int[RANK] of coordinates. AT(p) passes them to an accessor as separate arguments.
+  walk      the order in which numbers map to positions. Its last axis varies fastest. It steps by 4 along
+            quad_axis, and by the stack's height along stack_axis.
+  stack     STACK results below one another. One invocation computes them, as their windows share input rows.
+
+compiler/codegen/index_space.py makes the walks, and sets these parameters, where <a> is an axis's number:
+  count<a>, first<a>    the walk's steps along the axis, and its start if the dispatch covers only a box
+  run                   how many quads of one pack go to consecutive numbers, so that their memory is adjacent
+  stack_end             where the results end along stack_axis
+  before<a>, extent<a>  a window's leading pad, and the input's extent
+#}
 
 {% macro positions(rank) %}
 #define RANK {{ rank }}
@@ -7,7 +20,7 @@
 #define ORIGIN int[RANK]({{ (["0"] * rank) | join(", ") }})
 {% endmacro %}
 
-{# Defines name(number, position), which sets the walk's coordinates and leaves the others. #}
+{# Defines name(number, position), which sets the coordinates on the walk's axes and leaves the others. #}
 {% macro locator(name, walk) %}
 void {{ name }}(int number, inout int p[RANK]) {
 {% if walk.quad_axis is not none %}
@@ -33,7 +46,7 @@ void {{ name }}(int number, inout int p[RANK]) {
 }
 {% endmacro %}
 
-{# Defines kernel(), which calls compute(position) all over a walk: that of a dispatch, or of a workgroup's tile. #}
+{# Defines kernel(), which calls compute(position) for each position of a dispatch, or of a workgroup's tile. #}
 {% macro each_position(walk) %}
 {{ locator("locate", walk) }}
 void kernel() {
@@ -51,11 +64,14 @@ void kernel() {
 }
 {% endmacro %}
 
-{# Windows. The taps along the stack's axis form a column; `tap` numbers the columns. #}
+{#
+Defines the helpers of a sliding window. The COLUMN taps along the stack's axis form a column, and `tap` numbers
+the window's TAPS columns. For one column, a stack reads ROWS input rows, at ROW_OFFSETS from the first.
+#}
 {% macro sliding(windows, walk, rows) %}
 {% set column = windows | selectattr("axis", "eq", walk.stack_axis) | first | default(none) %}
 {% set count = namespace(taps=1) %}
-// Turns a result's position into that of an input in its window. False if that is padding.
+// Turns a result's position into that of an input in its window. Returns false if that input is padding.
 bool to_input(inout int p[RANK], int tap, int row) {
     bool inside = true;
 {% for r in windows | reverse %}
@@ -78,7 +94,7 @@ bool to_input(inout int p[RANK], int tap, int row) {
 #define STACK {{ walk.stack }}
 #define ROWS {{ rows | length }}
 const int ROW_OFFSETS[ROWS] = { {{ rows | join(", ") }} };
-// Which of those rows the stack's result s meets at tap k of the column: ROW_OF[s * COLUMN + k].
+// ROW_OF[s * COLUMN + k] is the index into ROW_OFFSETS of the row that the stack's result s reads at tap k.
 const int ROW_OF[STACK * COLUMN] = {
 {% for s in range(walk.stack) %}
     {% for k in range(column.kernel if column else 1) %}{{ rows.index(s * column.stride + k * column.dilation) if column else 0 }}, {% endfor %}
@@ -86,7 +102,7 @@ const int ROW_OF[STACK * COLUMN] = {
 {% endfor %}
 };
 
-// Moves a position down to the stack's result s. False if there is no such row.
+// Moves a position down to the stack's result s. Returns false if that lies beyond the last row.
 bool descend(inout int p[RANK], int s) {
 {% if walk.stack > 1 %}
     bool inside = p[{{ walk.stack_axis }}] + s < stack_end;

@@ -1,10 +1,20 @@
-{# Each invocation slides a window over one quad of channels, for a stack of results that share their loads. #}
+{#
+The loop that pooling and depthwise convolution share. Each invocation computes one quad of channels for a stack
+of results (see space.glsl). For each column of the window it loads the input rows once, and adds each row to
+every result whose window covers it.
+#}
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
 {{ space.sliding(windows, walk, rows) }}
 #define T {{ T }}
 {% block combine %}
-{# Defines NOTHING (the value of padding), tap_factor, add_tap and complete. #}
+{#
+The extending shader defines:
+  NOTHING                        the value of padding, and each total's start
+  tap_factor(position, tap, k)   the weight of tap k in column `tap`
+  add_tap(total, value, factor)  the total with one more input
+  complete(total)                the result, before the epilogue
+#}
 {% endblock %}
 
 void compute(int first[RANK]) {

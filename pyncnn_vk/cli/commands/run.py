@@ -143,7 +143,7 @@ def run(
 
 
 def _output_suffixes(folder: FolderOptions, several: bool) -> dict[str, str]:
-    """By the input's suffix. Unless --format says otherwise, pictures give pictures and arrays arrays."""
+    """The output's suffix for each input suffix. By default pictures give pictures, and arrays arrays."""
     alike = dict.fromkeys(readable_suffixes(), ".png") | dict.fromkeys(ARRAY_SUFFIXES, ".npy")
     return {read: folder.suffix(".npz" if several else written) for read, written in alike.items()}
 
@@ -153,8 +153,8 @@ def _run_once(job: RunJob, task: Task) -> Outcome:
     for name, shape in feed.shapes().items():
         say(f"Input: {name} {format_shape(shape)}")
     start = time.perf_counter()
-    run = job.compute(feed)
+    inference = job.compute(feed)
     say(f"Time: {format_time(time.perf_counter() - start)} (a first run, which includes compiling)")
-    for name, result in run.results.items():
+    for name, result in inference.results.items():
         say(f"Output: {name} {format_shape(result.shape)}")
-    return job.encode(task, run)
+    return job.encode(task, inference)

@@ -13,7 +13,7 @@ from .fusion import Group
 
 
 class Dump:
-    """Tensors keep their numbers from file to file. With the switch off, no text is even made."""
+    """Writes one plan's files, in which a tensor keeps its number. Without the variable it makes no text."""
 
     def __init__(self) -> None:
         self._folder: Path | None = None

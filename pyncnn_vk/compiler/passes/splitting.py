@@ -1,4 +1,4 @@
-"""Splits a kernel over dispatches when a tensor exceeds one binding, or its work would near a watchdog."""
+"""Splits a kernel into dispatches if a tensor exceeds one binding, or a watchdog might stop its work."""
 
 import math
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ from .fusion import Group
 
 @dataclass(frozen=True)
 class Piece:
-    """One dispatch: a box of a group's domain, and the units of each tensor that it touches."""
+    """One dispatch: a box of a group's domain, and the range of each tensor's memory that it touches."""
 
     group: Group
-    box: Box | None  # None: all of it
-    spans: dict[Tensor, tuple[int, int]]  # the first unit and the count
+    box: Box | None  # None means the whole domain
+    spans: dict[Tensor, tuple[int, int]]  # for each tensor, the first unit of its layout and how many follow
     flops: int
 
 
@@ -26,7 +26,8 @@ def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> 
     layouts = {t: placements[t].layout for t in (*group.reads, *group.writes)}
     room = target.binding_room
     work = group.flops
-    work = work if hint(work) > hint(domain.size) else domain.size  # a copy takes time too
+    # Even a copy, with no arithmetic, takes time.
+    work = work if hint(work) > hint(domain.size) else domain.size
     whole = {t: (0, layout.units) for t, layout in layouts.items()}
     fits = all(layout.nbytes <= room for layout in layouts.values())
     if work <= target.submission_flops and fits:
@@ -35,7 +36,8 @@ def split(group: Group, placements: dict[Tensor, Placement], target: Target) -> 
     def piece(box: Box) -> Piece:
         flops = work * math.prod(high - low + 1 for low, high in box) // domain.size
         if fits and is_symbolic(*(count for _, count in whole.values())):
-            return Piece(group, box, whole, flops)  # a binding cannot follow the shape
+            # Bindings are recorded once, so their ranges cannot vary with the shape.
+            return Piece(group, box, whole, flops)
         spans = dict.fromkeys(layouts, (0, 1))
         for t, needed in _boxes(group, box).items():
             if t in layouts:

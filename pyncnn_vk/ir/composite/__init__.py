@@ -1,1 +1,1 @@
-"""Operations that are written in primitives."""
+"""Operations that are built from several primitives."""

@@ -1,14 +1,15 @@
-"""Transposed convolution, as an ordinary one between remaps.
+"""Transposed convolution, as an ordinary convolution whose weights and results are rearranged.
 
 With a stride of s, each output position meets only every s-th tap of the kernel. So the kernel splits into
 s phases, each an ordinary convolution of the input, and their results are interleaved. Where a wide dilation
-would leave those kernels mostly zeros, the stride is written into the input as zeros instead.
+would leave those kernels mostly zeros, zeros are inserted between the input's elements instead.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...integers import ceil_div
 from ..build import conv, flip, narrow, pad, reshape, strided_slice, transpose
 from ..ops import Window
 from ..tensor import ShapeError, Tensor, with_extent
@@ -16,13 +17,13 @@ from ..tensor import ShapeError, Tensor, with_extent
 
 @dataclass(frozen=True)
 class _Phases:
-    """How one axis is computed."""
+    """How the transposed convolution is split into phases along one axis."""
 
     count: int
-    window: Window  # of the ordinary convolution
-    gap: int  # the dilation that is written into the kernel as zeros
-    lead: int  # zeros in front of the kernel
-    start: int  # of the wanted part of the interleaved result
+    window: Window  # the ordinary convolution's window
+    gap: int  # the dilation, which becomes zeros between the kernel's taps
+    lead: int  # how many zeros go in front of the kernel
+    start: int  # where the wanted part of the interleaved result begins
     size: int
 
 
@@ -35,13 +36,13 @@ def _split_axis(window: Window, extent: int) -> _Phases:
     if stride == 1:
         plain = Window(window.kernel, 1, window.dilation, span - 1 - window.before, span - 1 - window.after)
         return _Phases(1, plain, 1, 0, 0, size)
-    taps = -(-span // stride)
+    taps = ceil_div(span, stride)
     # Shift the kernel so that the output starts at phase 0, unless that would cost another tap.
     lead = -window.before % stride
     if lead + span > taps * stride:
         lead = 0
     first, start = divmod(window.before + lead, stride)
-    end = first - (-(start + size) // stride)
+    end = first + ceil_div(start + size, stride)
     return _Phases(
         stride, Window(taps, 1, 1, taps - 1 - first, end - extent), window.dilation, lead, start, size
     )

@@ -16,12 +16,12 @@ _CUBIC_SHARPNESS = -0.75
 
 
 def sample(x: Tensor, axis: int, coordinates: Array, method: Method) -> Tensor:
-    """The values at `coordinates` along an axis whose ends repeat. The nearest method rounds down."""
+    """Interpolates at `coordinates` along an axis, clamping at its ends. The nearest method rounds down."""
     return sample_by(x, axis, len(coordinates), method, lambda *_: coordinates)
 
 
 def sample_by(x: Tensor, axis: int, size: int, method: Method, where: Coordinates, *arguments: Any) -> Tensor:
-    """Likewise, at `where(old extent, size, *arguments)`, which is called as by `table`."""
+    """Like `sample`, at the coordinates `where(old extent, size, *arguments)`, called as in `table`."""
     settings = method, where, x.shape[axis], size, *arguments
     if method == "nearest":
         return pick_by(x, axis, size, _positions, *settings)
@@ -35,7 +35,11 @@ def _positions(*settings: Any) -> Array:
 
 @host_function
 def _taps(method: Method, where: Coordinates, extent: int, *arguments: Any) -> tuple[Array, Array]:
-    """Each new shape waits for this, and NumPy is quickest with the long axis last and one dtype."""
+    """The source positions and their weights, each of shape (size, taps).
+
+    The first inference on each new shape waits for this. So it works in one dtype and with the long axis
+    last, where NumPy is quickest.
+    """
     coordinates = where(extent, *arguments)
     positions = np.floor(coordinates) + _OFFSETS[method]
     distance = np.abs(positions - coordinates)

@@ -40,15 +40,15 @@ class Elementwise(Map):
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
         if self.function == "exp":
-            return t.inputs  # an error in an exponent is a factor in the result
-        # A square needs the room for its range, which is twice that of its operand.
+            return t.inputs  # an absolute error in an exponent is a relative error in the result
+        # A power needs fp32 for its range of exponents. Its operand's range is smaller, and fits fp16.
         is_power = self.function == "pow" or (self.function == "mul" and t.inputs[0] is t.inputs[1])
         return t.inputs if is_exact and not is_power else ()
 
 
 @dataclass(frozen=True)
 class Cast(Map):
-    """Truncates towards zero, and saturates; NaN becomes 0."""
+    """Converts to another dtype. To integers, it truncates towards zero and saturates; NaN becomes 0."""
 
     to: DType
 
@@ -69,4 +69,5 @@ class Cast(Map):
         return 0
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
-        return t.inputs if is_exact or self.to != "float32" else ()  # whole numbers are mostly indices
+        # Integers are mostly indices, which rounding would shift.
+        return t.inputs if is_exact or self.to != "float32" else ()

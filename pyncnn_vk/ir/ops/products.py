@@ -8,7 +8,7 @@ import numpy as np
 from ..tensor import Array, DType, Op, Shape, ShapeError, Tensor, broadcast_shapes, common_dtype
 from .reductions import Softmax
 
-# The most elements in a scratch array of an evaluation.
+# The most elements that a temporary array may have during a NumPy evaluation.
 SCRATCH = 1 << 21
 
 

@@ -8,7 +8,10 @@ from ..tensor import Array, DType, Op, Shape, Tensor
 
 
 def steps_of(*scales: Array) -> Array:
-    """What one unit is worth after scaling by all of `scales`. A scale of 0 marks weights that are unused."""
+    """The real value of one integer step: 1 / the product of `scales`.
+
+    A scale of 0 marks unused weights, and gives a step of 0.
+    """
     with np.errstate(all="ignore"):
         product = np.prod(np.broadcast_arrays(*scales), axis=0)
         return np.where(product == 0, 0, 1 / product).astype(np.float32)
@@ -16,9 +19,10 @@ def steps_of(*scales: Array) -> Array:
 
 @dataclass(frozen=True)
 class Dequantize(Op):
-    """(bytes, scales), both constants with a row for each of the result's.
+    """Unpacks block-quantised weights. The operands are two constants: packed bytes, and scales.
 
-    A row's signed values lie low bit first, and each `block` of them has a scale of its own.
+    Both have a row for each row of the result. A row's signed values are packed low bit first, and every
+    `block` of them share a scale.
     """
 
     bits: int
@@ -40,7 +44,7 @@ class Dequantize(Op):
         return t.size
 
     def integers(self, packed: Array) -> Array:
-        """As int8."""
+        """The unpacked values as int8, before scaling."""
         if self.bits == 8:
             return packed.view(np.int8)
         if self.bits == 4:

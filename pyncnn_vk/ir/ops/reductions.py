@@ -40,11 +40,11 @@ class AlongRows(Anchor):
 
 @dataclass(frozen=True)
 class Reduce(AlongRows):
-    """The reduced axes stay, with extent 1."""
+    """Reduces along `axes`, which stay in the shape with extent 1."""
 
     kind: Reduction
     axes: tuple[int, ...]
-    stores_wide = True  # sums can outgrow fp16, and take little room
+    stores_wide = True  # sums can overflow fp16, and are few enough to store in fp32
 
     def shape(self, *shapes: Shape) -> Shape:
         return tuple([1 if axis in self.axes else extent for axis, extent in enumerate(shapes[0])])
@@ -55,7 +55,8 @@ class Reduce(AlongRows):
             largest = np.finfo(np.float32).max if x.dtype.kind == "f" else np.iinfo(x.dtype).max
             neutral = {"sum": 0, "mean": 0, "variance": 0, "prod": 1, "max": -largest, "min": largest}
             return np.full(self.shape(x.shape), neutral[self.kind], x.dtype)
-        # Along an outer axis NumPy adds one by one, which float32 does not survive on large maps.
+        # Along an outer axis NumPy sums one by one, not pairwise, which is too inexact in float32 for large
+        # maps.
         options = {"dtype": np.float64} if self.kind in ("sum", "mean", "variance") else {}
         result: Array = getattr(x, self.kind.replace("variance", "var"))(self.axes, keepdims=True, **options)
         return result.astype(x.dtype, copy=False)
@@ -124,4 +125,4 @@ class Softmax(AlongRows):
         return 3
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
-        return t.inputs  # an error in a logit is an error in the exponent
+        return t.inputs  # an absolute error in a logit is a relative error in the result

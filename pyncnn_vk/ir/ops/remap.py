@@ -16,7 +16,7 @@ from ..tensor import Array, DType, Shape, ShapeError, Tensor, broadcast_shapes, 
 
 @dataclass(frozen=True)
 class Pad(Remap, Aligned):
-    """Pads are not negative; a reflected one is smaller than the extent."""
+    """Pads each axis. No pad is negative, and in reflect mode each is smaller than its axis."""
 
     before: tuple[int, ...]
     after: tuple[int, ...]
@@ -87,7 +87,8 @@ class Concat(Remap, Aligned):
         return axis != self.axis or all(x.shape[axis] % 4 == 0 for x in t.inputs[:-1])
 
     def packed_axis(self, t: Tensor, known: Mapping[Tensor, int]) -> int | None:
-        return largest_operands_axis(t, known)  # storing it repacks its parts, whatever their sizes
+        # Storing a concatenation repacks its parts, so their sizes need not be multiples of 4.
+        return largest_operands_axis(t, known)
 
     def regions(self, t: Tensor, box: Box) -> Sequence[Box | None]:
         axis, (low, high) = self.axis, box[self.axis]
@@ -99,7 +100,7 @@ class Concat(Remap, Aligned):
 
 @dataclass(frozen=True)
 class Append(Concat):
-    """A key/value cache, if there is one yet, and its new tokens. A device may extend the cache in place."""
+    """Joins a key/value cache, if there is one yet, and new tokens. A device may extend it in place."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,7 @@ class Resample(Aligned):
 
 
 def _looked_up(t: Tensor, axis: int, rows: Box) -> tuple[int, int]:
-    """The span of positions along `axis` that a part of the table can name."""
+    """The least and the greatest position along `axis` that the box `rows` of the index table can hold."""
     x, table = t.inputs
     if not table.is_constant:
         return 0, x.shape[axis] - 1

@@ -19,7 +19,7 @@ from .remap import Pad
 
 # A depthwise convolution works on this many elements at a time, which stay in the cache between taps.
 _CACHED = 1 << 15
-_MOST_PASSES = 64  # a pooling with more taps on an axis leaves the loop over them to NumPy
+_MOST_PASSES = 64  # with more taps on an axis, a pooling lets NumPy reduce them rather than looping in Python
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Window:
 
     @property
     def span(self) -> int:
-        """The length of the kernel with its gaps."""
+        """The length that the kernel covers, with the gaps of its dilation."""
         return (self.kernel - 1) * self.dilation + 1
 
     def output_size(self, extent: int) -> int:
@@ -42,23 +42,23 @@ class Window:
         return max(0, (extent + self.before + self.after - self.span) // self.stride + 1)
 
     def tap_positions(self, extent: int) -> Array:
-        """Where each tap of each output lies, output after output. The padding starts below 0."""
+        """The input position of each tap, output after output. Those in the leading pad are negative."""
         starts = np.arange(self.output_size(extent), dtype=np.int64) * self.stride - self.before
         return np.add.outer(starts, np.arange(self.kernel, dtype=np.int64) * self.dilation).ravel()
 
     def part(self, first: int, count: int) -> "Window":
-        """The same slide, with only `count` of the taps."""
+        """A window with the same outputs, but with only `count` of the taps, from tap `first` on."""
         skipped, dropped = first * self.dilation, (self.kernel - first - count) * self.dilation
         return replace(self, kernel=count, before=self.before - skipped, after=self.after - dropped)
 
 
 class Windowed(Anchor):
-    """Each result reads a window of the first operand."""
+    """An anchor that computes each result from a window of its first operand."""
 
     @property
     @abstractmethod
     def axis_windows(self) -> tuple[Window, ...]:
-        """One for each axis, the batch and the channels included."""
+        """A window for each axis, the batch and the channels included."""
 
     @property
     def taps(self) -> int:
@@ -72,7 +72,7 @@ class Windowed(Anchor):
         return tuple([w.output_size(extent) for extent, w in zip(shape, self.axis_windows, strict=True)])
 
     def footprint(self, box: Box) -> Box:
-        """What the windows of a box of results cover."""
+        """The box of the input, padding included, that the windows of a box of results cover."""
         return tuple(
             (lo * w.stride - w.before, hi * w.stride - w.before + w.span - 1)
             for (lo, hi), w in zip(box, self.axis_windows, strict=True)
@@ -85,7 +85,7 @@ def _output_sizes(shape: Shape, windows: tuple[Window, ...]) -> Shape:
     for window, extent in zip(windows, shape[2:], strict=True):
         if min(window.kernel, window.stride, window.dilation) < 1:
             raise ShapeError(f"{window} needs a kernel, a stride and a dilation of at least 1")
-        # Every coordinate that a shader forms on the way to a tap is below one of these.
+        # A shader computes a tap's position in 32 bits, and no intermediate value exceeds `reach`.
         padded = larger(window.before, 0) + extent + larger(window.after, 0)
         if (reach := larger(padded, max(window.stride, window.dilation))) > limits.TENSOR_VALUES:
             raise ShapeError(
@@ -103,13 +103,13 @@ def _taps_side_by_side(x: Array, axis: int, window: Window, fill: float) -> Arra
     positions = window.tap_positions(extent)
     nothing = (0,) * x.ndim
     bordered = Pad(nothing, with_extent(nothing, axis, 1), "constant", fill).evaluate(x)
-    return bordered.take(positions.clip(-1, extent), axis)  # both ends name the border
+    return bordered.take(positions.clip(-1, extent), axis)  # -1 and `extent` both index the added element
 
 
 def _patches(x: Array, windows: tuple[Window, ...], fill: float) -> Array:
-    """A view of shape (n, channels, *output, *kernel)."""
+    """Each window's values, as a view of shape (n, channels, *output, *kernel)."""
     for axis, window in enumerate(windows, 2):
-        # Pads far wider than the data are never laid out, unless the taps come to as much.
+        # If the pads are larger than both the data and all the taps, gather the taps to save memory.
         extent, pads = x.shape[axis], max(window.before, 0) + max(window.after, 0)
         if pads > extent and pads > window.output_size(extent) * window.kernel:
             x = _taps_side_by_side(x, axis, window, fill)
@@ -184,9 +184,10 @@ class Conv(Product):
 
 @dataclass(frozen=True)
 class Pool(Windowed):
-    """Over the axes from 2 on. Padding is skipped: an empty window gives the lowest finite float, or 0.
+    """Max or sum pooling over the axes from 2 on.
 
-    The sum is multiplied by `scale`, so that an average never holds the sum in a tensor.
+    Padding is skipped, so a window that lies wholly in it gives the lowest finite float, or 0. A sum is
+    multiplied by `scale`, so that an average never stores the sum, which could overflow fp16.
     """
 
     kind: Literal["max", "sum"]
@@ -201,7 +202,10 @@ class Pool(Windowed):
         return dtypes[0]
 
     def passes(self, shape: Shape) -> list[tuple[Window, ...]]:
-        """The windows for one axis at a time: k + k taps and not k * k. Axes that grow come last."""
+        """Separates the pooling into a pass for each axis, for k + k taps in place of k * k.
+
+        Axes that grow come last, which keeps the intermediate results small.
+        """
         axes = range(len(self.windows))
         order = sorted(axes, key=lambda a: self.windows[a].output_size(shape[a + 2]) > shape[a + 2])
         return [tuple(self.windows[a] if other == a else Window() for other in axes) for a in order]

@@ -1,4 +1,4 @@
-"""The primitives that only renumber elements."""
+"""The primitives that only re-index their operand."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..families import View
-from ..index_map import IndexMap, Run
+from ..index_map import AxisRun, IndexMap
 from ..tensor import Array, Shape, ShapeError
 
 
@@ -40,7 +40,9 @@ class Transpose(View):
         return arrays[0].transpose(self.order)
 
     def index_map(self, source: Shape) -> IndexMap:
-        return IndexMap(source, self.shape(source), tuple(Run((a,), (n,)) for n, a in enumerate(self.order)))
+        return IndexMap(
+            source, self.shape(source), tuple(AxisRun((a,), (n,)) for n, a in enumerate(self.order))
+        )
 
 
 @dataclass(frozen=True)
@@ -67,5 +69,5 @@ class Slice(View):
         return np.broadcast_to(taken, self.sizes)
 
     def index_map(self, source: Shape) -> IndexMap:
-        runs = (Run((a,), (a,), self.starts[a], step) for a, step in enumerate(self.steps))
+        runs = (AxisRun((a,), (a,), self.starts[a], step) for a, step in enumerate(self.steps))
         return IndexMap(source, self.sizes, tuple(runs))

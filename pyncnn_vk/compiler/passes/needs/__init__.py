@@ -1,7 +1,8 @@
 """Decides which tensors fp16 would spoil, from what they hold and from how they are used.
 
-It runs once, on the lowered graph, and writes its verdicts into the tensors' origins. Whatever a later
-rewrite makes of a tensor inherits that origin, so no rewrite needs to know of this analysis.
+A forward pass estimates each tensor's values (values.py). A backward pass finds the precision that its
+readers need (uses.py). Both run once, on the lowered graph, and the verdicts go into the tensors' origins.
+Whatever a later rewrite makes of a tensor inherits that origin, so no rewrite needs to know of this analysis.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ _PRODUCTS = (ir.Conv, ir.MatMul, ir.Attention)
 
 class Needs(NamedTuple):
     outputs: Sequence[Tensor]  # the same graph on the same inputs, in which `Origin.precise` is set
-    least_peaks: dict[Tensor, float]  # of inputs: with only smaller values, an underflow would show
+    # For some inputs, a magnitude: if all their values are below it, fp16 underflows and the result shows it.
+    least_peaks: dict[Tensor, float]
 
 
 def with_needs(outputs: Sequence[Tensor], precision: Precision) -> Needs:
@@ -41,11 +43,11 @@ def with_needs(outputs: Sequence[Tensor], precision: Precision) -> Needs:
         for x, its_use in asked.items():
             uses[x] = uses[x].joined(its_use) if x in uses else its_use
         narrowed = [t] if use.is_exposed else []
-        if type(t.op) in _PRODUCTS:  # these narrow their operands too
+        if type(t.op) in _PRODUCTS:  # a product also rounds its operands to fp16
             precise = _product_is_precise(t, use, asked, known)
             narrowed += [x for x, its_use in asked.items() if its_use.is_exposed]
         else:
-            precise = bool(use.need or (use.is_exposed and own.faint)) and not _spares_operands(t, asked)
+            precise = bool(use.need or (use.is_exposed and own.high_range)) and not _spares_operands(t, asked)
         precise = precise or (use.counted and own.whole) or (use.is_exposed and own.is_small)
         least = least_peaks.pop(t, 0.0)
         if precise:
@@ -66,7 +68,11 @@ def with_needs(outputs: Sequence[Tensor], precision: Precision) -> Needs:
 
 
 def _spares_operands(t: Tensor, asked: dict[Tensor, Use]) -> bool:
-    """Where a need ends at one of these, its operand is a network's features, which can stay in fp16."""
+    """Whether `t` is left unmarked, so that its operands can stay in fp16.
+
+    That holds for a max pooling, a square, a variance or an added epsilon that passes no need on. Its operand
+    is then a network's ordinary features.
+    """
     ends = not any(use.need or use.is_exposed for use in asked.values())
     if type(t.op) is ir.Pool and t.op.kind == "max":
         return ends
@@ -82,5 +88,5 @@ def _product_is_precise(t: Tensor, use: Use, asked: dict[Tensor, Use], known: Kn
     if weights is None:
         return False
     return known[weights].peak >= LARGE or (
-        use.is_exposed and (known[t].faint or has_small_channel(t, weights))
+        use.is_exposed and (known[t].high_range or has_small_channel(t, weights))
     )

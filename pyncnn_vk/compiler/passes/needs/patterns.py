@@ -1,4 +1,4 @@
-"""Small shapes of graph that the rules ask about. None of them pins a plan to one shape."""
+"""Small graph patterns that the precision rules look for. None of them pins a plan to one shape."""
 
 import math
 
@@ -12,7 +12,7 @@ def function_of(t: Tensor) -> str:
 
 
 def stored(t: Tensor) -> Array | None:
-    """The array of which `t` is a view."""
+    """The array of the constant that `t` is or is a view of, if there is one."""
     while isinstance(t.op, ir.View):
         (t,) = t.inputs
     return t.op.array if isinstance(t.op, ir.Constant) else None
@@ -39,7 +39,7 @@ def is_negated(t: Tensor) -> bool:
 
 
 def floor_of(t: Tensor) -> float:
-    """The positive number that `t` adds to its operand, or raises it to; or 0."""
+    """The positive constant, such as an epsilon, that `t` adds to its operand or clamps it up to; or 0."""
     function = function_of(t)
     if function not in ("add", "max", "clip") or (function == "add" and any(map(is_negated, t.inputs))):
         return 0.0
@@ -53,7 +53,7 @@ def weights_of(product: Tensor) -> Tensor | None:
 
 
 def depth_of(product: Tensor) -> int | None:
-    """The terms of each sum, unless their number follows the inputs' shapes."""
+    """How many terms each sum of a product has, or None if that depends on the inputs' shapes."""
     a, b = product.inputs
     extents = b.shape[2:] if type(product.op) is ir.Conv else a.shape[-1:]
     return None if is_symbolic(*extents) else int(math.prod(extents))

@@ -1,4 +1,7 @@
-"""What a tensor's readers ask of it. What a primitive asks of its operands follows from its own use."""
+"""The backward pass: the precision that a tensor's readers need of it.
+
+What a primitive needs of its operands follows from what is needed of its result.
+"""
 
 from __future__ import annotations
 
@@ -13,31 +16,40 @@ from ....ir import Tensor
 from .patterns import depth_of, floor_of, is_negated, is_square, scalar, weights_of
 from .values import COMPARISONS, EXPONENTIALS, LARGE, ROUNDINGS, SMALL, Known, least_magnitude
 
-_SHALLOW = 16  # a product with no more terms is a change of coordinates, and as quick in fp32
-_LOG_FLOOR = 2.0**-4  # what is added before a logarithm hides the noise of fp16 from this size on
+_SHALLOW = 16  # A product with at most this many terms is a change of coordinates, and is as quick in fp32.
+_LOG_FLOOR = 2.0**-4  # a constant this large, added before a logarithm, hides the noise of fp16
 _STEEP_POWER = 8
 _PERIODIC = frozenset(("sin", "cos", "tan", "fmod"))
-_SINGULAR = frozenset(("rsqrt", "atan2", "asin", "acos", "acosh", "atanh"))  # infinitely steep somewhere
+# These have an infinite slope somewhere.
+_SINGULAR = frozenset(("rsqrt", "atan2", "asin", "acos", "acosh", "atanh"))
 
 
 class Need(enum.IntEnum):
-    """Why a tensor stays in fp32. Each reaches further towards the inputs than the one before."""
+    """Why a tensor must stay in fp32. Each need spreads further towards the inputs than the one before."""
 
     NOTHING = 0
-    STEP = 1  # it picks a pixel, a level or a side, and the next one is about as good: up to a deep product
-    RANGE = 2  # its small values count, as a divisor's do: up to the nearest products, and with those
-    LOGARITHM = 3  # and the noise of large values must not drown them: up to an exponential
-    DIGITS = 4  # it is an angle, an id or is rounded: up to a function that bounds it
+    # It feeds an index, a quantisation or a comparison, where being one step off does little harm. This
+    # spreads back to the nearest product with many terms.
+    STEP = 1
+    # Its small values matter, as a divisor's do. This spreads back to the nearest products, and includes
+    # them.
+    RANGE = 2
+    # It feeds a logarithm, so the rounding errors of large values must not drown the small ones either. This
+    # spreads back to an exponential.
+    LOGARITHM = 3
+    # It is an angle or an id, or gets rounded, so all its digits matter. This spreads back to a function with
+    # bounded results.
+    DIGITS = 4
 
 
 class Use(NamedTuple):
     least: float  # the magnitude below which its values make no difference
     need: Need = Need.NOTHING
-    counted: bool = False  # if it holds whole numbers, they must stay the same
+    counted: bool = False  # whether its values must stay exact if they are whole numbers
 
     @property
     def is_exposed(self) -> bool:
-        """Nothing hides it if fp16 flushes its values."""
+        """Whether it would show in the result if fp16 flushed the tensor's small values to zero."""
         return self.least < SMALL
 
     def joined(self, other: Use) -> Use:
@@ -45,13 +57,14 @@ class Use(NamedTuple):
 
 
 RESULT = Use(0.0, counted=True)
-_ABSOLUTE = Use(1.0)  # as of an exponent: it is the error that matters, not its share of the value
-_CONDITION = Use(math.inf)  # of an activation, whose branches meet where it turns
+_ABSOLUTE = Use(1.0)  # only the absolute error matters, not the relative one, as in an exponent
+# The condition of a `where` needs nothing: an activation's branches agree where it switches between them.
+_CONDITION = Use(math.inf)
 _Uses = Sequence[Use]
 
 
 def operand_uses(t: Tensor, use: Use, known: Known) -> dict[Tensor, Use]:
-    """For those that are not constants."""
+    """The use that `t` makes of each operand that is not a constant, given the use of `t` itself."""
     if use.counted and not known[t].whole:
         use = Use(use.least, use.need)
     uses: dict[Tensor, Use] = {}
@@ -67,7 +80,10 @@ def operand_uses(t: Tensor, use: Use, known: Known) -> dict[Tensor, Use]:
 
 
 def _bounded(use: Use) -> Use:
-    """For the operand of what gives values of order 1, or any small value from a moderate one."""
+    """The use of the operand of a function such as sigmoid or softmax.
+
+    Its results are of order 1 at most, and even the smallest of them come from moderate operands.
+    """
     return Use(0.0, Need.RANGE) if use.need is Need.DIGITS else _ABSOLUTE
 
 
@@ -76,7 +92,10 @@ def _steep(use: Use) -> Use:
 
 
 def _scaled(use: Use, factor: float, gain: float) -> Use:
-    """`factor` is the largest constant that the operand is multiplied by, and `gain` its growth in all."""
+    """The use of an operand that is multiplied by constants.
+
+    `factor` is the largest of them, and `gain` is how much the operand's magnitude grows overall.
+    """
     need = max(use.need, Need.RANGE) if LARGE <= factor < math.inf else use.need
     return Use(use.least / gain if 0 < gain < math.inf else use.least, need, use.counted)
 
@@ -87,7 +106,7 @@ def _through_product(use: Use) -> Use:
 
 @singledispatch
 def _asked(op: ir.Op, t: Tensor, use: Use, known: Known) -> _Uses:
-    """What moves or mixes values passes its use on. That is safe for any primitive."""
+    """The use of each operand. By default a primitive passes its own use on, which is always safe."""
     return [use] * len(t.inputs)
 
 
@@ -100,7 +119,7 @@ def _by_cast(op: ir.Cast, t: Tensor, use: Use, known: Known) -> _Uses:
 
 @_asked.register
 def _by_gather(op: ir.Gather, t: Tensor, use: Use, known: Known) -> _Uses:
-    """The rows of a table are unrelated, unlike neighbouring pixels."""
+    """An index into a constant table must be exact: its rows are unrelated, unlike neighbouring pixels."""
     return [use, Use(1.0, Need.DIGITS if t.inputs[0].is_constant else Need.STEP)]
 
 
@@ -111,7 +130,7 @@ def _by_pool(op: ir.Pool, t: Tensor, use: Use, known: Known) -> _Uses:
 
 @_asked.register
 def _by_reduce(op: ir.Reduce, t: Tensor, use: Use, known: Known) -> _Uses:
-    """A sum of squares follows its largest terms, so only a whole row of small ones is lost."""
+    """A sum of squares is dominated by its largest terms, so it suffers only if a whole row is small."""
     (x,) = t.inputs
     terms = x if op.kind == "variance" else x.inputs[0] if is_square(x) else None
     if terms is not None and use.need <= Need.RANGE and known[terms].floor >= SMALL:
@@ -144,7 +163,7 @@ def _by_product(op: ir.Product, t: Tensor, use: Use, known: Known) -> _Uses:
     if use.need is not Need.STEP or depth is None or depth > _SHALLOW:
         use = _through_product(use)
     if weights is None:  # where probabilities weigh features, the large ones decide the result
-        return [_ABSOLUTE if known[x].faint and not use.need else use for x in t.inputs]
+        return [_ABSOLUTE if known[x].high_range and not use.need else use for x in t.inputs]
     peak = known[weights].peak
     return [_scaled(use, peak, peak * math.sqrt(depth or 1))] * 2
 
@@ -182,7 +201,7 @@ def _by_function(op: ir.Elementwise, t: Tensor, use: Use, known: Known) -> _Uses
 
 
 def _by_sum(function: str, t: Tensor, use: Use, known: Known) -> _Uses:
-    """A term that keeps its size hides what is lost of a far smaller one."""
+    """A term that never gets small hides what fp16 loses of a far smaller one."""
     a, b = known[t.inputs[0]], known[t.inputs[1]]
     adds = function in ("add", "sub")
     counted = use.counted or (adds and a.whole and b.whole)  # a difference of large numbers may be small
@@ -190,17 +209,18 @@ def _by_sum(function: str, t: Tensor, use: Use, known: Known) -> _Uses:
         return [Use(max(use.least, min(other.floor, 1.0)), use.need, counted) for other in (b, a)]
     if not use.need and not use.is_exposed:
         return [use] * 3
-    # Each element counts now, and only a positive number is sure not to cancel it.
+    # Here each element's small values matter. A computed term might be zero or cancel, so only a positive
+    # constant is sure to hide their loss.
     floor = floor_of(t)
     need = Need.NOTHING if use.need is Need.LOGARITHM and floor >= _LOG_FLOOR else use.need
     return [Use(max(use.least, min(floor, 1.0)), need, counted)] * 3
 
 
 def _as_factor(x: Tensor, other: Tensor, use: Use, known: Known) -> Use:
-    peak, _, faint, whole = known[other]
+    peak, _, high_range, whole = known[other]
     if other.is_constant:
         return _scaled(use, peak, peak)
-    is_gate = known[x].faint and not (faint or whole)
+    is_gate = known[x].high_range and not (high_range or whole)
     return _ABSOLUTE if is_gate and not use.need else use
 
 
