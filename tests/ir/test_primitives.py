@@ -18,7 +18,7 @@ def values(*shape):
 
 
 def check(build, arrays, shape, element):
-    """`element(*index)` gives one value of the result."""
+    """Compares what `build` evaluates to with `element(*index)`, which defines one value of the result."""
     feeds = {str(number): array for number, array in enumerate(arrays)}
     result = build(*[ir.placeholder(name, x.shape, x.dtype.name) for name, x in feeds.items()])
     (actual,) = ir.evaluate([result], feeds)

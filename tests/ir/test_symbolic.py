@@ -1,4 +1,4 @@
-"""A trace's function gives what the code itself would, wherever it does not decline."""
+"""For every shape that passes its guards, a trace's function gives what the traced code itself would."""
 
 import operator
 
@@ -38,7 +38,7 @@ def test_formulas_agree_with_plain_ints_wherever_their_guards_hold(program, firs
 
 
 def traced(function, first=(10, 20)):
-    """The values of the first extent that are served, with the function's results."""
+    """Traces `function`, and maps each first extent that passes the guards to the traced result."""
     trace = Trace((first,), EVERYWHERE)
     formulas = trace.close([function(*trace.shapes[0])])
     return {n: found[0] for n in range(100) if (found := formulas(((n, first[1]),)))}

@@ -83,7 +83,7 @@ def test_glu_needs_two_halves():
 @few_examples
 @given(st.data(), shapes())
 def test_softplus_of_large_values(data, shape):
-    # The wheel overflows from 89 on.
+    # ncnn overflows for inputs of 89 and more.
     check_layer(data, "Softplus", {}, [shape], values=(-500, 500), expected=lambda x: np.logaddexp(x, 0))
 
 

@@ -12,7 +12,7 @@ ADD, SUB, MUL, DIV, MAX, MIN, POW, RSUB, RDIV, RPOW = range(10)
 ATAN2, RATAN2, FMOD, RFMOD, LOGADDEXP, FLOOR_DIVIDE, RFLOOR_DIVIDE, REMAINDER, RREMAINDER = range(10, 19)
 PRODUCT, SUM, MAXIMUM = range(3)
 
-# Where a function is defined and tame, by op_type.
+# By op_type, a range of inputs in which the function is defined and well conditioned.
 POSITIVE, WITHIN_ONE = (0.05, 4.0), (-0.95, 0.95)
 UNARY_DOMAINS = {
     **dict.fromkeys((5, 6, 8, 15, 17), POSITIVE),
@@ -53,7 +53,8 @@ def test_binary_operation(op_type, data, pair, scalar, seed):
     rng = np.random.default_rng(seed)
     operands = [away_from_zero(rng, shape, signed=op_type not in (POW, RPOW)) for shape in pair]
     if op_type >= FMOD and op_type != LOGADDEXP:
-        # The wheel's division is inexact, so quotients are kept from whole and half numbers by primes.
+        # ncnn's division is inexact, so the operands are primes, whose quotients avoid whole and half
+        # numbers.
         primes = ((7, 11, 13, 29, 43), (5, 17, 19, 31, 47))
         operands = [
             np.sign(x) * rng.choice(np.float32(p), x.shape) / 16

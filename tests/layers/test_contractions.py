@@ -51,7 +51,7 @@ def test_matmul_with_a_stored_operand(data, a_rank, b_rank, stored):
 
 @st.composite
 def equations(draw):
-    """In the wheel's form: the result is i, j, k, l as far as it goes, and no letter is passed over."""
+    """Equations as ncnn needs them: the letters run from i without a gap, and the result's come first."""
     operands = draw(st.lists(st.text("abcde", min_size=1, max_size=4), min_size=1, max_size=3))
     used = draw(st.permutations(sorted(set("".join(operands)))))
     text = ",".join(operands).translate(str.maketrans(dict(zip(used, "ijklm", strict=False))))

@@ -31,7 +31,7 @@ def test_cast(data, shape, via):
 
 
 def nearest(x, via):
-    """Ties go to the even value. In the wheel that depends on the CPU's instructions."""
+    """Rounds `x` to the format `via`, with ties to even. In ncnn, ties depend on the CPU's instructions."""
     if via == FLOAT16:
         with np.errstate(over="ignore"):
             return x.astype(np.float16).astype(np.float32)
@@ -57,7 +57,7 @@ def test_casts_round_to_the_nearest_value(via):
 @few_examples
 @given(st.data())
 def test_cast_to_int8_rounds_and_saturates(data):
-    # The wheel leaves this result unwritten.
+    # ncnn leaves this result unwritten.
     inputs = {"in0": np.float32([-300, -2.5, -0.25, 0.5, 1.5, 300])}
     check_model(data, casts(INT8), inputs, ["out0"], expected=lambda _: np.float32([-128, -3, 0, 1, 2, 127]))
 
@@ -74,7 +74,7 @@ def test_packing_keeps_the_values(data, shape, elempack):
 @few_examples
 @given(st.data(), shapes(3))
 def test_packing_with_padding_fills_up_with_zeros(data, shape):
-    # The wheel leaves the spare lanes unwritten.
+    # ncnn leaves the added channels unwritten.
     spare = [(0, -shape[0] % 4), (0, 0), (0, 0)]
     check_layer(data, "Packing", {0: 4, 1: 1}, [shape], expected=lambda x: np.pad(x, spare))
 

@@ -13,7 +13,7 @@ from support.harness import build_model, check_layer, covers, half, load, run_la
 from support.oracle import oracle
 from support.strategies import UNSET, eighths, shapes
 
-more = settings(max_examples=3 * settings().max_examples)  # these compile no shader
+more = settings(max_examples=3 * settings().max_examples)  # these tests compile no shader, so they are cheap
 generators = st.integers(0, 999).map(np.random.default_rng)
 overlaps = st.sampled_from((0.45, 0.05, 0.7, 0.0, 1.0))
 map_sizes = st.tuples(st.integers(1, 14), st.integers(1, 14))
@@ -30,7 +30,7 @@ def check_head(layer_type, params, arrays, outputs=1):
     inputs = dict(zip(spec.inputs, arrays, strict=True))
     truths = oracle.run(*build_model([spec], spec.inputs), inputs, spec.outputs).values()
     for result, truth in zip(run_layer(layer_type, params, *arrays, outputs=outputs), truths, strict=True):
-        # Finding nothing, the wheel gives no blob at all, or for YOLOv2 what is left of its first input.
+        # If it finds nothing, ncnn gives no blob at all or, for YOLOv2, what is left of its first input.
         if truth.size == 0 or (layer_type == "YoloDetectionOutput" and truth.ndim == 3):
             truth = np.zeros((0, 6), np.float32)
         assert result.shape == truth.shape
@@ -171,7 +171,7 @@ def test_a_small_ssd_keeps_its_prior_boxes_in_fp32():
         assert_allclose(results["priors"], truth["priors"], 1e-5)
         assert_array_equal(results["found"][:, 0], truth["found"][:, 0])
         assert_allclose(results["found"][:, 2:], truth["found"][:, 2:], 1e-5)
-        results["priors"][...] = 0  # the caller's own
+        results["priors"][...] = 0  # the result belongs to the caller, so this must not change a later one
 
 
 @pytest.mark.parametrize(

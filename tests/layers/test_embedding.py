@@ -106,7 +106,7 @@ def test_rotary_embed(interleaved, data, heads, tokens, half):
 
 @pytest.mark.parametrize("interleaved", [0, 1])
 def test_depth_counts_as_heads_and_an_odd_feature_is_kept(interleaved):
-    # ncnn leaves both unwritten.
+    # ncnn leaves the further depth slices and the odd feature unwritten.
     rng = np.random.default_rng(0)
     x, cos, sin = [random_array(rng, shape) for shape in ((2, 3, 4, 7), (4, 3), (4, 3))]
     (y,) = run_layer("RotaryEmbed", {0: interleaved}, x, cos, sin)

@@ -21,7 +21,7 @@ TERMS = """
 
 @pytest.mark.parametrize("term", TERMS.split())
 def test_a_term_has_the_value_that_ncnn_gives(term):
-    # The value shows, to two decimals, in the length of what is cropped.
+    # The length of the cropped result reveals the term's value, to two decimals.
     params = {19: "0", 20: f"+(*({term},100),*(2h,250))", 21: "0"}
     model = build_model([single_layer("Crop", params, len(INPUTS))], INPUTS)
     (cropped,) = run_layer("Crop", params, *INPUTS.values())

@@ -13,7 +13,11 @@ factors = st.just(1.0) | eighths(-2, 2)
 
 
 def without_ties(data, shapes):
-    """Coarse values are often half of their row's peak, and the last bit of a scale decides about 63.5."""
+    """Inputs that avoid ties in int8 rounding.
+
+    A coarse random value is often half of its row's peak. It scales to 63.5, where the scale's last bit
+    decides the result.
+    """
     rng = np.random.default_rng(data.draw(st.integers(0, 999), label="input seed"))
     return [rng.uniform(-2, 2, shape).astype(np.float32) for shape in shapes]
 

@@ -152,7 +152,7 @@ def test_weights_stay_8_bit_on_the_device(layer_type, params, shape):
 
 
 def between_convolutions(layer_type, params, inputs=8, uses=1):
-    """int8 blobs `a` and `b` lie on either side of a layer."""
+    """A graph in which the layer reads the int8 blob `a` and writes `b`, between int8 convolutions."""
     copies = tuple(f"a{n}" for n in range(uses))
     return [
         LayerSpec("Convolution", "first", ("in0",), ("a",), {0: 8, 1: 1, 5: 1, 6: 64, 8: 102}),
@@ -201,7 +201,7 @@ def test_a_blob_stays_int8_through_a_layer(specs):
     ],
 )
 def test_layers_that_ncnn_has_no_int8_form_of_see_whole_numbers(layer_type, params, expected):
-    """An average is rounded. What does not keep the scale, such as a square, is no longer int8."""
+    """An average is rounded. A layer that changes the scale, as a square does, gives floats."""
     net = load(*build_model(between_convolutions(layer_type, params)[:3], MAPS), device="cpu")
     a, b = net.run(MAPS, ["a", "b"]).values()
     assert_close(b, expected(a))

@@ -56,7 +56,7 @@ def test_a_vector_fills_planes(data, count, method, height, width):
 
 
 def resized_along(x, axis, size, method, align):
-    """The definition, a sample at a time, with the edges repeated outwards."""
+    """Resizes one axis by the definition, a sample at a time, with the edges repeated outwards."""
 
     def kernel(t):
         if method == BILINEAR:

@@ -67,7 +67,8 @@ def test_quantised_weights(terms, data, layer):
     except AssertionError as error:
         if "against the oracle" not in str(error):
             raise
-        # On some CPUs a last bit of the wheel's tips an int8 value. That is rare, and a fault is not.
+        # On some CPUs, a last bit in ncnn tips an int8 value. That is rare, so try other inputs: a real fault
+        # fails on those too.
         others = [random_array(np.random.default_rng(1000), shape) for shape in shapes]
         check_layer(data, TYPE, params, None, values=others, vary=False)
 
@@ -83,7 +84,7 @@ def test_causal_mask(data, forbidden):
 @covers(TYPE)
 @given(st.data(), layers())
 def test_a_cache_handed_on(data, layer):
-    """ncnn's caches have a layout of their own, so they only pass from one layer to the next."""
+    """ncnn's caches have a layout of their own, so the test only passes them from one layer to the next."""
     params, sources = layer
     queries, keys = sources[0][0], sources[-1][0]
     mask = data.draw(mask_shapes(params[1], queries, keys * 2 if len(sources) == 1 else keys))

@@ -40,7 +40,7 @@ def test_norm_over_the_last_axes(layer_type, data, shape, eps, affine):
 def test_group_norm(data, shape, eps, affine):
     channels = shape[0]
     groups = data.draw(st.sampled_from([n for n in range(channels, 0, -1) if channels % n == 0]))
-    # A group of one value is exactly 0, where the wheel leaves a rounding error.
+    # A group of one value normalises to exactly 0, where ncnn leaves a rounding error.
     expected = np.zeros_like if groups == math.prod(shape) and not affine else None
     check_layer(
         data, "GroupNorm", {0: groups, 1: channels, 2: eps, 3: int(affine)}, [shape], expected=expected

@@ -34,7 +34,7 @@ def test_scale_by_a_vector(data, shape):
 @few_examples
 @given(st.data(), shapes(3))
 def test_scale_by_a_pooled_blob(data, shape):
-    # The wheel takes the gaps between such a blob's channels for gains.
+    # ncnn wrongly reads the padding between such a blob's channels as gains.
     check_layer(data, "Scale", {0: -233}, [shape, (shape[0], 1, 1)], expected=np.multiply)
 
 

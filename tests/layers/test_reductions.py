@@ -34,7 +34,7 @@ def test_reduction(operation, data, shape, keepdims, coeff):
 @few_examples
 @given(st.data())
 def test_log_sum_exp_of_extreme_values(data):
-    # The wheel overflows from 89 on.
+    # ncnn overflows for inputs of 89 and more.
     x = np.float32([[500, 499, 0], [-500, -501, -np.inf], [-np.inf] * 3, [np.inf, 0, 1]])
     wanted = np.logaddexp.reduce(x, 1)
     params = {0: LOG_SUM_EXP, 1: 0, 3: (1,), 5: 1}
@@ -71,7 +71,7 @@ def test_an_infinity_does_not_reach_earlier_sums():
 
 
 def arg_max(x, topk, with_values):
-    """ncnn leaves this layer unbuilt. Of equal values, its source takes the last first."""
+    """The reference, as the ncnn wheel lacks this layer. In its source, the last of equal values wins."""
     order = np.argsort(x, None, kind="stable")[::-1][:topk]
     return np.float32([x.ravel()[order], order] if with_values else [order])
 

@@ -34,7 +34,7 @@ def features(data, shape):
 
 
 def any_region(data, shape, scale):
-    """It may lie outside the map, be empty or be reversed."""
+    """Draws a region, which may lie outside the map, be empty or be reversed."""
     x0, y0 = (data.draw(eighths(-3, extent)) for extent in shape[:0:-1])
     width, height = (data.draw(eighths(1, 2 * extent) | eighths(-2, 1)) for extent in shape[:0:-1])
     return np.array([x0, y0, x0 + width, y0 + height], np.float32) / scale
@@ -50,7 +50,11 @@ def cells_of_bins(start, length, bins):
 
 
 def check_binned(data, layer_type, params, values, expected):
-    """The wheel's bins are a hair too long or short, which moves an edge that is a whole number."""
+    """Checks a layer against `expected`, and `expected` against ncnn.
+
+    ncnn's bins can be a rounding error too long or short, which moves an edge that is a whole number. So it
+    need only match `expected` with one such error.
+    """
     spec = single_layer(layer_type, params, 2)
     inputs = dict(zip(spec.inputs, values, strict=True))
     wheel = oracle.run(*build_model([spec], inputs), inputs, ["out0"])["out0"]
@@ -120,7 +124,8 @@ RAMP = np.arange(8, dtype=np.float32).reshape(1, 1, 8) + 1
         ({4: 1}, [4, 0, 2, 1], 0),
         ({4: 1, 5: 1}, [4, 0, 2, 1], 0),
         ({3: 2, 4: 1, 5: 1}, [4.5, 0, 2.5, 1], 4),
-        ({5: 1}, [-500, 0, 500, 1], (1 + 31.5 + 8) / 1000),  # at -0.5, from 0.5 to 6.5, and at 7.5
+        # The samples that count lie at -0.5, from 0.5 to 6.5, and at 7.5.
+        ({5: 1}, [-500, 0, 500, 1], (1 + 31.5 + 8) / 1000),
     ],
 )
 def test_roi_align_of_odd_regions(params, region, expected):

@@ -51,7 +51,7 @@ def test_attention(int8, data, layer):
 @settings(max_examples=max(1, settings().max_examples // 3))
 @given(st.data(), layers())
 def test_a_cache_handed_on(data, layer):
-    """ncnn's caches have a layout of their own, so they only pass from one layer to the next."""
+    """ncnn's caches have a layout of their own, so the test only passes them from one layer to the next."""
     params, shapes = layer
     mask = data.draw(mask_shapes(*shapes[0][:2], 2 * shapes[1][1]))
     first = {f"a{i}": shape for i, shape in enumerate(shapes)}
@@ -114,7 +114,7 @@ def test_errors(params, shapes, error, message):
 
 
 def with_stored_mask(layer, flags):
-    """As pnnx writes a tensor of booleans."""
+    """A model whose mask is a stored tensor of booleans, in the form that pnnx writes."""
     stored = LayerSpec("MemoryData", "stored", (), ("mask",), {0: 5, 1: 5, 2: 1, 21: 3})
     param, weights = build_model([stored, layer], layer.inputs[:-1])
     return param, flags.astype(np.int8).tobytes() + weights[25:]

@@ -39,7 +39,7 @@ def test_slice_by_sizes(data, shape, count):
     ends = [0]
     for part, size in enumerate(sizes):
         ends.append(ends[-1] + ((shape[axis] - ends[-1]) // (count - part) if size == UNSET else size))
-    # Along inner axes, the wheel loses its place in the rows unless the parts use them up.
+    # Along an inner axis, ncnn reads later rows from the wrong place unless the parts cover the whole axis.
     expected = None if ends[-1] == shape[axis] else lambda x: np.split(x, ends[1:], axis)[:count]
     check_layer(data, "Slice", {0: sizes, 1: axis}, [shape], count, expected=expected)
 

@@ -60,7 +60,7 @@ def test_infinite_coordinates_lie_outside(padding, expected):
 
 
 def warp(x, flow):
-    """The wheel lacks this layer."""
+    """The expected result, as the ncnn wheel lacks this layer."""
     _, height, width = x.shape
     result = np.empty_like(x)
     for row, column in np.ndindex(height, width):

@@ -1,4 +1,4 @@
-"""The liberties that real files take, and the keys that every layer may have."""
+"""Irregularities that real files have, and the keys that every layer may have."""
 
 import json
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::pyncnn_vk.RuntimeNotice")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
 @pytest.mark.parametrize("blob_count", [1, 4, 999])
 def test_a_sloppy_file_runs(device, blob_count):
-    """It has no Input layer, Split or final newline, repeats a name, and hints at a wrong shape."""
+    """The file has no Input layer, Split or final newline, repeats a name, and hints at a wrong shape."""
     lines = (
         "ReLU same 1 1 x a -23330=4,3,9,9,9",
         "BinaryOp same 2 1 a a b 0=2",

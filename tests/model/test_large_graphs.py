@@ -75,7 +75,7 @@ def growing_concat(count):
 
 
 def long_skips(count):
-    """Every link of a chain stays alive until the end."""
+    """A chain in which every blob stays live until the last layer."""
     specs = convolutions(count)
     return [*specs, layer("Eltwise", [spec.outputs[0] for spec in reversed(specs)], ["y"], {0: 2})]
 
@@ -103,7 +103,7 @@ def generate_shaders(program):
 
 
 def steps_to_compile(specs):
-    """The lines of Python that run, which unlike time is the same on any machine."""
+    """Counts the lines of Python that compiling runs. Unlike a time, that is the same on any machine."""
     files = build_model(specs, ["x"])
     count = 0
 

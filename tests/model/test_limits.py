@@ -1,4 +1,4 @@
-"""What lies beyond a limit is refused before it costs anything, and what lies within is computed right."""
+"""Input beyond a limit is refused before it costs anything, and input within the limits is computed right."""
 
 import re
 import struct

@@ -65,7 +65,7 @@ def assert_both_occurred(survived):
 
 
 def generate_shaders(case, target, history=None, batch=1):
-    """Does what a device would need done, and checks that every number and range suits a shader."""
+    """Compiles as for a device, and checks that every number and range suits a shader."""
     model = load_layers(read_graph(case.param), open_weights(case.weights, case.param))
     graph = model.graph
     fed = {name: (batch, *shape) for name, shape in case.shapes.items() if name in graph.blob_names}

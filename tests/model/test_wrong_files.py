@@ -1,4 +1,4 @@
-"""A file that is not what it should be is called what it is."""
+"""A file of the wrong kind gets a message that says what it really is."""
 
 import gzip
 import io
@@ -56,7 +56,7 @@ def test_files_in_the_wrong_place_are_named():
     for files, cause in [
         ((WEIGHTS, PARAM), "It is weights"),
         ((format_tagged(np.ones(2, np.float16)), PARAM), "It is weights"),
-        ((np.ones(2, "<f4").tobytes(), PARAM), "it starts with"),  # raw weights have no mark
+        ((np.ones(2, "<f4").tobytes(), PARAM), "it starts with"),  # raw weights have no signature
         ((PARAM, PARAM), r"It is a \.param\."),
         ((binary, binary), r"It is a \.param\.bin"),
     ]:
