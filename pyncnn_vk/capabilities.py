@@ -43,6 +43,7 @@ class Capabilities:
     tile_registers: int = 1024  # the most that a thread's tile may need, were no operand to stay packed
     core_submission_flops: int = 2 * 10**9  # a core's work in one submission, well within any watchdog's time
     rounds_halves: bool = False  # conversions to fp16 are known to round to the nearest
+    fuses_fma: bool = False  # a shader's fma is known to round only once
     defers_loads: bool = False  # its compiler puts a load off until its use, unless a branch is in between
     texel_reads: bool = False  # reading through texel buffers is much the faster way
     direct_inputs: bool = False  # the host can write all of the device's memory, as with a resizable BAR

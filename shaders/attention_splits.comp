@@ -14,15 +14,40 @@
 {% if halves %}
 #define QUAD uvec2
 #define WIDENED(quad) unpack_halves(quad)
+#define AS_LOADED(quad) pack_halves(quad)
 {% else %}
 #define QUAD vec4
 #define WIDENED(quad) (quad)
+#define AS_LOADED(quad) (quad)
 {% endif %}
 
 shared vec4 query_quads[KEY_QUADS];
 shared float terms[THREADS];
 shared vec4 sums[THREADS];
 shared vec2 totals[TEAMS];
+
+{% if appends %}
+#define STORED_KEYS (keys - 1)
+shared QUAD new_key[KEY_QUADS], new_value[VALUE_QUADS];
+
+// Other invocations than the query's compute these, so that all three are under way at once.
+void compute_new_token(int item, int key_head, bool stores) {
+    int quad = int(gl_LocalInvocationID.x) + THREADS / 4 & THREADS - 1;
+    if (quad < KEY_QUADS) {
+        vec4 key = compute_key(item, key_head, 0, 4 * quad);
+        new_key[quad] = AS_LOADED(key);
+        if (stores) append_key(item, key_head, 0, 4 * quad, key);
+    }
+    quad = quad + THREADS / 4 & THREADS - 1;
+    if (quad < VALUE_QUADS) {
+        vec4 value = compute_value(item, key_head, 0, 4 * quad);
+        new_value[quad] = AS_LOADED(value);
+        if (stores) append_value(item, key_head, 0, 4 * quad, value);
+    }
+}
+{% else %}
+#define STORED_KEYS keys
+{% endif %}
 
 void kernel() {
     // Heads vary fastest, so that those which share their keys find them in the device's cache.
@@ -41,14 +66,26 @@ void kernel() {
         int key = min(first + divide(self, KEY_LANES), end - 1);
         QUAD key_quads[KEY_LOADS], value_quads[VALUE_LOADS];
         [[unroll]] for (int n = 0; n < KEY_LOADS; n++)
-            key_quads[n] = load_key(item, key_head, key, 4 * min(n * KEY_LANES + key_lane, KEY_QUADS - 1));
+            key_quads[n] = load_key(item, key_head, min(key, STORED_KEYS - 1), 4 * min(n * KEY_LANES + key_lane, KEY_QUADS - 1));
         [[unroll]] for (int n = 0; n < VALUE_LOADS; n++) {
             int token = min(first + team * VALUE_LOADS + n, end - 1);
-            value_quads[n] = load_value(item, key_head, token, 4 * min(value_lane, VALUE_QUADS - 1));
+            value_quads[n] = load_value(item, key_head, min(token, STORED_KEYS - 1), 4 * min(value_lane, VALUE_QUADS - 1));
         }
         float bias = {{ "load_mask(item, head, query, key).x" if masked else "0" }};
         if (first == begin && self < KEY_QUADS) query_quads[self] = load_query(item, head, query, 4 * self) * scale;
+{% if appends %}
+        bool is_last = first + BLOCK >= keys && end == keys;
+        if (is_last) compute_new_token(item, key_head, query == 0 && head == key_head * group);
         barrier();
+        if (is_last) {
+            if (key == STORED_KEYS) [[unroll]] for (int n = 0; n < KEY_LOADS; n++)
+                key_quads[n] = new_key[min(n * KEY_LANES + key_lane, KEY_QUADS - 1)];
+            [[unroll]] for (int n = 0; n < VALUE_LOADS; n++)
+                if (first + team * VALUE_LOADS + n == STORED_KEYS) value_quads[n] = new_value[min(value_lane, VALUE_QUADS - 1)];
+        }
+{% else %}
+        barrier();
+{% endif %}
 
         vec4 products = vec4(0);
         [[unroll]] for (int n = 0; n < KEY_LOADS; n++) {

@@ -252,6 +252,7 @@ class Adapter:
             core_submission_flops=self.family.core_submission_flops,
             texel_reads=self._reads_texels_faster(),
             rounds_halves=self.properties.vendorID == NVIDIA,
+            fuses_fma=self.properties.vendorID == NVIDIA,
             defers_loads=self.properties.vendorID == NVIDIA,
             direct_inputs=bool(self.heaps.suited("input")),
             software=software,

@@ -1,6 +1,7 @@
 """A few primitives on tensors of known shape, with their NumPy evaluation. Knows no ncnn and no Vulkan."""
 
 from .build import (
+    INT8_LIMIT,
     append,
     attention,
     broadcast,
@@ -19,6 +20,7 @@ from .build import (
     pick_by,
     placeholder,
     pool,
+    quantize,
     reduce,
     resample,
     resample_by,
@@ -76,6 +78,7 @@ from .tensor import (
     broadcast_shapes,
     check_size,
     common_dtype,
+    rewrite,
     stamp,
     topological,
     with_extent,
@@ -84,6 +87,7 @@ from .tensor import (
 __all__ = [
     "FUNCTIONS",
     "GATES",
+    "INT8_LIMIT",
     "NO_LAYER",
     "OFTEN",
     "Aligned",
@@ -162,12 +166,14 @@ __all__ = [
     "pick_by",
     "placeholder",
     "pool",
+    "quantize",
     "recurrent_drive",
     "reduce",
     "reporting_memory_errors",
     "resample",
     "resample_by",
     "reshape",
+    "rewrite",
     "rows_times",
     "sample",
     "sample_by",

@@ -28,6 +28,7 @@ from .tensor import (
     with_extent,
 )
 
+INT8_LIMIT = 127
 _TENSOR_DTYPES: dict[type, DType] = {
     np.float32: "float32",
     np.float16: "float32",
@@ -119,6 +120,11 @@ Tensor.elementwise = elementwise
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else _build(ops.Cast(dtype), x)
+
+
+def quantize(x: Tensor, scale: Tensor | float) -> Tensor:
+    """x * scale as int8, within +-127, with halves rounded away from zero."""
+    return cast(elementwise("round_away", elementwise("clip", x * scale, -INT8_LIMIT, INT8_LIMIT)), "int8")
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -172,6 +172,18 @@ def topological(roots: Iterable[Tensor], enter: Callable[[Tensor], bool] = lambd
     return order
 
 
+def rewrite(outputs: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
+    """The graph with each computed tensor `t` replaced by `rule(t, twin)`, producers first.
+
+    `twin` is the same node on the operands' replacements. New nodes get the origin of `t`.
+    """
+    replaced: dict[Tensor, Tensor] = {}
+    for t in topological(outputs, lambda t: not t.is_constant):
+        replaced[t] = rule(t, t.with_inputs(tuple([replaced.get(x, x) for x in t.inputs])))
+        stamp([replaced[t]], t.origin)
+    return [replaced.get(t, t) for t in outputs]
+
+
 def stamp(roots: Iterable[Tensor], origin: Origin | None) -> None:
     """Gives `origin` to the newly built tensors behind `roots`."""
     pending = list(roots) if origin else []

@@ -8,7 +8,7 @@ from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .activations import check_fused_activation, fused_activation
 from .base import LayerError, param, register
-from .common.quantization import Quantizable, as_integers, quantize
+from .common.quantization import Quantizable, as_integers
 from .common.windows import check_positive
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Quantize(Quantizable):
 
     def lower(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        return quantize(x, _per_channel(self.scales, x))
+        return ir.quantize(x, _per_channel(self.scales, x))
 
 
 class _FromSums(Quantizable):
@@ -92,4 +92,4 @@ class Requantize(_FromSums):
 
     def lower(self, *inputs: Tensor) -> Tensor:
         y = fused_activation(super().lower(*inputs), self.activation_type, self.activation_params)
-        return quantize(y, _per_channel(self.output_scales, y))
+        return ir.quantize(y, _per_channel(self.output_scales, y))

@@ -11,7 +11,7 @@ from .. import ir
 from ..ir import Array, ShapeError, Tensor
 from .activations import check_fused_activation, fused_activation
 from .base import LayerError, param, register
-from .common.quantization import Quantizable, check_not_int8, quantize, quantize_weights
+from .common.quantization import Quantizable, check_not_int8, quantize_weights
 from .common.windows import check_positive
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Linear(Quantizable):
 
     def as_operand(self, x: Tensor) -> Tensor:
         """Quantises the input if the weights are int8 and it is not."""
-        return quantize(x, self.input_scale) if self.reads_int8 and x.dtype != "int8" else x
+        return ir.quantize(x, self.input_scale) if self.reads_int8 and x.dtype != "int8" else x
 
     def stored_bias(self) -> Tensor | None:
         return None if self.bias is None else ir.constant(self.bias[None])
@@ -90,7 +90,7 @@ class Linear(Quantizable):
         elif bias is not None:
             sums = sums + bias
         y = fused_activation(sums, self.activation_type, self.activation_params)
-        return quantize(y, self.output_scale) if self.gives_int8 else y
+        return ir.quantize(y, self.output_scale) if self.gives_int8 else y
 
     def apply_to_rows(self, rows: Tensor) -> Tensor:
         """Applies the layer to each row: (batch, rows, inputs) becomes (batch, rows, outputs)."""

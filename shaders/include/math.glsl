@@ -27,6 +27,12 @@ vec4 fused_multiply_add(vec4 a, vec4 b, vec4 c) {
     return choose(isinf(sum), sum, choose(below(min(abs(a), abs(b)), 1e-30), sum, corrected));
 }
 
+// For devices whose fma is known to round once.
+vec4 native_fma(vec4 a, vec4 b, vec4 c) {
+    precise vec4 result = fma(a, b, c);
+    return result;
+}
+
 vec4 safe_expm1(vec4 x) {
     vec4 tail = 1.0 / 24.0 + x * (1.0 / 120.0 + x * (1.0 / 720.0 + x * (1.0 / 5040.0)));
     return choose(below(abs(x), 0.35), x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * tail))), exp(x) - 1.0);

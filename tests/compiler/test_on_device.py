@@ -25,7 +25,7 @@ pytestmark = pytest.mark.vulkan
 
 
 def test_every_elementwise_function_has_a_shader_form():
-    assert GLSL.keys() == ir.FUNCTIONS.keys()
+    assert GLSL.keys() == {*ir.FUNCTIONS, "native_fma"}
 
 
 @pytest.mark.parametrize("elempack", [1, 4, 8, 16])

@@ -21,6 +21,7 @@ H100 = Capabilities(
     matrix=_SHAPE,
     cores=132,
     rounds_halves=True,
+    fuses_fma=True,
     defers_loads=True,
 )
 

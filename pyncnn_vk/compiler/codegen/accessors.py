@@ -27,6 +27,13 @@ Reader = Callable[["Accessors", Tensor, Any, int | None, Position], list[str]]
 _READERS: dict[type[ir.Op], Reader] = {}
 
 
+# A quad as it would come back from memory. No compiler can see through these, and so skip a rounding.
+_AS_STORED = {
+    "f16": "unpack_halves(pack_halves(value) ^ unseen_bits())",
+    "f32": "uintBitsToFloat(floatBitsToUint(value) ^ unseen_bits())",
+}
+
+
 def reader(primitive: type[ir.Pointwise]) -> Callable[[Reader], Reader]:
     """Registers the GLSL of a pointwise primitive that is neither a map nor a view."""
     return lambda function: _READERS.setdefault(primitive, function)
@@ -111,9 +118,30 @@ class Accessors:
         else:
             self._define(result, "finish", signature, self._expression(root, axis, position, {}))
         stores = self._addressing.store(root, position, axis, self.extent(root, axis))
+        stores += self._mapped_stores(axis, position)
         guard = f"if (!({' && '.join(conditions)})) return;"
         self._define("void", "store", f"{signature}, {result} value", [*moves, guard, *stores])
         self.shader.code.append(f"#define RESULT {result}")
+
+    def define_store(self, name: str, t: Tensor, axis: int) -> None:
+        """Gives the template `name(position, value)`, which stores a quad of a side result."""
+        lines = self._addressing.store(t, _own_position(t), axis, self.extent(t, axis))
+        self._define("void", name, f"{_signature(t.rank)}, {quad_type(t.dtype)} value", lines)
+
+    def _mapped_stores(self, axis: int, position: Position) -> list[str]:
+        """Statements that store the maps of the root's quad `value`. They see it as a later kernel would."""
+        root, lines, place = self._group.root, [], ", ".join(position)
+        as_stored = _AS_STORED.get(self._addressing.layout(root).element, "value")
+        for n, side in enumerate(self._group.mapped):
+            formula = side
+            while isinstance(formula.op, Repacking) and formula is not root:
+                (formula,) = formula.inputs
+            signature = f"{_signature(root.rank)}, {quad_type(root.dtype)} value"
+            body = self._expression(formula, axis, _own_position(side), {root: "value"})
+            self._define(quad_type(side.dtype), f"side{n}", signature, body)
+            self.define_store(f"store_side{n}", side, axis)
+            lines.append(f"store_side{n}({place}, side{n}({place}, {as_stored}));")
+        return lines
 
     def _define_epilogue(self, anchor: Tensor, axis: int, position: Position, moves: list[str]) -> None:
         group = self._group

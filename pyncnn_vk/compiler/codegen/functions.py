@@ -30,11 +30,12 @@ GLSL = {
     "less_equal": "{T}(lessThanEqual({0}, {1}))",
     "equal": "{T}(equal({0}, {1}))",
     "fma": "fused_multiply_add({0}, {1}, {2})",
+    "native_fma": "native_fma({0}, {1}, {2})",
     "where": "choose(notEqual({0}, {T}(0)), {1}, {2})",
     "clip": "min(max({0}, {1}), {2})",
 }
 # These need shaders/include/math.glsl.
-LIBRARY = frozenset((*_OUR_OWN, "round_away", "erf", "erfc", "pow", "atan2", "fmod", "fma"))
+LIBRARY = frozenset((*_OUR_OWN, "round_away", "erf", "erfc", "pow", "atan2", "fmod", "fma", "native_fma"))
 
 _RANGES = {"int32": (-2147483648, 2147483520), "int8": (-128, 127), "uint8": (0, 255)}
 

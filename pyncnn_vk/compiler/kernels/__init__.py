@@ -7,9 +7,11 @@ from collections.abc import Container, Sequence
 from ...ir import Tensor
 from ..passes.attention import with_attention
 from ..passes.dump import Dump
+from ..passes.early_int8 import EARLY_INT8, quantize_early
 from ..passes.program import Program, build_program
 from ..passes.repeats import without_repeats
 from ..passes.siblings import SIBLINGS, join_siblings
+from ..passes.side_results import SIDE_RESULTS
 from ..target import Target
 from .chains.joining import CHAINS, join_waves
 from .chooser import choose_all
@@ -22,7 +24,7 @@ for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
 
 def optional_kernels() -> list[str]:
     """The candidates and the passes that can be switched off."""
-    return sorted([*optional_candidates(), CHAINS, QUANTIZED, SIBLINGS])
+    return sorted([*optional_candidates(), CHAINS, EARLY_INT8, QUANTIZED, SIBLINGS, SIDE_RESULTS])
 
 
 def compile_graph(
@@ -31,5 +33,5 @@ def compile_graph(
     dump = dump or Dump()
     dump.graph("lowered", outputs)
     if target.fuse:
-        outputs = join_siblings(with_attention(outputs), target)
+        outputs = quantize_early(join_siblings(with_attention(outputs), target), target)
     return build_program(without_repeats(choose_all(outputs, target)), target, dump, resident, join_waves)

@@ -14,18 +14,18 @@ def with_attention(outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     if not any(isinstance(t.op, ir.Softmax) for t in order):
         return outputs
     readers = Counter([*outputs, *(x for t in order for x in t.inputs)])
-    twins: dict[Tensor, Tensor] = {}
-    for t in order:
-        twin = t.with_inputs(tuple([twins.get(x, x) for x in t.inputs]))
-        if isinstance(t.op, ir.MatMul) and (found := _as_attention(twin, readers)):
-            ir.stamp([found], t.origin)
-            twin = found
-        twins[t], readers[twin] = twin, readers[t]
-    return [twins.get(t, t) for t in outputs]
+
+    def recognised(t: Tensor, twin: Tensor) -> Tensor:
+        if isinstance(t.op, ir.MatMul):
+            twin = _as_attention(twin, readers) or twin
+        readers[twin] = readers[t]
+        return twin
+
+    return ir.rewrite(outputs, recognised)
 
 
 def _as_attention(product: Tensor, readers: Counter[Tensor]) -> Tensor | None:
-    """Weights times values, or the transpose of that."""
+    """The Attention that ends in `product`, which may be weights times values or the transpose of that."""
     a, b = product.inputs
     if product.rank < 3 or product.dtype != "float32":
         return None

@@ -31,6 +31,9 @@ class Group:
     reads: dict[Tensor, None] = field(default_factory=dict)  # an ordered set
     evaluations: int = 0
     axis: int = 0  # the packed axis of `domain`, once the group is packed
+    # What the kernel stores beside its root; see side_results.py.
+    mapped: tuple[Tensor, ...] = ()  # elementwise functions of the root
+    appended: tuple[Tensor, ...] = ()  # an attention's last key and last value
 
     @property
     def domain(self) -> Tensor:
@@ -39,7 +42,7 @@ class Group:
 
     @property
     def writes(self) -> tuple[Tensor, ...]:
-        return (self.root,)
+        return (*self.appended, *self.mapped, self.root)
 
     @property
     def flops(self) -> int:
@@ -202,6 +205,8 @@ class _Fuser:
             return False
         if isinstance(op, Convert) and op.always:
             return False
+        if t.dtype == "int8" and self._maps_a_stored_result(t):
+            return False  # it becomes a side result, so its readers load bytes and not floats
         groups = {group for group, _ in uses}
         operands = {x for x in t.inputs if not is_scalar(x)}
         for group in groups:
@@ -216,6 +221,11 @@ class _Fuser:
             return True  # a picture's bytes are the cheapest form to read again
         limit = _MOST_REPEATS_OF_SUMS if op.loads(t) > 1 else _MOST_REPEATS
         return sum(uses.values()) <= limit and len(groups) <= (2 if isinstance(op, ir.Concat) else 1)
+
+    def _maps_a_stored_result(self, t: Tensor) -> bool:
+        while isinstance(t.op, ir.Map) and t not in self.claimed:
+            t = t.inputs[0]
+        return self.target.fuse and t in self.claimed and t.dtype == "float32"
 
     def _start(self, root: Tensor) -> Group:
         group = Group(root, reads={root: None})

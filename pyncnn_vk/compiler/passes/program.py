@@ -15,6 +15,7 @@ from .fusion import Group, fuse
 from .images import number_images
 from .packing import pack
 from .schedule import schedule
+from .side_results import with_side_results
 from .splitting import Piece, split
 
 ALIGNMENT = 256  # the coarsest that Vulkan allows a device to ask of a binding
@@ -64,7 +65,7 @@ def build_program(
     dump.write("fused.txt", lambda: map(dump.group, fusion.groups))
     groups, placements = pack(order, fusion, results, target)
     dump.table("packed", lambda: placements)
-    waves = schedule(groups, fusion.parts)
+    waves = schedule(with_side_results(groups, placements, results, target), fusion.parts)
     waves = join(waves, placements, fusion.parts, target) if join else waves
     dump.table("scheduled", lambda: {g.root: f"wave {n}" for n, wave in enumerate(waves) for g in wave})
 

@@ -40,17 +40,18 @@ def join_siblings(outputs: Sequence[Tensor], target: Target) -> Sequence[Tensor]
     if not families or not target.may_use(SIBLINGS):
         return outputs
 
-    twins: dict[Tensor, Tensor] = {}
     by_first = {family[0]: family for family in families}
-    for t in order:
+    slices: dict[Tensor, Tensor] = {}  # the part of a joined product that stands for each sibling's result
+
+    def joined(t: Tensor, twin: Tensor) -> Tensor:
         if family := by_first.get(t):
             siblings = [_with_constants(product, consumers) for product in family]
-            parts = _joined(twins[t.inputs[0]], siblings)
+            parts = _joined(twin.inputs[0], siblings)
             ir.stamp(parts, t.origin)
-            twins.update(zip([sibling.result for sibling in siblings], parts, strict=True))
-        if t not in twins:
-            twins[t] = t.with_inputs(tuple([twins.get(x, x) for x in t.inputs]))
-    return [twins.get(t, t) for t in outputs]
+            slices.update(zip([sibling.result for sibling in siblings], parts, strict=True))
+        return slices.get(t, twin)
+
+    return ir.rewrite(outputs, joined)
 
 
 def _is_projection(t: Tensor) -> bool:

@@ -14,7 +14,6 @@ from ... import ir
 from ...ir import Array, Shape, Tensor
 from ..base import Layer, LayerError
 
-_LIMIT = 127.0
 _LEAST_PEAK = 1e-30  # stands in for the peak of all zeros, whose scale would be infinite
 
 
@@ -26,15 +25,11 @@ class Quantizable(Layer):
     gives_int8 = False
 
 
-def quantize(x: Tensor, scale: Tensor | float) -> Tensor:
-    return ir.cast(ir.elementwise("round_away", ir.elementwise("clip", x * scale, -_LIMIT, _LIMIT)), "int8")
-
-
 def quantize_weights(weights: Array, scales: Array) -> Array:
     """Stored weights as int8, which they may be already. `scales` has their rank."""
     if weights.dtype == np.int8:
         return weights
-    return ir.evaluate([quantize(ir.constant(weights), ir.constant(scales))], {})[0]
+    return ir.evaluate([ir.quantize(ir.constant(weights), ir.constant(scales))], {})[0]
 
 
 def check_not_int8(weights: Array) -> None:
@@ -56,7 +51,7 @@ class Quantized:
     def by_peak(cls, x: Tensor, axes: Sequence[int]) -> Quantized:
         """Finds the scales at run time: the largest magnitude along `axes` becomes 127."""
         peak = ir.elementwise("max", ir.reduce(ir.elementwise("abs", x), "max", axes), _LEAST_PEAK)
-        return cls(quantize(x, _LIMIT / peak), peak / _LIMIT)
+        return cls(ir.quantize(x, ir.INT8_LIMIT / peak), peak / ir.INT8_LIMIT)
 
     @property
     def shape(self) -> Shape:

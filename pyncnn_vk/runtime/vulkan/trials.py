@@ -122,8 +122,10 @@ def _attention() -> list[Tensor]:
 
 @trial("attention-splits")
 def _one_query() -> list[Tensor]:
-    q, k, v = _given(1, 4, 1, 24), _weights(1, 2, 150, 24), _given(1, 2, 150, 24, name="v")
-    return [ir.attention(q, k, v, 0.5, _given(1, 1, 1, 150, name="mask"))]
+    """The last key and value are new, so the kernel also appends them to their caches."""
+    q = _given(1, 4, 1, 24)
+    k, v = (ir.append(_given(1, 2, 149, 24, name=n), _given(1, 2, 1, 24, name=f"new {n}")) for n in "kv")
+    return [ir.attention(q, k, v, 0.5, _given(1, 1, 1, 150, name="mask")), k]
 
 
 @trial("vector-product")
@@ -238,6 +240,24 @@ def _inverted_residual() -> list[Tensor]:
     x = ir.conv(x, _weights(1, 20, 1, 3, 3), [_THREE] * 2, groups=20)
     x = x * ir.elementwise("sigmoid", ir.reduce(x, "mean", [2, 3]))
     return [ir.conv(x, _weights(1, 8, 20, 1, 1), [Window()] * 2)]
+
+
+@trial("side-results")
+def _pooled_and_mapped() -> list[Tensor]:
+    x = ir.pool(_given(1, 6, 5, 7), "max", [Window(2)] * 2)
+    return [ir.pool(y, "max", [_THREE] * 2) for y in (x, x * _weights(1, 6, 1, 1))]
+
+
+@trial("early-int8")
+def _pooled_in_bytes() -> list[Tensor]:
+    return [ir.cast(ir.quantize(ir.pool(_given(1, 6, 5, 7), "max", [_THREE] * 2), 128.0), "int32")]
+
+
+@trial("native-fma")
+def _rounding_error_of_a_product() -> list[Tensor]:
+    """An fma that rounds twice gives zeros."""
+    a, b = (ir.elementwise("max", _given(1, 64, name=name) * 0.37, -1.0) for name in "ab")
+    return [ir.elementwise("fma", a, b, ir.elementwise("max", -(a * b), -1.0)) * 2.0**24]
 
 
 @trial("upsampled-conv")

@@ -90,7 +90,8 @@ class Joiner:
         groups = [group for wave in self.waves[start:end] for group in wave]
         made = {group.root: group for group in groups}
         reads = {x for group in groups for x in group.reads}
-        if any(self._has_part_among(x, made) for x in reads):
+        written = {t for group in groups for t in group.writes}
+        if any(self._has_part_among(x, written) or (x in written and x not in made) for x in reads):
             return None
         exports = {t for t in made if t in reads and self.last_read[t] >= end}
         wave, estimates = list[Group](), []
@@ -117,14 +118,14 @@ class Joiner:
         reads = dict.fromkeys(_outer_reads(groups))
         evaluations = sum(group.evaluations for group in groups)
         fields = last.root, last.anchor, last.views, members, reads, evaluations, last.axis
-        return Chain(*fields, stages=tuple(groups), exports=exports, tiling=found[0]), found[1]
+        return Chain(*fields, last.mapped, stages=tuple(groups), exports=exports, tiling=found[0]), found[1]
 
     def stages(self, groups: Sequence[Group], exports: Sequence[Tensor]) -> tuple[Stage, ...] | None:
         if len(groups) > _MOST_STAGES or not all(group in self.works for group in groups):
             return None
         if not all(can_be_kept(group, self.placements[group.root]) for group in groups[:-1]):
             return None
-        if len(_outer_reads(groups)) + len(exports) > self.target.read_budget:
+        if len(_outer_reads(groups)) + len(exports) + len(groups[-1].mapped) > self.target.read_budget:
             return None
         regions = regions_of(groups, exports) if self._is_one_dispatch(groups) else None
         if regions is None:
@@ -148,7 +149,7 @@ class Joiner:
             self.placements[t].layout.nbytes <= self.target.binding_room for t in tensors
         )
 
-    def _has_part_among(self, t: Tensor, made: dict[Tensor, Group]) -> bool:
+    def _has_part_among(self, t: Tensor, made: set[Tensor]) -> bool:
         """Whether `t` is a concatenation that they write in place."""
         return isinstance(t.op, ir.Concat) and any(
             part in made or self._has_part_among(part, made) for part in self.parts.get(t, ())

@@ -24,6 +24,7 @@ Kind = Literal["product", "depthwise", "pool", "mean", "map"]
 
 # Roughly the instructions for one quad, in fours.
 _FUNCTION_WORK = {"copy": 0, "clip": 2, "div": 3, "sqrt": 3, "rsqrt": 3, "exp": 3, "sigmoid": 7}
+_FUNCTION_WORK |= {"native_fma": 1, "round_away": 4}
 _PLAIN_FUNCTIONS = {"add", "sub", "mul", "min", "max", "neg", "abs"}
 _LIBRARY_WORK = 16
 _LOAD_WORK = 2
@@ -78,7 +79,7 @@ class Chain(Group):
 
     @property
     def writes(self) -> tuple[Tensor, ...]:
-        return (*self.exports, self.root)
+        return (*self.exports, *self.mapped, self.root)
 
     @property
     def flops(self) -> int:
@@ -159,7 +160,7 @@ def can_be_kept(group: Group, placement: Placement) -> bool:
         index_map = view.op.map_of(view)
         if any(len(run.source + run.result) > 2 or index_map.crops(run) for run in index_map.runs):
             return False
-    return group.root.dtype in ("float32", "int8") and placement.layout.elempack > 1
+    return group.root.dtype in ("float32", "int8") and placement.layout.elempack > 1 and not group.mapped
 
 
 def _work_of_nodes(nodes: list[Tensor], axis: int, placements: dict[Tensor, Placement]) -> int:

@@ -18,6 +18,7 @@ from ...codegen.accessors import Accessors, reader
 from ...codegen.addressing import Position
 from ...codegen.builder import Launch, ShaderBuilder
 from ...codegen.index_space import Space, bucket
+from ...passes.side_results import AppendsToCaches
 from ...target import Target
 from ..chooser import candidate
 from ..launching import launcher
@@ -42,7 +43,7 @@ def _split_keys(keys: int, splits: int) -> int:
 
 
 @dataclass(frozen=True)
-class AttentionSplits(ir.Anchor):
+class AttentionSplits(AppendsToCaches):
     """Takes an Attention's operands. A query's row of the result has a record for each split and head."""
 
     scale: float
@@ -174,6 +175,10 @@ def attention_splits(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     accessors.define_load("load_value", v, 3, packed=halves)
     if mask:
         accessors.define_load("load_mask", mask[0], None)
+    appended = shader.piece.group.appended
+    for name, token in zip(("key", "value"), appended, strict=False):
+        accessors.define_load(f"compute_{name}", token, 3)
+        accessors.define_store(f"append_{name}", token, 3)
     accessors.define_number("scale", op.scale)
     (_, heads, queries, _), keys, space = q.shape, k.shape[2], Space(shader, anchor.shape)
     for name, value in (
@@ -198,6 +203,7 @@ def attention_splits(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         record=_record(value_features),
         halves=halves,
         masked=bool(mask),
+        appends=bool(appended),
     )
 
 
