@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import Net
-from pyncnn_vk.cli.trial import noise_inputs
+from pyncnn_vk.cli.random_data import noise_inputs
 from pyncnn_vk.layers.loading.random_weights import random_weights
 
 BENCH = "bench m.param --device cpu --seconds 0"

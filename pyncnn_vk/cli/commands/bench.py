@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from pyncnn_vk.cli import options
+from pyncnn_vk.cli.random_data import noise_inputs, weights_or_noise
 from pyncnn_vk.cli.terminal import format_time, say
 from pyncnn_vk.cli.timing import time_calls
-from pyncnn_vk.cli.trial import noise_inputs, weights_or_noise
 
 
 def bench(

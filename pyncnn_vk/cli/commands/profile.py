@@ -10,9 +10,9 @@ import typer
 
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.outputs import check_writable, write_atomically
+from pyncnn_vk.cli.random_data import noise_inputs, weights_or_noise
 from pyncnn_vk.cli.terminal import format_time, say, show_table
 from pyncnn_vk.cli.timing import time_calls
-from pyncnn_vk.cli.trial import noise_inputs, weights_or_noise
 from pyncnn_vk.errors import DeviceError
 from pyncnn_vk.inspection import profiling
 from pyncnn_vk.net import planner_of

@@ -6,9 +6,9 @@ import typer
 
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.inputs import InputFile, PictureOptions, read_inputs
+from pyncnn_vk.cli.random_data import noise_inputs, weights_or_noise
 from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.cli.terminal import format_shape, say
-from pyncnn_vk.cli.trial import noise_inputs, weights_or_noise
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import planner_of
 
