@@ -142,7 +142,7 @@ def test_the_overlap_is_the_reach_of_padding_within_reason():
     assert [overlap(VALID), overlap(SAME, SAME), overlap(*[SAME] * 60)] == [0, 2, MOST_OVERLAP]
 
 
-@pytest.mark.parametrize("layer", ["InstanceNorm 0=3 2=0", "Interp 0=2 1=2.0 2=2.0 6=1", "Flip -23300=1,2"])
+@pytest.mark.parametrize("layer", ["Softmax 0=2 1=1", "Interp 0=2 1=2.0 2=2.0 6=1", "Flip -23300=1,2"])
 def test_tiles_that_may_show_are_announced(layer):
     net = chain(layer, DOUBLE)
     with warnings.catch_warnings():
@@ -181,7 +181,48 @@ def test_any_picture_suits_any_model(model_channels, channels):
     expected = doubled(pixels)
     if channels in ((2,), (4,)) and model_channels != 4:
         expected[..., -1] = Image.fromarray(pixels[..., -1]).resize((14, 18), Image.Resampling.BICUBIC)
-    assert_array_equal(upscale(net, pixels, tile=4), expected, strict=True)
+    assert_array_equal(upscale(net, pixels, tile=4, alpha="data"), expected, strict=True)
+    pixels |= 1  # so that nothing is hidden
+    for tile in (4, None):
+        assert_array_equal(upscale(net, pixels, tile=tile), doubled(pixels), strict=True)
+
+
+def disc(side, factor=1):
+    """Its coverage of each pixel."""
+    y, x = (np.mgrid[: 8 * side, : 8 * side] + 0.5) / (8 * side) - 0.5
+    fine = Image.fromarray((np.hypot(y, x) < 0.35).astype(np.uint8) * 255)
+    return np.asarray(fine.reduce(8 // factor))
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": 16}, {"alpha": "bicubic"}, {"scale": 1.5}, {"tta": True}])
+@pytest.mark.parametrize("white", [np.uint8(255), np.uint16(65535), np.float32(1)], ids=str)
+def test_the_colour_under_clear_pixels_has_no_effect(options, white):
+    net, alpha = Net.load(BUNDLED, device="cpu"), disc(24)[..., None]
+    results = []
+    for hidden in (0, noise(24, 24, 3)):
+        levels = np.dstack([np.where(alpha > 0, [240, 120, 30], hidden), alpha])
+        results.append(upscale(net, (levels * (float(white) / 255)).astype(white.dtype), **options))
+    assert_array_equal(*results)
+    shown = results[0][results[0][..., 3] > 0] * (255 / float(white))
+    assert np.abs(shown[:, :3] - [240, 120, 30]).max() < 6
+
+
+@pytest.mark.parametrize("shape", [(1, 90), (90, 1), (131, 77)])
+def test_one_visible_pixel_fills_any_picture_and_the_input_stays(shape):
+    pixels = np.asfortranarray(np.zeros((*shape, 2), np.uint8))
+    pixels[-1, -1] = 77, 1
+    assert_array_equal(upscale(chain(DOUBLE), pixels)[..., 0], 77)
+    assert pixels.sum() == 78
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+def test_the_model_gives_a_sharper_alpha_that_is_clean_away_from_edges(device):
+    net, pixels = harness.load(BUNDLED, device=device), np.dstack([noise(32, 32, 3), disc(32)])
+    by_model, resized = (upscale(net, pixels, alpha=way)[..., 3] for way in ("model", "bicubic"))
+    errors = [np.square(alpha - disc(32, 2).astype(float)).mean() for alpha in (by_model, resized)]
+    assert errors[0] < errors[1] / 2
+    assert (by_model[:5].max(), by_model[22:42, 22:42].min()) == (0, 255)
+    assert_within_a_level(upscale(net, pixels, tile=16)[..., 3], by_model)
 
 
 def test_the_channels_come_from_the_layers_if_the_input_gives_none():
@@ -259,7 +300,10 @@ def test_kinds_of_image(mode, options, result_mode):
     image = reopened(Image.fromarray(pixels).convert(mode), **options)
     result = upscale(chain(DOUBLE), image)
     assert result.mode == result_mode
-    assert_array_equal(np.asarray(result.convert("RGBA"))[..., :3], doubled(image.convert("RGBA"))[..., :3])
+    expected = doubled(image.convert("RGBA"))
+    assert_array_equal(
+        np.asarray(result.convert("RGBA"))[expected[..., 3] > 0], expected[expected[..., 3] > 0]
+    )
     assert (result.convert("RGBA").getpixel((0, 0))[3] == 0) == bool("transparency" in options)
 
 
@@ -286,7 +330,7 @@ def test_losses_are_announced():
     net, deep = chain(DOUBLE), Image.fromarray(np.array([[0, 0, 0, 257 * 100]], np.uint16))
     with pytest.warns(RuntimeNotice, match="16 bits"):
         result = upscale(net, reopened(deep, transparency=0))
-    assert [result.getpixel((0, 0)), result.getpixel((7, 0))] == [(0, 0), (100, 255)]
+    assert [result.getpixel((0, 0)), result.getpixel((7, 0))] == [(100, 0), (100, 255)]
     with pytest.warns(RuntimeNotice, match="16 bits"):
         upscale(net, Image.open(io.BytesIO(b"P6 1 1 65535\n" + bytes(6))))
     frames = [Image.new("L", (2, 2), level) for level in (0, 255)]
@@ -303,6 +347,7 @@ def test_losses_are_announced():
         (noise(4, 4), {"progress": True}, "progress must"),
         (noise(3, 8, 8), {}, "1 to 4 channels"),
         (noise(0, 8, 3), {}, "empty"),
+        (noise(4, 4), {"alpha": True}, "alpha must"),
         (noise(4, 4), {"tile": 0}, "tile must"),
         (noise(4, 4), {"scale": float("nan")}, "scale must"),
         (noise(4, 4), {"scale": 1e308}, "would have more than"),

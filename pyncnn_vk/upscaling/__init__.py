@@ -11,6 +11,7 @@ from ..ir import Array
 from ..net import Net
 from ..pictures.files import unpack
 from ..pictures.picture import Numbers, Picture
+from .alpha import Alpha
 from .upscaler import Progress, Settings, Upscaler
 
 _ROUNDING = 1e-3  # by which floats may miss 0..1
@@ -29,6 +30,7 @@ def upscale(
     output: str | None = None,
     tta: bool = False,
     add_input: bool | None = None,
+    alpha: Alpha = "model",
     progress: Progress | None = None,
 ) -> Image.Image: ...
 
@@ -46,6 +48,7 @@ def upscale(
     output: str | None = None,
     tta: bool = False,
     add_input: bool | None = None,
+    alpha: Alpha = "model",
     progress: Progress | None = None,
 ) -> Array: ...
 
@@ -62,6 +65,7 @@ def upscale(
     output: str | None = None,
     tta: bool = False,
     add_input: bool | None = None,
+    alpha: Alpha = "model",
     progress: Progress | None = None,
 ) -> Image.Image | Array:
     """Enlarges a PIL image, or an array of (h, w) or (h, w, c), and returns the same kind.
@@ -70,15 +74,16 @@ def upscale(
     the result is then resized to so many times the picture. `tile` is the side of a tile in input pixels,
     without its overlap; by default it follows from free memory. `mean`, `norm` and `swap_rb` are as for
     `Picture`. `output` chooses among several blobs. `tta` takes the mean over eight flips and turns.
-    `add_input` says whether the model gives only a correction; by default, flat pictures tell. `progress`
-    is called with the tiles that are done and their count.
+    `add_input` says whether the model gives only a correction; by default, flat pictures tell. `alpha` is
+    "model" or "bicubic" for what enlarges transparency, or "data" for a last channel that hides nothing.
+    `progress` is called with the tiles that are done and their count.
     """
     if not isinstance(net, Net):
         raise InputError(f"net must be a Net, from Net.load, not {net!r:.80}.")
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of two numbers, not {progress!r:.80}.")
     values = Picture(mean=mean, norm=norm, swap_rb=swap_rb)
-    upscaler = Upscaler(net, Settings(scale, tile, values, output, tta, add_input))
+    upscaler = Upscaler(net, Settings(scale, tile, values, output, tta, add_input, alpha))
     with ir.reporting_memory_errors("Upscaling"):
         if isinstance(picture, Image.Image):
             unpacked = unpack(picture, getattr(picture, "filename", "") or "the image")

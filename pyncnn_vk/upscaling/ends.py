@@ -33,7 +33,8 @@ class Ends(Picture):
     white: int  # 255 is for bytes. Any other pictures travel as floats, which come back unrounded.
     needs_fp32: bool = False
     adds_input: bool = False  # enlarged by nearest neighbour, as the model gives only a correction
-    is_whole: bool = False  # a picture, which is padded and trimmed here, and not a tile
+    enlarges_alpha: bool = False  # a model without a channel for alpha gets it as one more, grey, picture
+    is_whole: bool = False  # it is a whole picture, which is padded and trimmed here, and not a tile
     target: Target | None = None
     yuv: YuvEnds | None = None
 
@@ -60,6 +61,14 @@ class _End(PictureLayer):
         planes = ir.cast(ir.transpose(pixels, (0, 3, 1, 2)), "float32")
         return planes if self.is_bytes else planes * (255 / self.ends.white)
 
+    def padded(self, x: Tensor) -> Tensor:
+        """Repeats a whole picture's edge as far as the model needs. A tile comes padded."""
+        if not self.ends.is_whole:
+            return x
+        pads = self.ends.geometry.rows.pads(x.shape[2]), self.ends.geometry.columns.pads(x.shape[3])
+        before, after = ((0, 0, *side) for side in zip(*pads, strict=True))
+        return ir.pad(x, before, after, "edge")
+
 
 class _Entry(_End):
     def lower(self, *inputs: Tensor) -> Tensor:
@@ -67,24 +76,23 @@ class _Entry(_End):
         x = ends.yuv.to_rgb(pixels) if ends.yuv else self.levels(pixels)
         colours, size = ir.narrow(x, 1, 0, ends.colours), x.shape[2:]
         if ends.geometry.channels == 1:
-            x = ir.reshape(colours, (ends.colours, 1, *size))  # a batch
+            x = ir.reshape(x if ends.enlarges_alpha else colours, (-1, 1, *size))  # a batch
+        elif ends.enlarges_alpha:
+            pictures = colours, ir.narrow(x, 1, ends.colours, 1)
+            x = ir.concat([ir.broadcast(picture, (1, 3, *size)) for picture in pictures], 0)
         elif ends.geometry.channels != ends.channels:
             parts = [ir.broadcast(colours, (1, 3, *size))]
             if ends.geometry.channels == 4:
                 opaque = ir.broadcast(ir.full((1, 1, 1, 1), 255), (1, 1, *size))
                 parts.append(ir.narrow(x, 1, ends.colours, 1) if ends.has_alpha else opaque)
             x = ir.concat(parts, 1)
-        if ends.is_whole:
-            pads = ends.geometry.rows.pads(size[0]), ends.geometry.columns.pads(size[1])
-            before, after = ((0, 0, *side) for side in zip(*pads, strict=True))
-            x = ir.pad(x, before, after, "edge")
         mean, norm = self.scaling(ends.geometry.channels)
-        return (self.swapped(x) - mean) * norm
+        return (self.swapped(self.padded(x)) - mean) * norm
 
 
 @host_function
 def _centres(axis: Axis, _old: int, new: int) -> Array:
-    """Of the pixels of the model's result, in those of its input."""
+    """Where the centres of the result's pixels lie in the model's input."""
     return (np.arange(new) + axis.eaten // 2 + 0.5) / float(axis.scale)
 
 
@@ -104,11 +112,13 @@ class _Exit(_End):
         if ends.adds_input:
             y = y + self._nearest(x, y)
         height, width = ends.yuv.extents(pixels.shape[1:]) if ends.yuv else pixels.shape[1:3]
-        if ends.is_whole:
-            for number, axis, extent in ((2, ends.geometry.rows, height), (3, ends.geometry.columns, width)):
-                y = ir.narrow(y, number, axis.surplus, axis.result_length(extent))
         mean, norm = self.scaling(ends.geometry.channels)
-        y = self._with_own_channels(self.swapped(y / norm + mean), pixels)
+        levels = self.swapped(self._trimmed(y, height, width) / norm + mean)
+        if ends.enlarges_alpha:
+            bounds = (self._trimmed(self._nearest(x, y), height, width) for x in self._alpha_bounds(pixels))
+            y = self._with_enlarged_alpha(levels, *bounds)
+        else:
+            y = self._with_own_channels(levels, pixels)
         if ends.target:
             width, height = computed_many(2, ends.target.of, width, height)
             y = self._resized(self._saturated(y), (width, height), "lanczos")
@@ -121,15 +131,39 @@ class _Exit(_End):
             x = ir.sample_by(x, number, like.shape[number], "nearest", partial(_centres, axis))
         return x
 
+    def _trimmed(self, y: Tensor, height: int, width: int) -> Tensor:
+        """Cuts off what the model made of a whole picture's padding."""
+        geometry = self.ends.geometry
+        if self.ends.is_whole:
+            for number, axis, extent in ((2, geometry.rows, height), (3, geometry.columns, width)):
+                y = ir.narrow(y, number, axis.surplus, axis.result_length(extent))
+        return y
+
+    def _alpha_bounds(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and the greatest alpha among each pixel and its neighbours."""
+        alpha = self.padded(ir.narrow(self.levels(pixels), 1, self.ends.colours, 1))
+        alpha, around = ir.pad(alpha, (0, 0, 1, 1), (0, 0, 1, 1), "edge"), [ir.Window(3)] * 2
+        return -ir.pool(-alpha, "max", around), ir.pool(alpha, "max", around)
+
+    def _with_enlarged_alpha(self, y: Tensor, least: Tensor, most: Tensor) -> Tensor:
+        """The bounds keep a model's ringing and grain out of what is wholly clear or opaque."""
+        count = y.shape[0] - 1
+        alpha = ir.narrow(y, 0, count, 1)
+        alpha = mixed(planes_of(alpha), _LUMA) if alpha.shape[1] == 3 else alpha
+        alpha = ir.elementwise("min", ir.elementwise("max", alpha, least), most)
+        return ir.concat([self._colours(ir.narrow(y, 0, 0, count)), alpha], 1)
+
+    def _colours(self, y: Tensor) -> Tensor:
+        if self.ends.geometry.channels == 1:
+            return ir.reshape(y, (1, self.ends.colours, *y.shape[2:]))
+        colours = ir.narrow(y, 1, 0, 3)
+        return colours if self.ends.colours == 3 else mixed(planes_of(self._saturated(colours)), _LUMA)
+
     def _with_own_channels(self, y: Tensor, pixels: Tensor) -> Tensor:
         ends, (height, width) = self.ends, y.shape[2:]
         if ends.geometry.channels == ends.channels:
             return y
-        if ends.geometry.channels == 1:
-            colours = ir.reshape(y, (1, ends.colours, height, width))
-        else:
-            colours = ir.narrow(y, 1, 0, 3)
-            colours = colours if ends.colours == 3 else mixed(planes_of(self._saturated(colours)), _LUMA)
+        colours = self._colours(y)
         if not ends.has_alpha:
             return colours
         if ends.geometry.channels == 4:

@@ -12,6 +12,7 @@ from ..layers.loading.lowering import lower
 from ..planning import checks
 from ..planning.hints import PICTURE_CHANNELS, declared_picture
 from .reach import LONGEST_PERIOD, computed, find_edge_effect
+from .statistics import find_statistics
 from .tiling import Axis
 from .traced import traced_sizes
 
@@ -30,7 +31,8 @@ class Geometry:
     rows: Axis
     columns: Axis
     is_local: bool  # if not, no overlap makes tiles act as the whole picture
-    bytes_per_pixel: float  # of the input, for all blobs
+    bytes_per_pixel: float  # that all blobs take for one pixel of the input
+    has_statistics: bool = False  # it takes means or their like over the picture, which tiles must share
 
     def result_size(self, width: int, height: int) -> tuple[int, int]:
         return self.columns.result_length(width), self.rows.result_length(height)
@@ -113,7 +115,8 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
         return None
     if min(scales) < 1:
         probe.refuse(f"it shrinks pictures to {min(scales)} of their size")
-    effects = [find_edge_effect(square, longer, _GROWTH) for longer in (tall, wide)]
+    statistics = find_statistics(square, (tall, wide), _GROWTH)
+    effects = [find_edge_effect(square, longer, _GROWTH, statistics) for longer in (tall, wide)]
     period = math.lcm(*(effect.period for effect in effects), *(scale.denominator for scale in scales))
 
     def eaten(length: int) -> list[Fraction]:
@@ -135,12 +138,20 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
     )
     is_local = all(effect.depth is not None for effect in effects)
     return Geometry(
-        probe.source, probe.input, probe.output, probe.channels, rows, columns, is_local, _footprint(wide)
+        probe.source,
+        probe.input,
+        probe.output,
+        probe.channels,
+        rows,
+        columns,
+        is_local,
+        _footprint(wide),
+        bool(statistics),
     )
 
 
 def _of_one_size(probe: _Probe, height: int, width: int) -> Geometry | None:
-    """For a model whose sizes are written into its layers. One size cannot tell a border from a scale."""
+    """Measures a model whose sizes are written into its layers. One size cannot tell a border from a scale."""
     result = probe.result(height, width)
     scale = result.shape[2] // height if result else 0
     least = 1 if probe.is_tied_to(height, width) else 2  # or it may be one that shrinks all to one size

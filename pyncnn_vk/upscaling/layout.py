@@ -23,11 +23,12 @@ TILES = (3072, 2048, 1536, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 1
 
 @dataclass(frozen=True)
 class Kind:
-    """Of a picture's values; see `Ends`."""
+    """How a picture's values are treated. `Ends` explains the fields."""
 
     white: int
     needs_fp32: bool
     yuv: YuvEnds | None = None
+    enlarges_alpha: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,17 @@ class Layout:
     rows: list[Span]
     columns: list[Span]
     is_whole: bool  # one run gives the finished picture, which the host need not touch
-    channels: int  # of what is fed, which lacks alpha if that is resized by itself
+    channels: int  # that are fed; alpha is not among them if it is resized by itself
     size: Size  # of the finished picture
     pictures: dict[str, Picture]  # for `Net.run`
 
     @property
     def count(self) -> int:
         return len(self.rows) * len(self.columns)
+
+    @property
+    def tile_shape(self) -> Shape:
+        return len(self.rows[0].source), len(self.columns[0].source), self.channels
 
     def cut(self, pixels: Array) -> Iterator[Array]:
         """Beyond the picture, its edge repeats."""
@@ -81,12 +86,14 @@ def lay_out(
 ) -> Layout:
     """Unless the user chose the tile, an oblong picture that needs no more memory than one goes whole."""
     height, width, channels = shape
+    if kind.enlarges_alpha and not is_tile_chosen:  # the model then runs on two pictures at once
+        tile = next((side for side in TILES if 2 * side**2 <= tile**2), TILES[-1])
     if not is_tile_chosen and _padded_area(geometry, height, width) <= _padded_area(geometry, tile, tile):
         tile = max(height, width)
     rows, columns = geometry.rows.spans(height, tile), geometry.columns.spans(width, tile)
     # A model of one size needs just one plan if the host does the padding.
     is_whole = len(rows) == len(columns) == 1 and not geometry.rows.is_fixed
-    if not is_whole and channels in (2, 4) and geometry.channels != 4:
+    if not is_whole and channels in (2, 4) and geometry.channels != 4 and not kind.enlarges_alpha:
         channels -= 1
     natural = geometry.result_size(width, height)
     size = target.of(width, height) if target else natural
@@ -99,6 +106,7 @@ def lay_out(
         adds_input=adds_input,
         white=kind.white,
         needs_fp32=kind.needs_fp32,
+        enlarges_alpha=kind.enlarges_alpha,
         is_whole=is_whole,
         target=target if is_whole and size != natural else None,
         yuv=kind.yuv,

@@ -5,6 +5,7 @@ grow with it are that axis of the picture, and their growth gives their pitch: i
 """
 
 import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -27,26 +28,46 @@ def computed(result: Tensor) -> list[Tensor]:
     return ir.topological([result], lambda tensor: not tensor.is_constant)
 
 
-def find_edge_effect(short: Tensor, long: Tensor, growth: int) -> EdgeEffect:
-    """`long` is the result for an input of `growth` more pixels along one axis."""
+def is_same_graph(tensors: Sequence[Tensor], twins: Sequence[Tensor]) -> bool:
+    return [(type(t.op), t.rank) for t in tensors] == [(type(t.op), t.rank) for t in twins]
+
+
+def pitches_of(tensor: Tensor, twin: Tensor, growth: int) -> Pitches:
+    extents = enumerate(zip(tensor.shape, twin.shape, strict=True))
+    return {axis: Fraction(growth, b - a) for axis, (a, b) in extents if b > a}
+
+
+def find_edge_effect(short: Tensor, long: Tensor, growth: int, shared: Container[Tensor]) -> EdgeEffect:
+    """`long` is the result for an input of `growth` more pixels along one axis.
+
+    The `shared` tensors are statistics that every tile gets from the whole picture, so no edge shows in them.
+    """
     tensors, twins = computed(short), computed(long)
-    if [(type(t.op), t.rank) for t in tensors] != [(type(t.op), t.rank) for t in twins]:
+    if not is_same_graph(tensors, twins):
         return EdgeEffect(LONGEST_PERIOD, None)
     pitches: dict[Tensor, Pitches] = {}
     depths: dict[Tensor, Fraction] = {}
     is_local = True
     for tensor, twin in zip(tensors, twins, strict=True):
-        extents = enumerate(zip(tensor.shape, twin.shape, strict=True))
-        pitches[tensor] = {axis: Fraction(growth, b - a) for axis, (a, b) in extents if b > a}
+        pitches[tensor] = pitches_of(tensor, twin, growth)
         operands = [x for x in tensor.inputs if not x.is_constant]
         depth = max((depths[x] for x in operands), default=Fraction(0))
-        for axis, pitch in pitches[operands[0]].items() if operands else ():
-            is_local = is_local and _is_local(tensor, twin, axis)
-            depth += _made_up(tensor, axis) * pitch
+        if operands and tensor not in shared:
+            if any(pitches[x] for x in operands):
+                is_local = is_local and bool(pitches[tensor])
+            else:  # a statistic may only be repeated along the axis
+                is_local = is_local and all(_is_repeated(tensor, axis) for axis in pitches[tensor])
+            for axis, pitch in pitches[operands[0]].items():
+                is_local = is_local and _is_local(tensor, twin, axis)
+                depth += _made_up(tensor, axis) * pitch
         coarsest = max(pitches[tensor].values(), default=Fraction(1))
         depths[tensor] = math.ceil(depth / coarsest) * coarsest
     period = math.lcm(*{pitch.numerator for found in pitches.values() for pitch in found.values()})
-    return EdgeEffect(period, math.ceil(depths[short]) if is_local and all(pitches.values()) else None)
+    return EdgeEffect(period, math.ceil(depths[short]) if is_local else None)
+
+
+def _is_repeated(tensor: Tensor, axis: int) -> bool:
+    return isinstance(tensor.op, ir.Slice | ir.Resample | ir.Gather) and tensor.inputs[0].shape[axis] == 1
 
 
 def _made_up(tensor: Tensor, axis: int) -> int:

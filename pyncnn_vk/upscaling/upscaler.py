@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -20,17 +20,22 @@ from ..net import Net, planner_of
 from ..overlap import with_fallback
 from ..pictures.picture import Picture
 from ..pictures.resize import Size
+from ..runtime.interface import check_choice
+from .alpha import Alpha, has_varying_alpha, without_hidden_colours
 from .correction import gives_a_correction
 from .geometry import Geometry, measure
 from .layout import TILES, Kind, Layout, largest_tile, lay_out
 from .resizing import BandResizer, store
+from .sharing import SharedStatistics
 from .target import Target
 from .yuv import YuvEnds
 
 Progress = Callable[[int, int], object]  # gets the tiles that are done, and their count
 
 _WHITES = {np.uint8: 255, np.uint16: 65535}  # floats have 1
-_FP16_BITS = 10  # of a picture that fp16 does justice to
+_MOST_SHARING = 4  # shapes of tiles whose plans are kept, for a model that takes statistics
+_FP16_BITS = 10  # fp16 does justice to a picture of so many bits
+_TILES_MAY_SHOW = "This model looks at the whole of a tile, so tiles may show in spite of their overlap."
 _HOST_BYTES = 512 << 20  # for NumPy and software drivers, which gain nothing from larger tiles
 
 
@@ -44,6 +49,7 @@ class Settings:
     output: str | None = None
     tta: bool = False
     add_input: bool | None = None
+    alpha: Alpha = "model"
 
     def __post_init__(self) -> None:
         scale, tile = self.scale, self.tile
@@ -53,6 +59,7 @@ class Settings:
             raise InputError(f"tile must be a whole number of pixels above 0, not {tile!r}.")
         if self.tta not in (False, True) or self.add_input not in (None, False, True):
             raise InputError("tta and add_input must be True or False.")
+        check_choice("alpha", self.alpha, get_args(Alpha))
 
 
 @dataclass
@@ -61,6 +68,9 @@ class _Findings:
     tile: int  # chosen once: later, the memory that the Net itself holds would count as taken
     resize: BandResizer
     corrections: dict[Picture, bool] = field(default_factory=dict)
+    sharing: dict[object, SharedStatistics] = field(
+        default_factory=dict
+    )  # by the kind and shape of the tiles
 
 
 _findings: weakref.WeakKeyDictionary[Net, dict[object, _Findings]] = weakref.WeakKeyDictionary()
@@ -94,7 +104,7 @@ def _spare_bytes(net: Net) -> int:
 class Upscaler:
     """Pictures are (h, w, c) of uint8, uint16 or float32: grey or RGB, with or without alpha.
 
-    A method's `target` overrules the scale in the settings. `bits` are those that count, if not a byte's.
+    A method's `target` overrules the scale in the settings. `bits` is the significant bits of a uint16.
     """
 
     def __init__(self, net: Net, settings: Settings) -> None:
@@ -125,6 +135,7 @@ class Upscaler:
             self._kind(pixels, bits),
             self._findings,
         )
+        pixels = self._as_shown(pixels)
         while True:
             tile = findings.tile
             try:
@@ -156,7 +167,8 @@ class Upscaler:
             self.result_size(pixels.shape[1], pixels.shape[0], target)  # for its checks
             return self._layout(pixels.shape, self._kind(pixels, bits), target or self._target)
 
-        return with_fallback(partial(self._streamed, layout_of, progress), alone, pictures, OutOfMemoryError)
+        shown = map(self._as_shown, pictures)
+        return with_fallback(partial(self._streamed, layout_of, progress), alone, shown, OutOfMemoryError)
 
     def whole_stream(
         self, size: Size, yuv: YuvEnds | None, target: Target | None, resident: bool
@@ -178,7 +190,15 @@ class Upscaler:
         if needs_fp32 and options and options.precision not in ("auto", "fp32"):
             warn(f"precision {options.precision} keeps about {_FP16_BITS} bits of a picture; auto keeps all.")
             needs_fp32 = False
-        return Kind(white, needs_fp32)
+        # A model that keeps the size, such as a denoiser, has nothing to add to alpha.
+        geometry, by_model = self.geometry, self._settings.alpha == "model"
+        by_model = (
+            by_model and geometry.channels != 4 and max(geometry.rows.scale, geometry.columns.scale) > 1
+        )
+        return Kind(white, needs_fp32, enlarges_alpha=by_model and has_varying_alpha(pixels))
+
+    def _as_shown(self, pixels: Array) -> Array:
+        return pixels if self._settings.alpha == "data" else without_hidden_colours(pixels)
 
     def _layout(self, shape: tuple[int, ...], kind: Kind, target: Target | None) -> Layout:
         tile, is_chosen = self._findings.tile, self._settings.tile is not None
@@ -186,8 +206,27 @@ class Upscaler:
             self.geometry, self._settings.values, self.adds_input, tile, is_chosen, shape, kind, target
         )
         if layout.count > 1 and not self.geometry.is_local:
-            warn("This model looks at the whole of a tile, so tiles may show in spite of their overlap.")
+            warn(_TILES_MAY_SHOW)
         return layout
+
+    def _shares_statistics(self, layout: Layout) -> bool:
+        return layout.count > 1 and self.geometry.has_statistics
+
+    def _run_tiles(self, pixels: Array, layout: Layout) -> Generator[Array, None, None]:
+        if self._shares_statistics(layout):
+            known, key = self._findings.sharing, (layout.tile_shape, *layout.pictures.values())
+            planner = planner_of(self._net)
+            planner.check_is_open()
+            sharing = known.pop(key, None) or SharedStatistics(
+                planner.model, planner.backend, self.geometry, layout
+            )
+            known[key] = sharing
+            for oldest in list(known)[:-_MOST_SHARING]:
+                known.pop(oldest, None)
+            if sharing.is_found:
+                return sharing.run(layout, pixels)
+            warn(_TILES_MAY_SHOW)
+        return self._run_all(layout.cut(pixels), layout.pictures)
 
     def _enlarge(self, pixels: Array, layout: Layout, progress: Progress | None) -> Array:
         if progress:
@@ -196,7 +235,7 @@ class Upscaler:
             fed = {self.geometry.input: next(layout.cut(pixels))}
             result = self._net.extract(self.geometry.output, fed, pictures=layout.pictures)
             return self._assemble(pixels, layout, iter([result]), progress)
-        with closing(self._run_all(layout.cut(pixels), layout.pictures)) as results:
+        with closing(self._run_tiles(pixels, layout)) as results:
             return self._assemble(pixels, layout, results, progress)
 
     def _streamed(
@@ -211,7 +250,11 @@ class Upscaler:
                 yield from layout.cut(pixels)
 
         laid_out = ((pixels, layout_of(pixels)) for pixels in pictures)
-        for ends, alike in itertools.groupby(laid_out, lambda pair: pair[1].pictures):
+        kinds = itertools.groupby(laid_out, lambda pair: (pair[1].pictures, self._shares_statistics(pair[1])))
+        for (ends, needs_passes), alike in kinds:
+            if needs_passes:
+                yield from (self._enlarge(pixels, layout, progress) for pixels, layout in alike)
+                continue
             with closing(self._run_all(tiles(alike), ends)) as results:
                 for first in results:
                     if progress:
