@@ -49,7 +49,9 @@ def test_resizing_on_the_device_is_pillows(channels, tile, monkeypatch):
     if channels in (2, 4):
         planes[-1] = Image.fromarray(pixels[..., -1].copy()).resize((52, 42), Image.Resampling.BICUBIC)
     expected = np.dstack([plane.resize((39, 32), Image.Resampling.LANCZOS) for plane in planes])
-    result = upscale(load(DOUBLE, device="vulkan", precision=half()), pixels, scale=1.5, tile=tile)
+    result = upscale(
+        load(DOUBLE, device="vulkan", precision=half()), pixels, scale=1.5, tile=tile, alpha="data"
+    )
     assert result.dtype == np.uint8
     assert_allclose(result, expected, atol=1)
 

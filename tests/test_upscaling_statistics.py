@@ -49,6 +49,7 @@ def uneven(channels=3):
     return (ramp + np.random.default_rng(0).random((61, 75, channels))).astype(np.float32)
 
 
+COLUMN_MEANS = "Reduction 0=3 1=0 -23303=1,0 5=1"
 MEAN = scaled_by("Pooling 0=1 4=1", *GATE)
 MODELS = {
     "one mean": SAME + MEAN + DOUBLE,
@@ -59,8 +60,8 @@ MODELS = {
     "adaptive pooling": SAME + scaled_by("Pooling 0=1 7=1 8=1 18=1") + DOUBLE,
     "maximum": SAME + scaled_by("Pooling 0=0 4=1", *GATE) + DOUBLE,
     "sum of squares": [*SAME, "Normalize 0=1 1=1 3=1 4=0", *DOUBLE],
-    "one axis after the other": DOUBLE + scaled_by(*(f"Reduction 0=3 1=0 -23303=1,{n} 4=1 5=1" for n in (2, 1))),
-    "flattened": SAME + scaled_by("Reshape 0=-1 1=3", "Permute 0=1", "Reduction 0=3 1=0 -23303=1,0 5=1", *GATE),
+    "axis by axis": DOUBLE + scaled_by(*(f"Reduction 0=3 1=0 -23303=1,{n} 4=1 5=1" for n in (2, 1))),
+    "flattened": SAME + scaled_by("Reshape 0=-1 1=3", "Permute 0=1", COLUMN_MEANS, *GATE),
     "instance norms": [*SAME, "InstanceNorm 0=3", "ReLU", *SAME, "InstanceNorm 0=3", *DOUBLE],
     "group norm": [*SAME, "GroupNorm 0=1 1=3", *SAME, "GroupNorm 0=3 1=3", *DOUBLE],
     "mean and variance": [*VALID, "MVN 0=1 1=1", *DOUBLE],

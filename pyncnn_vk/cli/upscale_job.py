@@ -7,6 +7,7 @@ from contextlib import closing
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.ir import Array
 from pyncnn_vk.net import Net
+from pyncnn_vk.pictures import tiff
 from pyncnn_vk.pictures.files import Unpacked, read_unpacked
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Progress, Settings, Upscaler
@@ -18,8 +19,8 @@ class UpscaleJob:
         self.upscaler = Upscaler(net, settings)
 
     def read(self, task: Task) -> Unpacked:
-        picture = read_unpacked(task.source, self._file_format)
-        picture.check_fits(self._file_format, self.upscaler.result_size(*picture.size))
+        picture = read_unpacked(task.source, self._format_of(task))
+        picture.check_fits(self._format_of(task), self.upscaler.result_size(*picture.size))
         return picture
 
     def compute(self, data: Unpacked, progress: Progress | None = None) -> Unpacked:
@@ -29,7 +30,11 @@ class UpscaleJob:
         return enlarge_all(self.upscaler, items)
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
-        return Outcome(task, result.encode(self._file_format, task.output))
+        return Outcome(task, result.encode(self._format_of(task), task.output))
+
+    def _format_of(self, task: Task) -> str:
+        """In a folder, a TIFF of several pages stays one."""
+        return "TIFF" if task.output and task.output.suffix.lower() in tiff.SUFFIXES else self._file_format
 
 
 def enlarge(

@@ -18,7 +18,7 @@ from .. import limits
 from ..errors import InputError, warn
 from ..ir import Array
 from . import animation, png, tiff
-from .animation_files import WRITERS
+from .animation_files import WRITERS, Still
 from .images import (
     MODES,
     as_shown,
@@ -131,7 +131,7 @@ class Unpacked:
         if is_deep and file_format not in _DEEP_FORMATS:
             warn(f"{name} has 8 of the picture's 16 bits a channel; a PNG or TIFF would keep them all")
             frames = [(frame / np.float32(257)).round().astype(np.uint8) for frame in frames]
-        still = partial(_encode_still, file_format, **pages[0][1] | settings)
+        still: Still = partial(_encode_still, file_format, **pages[0][1] | settings)
         return WRITERS[file_format](frames, self.timing, still) if self.timing else still(frames[0])
 
 

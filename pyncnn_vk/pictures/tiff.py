@@ -35,9 +35,11 @@ def pages_of(file: IO[bytes]) -> Iterator[Iterator[Any]]:
 
 
 def has_several_pages(path: Path) -> bool:
-    if path.suffix.lower() not in SUFFIXES or not path.is_file():
+    if path.suffix.lower() not in SUFFIXES:
         return False
     try:
+        if not path.is_file():  # opening a pipe would wait
+            return False
         with path.open("rb") as file, pages_of(file) as pages:
             return next(pages) is not None and next(pages, None) is not None
     except Exception:  # tifffile raises all kinds, and reading the picture will report the damage

@@ -151,7 +151,7 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
 
 
 def _of_one_size(probe: _Probe, height: int, width: int) -> Geometry | None:
-    """Measures a model whose sizes are written into its layers. One size cannot tell a border from a scale."""
+    """Measures a model whose layers fix its sizes. One size cannot tell a border from a scale."""
     result = probe.result(height, width)
     scale = result.shape[2] // height if result else 0
     least = 1 if probe.is_tied_to(height, width) else 2  # or it may be one that shrinks all to one size

@@ -193,6 +193,21 @@ def test_a_tiff_keeps_its_pages_each_as_it_is(cli):
         for page, expected in zip(file.pages, pages, strict=True):
             assert_array_equal(page.asarray(), doubled(expected), strict=True)
     assert "several frames" in cli(UPSCALE + "in.tif -o out.png").err
+    for folder in ("in", "one"):
+        Path(folder).mkdir()
+    Path("in.tif").rename("in/a.tif")
+    Image.new("L", (2, 2)).save("in/b.tif")
+    assert (cli(UPSCALE + "in -o all").err, cli(UPSCALE + "in/a.tif -o one").err) == ("", "")
+    assert Path("all/a.tif").read_bytes() == Path("one/a.tif").read_bytes() == Path("out.tif").read_bytes()
+    assert Path("all/b.png").exists()
+
+
+def test_the_command_can_take_alpha_for_data(cli):
+    pixels = np.uint8([[[9, 9, 9, 0], [70, 70, 70, 255]]])
+    Image.fromarray(pixels).save("in.png")
+    for option, hidden in (("", 70), (" --alpha data", 9)):
+        assert cli(UPSCALE + "in.png -o out.png" + option).err == ""
+        assert Image.open("out.png").getpixel((0, 0)) == (hidden, hidden, hidden, 0)
 
 
 @pytest.mark.parametrize("plays", [0, 1, 3])

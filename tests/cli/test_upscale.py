@@ -23,7 +23,8 @@ def test_a_picture_is_enlarged_by_the_scale_of_the_model_or_the_one_asked_for(cl
     assert "Model: 2x\nInput: 6x4\n" in result.out
     with Image.open("out.png") as picture:
         assert picture.mode == "RGBA"
-        np.testing.assert_array_equal(np.asarray(picture)[::2, ::2, :3], PIXELS[..., :3])
+        is_visible = PIXELS[..., 3] > 0
+        np.testing.assert_array_equal(np.asarray(picture)[::2, ::2][is_visible], PIXELS[is_visible])
     assert "Output: 9x6" in cli(UPSCALE + "in.png -o out.png --scale 1.5").out
 
 

@@ -17,7 +17,7 @@ from pyncnn_vk.cli.terminal import complain, say
 from pyncnn_vk.errors import Error, InputError
 from pyncnn_vk.net import Net
 from pyncnn_vk.overlap import in_order, usable_cores
-from pyncnn_vk.pictures.files import PIPE
+from pyncnn_vk.pictures.files import PIPE, picture_format
 from pyncnn_vk.progress import progress_bar
 
 Overwrite = Annotated[
@@ -95,14 +95,17 @@ def process_folder(
     protected: Collection[Path],
     settings: FolderOptions,
     streamers: Mapping[str, Callable[[Task], None]] | None = None,
+    keeps_pages: bool = False,
 ) -> None:
     """Exits with status 1 if any file failed. Only this thread writes, so an interruption leaves no part.
 
     `streamers`, by suffix, are for files too large for memory. They come last, and write their own outputs.
+    With `keeps_pages`, a TIFF of several pages gives a TIFF, unless the user chose another type.
     """
     if output == PIPE:
         raise InputError(f"{folder} is a folder, so the output must be one too")
-    listing = list_folder(folder, output, suffixes, protected)
+    keeps_pages = keeps_pages and not picture_format(settings.suffix(""))
+    listing = list_folder(folder, output, suffixes, protected, keeps_pages)
     streamers, destination, skipped = streamers or {}, _Destination(), 0
     if output:
         output.mkdir(parents=True, exist_ok=True)

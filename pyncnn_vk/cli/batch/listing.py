@@ -11,6 +11,7 @@ from pathlib import Path
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.outputs import InputFiles
 from pyncnn_vk.errors import InputError
+from pyncnn_vk.pictures.tiff import has_several_pages
 
 
 @dataclass
@@ -22,7 +23,11 @@ class Listing:
 
 
 def list_folder(
-    folder: Path, output: Path | None, suffixes: Mapping[str, str], protected: Iterable[Path]
+    folder: Path,
+    output: Path | None,
+    suffixes: Mapping[str, str],
+    protected: Iterable[Path],
+    keeps_pages: bool,
 ) -> Listing:
     """`suffixes` gives the output's suffix for each that is read. `protected` are further inputs."""
     if output and output.exists() and not output.is_dir():
@@ -37,7 +42,10 @@ def list_folder(
     listing.others = len(files) - len(sources)
     if not sources and not listing.refused:
         raise InputError(f"{folder} holds no file that this command reads")
-    names = _output_names([path.relative_to(folder) for path in sources], suffixes)
+    endings = [
+        x.suffix if keeps_pages and has_several_pages(x) else suffixes[x.suffix.lower()] for x in sources
+    ]
+    names = _output_names([path.relative_to(folder) for path in sources], endings)
     clashing = _clashing(names)
     inputs = InputFiles([*sources, *protected])
     for source, name in zip(sources, names, strict=True):
@@ -91,9 +99,9 @@ def _files_under(folder: Path, output: Path | None, refused: list[Outcome]) -> l
     return sorted(files)
 
 
-def _output_names(sources: Sequence[Path], suffixes: Mapping[str, str]) -> list[Path]:
+def _output_names(sources: Sequence[Path], endings: Sequence[str]) -> list[Path]:
     """a.jpg gives a.png. Beside an a.png it gives a.jpg.png, and that gives a.png.png."""
-    names = [path.with_suffix(suffixes[path.suffix.lower()]) for path in sources]
+    names = [path.with_suffix(ending) for path, ending in zip(sources, endings, strict=True)]
     in_full = [path.with_name(path.name + name.suffix) for path, name in zip(sources, names, strict=True)]
     while True:
         clashing = _clashing(names)

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -27,7 +27,9 @@ from pyncnn_vk.errors import InputError, warn
 from pyncnn_vk.extras import require
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import PIPE, picture_format, readable_suffixes
+from pyncnn_vk.pictures.tiff import has_several_pages
 from pyncnn_vk.progress import progress_bar
+from pyncnn_vk.upscaling.alpha import Alpha
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 
@@ -50,6 +52,9 @@ def upscale(
     add_input: Annotated[
         bool | None, typer.Option(help="The model gives only a correction. Default: flat pictures tell.")
     ] = None,
+    alpha: Annotated[
+        str, typer.Option(help="What enlarges alpha: model or bicubic; or data, if it is no transparency.")
+    ] = "model",
     codec: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="For video: h264, hevc, av1, vp9, ffv1, prores or FFmpeg's name."),
@@ -96,7 +101,7 @@ def upscale(
         file_format, ray, workers, device, overwrite, skip_existing, options_in_results(context)
     )
     folder.check(is_folder)
-    settings = Settings(scale, tile, scaling_from(mean, norm, bgr), blob, tta, add_input)
+    settings = Settings(scale, tile, scaling_from(mean, norm, bgr), blob, tta, add_input, cast(Alpha, alpha))
     encoding, protected = video.Encoding(codec, quality), options.model_files(model, weights)
     if is_folder:
         suffixes = _folder_suffixes(source, folder)
@@ -133,7 +138,9 @@ def upscale(
                 _upscale_video(Upscaler(net_on(device), settings), task.source, task.output, encoding)
 
             streamers = dict.fromkeys(video.DEFAULT_SUFFIXES, stream)
-            process_folder(net, make_job, source, output, suffixes, protected, folder, streamers)
+            process_folder(
+                net, make_job, source, output, suffixes, protected, folder, streamers, keeps_pages=True
+            )
         elif suffix in video.CONTAINERS:
             _upscale_video(job.upscaler, source, output, encoding)
             say(f"Wrote {output}")
@@ -162,7 +169,8 @@ def _single_output(source: Path, output: Path, folder: FolderOptions) -> Path:
         return output
     if source == PIPE:
         raise InputError(f"standard input has no name to use in {output}; give -o a file")
-    output /= source.stem + folder.suffix(video.DEFAULT_SUFFIXES.get(source.suffix.lower(), ".png"))
+    usual = source.suffix if has_several_pages(source) else ".png"
+    output /= source.stem + folder.suffix(video.DEFAULT_SUFFIXES.get(source.suffix.lower(), usual))
     if output.exists() and not folder.overwrite:  # the user did not name it, so it may be an unrelated file
         raise InputError(f"{output} exists; to replace it, give that name to -o")
     return output
