@@ -12,7 +12,7 @@ from statistics import geometric_mean
 from typing import Any
 from unittest import mock
 
-from benchmarks import encoders, jobs, probes, pytorch, quantized, report, streams, tuning, upscaling
+from benchmarks import encoders, jobs, probes, pytorch, quantized, report, streams, sweep, tuning, upscaling
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import WorkerError, usable_cores
@@ -20,7 +20,7 @@ from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
-SECTIONS += ("shapes", "tokens", "frames", "encoders", "quantized", "tuning", *UPSCALING)
+SECTIONS += ("shapes", "tokens", "frames", "encoders", "quantized", "tuning", "sweep", *UPSCALING)
 BESIDE_A_BASELINE = ("baseline", "winograd")
 _CONVOLUTIONAL = ("waifu2x_upconv7_x2", "realsr_rrdb_x4", "vgg16", "sd15_vae_decoder")
 
@@ -108,7 +108,14 @@ class Targets:
     def others(self) -> Iterator[Figure]:
         rows = self._rows("others", select_cases(self._corpus, [], True))
         timed = [row.speed_up for row in rows if row.speed_up]
-        yield f"Other graphs over ncnn, least of {len(timed)} that ncnn runs", min(timed, default=0), ">=", 1
+        yield f"Other graphs over ncnn, least of {len(timed)} that ncnn runs", min(timed, default=0), ">=", 5
+        twins = {row.model: row for row in rows if row.model.endswith("_int8")}
+        cases = select_cases(self._corpus, [name.removesuffix("_int8") for name in twins], False)
+        ratios = [
+            twins[f"{row.model}_int8"].scores[OURS].milliseconds / row.scores[OURS].milliseconds
+            for row in self._rows("float twins", cases, contenders=(OURS,))
+        ]
+        yield "An int8 graph's time over its float twin's, most", max(ratios), "<=", 1
 
     def pytorch(self) -> Iterator[Figure]:
         ours = {_short(row.model): row.scores[OURS].milliseconds for row in self._speed_rows}
@@ -212,6 +219,9 @@ class Targets:
     def frames(self) -> Iterator[Figure]:
         case = self._case("waifu2x_upconv7_x2")
         return streams.video_frames(self._bench, case, self.document.setdefault("frames", {}))
+
+    def sweep(self) -> Iterator[Figure]:
+        return sweep.sweep(self._bench, self.document.setdefault("sweep", {}))
 
     def memory(self) -> Iterator[Figure]:
         for name in ("ppocrv5_mobile_det", "waifu2x_upconv7_x2"):
