@@ -28,6 +28,30 @@ INTRODUCTION = """\
 | Type | Runs on | Inputs | Outputs | Parameters |
 | --- | --- | --- | --- | --- |
 """
+ADDITIONS = """
+## Layers that ncnn lacks
+
+[`pyncnn-vk convert`](converting.md) writes these where no layer of ncnn serves. Conditions and indices are
+blobs of floats, so whole numbers are exact up to 16,777,216. A negative index counts from the end, and one
+out of range takes the nearest end. Operands line up from their last axes, as in NumPy. An expression is
+written as in Reshape's key 6, and further inputs only lend it their shapes.
+
+| Type | Result |
+| --- | --- |
+| CompareOp | 1 or 0. `op_type` 0 to 5 is `<`, `>`, `<=`, `>=`, `==` and `!=`. |
+| Where | Its second input where its first is not 0, and its third elsewhere |
+| Gather, GatherElements | `torch.gather(data, axis, indices)` |
+| IndexSelect | `torch.index_select(data, axis, indices)` |
+| TopK | The `k` largest or smallest values in order, and their positions. Ties go to the first. |
+| Expand | Its first input, broadcast to the expression's shape, which starts with w |
+| Range | 0, 1, 2 and so on, as many as the expression says |
+| Shape | The expression's results, as a vector |
+
+The names CompareOp, Where, Gather, GatherElements, TopK and Expand are those proposed in ncnn's pull requests
+6551 and 6669. Files written for those proposals are untested, and TopK's axis counts from the outermost here,
+like every other axis. rife.Warp and YoloV5Focus are the custom layers of rife-ncnn-vulkan and of ncnn's
+YOLOv5 example.
+"""
 
 
 def where(definition: type[Layer]) -> str:
@@ -66,7 +90,8 @@ def row(name: str, definition: type[Layer]) -> str:
 
 
 def page() -> str:
-    return INTRODUCTION + "".join(row(name, REGISTRY[name]) for name in sorted(REGISTRY, key=str.lower))
+    rows = [row(name, REGISTRY[name]) for name in sorted(REGISTRY, key=str.lower)]
+    return INTRODUCTION + "".join(rows) + ADDITIONS
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ MAPS = """
     Crop 19="//(0w,3)" 20="-(0w,1)" 21="2"; Slice -23300=2,-233,-233 1=2 ->2
     Reshape 0=-1 1=8; Reshape 6="*(0w,0h),4,-1"; Flatten; ExpandDims -23303=1,1; Squeeze 1=1; Permute 0=3
     Flip -23300=2,1,2; Tile -23302=3,1,2,2; PixelShuffle 0=2; Reorg 0=2; YoloV5Focus; ShuffleChannel 0=2
+    CompareOp 0=1 1=1; TopK 0=2 3=3 ->2; TopK 0=0 1=0 3=2; Range 6="+(0w,1)"; Shape 6="0h,//(0w,2)"
     PriorBox -23300=1,4.0 -23302=1,2.0 9=300 10=300; PriorBox -23300=1,0.5 9=-233 10=-233
 """
 CASES = {
@@ -40,6 +41,10 @@ CASES = {
     BinaryOp 0=2; Eltwise 0=2; Concat 0=2; rife.Warp; MatMul 0=1
     Einsum -23300=12,105,106,107,44,105,108,107,45,62,105,106,108
     """: lambda h, w: [(8, h, w)] * 2,
+    "Gather 0=2; GatherElements 0=1": lambda h, w: [(4, h, w), (4, h - 1, w)],
+    "IndexSelect 0=1": lambda h, w: [(4, h, w), (w,)],
+    "Where": lambda h, w: [(h, w), (4, h, w), (w,)],
+    'Expand 6="1w,1h,4"': lambda h, w: [(w,), (h, w)],
     "CopyTo 0=1 1=2; Crop 0=1; Interp 0=2 5=1": lambda h, w: [(8, h + 3, 2 * w), (8, h, w)],
     "PriorBox -23300=1,4.0 9=-233 10=-233": lambda h, w: [(8, h, w), (3, 4 * h, 4 * w)],
     """

@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import limits
 from ...ir import ShapeError, Tensor
-from ...ir.symbolic import computed
+from ...ir.symbolic import computed, larger, smaller
 from ...plan.plain_data import host_function
 from ..base import LayerError
 from .blob_axes import named_extents
@@ -19,6 +19,7 @@ from .blob_axes import named_extents
 _MOST_QUOTED = 255
 _INT_LIMIT = 1 << 31
 _EXTENT = re.compile(r"[0-9][whdcn]")
+_WHOLE = re.compile(rf"{_EXTENT.pattern}|-?[0-9]{{1,9}}")
 _LITERAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 _Number = int | np.float32
@@ -30,7 +31,7 @@ def _in_float(function: _Function) -> _Function:
 
 
 def _in_double(function: _Function) -> _Function:
-    """Rounded once, as by C's float functions: NumPy's own may be an ulp off, and truncation shows that."""
+    """C's float functions round once. NumPy's own may be an ulp off, which truncation would show."""
     return _in_float(lambda *operands: function(*map(np.float64, operands)))
 
 
@@ -102,6 +103,21 @@ _BINARY: dict[str, _Function] = {
 }
 
 
+def _truncated_quotient(a: int, b: int) -> int:
+    return a // b if (a >= 0) == (b > 0) else -(-a // b)
+
+
+# A plan for a range of shapes can store these as they are. It must call the host for the others.
+_ON_EXTENTS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": _truncated_quotient,
+    "max": larger,
+    "min": smaller,
+}
+
+
 class Expression:
     """A checked expression. `length` is the count of its results, 0 for an empty text."""
 
@@ -146,7 +162,9 @@ class Expression:
 
         def result(formula: tuple[str, ...]) -> int:
             read = [extents[int(term[0])][term[1]] for term in formula if _EXTENT.fullmatch(term)]
-            return read[0] if len(read) == len(formula) else computed(_value, formula, *read)
+            if all(term in _ON_EXTENTS or _WHOLE.fullmatch(term) for term in formula):
+                return _whole_value(formula, read)
+            return computed(_value, formula, *read)
 
         try:
             return list(map(result, self._formulas))
@@ -156,9 +174,21 @@ class Expression:
 
 
 @host_function
+def _whole_value(formula: tuple[str, ...], extents: Sequence[int]) -> int:
+    """`_value` for a formula of whole numbers and the operators in _ON_EXTENTS."""
+    stack: list[int] = []
+    given = iter(extents)
+    for term in formula:
+        if term in _ON_EXTENTS:
+            stack.append(_within_int32(_ON_EXTENTS[term](stack.pop(), stack.pop())))
+        else:
+            stack.append(next(given) if _EXTENT.fullmatch(term) else int(term))
+    return stack.pop()
+
+
 @np.errstate(all="ignore")
 def _value(formula: tuple[str, ...], *extents: int) -> int:
-    """Of one result's terms, given the extents that they name."""
+    """Computes one result from its terms in postfix order, given the extents that they name."""
     stack: list[_Number] = []
     given = iter(extents)
     for term in formula:
