@@ -1,4 +1,4 @@
-"""A few primitives on tensors of known shape, with their NumPy evaluation. Knows no ncnn and no Vulkan."""
+"""Primitives on tensors of known shape, with their NumPy evaluation. Nothing here knows ncnn or Vulkan."""
 
 from .build import (
     INT8_LIMIT,

@@ -1,4 +1,4 @@
-"""Builders: they check their operands, and tidy up remaps so that graphs stay small.
+"""The functions that build tensors. They check operands, and merge consecutive views to keep graphs small.
 
 Axes may be negative. A builder with nothing to do returns its operand.
 """
@@ -45,7 +45,8 @@ def _build(op: Op, *inputs: Tensor) -> Tensor:
         return table(result.shape, result.dtype, np.zeros, result.shape, result.dtype)
     for x in inputs:
         if x.size == 0:
-            # No primitive lets another operand's values through when one operand is empty.
+            # If an operand is empty, the result never depends on the others' values, so zeros can stand in
+            # for them.
             operands = tuple([(operand.shape, operand.dtype) for operand in inputs])
             return table(result.shape, result.dtype, _on_zeros, op, operands)
     return result
@@ -72,14 +73,14 @@ def placeholder(name: str, shape: Sequence[int], dtype: DType = "float32") -> Te
 
 
 def constant(array: Array) -> Tensor:
-    """A tensor on the memory of `array`; a dtype that tensors lack becomes int32 or float32."""
+    """A tensor that shares the memory of `array`. A dtype that tensors lack becomes int32 or float32."""
     if array.dtype.type not in _TENSOR_DTYPES:
         array = array.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
     return Tensor(Constant(array), (), array.shape, _TENSOR_DTYPES[array.dtype.type], True)
 
 
 def table(shape: Sequence[int], dtype: DType, function: Callable[..., Array], *arguments: Any) -> Tensor:
-    """The constant `function(*arguments)`, for arguments that follow from extents.
+    """A constant that the host computes as `function(*arguments)`, where arguments may depend on extents.
 
     The function gets plain ints, also within tuples and dataclasses, and runs again for each new shape.
     The plan can be kept on disk only if it is marked with `host_function` and its arguments are plain data.
@@ -102,7 +103,7 @@ def full(shape: Sequence[int], value: float) -> Tensor:
 
 
 def elementwise(function: str, *operands: Tensor | float) -> Tensor:
-    """Numbers among the operands take the rank and the dtype of the tensors."""
+    """Applies one of FUNCTIONS. Numbers among the operands take the rank and the dtype of the tensors."""
     like = next(x for x in operands if isinstance(x, Tensor))
     return _build(ops.Elementwise(function), *[_as_tensor(x, like) for x in operands])
 
@@ -216,7 +217,7 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def append(cache: Tensor | None, rows: Tensor) -> Tensor:
-    """A key/value cache with more tokens, or a new one. Each is (n, heads, tokens, features)."""
+    """Adds the tokens `rows` to a key/value cache, or starts one. Both are (n, heads, tokens, features)."""
     if rows.size == 0:
         return rows if cache is None else concat([cache, rows], 2)
     if cache is None or cache.size == 0:
@@ -242,7 +243,7 @@ def resample(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
 def resample_by(
     x: Tensor, axis: int, extent: int, taps: int, function: Callable[..., Sequence[Array]], *arguments: Any
 ) -> Tensor:
-    """Likewise, with positions and weights from `function(*arguments)`, which is called as by `table`."""
+    """Like `resample`, with positions and weights from `function(*arguments)`, called as in `table`."""
     axis = _axis(x, axis)
     if x.shape[axis] > limits.LENGTH:  # the table holds its positions as floats
         raise ShapeError(f"cannot interpolate along an axis of {x.shape[axis]}; the limit is {limits.LENGTH}")
@@ -255,7 +256,7 @@ def _stacked(function: Callable[..., Sequence[Array]], *arguments: Any) -> Array
 
 
 def pick_by(x: Tensor, axis: int, extent: int, function: Callable[..., Array], *arguments: Any) -> Tensor:
-    """The `extent` elements at the positions `function(*arguments)`, which is called as by `table`."""
+    """Gathers `extent` elements of an axis at the positions `function(*arguments)`, called as in `table`."""
     axis = _axis(x, axis)
     positions = table(with_extent((1,) * x.rank, axis, extent), "int32", function, *arguments)
     pattern = Pattern([positions])
@@ -279,7 +280,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _without_idle_taps(window: ops.Window, extent: int) -> ops.Window:
-    """Cuts a window far longer than its axis down to the taps that meet data somewhere."""
+    """Trims a window that is far longer than its axis to the taps that ever reach the data."""
     most = 2 * extent + limits.SPARE_TAPS
     if window.kernel <= most:
         return window

@@ -18,12 +18,15 @@ DType = Literal["float32", "int32", "int8", "uint8"]
 
 
 class ShapeError(ValueError):
-    """The operands of a primitive do not fit. The caller knows which layer to blame."""
+    """The operands of a primitive do not fit together. The caller adds which layer is at fault."""
 
 
 def check_size(shape: Sequence[int]) -> None:
-    """Every tensor passes this. So must the shape of a NumPy array that parameters can make any size."""
-    count = math.prod(filter(None, shape))  # an empty tensor's other axes are indexed too
+    """Refuses a shape with too many values.
+
+    Every tensor is checked. Call it also before making a NumPy array whose size a model's parameters decide.
+    """
+    count = math.prod(filter(None, shape))  # an empty tensor's other extents must fit an index too
     if count > limits.TENSOR_VALUES:
         raise ShapeError(
             f"it needs {count} values at once, in the shape {tuple(shape)}, and the limit is "
@@ -33,13 +36,20 @@ def check_size(shape: Sequence[int]) -> None:
 
 @dataclass(frozen=True)
 class Origin:
-    """The layer that a tensor comes from, and what fp16 may do to it. Those of one layer are equal."""
+    """The layer that a tensor comes from, and the precision that the tensor needs.
+
+    All the origins of one layer compare equal.
+    """
 
     index: int
     name: str
-    precise: bool = field(default=False, compare=False)  # it and its operands never pass through fp16
-    self_contained: bool = False  # the layer needs no more of those before it than operands in fp32
-    posed: Any = field(default=None, compare=False)  # see kernels/chooser.py
+    # The tensor and its operands are never rounded to fp16.
+    precise: bool = field(default=False, compare=False)
+    # Whether fp32 operands are enough for this layer, as its type declares. That limits the needs which the
+    # precision analysis passes from it to earlier layers.
+    self_contained: bool = False
+    # The tunable primitive that this tensor was rewritten from; see compiler/kernels/chooser.py.
+    posed: Any = field(default=None, compare=False)
 
 
 NO_LAYER = Origin(-1, "")
@@ -62,7 +72,7 @@ class Op(ABC):
 
     @abstractmethod
     def flops(self, t: Tensor) -> int:
-        """The arithmetic for its result `t`, with a multiply-add counted as two."""
+        """The floating-point operations that its result `t` takes, with a multiply-add counted as two."""
 
 
 def common_dtype(dtypes: Sequence[DType]) -> DType:
@@ -87,7 +97,7 @@ class Tensor:
         self.size = math.prod(shape)
         if not 0 < self.size <= limits.TENSOR_VALUES:
             check_size(shape)
-        self.is_constant = is_constant  # no graph input reaches it
+        self.is_constant = is_constant  # whether it depends on no input of the graph
         self.origin: Origin | None = None
 
     @property
@@ -185,7 +195,7 @@ def rewrite(outputs: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor])
 
 
 def stamp(roots: Iterable[Tensor], origin: Origin | None) -> None:
-    """Gives `origin` to the newly built tensors behind `roots`."""
+    """Gives `origin` to `roots` and what they depend on, stopping at tensors that already have one."""
     pending = list(roots) if origin else []
     while pending:
         tensor = pending.pop()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @register()
 class ArgMax(Layer):
-    """Gives (1, topk) indices into the flattened blob, or (2, topk) with the values above them."""
+    """Gives (1, topk) indices into the flattened blob, or (2, topk): a row of values, then the indices."""
 
     needs_fp32 = True  # fp16 would tie close values, and round the indices
 

@@ -14,8 +14,9 @@ uvec4 significand_of(vec4 x) { return floatBitsToUint(x) & 0x7fffffu | 0x800000u
 
 vec4 round_away(vec4 x) { return trunc(x + with_sign_of(vec4(0.49999997), x)); }
 
-// Vulkan's fma may round twice. Halves of 12 bits multiply exactly, which gives the product's rounding
-// error (Dekker); that of the sum follows from differences (Knuth).
+// Vulkan's fma may round twice, so this one adds both rounding errors back. The product's error comes from
+// splitting the factors into halves of 12 bits, which multiply exactly (Dekker). The sum's error comes from
+// Knuth's two-sum.
 vec4 upper_half(vec4 x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
 vec4 fused_multiply_add(vec4 a, vec4 b, vec4 c) {
     precise vec4 a1 = upper_half(a), a2 = a - a1, b1 = upper_half(b), b2 = b - b1;
@@ -38,8 +39,8 @@ vec4 safe_expm1(vec4 x) {
     return choose(below(abs(x), 0.35), x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * tail))), exp(x) - 1.0);
 }
 
-// Between 1/2 and 2, Vulkan bounds only the absolute error of a logarithm. There, log(1 + x) is the series
-// of 2 atanh(s).
+// Between 1/2 and 2, Vulkan bounds only the absolute error of a logarithm. There, log(1 + x) is computed by
+// the series of 2 atanh(s), with s = x / (2 + x).
 bvec4 near_one(vec4 x) { return below(abs(x - 1.25), 0.75); }
 vec4 log1p_series(vec4 x) {
     vec4 s = x / (2.0 + x), q = s * s;
@@ -49,11 +50,12 @@ vec4 log1p_series(vec4 x) {
 vec4 safe_log(vec4 x) { return choose(near_one(x), log1p_series(x - 1.0), log(x)); }
 vec4 safe_log1p(vec4 x) { return choose(near_one(1.0 + x), log1p_series(x), log(1.0 + x)); }
 
-// Vulkan's sine may be off by 2^-11, and by anything outside [-pi, pi]. So an angle is first split into
-// quarter turns, of which only the last two bits count, and a rest within pi / 4.
+// Vulkan's sine may be off by 2^-11, and by any amount outside [-pi, pi]. So an angle is first reduced to a
+// number of quarter turns, of which only the last two bits matter, and a remainder within pi / 4 of zero.
 struct Angle { ivec4 quarters; vec4 rest; };
 
-// Cody and Waite: pi / 2 is taken in pieces of 11 bits, whose products with 13 bits of quarters are exact.
+// Cody and Waite's reduction: pi / 2 is subtracted in pieces of 11 bits. Their products with a count of
+// quarter turns of up to 13 bits are exact.
 const float LARGE_ANGLE = 8192.0;
 Angle split_small_angle(vec4 a) {
     vec4 n = roundEven(a * (2.0 / PI));
@@ -66,8 +68,8 @@ const uint TWO_OVER_PI[8] = {0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534dd
 uvec4 words_of_two_over_pi(uvec4 n) { return uvec4(TWO_OVER_PI[n.x], TWO_OVER_PI[n.y], TWO_OVER_PI[n.z], TWO_OVER_PI[n.w]); }
 uvec4 joined(uvec4 high, uvec4 low, uvec4 shift) { return high << shift | low >> 1 >> 31u - shift; }
 
-// Payne and Hanek: the significand is multiplied by just 96 bits of 2 / pi, as those before them only add
-// whole turns. The product's upper 64 bits are 2 of quarters and 62 of their fraction.
+// Payne and Hanek's reduction: the significand is multiplied by just 96 bits of 2 / pi, as the bits before
+// them only add whole turns. Of the product's upper 64 bits, 2 count quarter turns and 62 are their fraction.
 Angle split_large_angle(vec4 a) {
     uvec4 first = max(exponent_of(a), 120u) - 120u, n = first >> 5, shift = first & 31u;
     uvec4 w0 = words_of_two_over_pi(n), w1 = words_of_two_over_pi(n + 1u);
@@ -108,7 +110,7 @@ vec4 safe_tan(vec4 x) {
     return times_sign_of(sine_of(angle) / cosine_of(angle), x);
 }
 
-// exp(x) overflows a little before its half does.
+// exp(x) / 2, which is still finite for some x at which exp(x) overflows.
 vec4 half_exp(vec4 x) { return exp(x - 1.0) * (0.5 * exp(1.0)); }
 vec4 safe_sinh(vec4 x) {
     vec4 a = abs(x);
@@ -167,7 +169,8 @@ vec4 arc_tangent(vec4 t) {
 
 vec4 safe_atan2(vec4 y, vec4 x) {
     vec4 smaller = min(abs(x), abs(y)), larger = max(abs(x), abs(y));
-    vec4 scale = choose(below(larger, 1e30), vec4(1), vec4(0.25));  // Vulkan's divisors end at 2^126
+    // Vulkan's division is exact enough only for divisors up to 2^126.
+    vec4 scale = choose(below(larger, 1e30), vec4(1), vec4(0.25));
     precise vec4 ratio = choose(equal(smaller, larger), sign(larger), (smaller * scale) / (larger * scale));
     vec4 angle = arc_tangent(ratio);
     angle = choose(greaterThan(abs(y), abs(x)), 0.5 * PI - angle, angle);
@@ -178,16 +181,16 @@ vec4 within_one(vec4 x, vec4 value) { return choose(lessThanEqual(abs(x), vec4(1
 vec4 safe_asin(vec4 x) { return within_one(x, safe_atan2(x, sqrt((1.0 - x) * (1.0 + x)))); }
 vec4 safe_acos(vec4 x) { return within_one(x, safe_atan2(sqrt((1.0 - x) * (1.0 + x)), x)); }
 
-// A number within about m / 2 of zero that equals a * b modulo m, for m < 2^24 and |a * b / m| < 2^24. The
-// products overflow, but their difference does not. The rounded quotient may be a few off, and the second step
-// takes those away.
+// Returns a number within about m / 2 of zero that equals a * b modulo m, for m < 2^24 and |a * b / m| <
+// 2^24. The integer products wrap around, but their difference is right. The float quotient may be off by a
+// few, which the second line corrects.
 ivec4 product_modulo(ivec4 a, ivec4 b, ivec4 m) {
     ivec4 rest = a * b - ivec4(vec4(a) * vec4(b) / vec4(m)) * m;
     return rest - ivec4(roundEven(vec4(rest) / vec4(m))) * m;
 }
 
-// In integers, which is exact: x's significand times 2^gap, modulo y's. There is no loop, since lavapipe
-// limits the iterations of all a kernel's loops together.
+// The remainder is computed exactly, in integers: x's significand times 2^gap, modulo y's significand. No
+// loop is left at run time, since lavapipe limits the total iterations of all the loops in a kernel.
 vec4 fmod(vec4 x, vec4 y) {
     ivec4 m = ivec4(significand_of(y)), gap = max(ivec4(exponent_of(x)) - ivec4(exponent_of(y)), 0);
     ivec4 rest = product_modulo(ivec4(significand_of(x)), ivec4(1) << (gap & 15), m);

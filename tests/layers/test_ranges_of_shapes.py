@@ -1,4 +1,4 @@
-"""Every layer type serves many sizes with a few plans, and with the bits of a fresh Net."""
+"""Every layer type serves many sizes with a few plans, and gives the same bits as a fresh Net."""
 
 import numpy as np
 import pytest

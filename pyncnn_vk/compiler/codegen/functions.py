@@ -34,9 +34,10 @@ GLSL = {
     "where": "choose(notEqual({0}, {T}(0)), {1}, {2})",
     "clip": "min(max({0}, {1}), {2})",
 }
-# These need shaders/include/math.glsl.
+# The functions whose GLSL needs shaders/include/math.glsl.
 LIBRARY = frozenset((*_OUR_OWN, "round_away", "erf", "erfc", "pow", "atan2", "fmod", "fma", "native_fma"))
 
+# 2147483520 is the largest float32 that fits an int32.
 _RANGES = {"int32": (-2147483648, 2147483520), "int8": (-128, 127), "uint8": (0, 255)}
 
 
