@@ -9,27 +9,13 @@ one after another, or several make them side by side.
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate_pixel", walk) }}
 {{ space.sliding(windows, walk, rows) }}
-{% include "include/operands.glsl" %}
+{% include "include/product.glsl" %}
 {# The stages of a chain share `exchanged`, whatever the type of their sums. #}
 {% set to_bits, from_bits = ("", "") if element == "i8" else ("floatBitsToInt", "intBitsToFloat") %}
 
-#define M_FRAGMENTS {{ method.rows }}
-#define N_FRAGMENTS {{ method.columns }}
 #define UNROLL {{ unroll }}
-#define FRAGMENT_K {{ fragments.k }}
-#define SLOTS {{ fragments.inputs.pixel_offsets | length }}
-#define INPUT_QUADS {{ fragments.inputs.quads }}
-#define SUM_QUADS {{ fragments.sums.quads }}
-#define FRAGMENT_QUADS (SLOTS * SUM_QUADS)
 #define TOTALS (M_FRAGMENTS * N_FRAGMENTS * FRAGMENT_QUADS)
 #define PACK {{ fragments.n // 4 }}
-const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ") }} };
-
-struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
-{% include "include/fragments_matrix.glsl" if fragments.matrix else "include/fragments_plain.glsl" %}
-
-
-int pixel_at[M_FRAGMENTS * SLOTS][RANK];
 T totals[TOTALS];
 
 // Moves a position into the tile. False if it was not there.
@@ -46,21 +32,14 @@ Inputs load_inputs(int m, int step, bool due) {
     Inputs x;
     int k_step = divide(step, COLUMN);
     [[unroll]] for (int q = 0; q < INPUT_QUADS; q++) {
-        int k = {{ thread_sum(fragments.inputs.channel_terms) }} + q * 4;
     {% if tap_depth < fragments.k %}
-        int tap = divide(k_step * FRAGMENT_K + k, {{ tap_depth }}), channel = modulo(k, {{ tap_depth }});
-        bool real = due && tap < TAPS && channel < input_channels;
+        Term term = term_in_shared_step(k_step, q, 0, {{ tap_depth }});
     {% else %}
-        int tap = modulo(k_step, TAPS), channel = divide(k_step, TAPS) * FRAGMENT_K + k;
-        bool real = due && (input_channels % FRAGMENT_K == 0 || channel < input_channels);
+        Term term = term_in_block(divide(k_step, TAPS), modulo(k_step, TAPS), q);
     {% endif %}
-        [[unroll]] for (int s = 0; s < SLOTS; s++) {
-            int p[RANK] = pixel_at[m * SLOTS + s];
-            p[{{ axis }}] = real ? channel : 0;
-            bool inside = to_input(p, tap, modulo(step, COLUMN) * {{ dilation }}) && real;
-            QUAD value = real_channels(load(AT(p)), channel);
-            x.quads[s * INPUT_QUADS + q] = inside ? value : QUAD(0);
-        }
+        term.real = due && term.real;
+        [[unroll]] for (int s = 0; s < SLOTS; s++)
+            x.quads[s * INPUT_QUADS + q] = load_quad(pixel_at[m * SLOTS + s], term, modulo(step, COLUMN) * {{ dilation }});
     }
     return x;
 }
@@ -69,7 +48,7 @@ void accumulate(int n_fragment, int first, int count) {
     Sums sums[M_FRAGMENTS * N_FRAGMENTS];
     [[unroll]] for (int n = 0; n < M_FRAGMENTS * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
     [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = T(0);
-    bool whole_rounds = count % UNROLL == 0{{ " && count * splits == steps" if method.side_by_side }};
+    bool whole_rounds = count % UNROLL == 0{{ " && count * splits == steps" if side_by_side }};
     [[dont_unroll]] for (int done = 0; done < count; done += UNROLL) {
         int round = count <= UNROLL ? 0 : done;
         Inputs inputs[UNROLL][M_FRAGMENTS];
@@ -79,9 +58,7 @@ void accumulate(int n_fragment, int first, int count) {
             bool due = whole_rounds || round + u < count && step < steps;
             step = whole_rounds ? step : min(step, steps - 1);
             [[unroll]] for (int n = 0; n < N_FRAGMENTS; n++)
-                weights[u][n] = load_weights(
-                    pixel_at[0], min(n_fragment + n, divide(last{{ axis }}, PACK * 4)), step,
-                    thread() * {{ fragments.owned_weights }});
+                weights[u][n] = own_weights(min(n_fragment + n, divide(last{{ axis }}, PACK * 4)), step);
             [[unroll]] for (int m = 0; m < M_FRAGMENTS; m++) inputs[u][m] = load_inputs(m, step, due);
         }
         [[unroll]] for (int u = 0; u < UNROLL; u++) {
@@ -90,7 +67,7 @@ void accumulate(int n_fragment, int first, int count) {
                 [[unroll]] for (int n = 0; n < N_FRAGMENTS; n++)
                     sums[m * N_FRAGMENTS + n] = multiply_add(x, weights[u][n], sums[m * N_FRAGMENTS + n]);
             }
-{% if not method.side_by_side %}
+{% if not side_by_side %}
             if (splits > 1 && modulo(round + u + 1, split_steps) == 0) {
                 [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
                 [[unroll]] for (int n = 0; n < M_FRAGMENTS * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
@@ -104,7 +81,7 @@ void accumulate(int n_fragment, int first, int count) {
 // Where a block's quad of sums n lies.
 int slot_of(int n) { return n / (N_FRAGMENTS * FRAGMENT_QUADS) * SLOTS + n % FRAGMENT_QUADS / SUM_QUADS; }
 int fragment_of(int n) { return n / FRAGMENT_QUADS % N_FRAGMENTS; }
-int quad_of(int n) { return ({{ thread_sum(fragments.sums.channel_terms) }}) / 4 + n % SUM_QUADS; }
+int quad_of(int n) { return n_in_fragment(n % SUM_QUADS) / 4; }
 bool locate_total(int own_n, int n, out int p[RANK]) {
     p = pixel_at[slot_of(n)];
     p[{{ axis }}] = first{{ axis }} + ((own_n + fragment_of(n)) * PACK + quad_of(n)) * 4;
@@ -115,7 +92,7 @@ void kernel() {
     const int WORKERS = THREADS / {{ fragments.threads }};
     int m_blocks = divide(pixels - 1, M_FRAGMENTS * {{ fragments.m }}) + 1;
     int n_blocks = divide(n_fragments - 1, N_FRAGMENTS) + 1;
-    int blocks = m_blocks * n_blocks{{ " * splits" if method.side_by_side }};
+    int blocks = m_blocks * n_blocks{{ " * splits" if side_by_side }};
     [[dont_unroll]] for (int turn = 0; turn < blocks; turn += WORKERS) {
         // To lavapipe a subgroup's barrier is the workgroup's, so a worker that stages its operands stays.
         bool idle = turn + worker() >= blocks;
@@ -125,13 +102,12 @@ void kernel() {
         int own_pixels[M_FRAGMENTS * SLOTS];
         bool real_pixel[M_FRAGMENTS * SLOTS];
         [[unroll]] for (int n = 0; n < M_FRAGMENTS * SLOTS; n++) {
-            own_pixels[n] = (modulo(block, m_blocks) + n / SLOTS * m_blocks) * {{ fragments.m }}
-                + {{ thread_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];
+            own_pixels[n] = (modulo(block, m_blocks) + n / SLOTS * m_blocks) * {{ fragments.m }} + pixel_in_fragment(n % SLOTS);
             pixel_at[n] = ORIGIN;
             locate_pixel(min(own_pixels[n], pixels - 1), pixel_at[n]);
             real_pixel[n] = confine(pixel_at[n]) && own_pixels[n] < pixels && !idle;
         }
-{% if early_extras and not method.side_by_side %}
+{% if early_extras and not side_by_side %}
         Extras extras[TOTALS];
         [[dont_flatten]] if (turn >= int(unseen_bits())) [[unroll]] for (int n = 0; n < TOTALS; n++) {
             int p[RANK];
@@ -139,14 +115,14 @@ void kernel() {
             extras[n] = fetch_extras(AT(p));
         }
 {% endif %}
-        accumulate(divide(first{{ axis }}, PACK * 4) + own_n, {{ "split * split_steps, split_steps" if method.side_by_side else "0, steps" }});
+        accumulate(divide(first{{ axis }}, PACK * 4) + own_n, {{ "split * split_steps, split_steps" if side_by_side else "0, steps" }});
 
         // All epilogues come before the stores, so that their loads are in flight together.
         RESULT results[TOTALS];
-        [[unroll]] for (int pass = {{ 1 if method.side_by_side else 0 }}; pass < 2; pass++)
+        [[unroll]] for (int pass = {{ 1 if side_by_side else 0 }}; pass < 2; pass++)
         [[unroll]] for (int n = 0; n < TOTALS; n++) {
             int slot = slot_of(n);
-{% if method.side_by_side %}
+{% if side_by_side %}
             int fragment = own_n + fragment_of(n);
             if (real_pixel[slot] && fragment < n_fragments)
                 exchanged[((split * n_fragments + fragment) * pixels + own_pixels[slot]) * PACK + quad_of(n)] = {{ to_bits }}(totals[n]);
@@ -158,7 +134,7 @@ void kernel() {
 {% endif %}
         }
     }
-{% if method.side_by_side %}
+{% if side_by_side %}
     barrier();
     int quads = n_fragments * pixels * PACK;
     [[dont_unroll]] for (int n = int(gl_LocalInvocationID.x); n < quads; n += THREADS) {

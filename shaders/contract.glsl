@@ -45,23 +45,9 @@ axes; see include/space.glsl.
 {{ space.locator("locate_pixel", walk) }}
 {{ space.locator("locate_slice", slices) }}
 {{ space.sliding(windows, walk, rows) }}
-{% include "include/operands.glsl" %}
+{% include "include/product.glsl" %}
 
-#define M_FRAGMENTS {{ m_fragments }}
-#define N_FRAGMENTS {{ n_fragments }}
 #define UNROLL {{ unroll }}
-#define FRAGMENT_K {{ fragments.k }}
-#define SLOTS {{ fragments.inputs.pixel_offsets | length }} // an invocation's pixels in one fragment
-#define INPUT_QUADS {{ fragments.inputs.quads }}
-#define SUM_QUADS {{ fragments.sums.quads }}
-const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ") }} };
-
-struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
-{% block fragments %}
-{# Defines worker, thread, Operand, operand(Inputs), Sums, NO_SUMS, multiply_add(Operand, Weights, Sums) and sum_quad. #}
-{% endblock %}
-
-int pixel_at[M_FRAGMENTS * SLOTS][RANK];
 bool real_pixel[M_FRAGMENTS * SLOTS];
 int own_n_fragment;
 Inputs inputs[UNROLL][M_FRAGMENTS * ROWS];
@@ -76,32 +62,24 @@ int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
     int round = {{ round }}, k_step = split * steps_per_split + round * UNROLL + slot;
     bool due = whole_rounds || round * UNROLL + slot < steps_per_split && k_step < k_steps;
     [[unroll]] for (int q = 0; q < INPUT_QUADS; q++) {
-        int k = {{ thread_sum(fragments.inputs.channel_terms) }} + q * 4;
     {% if tap_depth < fragments.k %}
-        int tap = divide(k_step * FRAGMENT_K + k, {{ tap_depth }}), channel = modulo(k, {{ tap_depth }});
-        bool real = due && tap < TAPS && channel < input_channels;
+        Term term = term_in_shared_step(k_step, q, 0, {{ tap_depth }});
     {% else %}
         // Spelt out for whole blocks, so that each slot's tap is a constant.
         int tap = UNROLL % TAPS == 0 ? slot % TAPS : modulo(k_step, TAPS);
         int block = UNROLL % TAPS == 0 ? split * (steps_per_split / TAPS) + round * (UNROLL / TAPS) + slot / TAPS : divide(k_step, TAPS);
-        int channel = block * FRAGMENT_K + k;
-        bool real = due && (input_channels % FRAGMENT_K == 0 || channel < input_channels);
+        Term term = term_in_block(block, tap, q);
     {% endif %}
+        term.real = due && term.real;
         [[unroll]] for (int a = 0; a < M_FRAGMENTS; a++)
         [[unroll]] for (int r = 0; r < ROWS; r++)
-        [[unroll]] for (int s = 0; s < SLOTS; s++) {
-            int p[RANK] = pixel_at[a * SLOTS + s];
-            p[{{ axis }}] = real ? channel : 0;
-            bool inside = to_input(p, tap, ROW_OFFSETS[r]) && real;
-            QUAD x = real_channels(load(AT(p)), channel);
-            inputs[slot][a * ROWS + r].quads[s * INPUT_QUADS + q] = inside ? x : QUAD(0);
-        }
+        [[unroll]] for (int s = 0; s < SLOTS; s++)
+            inputs[slot][a * ROWS + r].quads[s * INPUT_QUADS + q] = load_quad(pixel_at[a * SLOTS + s], term, ROW_OFFSETS[r]);
     }
     int step = (whole_rounds ? k_step : min(k_step, k_steps - 1)) * COLUMN;
     [[unroll]] for (int k = 0; k < COLUMN; k++)
     [[unroll]] for (int t = 0; t < N_FRAGMENTS; t++)
-        weights[slot][k * N_FRAGMENTS + t] = load_weights(
-            pixel_at[0], min(own_n_fragment + t, last_n_fragment()), step + k, thread() * {{ fragments.owned_weights }});
+        weights[slot][k * N_FRAGMENTS + t] = own_weights(min(own_n_fragment + t, last_n_fragment()), step + k);
 }
 {% endmacro %}
 
@@ -155,7 +133,6 @@ void accumulate(int split) {
     }
 }
 
-#define FRAGMENT_QUADS (SLOTS * SUM_QUADS)
 #define TOTALS (M_FRAGMENTS * STACK * N_FRAGMENTS * FRAGMENT_QUADS)
 T totals[TOTALS];
 
@@ -180,7 +157,7 @@ void add_splits(int split) {
 // The position of quad n among a row of the tile's fragments. False if it lies outside the result.
 bool locate_total(int a, int s, int n, out int p[RANK]) {
     int t = n / FRAGMENT_QUADS, slot = n % FRAGMENT_QUADS / SUM_QUADS;
-    int channel = (own_n_fragment + t) * {{ fragments.n }} + {{ thread_sum(fragments.sums.channel_terms) }} + n % SUM_QUADS * 4;
+    int channel = (own_n_fragment + t) * {{ fragments.n }} + n_in_fragment(n % SUM_QUADS);
     p = pixel_at[a * SLOTS + slot];
     p[{{ axis }}] = min(channel, n_end - 1 & ~3);
     bool real_row = descend(p, s);
@@ -203,8 +180,7 @@ void kernel() {
     // To lavapipe a subgroup's barrier is the workgroup's, so a worker that stages its operands stays.
     if (idle && split_k == 1 && !{{ fragments.staged | lower }}) return;
     [[unroll]] for (int n = 0; n < M_FRAGMENTS * SLOTS; n++) {
-        int pixel = (first_fragment + n / SLOTS * m_workers) * {{ fragments.m }}
-            + {{ thread_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[n % SLOTS];
+        int pixel = (first_fragment + n / SLOTS * m_workers) * {{ fragments.m }} + pixel_in_fragment(n % SLOTS);
         real_pixel[n] = pixel < m_total;
         pixel_at[n] = slice;
         locate_pixel(min(pixel, m_total - 1), pixel_at[n]);

@@ -1,5 +1,2 @@
-{% extends "contract.glsl" %}
-{% block fragments %}
-{% include "include/fragments_matrix.glsl" %}
-
-{% endblock %}
+{# A product on matrix units. It has a name of its own so that profiles tell the two apart. #}
+{% include "contract.glsl" %}

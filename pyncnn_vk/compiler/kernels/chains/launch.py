@@ -268,7 +268,9 @@ class _Stage:
             words=words,
             fragments=fragments,
             tap_depth=op.tap_depth,
-            method=method,
+            m_fragments=method.rows,
+            n_fragments=method.columns,
+            side_by_side=method.side_by_side,
             early_extras=is_bound_by_latency(method.rows * method.columns, capabilities),
             unroll=int(
                 round_length(own_steps, method.rows, method.columns, threads, fragments, capabilities)
