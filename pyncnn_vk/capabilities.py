@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-BUDGETS = ("cores", "core_registers", "tile_registers", "core_submission_flops")
+# The figures of Capabilities that describe a GPU's size and speed. Vulkan guarantees no minimum for them.
+BUDGETS = ("cores", "core_registers", "tile_registers", "core_submission_flops", "matrix_rate")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class MatrixShape:
 class Capabilities:
     """A device's limits and features. The defaults are what Vulkan 1.1 guarantees.
 
-    It says nothing of the BUDGETS, whose defaults are those of a mid-sized NVIDIA card.
+    The defaults of the BUDGETS are those of a mid-sized NVIDIA card.
     """
 
     shared_bytes: int = 16384
@@ -32,12 +33,16 @@ class Capabilities:
     allocation_bytes: int = 1 << 30  # of one buffer and of one allocation
     offset_alignment: int = 256  # of storage and uniform buffer bindings
     image_extent: int = 256  # of a 3-D image, along each axis
+    byte_storage: bool = False  # a shader can store single bytes
     fp16_storage: bool = False
     fp16_arithmetic: bool = False
     fp16_doubled: bool = False  # and it is twice as fast as fp32
     int8_dot: bool = False  # accelerated signed packed 4x8 dot product
     matrix: MatrixShape | None = None  # for fp16
     int8_matrix: MatrixShape | None = None
+    half_sums: bool = False  # `matrix` also works with fp16 sums, which then take half the registers
+    half_sums_doubled: bool = False  # and with them it is twice as fast
+    matrix_rate: int = 256  # the multiply-adds of a core's matrix units in one cycle, with fp32 sums
     cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
     core_registers: int = 65536  # of 32 bits, which a core's threads share
     tile_registers: int = 1024  # the most that a thread's tile may need, were no operand to stay packed

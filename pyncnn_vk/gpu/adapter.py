@@ -11,6 +11,7 @@ from .heaps import Heaps
 from .instance import VULKAN_1_1, VULKAN_1_2, VULKAN_1_3, Instance
 
 _FLOAT16 = "VK_KHR_shader_float16_int8"
+_BYTES = "VK_KHR_8bit_storage"
 _DOT = "VK_KHR_shader_integer_dot_product"
 _MATRIX = "VK_KHR_cooperative_matrix"
 _MEMORY_MODEL = "VK_KHR_vulkan_memory_model"
@@ -27,6 +28,7 @@ _ROBUSTNESS = "VK_EXT_pipeline_robustness"
 _PORTABILITY = "VK_KHR_portability_subset"
 _CORE_SINCE = {
     _FLOAT16: VULKAN_1_2,
+    _BYTES: VULKAN_1_2,
     _MEMORY_MODEL: VULKAN_1_2,
     _DRIVER: VULKAN_1_2,
     _DOT: VULKAN_1_3,
@@ -130,6 +132,8 @@ class Adapter:
             extensions.append(extension)
             features.append(struct(f"PhysicalDevice{name}", **flags))
 
+        if capabilities.byte_storage:
+            enable(_BYTES, "8BitStorageFeatures", storageBuffer8BitAccess=1)
         if capabilities.fp16_storage:
             features.append(struct("PhysicalDevice16BitStorageFeatures", storageBuffer16BitAccess=1))
         if capabilities.fp16_arithmetic:
@@ -213,6 +217,8 @@ class Adapter:
         dot = self._feature("ShaderIntegerDotProductFeatures", _DOT).shaderIntegerDotProduct
         matrix = self._matrix("FLOAT16", "FLOAT32") if storage16 and float16 else None
         int8 = matrix and self._feature("ShaderFloat16Int8Features", _FLOAT16).shaderInt8
+        packs_sums = matrix is not None and self.family in families.WITH_PACKED_SUMS
+        half_sums = packs_sums and self._matrix("FLOAT16", "FLOAT16") == matrix
         threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         if matrix:  # its kernels fix the size of subgroups, and then their number is limited
             threads = min(threads, matrix.subgroup_size * self._sizes.maxComputeWorkgroupSubgroups)
@@ -239,6 +245,7 @@ class Adapter:
                 16,  # the widest vector
             ),
             image_extent=limits.maxImageDimension3D,
+            byte_storage=bool(self._feature("8BitStorageFeatures", _BYTES).storageBuffer8BitAccess),
             fp16_storage=storage16,
             fp16_arithmetic=float16,
             fp16_doubled=float16 and self.family in families.WITH_DOUBLED_FP16,
@@ -246,6 +253,9 @@ class Adapter:
             int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
             matrix=matrix,
             int8_matrix=self._matrix("SINT8", "SINT32") if int8 else None,
+            half_sums=half_sums,
+            half_sums_doubled=half_sums and families.doubles_half_sums(self.name),
+            matrix_rate=families.matrix_rate(self.family, self.name),
             cores=self._cores(),
             core_registers=self.family.core_registers,
             tile_registers=self.family.tile_registers,

@@ -1,5 +1,6 @@
 """What Vulkan does not say about a GPU, by family: its registers, its size and its patience."""
 
+import re
 from dataclasses import dataclass
 
 AMD, APPLE, ARM, BROADCOM = 0x1002, 0x106B, 0x13B5, 0x14E4
@@ -48,6 +49,28 @@ _BY_VENDOR = {
 }
 # Asahi's driver gives Mesa's vendor number, and Windows an Adreno's ACPI one.
 _BY_NAME = {"Apple": AGX, "Adreno": ADRENO}
+
+
+# A core's multiply-adds of fp16 in one cycle, with fp32 sums, from the makers' peak figures. The H100's is
+# what Vulkan was measured to reach. A GeForce has the matrix units of its workstation twin, but runs such
+# sums at half their rate. AMD's is that of RDNA3.
+_NVIDIA_MATRIX_RATES = {r"GeForce": 256, r"\b(G?H|G?B)[128]00": 1536, r"\bA(100|800|30)\b": 1024, r"": 512}
+_MATRIX_RATES = {RDNA: 256, XE: 1024, SOFTWARE: 1536}
+_OTHERS_MATRIX_RATE = 128
+# On these, fp16 sums take half the registers. RDNA3 gives each a whole register, and gains nothing by them.
+WITH_PACKED_SUMS = (GEFORCE, SOFTWARE)
+
+
+def matrix_rate(family: Family, name: str) -> int:
+    """The `matrix_rate` of Capabilities, for the GPU of that name."""
+    if family == GEFORCE:
+        return next(rate for pattern, rate in _NVIDIA_MATRIX_RATES.items() if re.search(pattern, name))
+    return _MATRIX_RATES.get(family, _OTHERS_MATRIX_RATE)
+
+
+def doubles_half_sums(name: str) -> bool:
+    """Whether the GPU's matrix units are twice as fast with fp16 sums."""
+    return "GeForce" in name
 
 
 def family_of(vendor: int, name: str, narrowest_subgroup: int) -> Family:

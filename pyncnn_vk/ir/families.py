@@ -58,6 +58,11 @@ class Anchor(Computed):
     def stores_wide(self) -> bool:
         """Whether the tensor that its kernel stores, after any epilogue, must be fp32."""
 
+    @property
+    def gives_halves(self) -> bool:
+        """Whether its kernel hands the epilogue fp16 values, in place of fp32."""
+        return False
+
 
 class Pointwise(Computed):
     """A primitive that can compute any one element on demand, and so be fused into a kernel's loads."""

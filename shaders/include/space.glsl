@@ -71,9 +71,8 @@ the window's TAPS columns. For one column, a stack reads ROWS input rows, at ROW
 {% macro sliding(windows, walk, rows) %}
 {% set column = windows | selectattr("axis", "eq", walk.stack_axis) | first | default(none) %}
 {% set count = namespace(taps=1) %}
-// Turns a result's position into that of an input in its window. Returns false if that input is padding.
-bool to_input(inout int p[RANK], int tap, int row) {
-    bool inside = true;
+// Turns a result's position into that of an input in its window, which may lie in the padding.
+void move_to_tap(inout int p[RANK], int tap, int row) {
 {% for r in windows | reverse %}
     {% if r.axis == walk.stack_axis %}
     p[{{ r.axis }}] = p[{{ r.axis }}] * {{ r.stride }} - before{{ r.axis }} + row;
@@ -82,10 +81,16 @@ bool to_input(inout int p[RANK], int tap, int row) {
         + modulo(divide(tap, {{ count.taps }}), {{ r.kernel }}) * {{ r.dilation }};
     {% set count.taps = count.taps * r.kernel %}
     {% endif %}
-    {% if r.padded %}
+{% endfor %}
+}
+
+// Does the same, but keeps the position within the input. Returns false if the tap meets padding.
+bool to_input(inout int p[RANK], int tap, int row) {
+    move_to_tap(p, tap, row);
+    bool inside = true;
+{% for r in windows | reverse if r.padded %}
     inside = inside && uint(p[{{ r.axis }}]) < uint(extent{{ r.axis }});
     p[{{ r.axis }}] = clamp(p[{{ r.axis }}], 0, extent{{ r.axis }} - 1);
-    {% endif %}
 {% endfor %}
     return inside;
 }
