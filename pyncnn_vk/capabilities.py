@@ -53,3 +53,7 @@ class Capabilities:
     texel_reads: bool = False  # reading through texel buffers is much the faster way
     direct_inputs: bool = False  # the host can write all of the device's memory, as with a resizable BAR
     software: bool = False  # the driver runs on the CPU
+    metal: bool = False  # the driver translates shaders to Metal
+    needs_literal_sizes: bool = (
+        False  # an array sized by a specialisation constant would keep its default size
+    )

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
-"""Translate the kernels to Metal with spirv-cross, as MoltenVK does, and look for reserved words as names.
+"""Translate the kernels to Metal with spirv-cross, as MoltenVK does, and look for what Metal takes badly.
 
-It takes the self-test's kernels in every precision, and the speed set's. Nothing compiles the Metal.
+That is a reserved word as a name, a call that is never optimised, and for MoltenVK before 1.3 an array that a
+specialisation constant sizes. It takes the self-test's kernels in every precision, and the speed set's.
+Nothing compiles the Metal.
 """
 
 import argparse
@@ -9,6 +11,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -30,6 +33,8 @@ APPLE = Capabilities(
     fp16_storage=True,
     fp16_arithmetic=True,
     cores=8,
+    fuses_fma=True,
+    metal=True,
 )
 # Metal's own words, those of C++ that GLSL leaves free, and the functions and macros of Metal's library.
 RESERVED = frozenset(
@@ -52,36 +57,52 @@ RESERVED = frozenset(
 _DECLARED = re.compile(r"\b(?!return\b|else\b|case\b)\w+[>&*]* +(\w+) *[(=;,)\[]")
 
 
-def reserved_names(spirv: bytes) -> set[str]:
+def faults_of(spirv: bytes, is_old: bool) -> list[str]:
     command = ["spirv-cross", "--msl", "--msl-version", "20100", "-"]
     metal = subprocess.run(command, input=spirv, stdout=subprocess.PIPE, check=True).stdout.decode()
     code = re.sub(r"//.*|using namespace metal;|operator *\[\]", "", metal)  # the last is in its own helpers
-    return set(_DECLARED.findall(code)) & RESERVED
+    faults = [f"declares {name}" for name in sorted(set(_DECLARED.findall(code)) & RESERVED)]
+    if "optnone" in code:
+        faults.append("has unoptimised calls, which come of `precise`")
+    if is_old and "SPIRV_CROSS_CONSTANT_ID" in code:  # only the sizes of arrays become such macros
+        faults.append("sizes an array by a specialisation constant")
+    return faults
+
+
+_EVERY_FAULT = """#version 450
+layout(constant_id = 0) const int size = 1;
+shared float values[size];
+void kernel() { precise float square = values[0] * values[0]; values[0] = square; }
+void main() { kernel(); }
+"""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_model_options(parser)
     arguments = parser.parse_args()
-    control = "#version 450\nvoid kernel() {}\nvoid main() { int thread = 0; kernel(); }\n"
-    if not reserved_names(gpu.compiler().compile(control)):
-        raise SystemExit("error: the check misses reserved words in a shader that keeps its names")
+    if len(faults_of(gpu.compiler().compile(_EVERY_FAULT), is_old=True)) < 3:
+        raise SystemExit("error: the check misses a fault in a shader that has them all")
+    results = [check(replace(APPLE, needs_literal_sizes=is_old), arguments) for is_old in (False, True)]
+    return int(not all(results))
 
-    target = target_for(APPLE, Options(), PRECISIONS["fp16"], lambda: None)
+
+def check(capabilities: Capabilities, arguments: argparse.Namespace) -> bool:
+    target = target_for(capabilities, Options(), PRECISIONS["fp16"], lambda: None)
     launches = [launch for _, outputs in graphs(arguments) for launch in launches_of(outputs, target)]
-    complete = True
+    complete, is_old = True, capabilities.needs_literal_sizes
     if not arguments.models:
         for precision in PRECISIONS.values():
-            launches += [launch for _, found in trial_launches(APPLE, precision) for launch in found]
+            launches += [launch for _, found in trial_launches(capabilities, precision) for launch in found]
         complete = reaches_every_shader(launches, has_matrices=False)
     kernels = {launch.source: launch.kernel for launch in launches}
     with ThreadPoolExecutor(2) as pool:
-        found = list(pool.map(lambda source: reserved_names(gpu.compile_glsl(source)), kernels))
-    for kernel, names in zip(kernels.values(), found, strict=True):
-        if names:
-            print(f"FAILED: {kernel} declares {', '.join(sorted(names))}")
-    print(f"{found.count(set())} of {len(found)} shaders translate to Metal with no reserved word as a name")
-    return int(any(found) or not complete)
+        found = list(pool.map(lambda source: faults_of(gpu.compile_glsl(source), is_old), kernels))
+    for kernel, faults in zip(kernels.values(), found, strict=True):
+        for fault in faults:
+            print(f"FAILED: {kernel} {fault}")
+    print(f"{found.count([])} of {len(found)} shaders are sound for MoltenVK {'1.2' if is_old else '1.3'}")
+    return complete and not any(found)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ _CORE_SINCE = {
 }
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
 _MOLTENVK, _VENUS, _DOZEN = 14, 22, 23  # of VkDriverId
+_MOLTENVK_1_3 = 10_300  # its driverVersion
+_FIRST_NAVI = 0x7310  # the PCI number of the first RDNA chip; the GCN chips in Macs have lower ones
 _MOST_BINDINGS = 32
 _MOST_PORTABLE_BUFFERS = 24  # Metal has 31 slots, which uniforms and push constants share
 _MOST_BYTES = 2**32 - 2**16  # shaders address with 32 bits; a round figure survives alignment
@@ -62,6 +64,7 @@ class Adapter:
         self._driver = self._property("DriverProperties", _DRIVER)
         # It passes the work on to another driver: Direct3D 12's, or that of a virtual machine's host.
         self.is_wrapper = layered or self._driver.driverID in (_DOZEN, _VENUS)
+        self._is_metal = self._driver.driverID == _MOLTENVK
         self._sizes = self._property("SubgroupSizeControlProperties", _SIZE_CONTROL)
         self._dots = self._property("ShaderIntegerDotProductProperties", _DOT)
         self._storage16 = self._feature("16BitStorageFeatures")
@@ -84,7 +87,7 @@ class Adapter:
         self.family = (
             families.SOFTWARE
             if self.kind == "software"
-            else families.family_of(properties.vendorID, self.name, self._sizes.minSubgroupSize)
+            else families.family_of(properties.vendorID, self.name, self._narrowest_wave())
         )
         self.capabilities = self._capabilities()
 
@@ -120,6 +123,9 @@ class Adapter:
 
     def heap_budget(self, heap: int) -> int | None:
         """Bytes that this process can still allocate from `heap`, if the driver says."""
+        # MoltenVK's budget for the system's memory leaves out all the caches that macOS would give up.
+        if self._is_metal and heap not in self.heaps.for_device:
+            return None
         budget = self._query("MemoryProperties2", "MemoryBudgetPropertiesEXT", _BUDGET)
         return max(0, budget.heapBudget[heap] - budget.heapUsage[heap]) if budget.heapBudget[heap] else None
 
@@ -173,10 +179,16 @@ class Adapter:
     def _feature(self, name: str, extension: str | None = None) -> Any:
         return self._query("Features2", name, extension)
 
+    def _narrowest_wave(self) -> int:
+        """MoltenVK 1.4.2 says 32 for every Radeon, so there the chip's number tells."""
+        if self._is_metal and self.properties.vendorID == AMD:
+            return 32 if self.properties.deviceID >= _FIRST_NAVI else 64
+        return int(self._sizes.minSubgroupSize)
+
     def _import_alignment(self) -> int:
-        """Of host memory that the device can copy to and from; 0 if it imports none."""
+        """The alignment of host memory that the device can copy to and from; 0 if it imports none."""
         # MoltenVK advertises it, then refuses each buffer and prints an error.
-        if _HOST_IMPORT not in self._extensions or self._driver.driverID == _MOLTENVK:
+        if _HOST_IMPORT not in self._extensions or self._is_metal:
             return 0
         wanted = struct(
             "PhysicalDeviceExternalBufferInfo",
@@ -194,12 +206,12 @@ class Adapter:
 
     def _queue_family(self) -> tuple[int, int]:
         families = enumerated(vk.vkGetPhysicalDeviceQueueFamilyProperties, "QueueFamilyProperties", self.raw)
-        # A short job took 17 µs on NVIDIA's graphics family, and 51 µs on the compute-only one.
-        for wanted in (vk.VK_QUEUE_GRAPHICS_BIT | vk.VK_QUEUE_COMPUTE_BIT, vk.VK_QUEUE_COMPUTE_BIT):
-            for index, family in enumerate(families):
-                if family.queueFlags & wanted == wanted:
-                    return index, family.timestampValidBits
-        return -1, 0
+        able = [(n, x) for n, x in enumerate(families) if x.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+        # Long work on the graphics queue makes a desktop stutter. But on NVIDIA's a short job took 17 µs, and
+        # 51 µs on the queue that only computes.
+        wants_graphics = self.properties.vendorID == NVIDIA
+        able.sort(key=lambda entry: bool(entry[1].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT) != wants_graphics)
+        return (able[0][0], able[0][1].timestampValidBits) if able else (-1, 0)
 
     def _capabilities(self) -> Capabilities:
         limits = self.properties.limits
@@ -262,10 +274,12 @@ class Adapter:
             core_submission_flops=self.family.core_submission_flops,
             texel_reads=self._reads_texels_faster(),
             rounds_halves=self.properties.vendorID == NVIDIA,
-            fuses_fma=self.properties.vendorID == NVIDIA,
+            fuses_fma=self.properties.vendorID == NVIDIA or self._is_metal,
             defers_loads=self.properties.vendorID == NVIDIA,
             direct_inputs=bool(self.heaps.suited("input")),
             software=software,
+            metal=self._is_metal,
+            needs_literal_sizes=self._is_metal and self.properties.driverVersion < _MOLTENVK_1_3,
         )
 
     def _reads_texels_faster(self) -> bool:

@@ -4,9 +4,12 @@ Only the cffi layer of the `vulkan` package is used. Its wrappers are slow, and 
 not failures.
 """
 
+import _thread
 import ctypes
 import functools
+import operator
 import os
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +19,7 @@ from .loader import Loader, load
 
 # The process whose driver state this module holds is another one: nothing may be used or destroyed.
 forked = False
+_FINALIZER_SECONDS = 0.01  # enough for a finalizer to return
 
 
 class CallFailed(DeviceError):
@@ -93,7 +97,8 @@ def check(result: int, call: str) -> None:
 
 def holding(pointer: Any, kept: object) -> Any:
     """The same pointer, keeping `kept` alive for as long as it lives itself."""
-    return ffi.gc(pointer, lambda _, kept=kept: None)
+    # The destructor is no Python code, in which a Ctrl-C would be raised and then ignored.
+    return ffi.gc(pointer, functools.partial(operator.is_, kept))
 
 
 @functools.cache
@@ -137,9 +142,18 @@ def enumerated(function: Any, item: str, *arguments: Any) -> list[Any]:
     return [holding(items + index, items) for index in range(count[0])]
 
 
-def _destroy(destroy: Callable[[], object], needs: object) -> None:
-    if not forked:
-        destroy()
+def finalize(destroy: Callable[[], object], needs: object = None) -> None:
+    """Calls `destroy` for a finalizer. Python ignores what those raise, so a Ctrl-C is raised again later."""
+    try:
+        if not forked:
+            destroy()
+    except KeyboardInterrupt:
+        _thread.start_new_thread(_interrupt_soon, ())
+
+
+def _interrupt_soon() -> None:
+    time.sleep(_FINALIZER_SECONDS)
+    _thread.interrupt_main()
 
 
 class Handle:
@@ -153,4 +167,4 @@ class Handle:
     def __init__(self, raw: Any, destroy: Callable[[], object], needs: object = None) -> None:
         self.raw = raw
         # At exit a daemon thread may still be using the object, and the system reclaims it anyway.
-        weakref.finalize(self, _destroy, destroy, needs).atexit = False
+        weakref.finalize(self, finalize, destroy, needs).atexit = False

@@ -1,4 +1,4 @@
-"""A VkDevice and its queue: what every other object needs, and which itself refers to none of them."""
+"""A VkDevice and its queue: what every other object needs."""
 
 import contextlib
 import threading
@@ -18,11 +18,12 @@ class Context:
         self.info = info
         self.lost = False
         self.earlier_losses = earlier_losses
-        # Of host memory. None until an import has been tried.
+        # Whether host memory can be imported. It is None until that has been tried.
         self.imports_work: bool | None = None
         # The heap and size of each allocation. A dict needs no lock, which a finalizer could not safely take.
         self.allocations: dict[object, tuple[int, int]] = {}
         self.queue_lock = threading.RLock()
+        self.spare_receipts: list[Any] = []  # see receipts.py
 
         extensions, features = adapter.requirements(info.capabilities, info.host_import)
         create_info = struct(
@@ -54,9 +55,14 @@ class Context:
         except api.CallFailed as error:
             if error.result != vk.VK_ERROR_DEVICE_LOST:
                 raise
-            self.lost = True
-            losses.remember(self.info, self.earlier_losses + 1)
-            raise self._loss() from error
+            raise self.note_loss() from error
+
+    def note_loss(self) -> DeviceError:
+        """Marks the device as lost, and returns the error to raise."""
+        self.lost = True
+        self.spare_receipts.clear()
+        losses.remember(self.info, self.earlier_losses + 1)
+        return self._loss()
 
     def check_usable(self) -> None:
         if api.forked or self.lost:

@@ -32,7 +32,7 @@ class Device:
         self._import_lock = threading.RLock()
         # If so, "upload" and "readback" buffers use the device's memory too.
         self.unified = self._context.adapter.heaps.unified
-        # Of the address and the size of an array for `import_host`.
+        # The address and the size of an array for `import_host` are multiples of this.
         self.import_alignment = self._context.adapter.import_alignment or 4096
 
     @property
@@ -45,7 +45,7 @@ class Device:
 
     @property
     def allocated_bytes(self) -> int:
-        """Held by buffers and images, imported memory excepted."""
+        """The bytes that buffers and images hold, imported memory excepted."""
         return self._context.allocated_bytes()
 
     def check_usable(self) -> None:
@@ -119,6 +119,7 @@ class Device:
             self._pipelines.save()
             self._pipelines.forget_unused()
             self._uploader.release()
+            self._context.spare_receipts.clear()
 
     def _halt(self) -> None:
         """Keep other threads out of the driver for good: it is about to be unloaded under them."""

@@ -74,7 +74,7 @@ def doubles_half_sums(name: str) -> bool:
 
 
 def family_of(vendor: int, name: str, narrowest_subgroup: int) -> Family:
-    """Of a GPU. `narrowest_subgroup` is 0 if the driver does not say."""
+    """The family of a GPU. `narrowest_subgroup` is 0 if the driver does not say."""
     if vendor == AMD:  # waves of 32 came with RDNA
         return RDNA if narrowest_subgroup == 32 else GCN
     return _BY_VENDOR.get(vendor) or next((_BY_NAME[word] for word in _BY_NAME if word in name), UNKNOWN)

@@ -15,6 +15,7 @@ from .advice import installing
 
 _LOADERS = ("libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "libvulkan.dylib", "libvulkan.so")
 _MOLTENVK = ("libMoltenVK.dylib",)  # a driver that also serves as its own loader
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # with these, the user has chosen
 _ANDROID = Path("/system/lib64")
 
 
@@ -33,12 +34,30 @@ def load() -> Loader:
         raise DeviceError(f"The 'vulkan' package cannot be imported ({error}): pip install vulkan") from error
     except OSError as error:
         raise _not_installed() from error
+    driverless = []
     for path in _candidates():
         with contextlib.suppress(OSError):
             loader = Loader(ffi, ffi.dlopen(path), path)
             _show_the_sdks_driver(Path(path))
-            return loader
-    raise _not_installed()
+            if not _misses_moltenvk(loader):
+                return loader
+            driverless.append(loader)
+    if not driverless:
+        raise _not_installed()
+    return driverless[0]
+
+
+def _misses_moltenvk(loader: Loader) -> bool:
+    """On a Mac, a loader searches only its installer's folders: conda's misses Homebrew's driver."""
+    if sys.platform != "darwin" or any(map(os.environ.get, _DRIVER_VARIABLES)):
+        return False
+    ffi, list_extensions = loader.ffi, loader.lib.vkEnumerateInstanceExtensionProperties
+    count = ffi.new("uint32_t*")
+    list_extensions(ffi.NULL, count, ffi.NULL)
+    offered = ffi.new("VkExtensionProperties[]", count[0])
+    list_extensions(ffi.NULL, count, offered)
+    # A loader has this extension only from a driver, and every driver for a Mac has it.
+    return all(ffi.string(extension.extensionName) != b"VK_KHR_surface" for extension in offered)
 
 
 def _not_installed() -> DeviceError:
@@ -48,7 +67,7 @@ def _not_installed() -> DeviceError:
 
 
 def _declarations() -> Any:
-    """From the `vulkan` package's cffi module alone: importing it all fails where its own search does."""
+    """Loads only the `vulkan` package's cffi module, as the package fails where its own search does."""
     package = importlib.util.find_spec("vulkan")
     folders = package.submodule_search_locations if package else None
     spec = importlib.machinery.PathFinder.find_spec("_vulkancache", folders or [])

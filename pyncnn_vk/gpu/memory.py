@@ -102,13 +102,20 @@ def _allocate(context: Context, size: int, allowed: int, kind: str) -> tuple[Han
         available = max(available, room)
         if size <= room:
             with suppress(OutOfMemoryError):
-                return _allocate_from(context, memory_type, size), memory_type.flags
+                return _allocate_from(
+                    context, memory_type, size, counted=kind != "receipt"
+                ), memory_type.flags
     raise context.out_of_memory(size, available, refused=size <= available)
 
 
 def _allocate_from(
-    context: Context, memory_type: MemoryType, size: int, imported: NDArray[np.uint8] | None = None
+    context: Context,
+    memory_type: MemoryType,
+    size: int,
+    imported: NDArray[np.uint8] | None = None,
+    counted: bool = True,
 ) -> Handle:
+    """Only what is `counted` adds to the bytes that the Nets hold."""
     most = context.adapter.properties.limits.maxMemoryAllocationCount
     if len(context.allocations) >= most:
         raise api.CallFailed(
@@ -131,7 +138,7 @@ def _allocate_from(
         allocations.pop(token, None)
 
     handle = Handle(raw, free, (imported, context.handle))
-    allocations[token] = memory_type.heap, size if imported is None else 0
+    allocations[token] = memory_type.heap, size if counted else 0
     return handle
 
 
@@ -153,7 +160,7 @@ def _unbound(context: Context, kind: str, **fields: Any) -> tuple[Handle, list[H
 
 
 def create_buffer(context: Context, nbytes: int, kind: str) -> Buffer:
-    if kind not in ("device", "input", "upload", "readback") or nbytes < 0:
+    if kind not in ("device", "input", "upload", "readback", "receipt") or nbytes < 0:
         raise ValueError(f"There is no {kind!r} buffer of {nbytes} bytes.")
     _check_one_allocation_holds(context, nbytes, "buffer")
     usage = (
@@ -200,7 +207,7 @@ def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
         suited = [entry for entry in suited if size <= context.adapter.heaps.sizes[entry.heap]]
         if needed.size > size or not suited:
             return None
-        memory = _allocate_from(context, suited[0], size, imported=array)
+        memory = _allocate_from(context, suited[0], size, imported=array, counted=False)
         backing.append(memory)
         context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
     except api.CallFailed as error:

@@ -8,7 +8,8 @@ from ..capabilities import BUDGETS, Capabilities
 from ..errors import DeviceError
 
 _VARIABLE = "PYNCNN_VK_LIMITS"
-_MINIMUM = {name: value for name, value in asdict(Capabilities()).items() if name != "software"}
+_NO_LIMITS = ("software", "metal", "needs_literal_sizes")  # they say what the driver is
+_MINIMUM = {name: value for name, value in asdict(Capabilities()).items() if name not in _NO_LIMITS}
 _MINIMUM["host_import"] = False
 
 

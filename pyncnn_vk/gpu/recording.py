@@ -11,7 +11,7 @@ from ..errors import DeviceError
 from .api import Handle, ffi, struct, vk
 from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
 from .context import Context
-from .memory import Image, whole_image
+from .memory import Buffer, Image, whole_image
 
 _INDIRECT, _COMPUTE, _TRANSFER, _HOST = 0x2, 0x800, 0x1000, 0x4000  # VkPipelineStageFlagBits
 _READS = {_INDIRECT: 0x1, _COMPUTE: 0x20, _TRANSFER: 0x800, _HOST: 0x2000}  # VkAccessFlagBits, by stage
@@ -202,7 +202,7 @@ class _Recorder:
         barrier = self._barriers.get((earlier, later))
         if barrier is None:
             # What follows the closing barrier, the one that reaches the host, is unknown.
-            uniforms = _UNIFORM_READ if later & _HOST else self._read_uniforms * bool(later & _COMPUTE)
+            uniforms = (_UNIFORM_READ if later & _HOST else self._read_uniforms) * bool(later & _COMPUTE)
             barrier = self._barriers[earlier, later] = struct(
                 "MemoryBarrier",
                 srcAccessMask=sum(access for stage, access in _WRITES.items() if stage & earlier),
@@ -267,6 +267,14 @@ def record(context: Context, commands: Sequence[Command], timestamps: bool) -> R
         else:
             recorder.cut()
     recorder.barrier(max(stages), _COMPUTE | _TRANSFER | _HOST)
+    return recorder.finish()
+
+
+def record_fill(context: Context, buffer: Buffer, word: int) -> Recording:
+    """Fills a buffer for the host. The closing barrier of the recording before it makes it wait its turn."""
+    recorder = _Recorder(context)
+    vk.vkCmdFillBuffer(recorder.current, recorder.keep(buffer.handle), 0, buffer.size, word)
+    recorder.barrier(_TRANSFER, _HOST)
     return recorder.finish()
 
 

@@ -1,5 +1,6 @@
 """Submitting recordings and waiting for them: the hot path."""
 
+import os
 import threading
 from collections.abc import Sequence
 from time import perf_counter
@@ -9,10 +10,15 @@ from ..errors import DeviceError
 from . import api
 from .api import ffi, struct, vk
 from .context import Context
+from .receipts import Receipt
 from .recording import Recording
 
-# A short job takes 17 µs when the fence is polled and 48 µs when the thread sleeps on it.
-_POLL_SECONDS = 0.02
+# A short job takes 17 µs when the fence is polled and 48 µs when the thread sleeps on it. So a wait sleeps
+# until shortly before the run is expected to end, polls for a while, and then sleeps until it does.
+_WAKING_SECONDS = 250e-6  # before the expected end; it covers a timer's slack
+_WAKING_SHARE = 0.02  # of the expected time, by which runs differ
+_LEAST_SLEEP_SECONDS = 250e-6
+_POLL_SECONDS = 1e-3
 # Only an endless wait is sure to end when the device is lost; a timed one may time out for ever.
 _ENDLESS = 2**64 - 1
 # Queued work cannot be called off, so Ctrl-C and other Nets wait for about this many batches.
@@ -26,12 +32,17 @@ class Submission:
         self._running = False
         self._context = context
         self._lock = threading.Lock()
-        self._polls = not context.info.capabilities.software  # a software driver needs the core itself
+        # A software driver needs the core itself.
+        self._polls = not context.info.capabilities.software and os.environ.get("PYNCNN_VK_POLL") != "0"
+        self._expected_seconds = 0.0  # of the next wait
+        self._receipt: Receipt | None = None
         self._not_yet_run = list(recordings)
         batches: list[list[Any]] = [[]]
         for recording in recordings:
             batches[-1].append(recording.buffers[0])
             batches += [[buffer] for buffer in recording.buffers[1:]]
+        self._receipt_slot = len(batches[-1])
+        batches[-1].append(ffi.NULL)
         *self._leading, self._last = (
             struct(
                 "SubmitInfo",
@@ -40,11 +51,12 @@ class Submission:
             )
             for batch in batches
         )
+        self._last_buffers = self._last.pCommandBuffers
         # Two fences take turns, so that the last run's is reset while the device works.
         fences = [context.create("Fence") for _ in range(2)]
         self._fence, self._spare = (ffi.new("VkFence*", fence.raw) for fence in fences)
         self._pacers = [context.create("Fence") for _ in self._leading[_BATCHES_AHEAD:]]
-        self._ended_well = True  # of the last run. Then nothing is pending, and `_fence` is unsignalled.
+        self._ended_well = True  # If the last run did, nothing is pending and `_fence` is unsignalled.
         self._handles = [*fences, *(recording.handle for recording in recordings)]
 
     def run(self) -> None:
@@ -68,6 +80,9 @@ class Submission:
         if not self._ended_well:
             context.drain()
             check(vk.vkResetFences(device, 1, fence), "vkResetFences")
+        receipt = self._receipt = self._receipt or self._spare_receipt()
+        receipt.clear()
+        self._last_buffers[self._receipt_slot] = receipt.commands
         self._ended_well, self._running = False, True
         if self._leading:
             self._submit_leading()
@@ -77,6 +92,13 @@ class Submission:
         check(vk.vkResetFences(device, 1, spare), "vkResetFences")
         self._fence, self._spare = spare, fence
 
+    def _spare_receipt(self) -> Receipt:
+        try:
+            spare: Receipt = self._context.spare_receipts.pop()
+        except IndexError:
+            return Receipt(self._context)
+        return spare
+
     def is_done(self) -> bool:
         """Whether `wait` would end at once."""
         self._context.check_usable()
@@ -84,7 +106,12 @@ class Submission:
 
     def wait(self) -> None:
         self._wait(self._spare, self._polls)
+        receipt, self._receipt = self._receipt, None
         self._ended_well, self._running = True, False
+        if receipt:
+            if not receipt.is_signed():
+                raise self._context.note_loss()
+            self._context.spare_receipts.append(receipt)
         while self._not_yet_run:
             self._not_yet_run.pop().has_run = True
 
@@ -92,9 +119,11 @@ class Submission:
         """Make sure that the device has finished with the recordings."""
         if self._running and not api.forked:
             self._context.drain()
-            self._running = False
+            self._running, self._receipt = False, None
 
-    __del__ = settle
+    def __del__(self) -> None:
+        if self._running:
+            api.finalize(self.settle)
 
     def _submit_leading(self) -> None:
         context = self._context
@@ -111,15 +140,30 @@ class Submission:
             context.check(result, "vkQueueSubmit")
 
     def _wait(self, fence: Any, polls: bool) -> None:
-        context, call = self._context, "vkGetFenceStatus"
+        context, call = self._context, "vkWaitForFences"
         device = context.raw
         result = pending = vk.VK_NOT_READY
         if polls:
-            status, raw, deadline = vk.vkGetFenceStatus, fence[0], perf_counter() + _POLL_SECONDS
-            while (result := status(device, raw)) == pending and perf_counter() < deadline:
-                pass
+            began = awake = perf_counter()
+            sleep = self._expected_seconds * (1 - _WAKING_SHARE) - _WAKING_SECONDS
+            if sleep > _LEAST_SLEEP_SECONDS:  # unlike time.sleep, this ends with the run
+                result = vk.vkWaitForFences(device, 1, fence, 1, int(sleep * 1e9))
+                awake = perf_counter()
+            overslept = result <= 0
+            if not overslept:
+                status, raw, deadline, call = (
+                    vk.vkGetFenceStatus,
+                    fence[0],
+                    awake + _POLL_SECONDS,
+                    "vkGetFenceStatus",
+                )
+                while (result := status(device, raw)) == pending and perf_counter() < deadline:
+                    pass
         while result > 0:  # not ready, or timed out
             result, call = vk.vkWaitForFences(device, 1, fence, 1, _ENDLESS), "vkWaitForFences"
+        if polls:
+            # A time that includes waking up would make the next wait oversleep too.
+            self._expected_seconds = (perf_counter() - began) * (0.9 if overslept else 1)
         context.check(result, call)
         if context.lost:  # as another thread found: then a wait may succeed though the work was not done
             context.check_usable()

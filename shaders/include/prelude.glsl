@@ -24,6 +24,11 @@
 #extension GL_EXT_integer_dot_product : require
 {% endif %}
 
+{% if metal %}
+// On Metal each precise operation would become a call that is never optimised. With its fast math off, Metal keeps
+// the order of operations anyway.
+#define precise
+{% endif %}
 #define THREADS {{ threads }}
 #define UNSET int(0x80000000u)
 #define LOWEST -3.402823466e38

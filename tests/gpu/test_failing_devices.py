@@ -195,3 +195,19 @@ def test_a_wait_that_succeeds_on_a_device_known_to_be_lost_gives_no_result(monke
     with pytest.raises(DeviceError, match="was lost"):
         check(net)
     check(net)
+
+
+@pytest.mark.parametrize("memory", [None, "DISCRETE", "UNIFIED_INCOHERENT"])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_run_that_the_driver_drops_without_a_word_gives_no_result(monkeypatch, memory, streamed):
+    driver.pretend_memory(monkeypatch, *getattr(driver, memory)) if memory else driver.forget_devices(
+        monkeypatch
+    )
+    net, x = doubling.load(), doubling.sample(SMALL, 1)[0]
+    check(net)
+    with monkeypatch.context() as patch, pytest.raises(DeviceError, match="was lost"):
+        driver.wrap(
+            patch, "vkQueueSubmit", lambda real, queue, count, work, fence: real(queue, 0, work, fence)
+        )
+        next(net.stream([x] * 3)) if streamed else net.run(x)
+    check(net, SMALL, 1)

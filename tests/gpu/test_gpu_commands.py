@@ -3,7 +3,10 @@
 import contextlib
 import gc
 import itertools
+import signal
 import struct
+import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +17,7 @@ import pytest
 from pyncnn_vk import gpu
 from pyncnn_vk.errors import DeviceError
 from pyncnn_vk.gpu import Barrier, Copy, Cut, Dispatch, PipelineSpec, Range, api, pipelines, upload
+from support import driver
 
 pytestmark = pytest.mark.vulkan
 
@@ -373,3 +377,70 @@ def test_a_lost_device_is_replaced(device, monkeypatch):
             run(doomed)
     assert doomed.lost and not gpu.open_device(info).lost
     run(gpu.open_device(info))
+
+
+class SlowFences:
+    """On a clock of their own, fences signal so long after each submit. Polling and waking take time."""
+
+    def __init__(self, patch):
+        self.now = self.end = self.polled = 0
+        patch.setattr(gpu.submission, "perf_counter", lambda: self.now)
+        self._really_wait = api.vk.vkWaitForFences
+        driver.wrap(patch, "vkGetFenceStatus", self._status)
+        driver.wrap(patch, "vkWaitForFences", self._wait)
+
+    def _status(self, real, device, fence):
+        self.now, self.polled = self.now + 2e-6, self.polled + 2e-6
+        return (
+            self._really_wait(device, 1, [fence], 1, 2**64 - 1)
+            if self.now >= self.end
+            else api.vk.VK_NOT_READY
+        )
+
+    def _wait(self, real, device, count, fences, every, nanoseconds):
+        self.now = min(self.end, self.now + nanoseconds / 1e9) + 30e-6
+        return real(device, count, fences, every, 2**64 - 1) if self.now >= self.end else api.vk.VK_TIMEOUT
+
+    def run(self, submission, seconds):
+        """The time spent in polling, and how late the end was noticed."""
+        self.end, self.polled = self.now + seconds, 0
+        submission.run()
+        return self.polled, self.now - self.end
+
+
+def test_a_wait_sleeps_until_near_the_expected_end(device, monkeypatch):
+    a, b = device.buffer(256, "upload"), device.buffer(256, "readback")
+    submission, fences = (
+        device.submission([device.record([affine(device, a, b, 2, 0)])]),
+        SlowFences(monkeypatch),
+    )
+    submission._polls = True
+    for seconds in (100e-6, 3e-3, 15e-3, 100e-6, 400e-6):
+        first, *_, last = (fences.run(submission, seconds) for _ in range(4))
+        assert first[0] < 1.1e-3 and first[1] < 35e-6
+        assert last[0] < 600e-6 and last[1] < 3e-6
+
+
+def test_polling_can_be_switched_off(device, monkeypatch):
+    hardware = replace(device.info.capabilities, software=False)
+    monkeypatch.setattr(device._context, "info", replace(device.info, capabilities=hardware))
+    fences = SlowFences(monkeypatch)
+    for setting, polls in (("1", True), ("0", False)):
+        monkeypatch.setenv("PYNCNN_VK_POLL", setting)
+        assert (fences.run(device.submission([device.record([])]), 100e-6)[0] > 0) == polls
+
+
+def test_dropping_a_struct_runs_no_python_in_which_ctrl_c_could_be_lost():
+    info, calls = api.struct("FenceCreateInfo"), []
+    sys.setprofile(lambda frame, event, _: calls.append(event))
+    del info
+    sys.setprofile(None)
+    assert "call" not in calls
+
+
+def test_ctrl_c_while_an_object_is_destroyed_is_not_lost(ctrl_c):
+    handle = api.Handle(None, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        del handle
+        for _ in range(2000):
+            time.sleep(0.005)

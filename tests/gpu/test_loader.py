@@ -9,6 +9,8 @@ import pytest
 from pyncnn_vk import DeviceError
 from pyncnn_vk.gpu import advice, loader, places
 
+FFI = loader._declarations()
+
 
 @pytest.fixture
 def install(monkeypatch, tmp_path):
@@ -57,3 +59,26 @@ def test_with_none_the_error_names_the_command(install):
     with pytest.raises(DeviceError, match="loader is not installed") as error:
         loader.load()
     assert str(error.value).endswith(advice.installing().vulkan)
+
+
+@pytest.mark.parametrize("chosen", [{}, {"VK_DRIVER_FILES": "mine.json"}])
+def test_on_a_mac_a_loader_without_a_driver_gives_way_to_moltenvk(install, monkeypatch, chosen):
+    driverless, moltenvk = install("termux/lib/libvulkan.1.dylib", "homebrew/lib/libMoltenVK.dylib")
+
+    def dlopen(path):
+        names = {driverless: [b"VK_EXT_debug_utils"], moltenvk: [b"VK_EXT_debug_utils", b"VK_KHR_surface"]}
+        if Path(path) not in names:
+            raise OSError(f"cannot load {path}")
+
+        def list_extensions(layer, count, items):
+            count[0] = len(names[Path(path)])
+            for number, name in enumerate(names[Path(path)] if items != FFI.NULL else []):
+                items[number].extensionName = name
+
+        return SimpleNamespace(vkEnumerateInstanceExtensionProperties=list_extensions)
+
+    declarations = SimpleNamespace(dlopen=dlopen, new=FFI.new, NULL=FFI.NULL, string=FFI.string)
+    monkeypatch.setattr(loader, "_declarations", lambda: declarations)
+    monkeypatch.setattr(loader, "sys", SimpleNamespace(platform="darwin", maxsize=2**63))
+    os.environ.update(chosen)
+    assert Path(loader.load().path) == (driverless if chosen else moltenvk)

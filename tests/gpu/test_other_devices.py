@@ -32,6 +32,7 @@ MATRIX_DEVICE = {
     "CooperativeMatrixFeaturesKHR": {"cooperativeMatrix": 1},
     "CooperativeMatrixPropertiesKHR": {"cooperativeMatrixSupportedStages": 32},
 }
+MOLTENVK = {"DriverProperties": {"driverID": 14}}
 RDNA3 = {"ShaderIntegerDotProductProperties": {"integerDotProduct4x8BitPackedMixedSignednessAccelerated": 1}}
 
 
@@ -54,7 +55,17 @@ def listing(field, values):
     return function
 
 
-def made_up(monkeypatch, vendor=NVIDIA, *, narrowest=32, kind=2, name="made up", extensions=(), **answers):
+def made_up(
+    monkeypatch,
+    vendor=NVIDIA,
+    *,
+    narrowest=32,
+    kind=2,
+    name="made up",
+    extensions=(),
+    numbers=(0, 0),
+    **answers,
+):
     """An adapter that advertises 16x16x16 matrices, and whose other structs are `answers` or zeros."""
     answers = MATRIX_DEVICE | answers
     answers["SubgroupSizeControlProperties"] = answers["SubgroupSizeControlProperties"] | {
@@ -75,6 +86,7 @@ def made_up(monkeypatch, vendor=NVIDIA, *, narrowest=32, kind=2, name="made up",
     real = discovery.adapters(overrides.is_minimal())[0]
     properties = ffi.new("VkPhysicalDeviceProperties*", real.properties[0])
     properties.vendorID, properties.deviceType, properties.deviceName = vendor, kind, name.encode()
+    properties.deviceID, properties.driverVersion = numbers
     with monkeypatch.context() as patch:
         offered = listing("extensionName", [name.encode() for name in extensions])
         patch.setattr(vk, "vkEnumerateDeviceExtensionProperties", offered)
@@ -160,6 +172,8 @@ def test_a_native_driver_wins_over_a_wrapper(monkeypatch, wrapping):
         (AMD, {"narrowest": 64}, families.GCN),
         (AMD, {"narrowest": 0}, families.GCN),
         (AMD, {"narrowest": 32}, families.RDNA),
+        (AMD, MOLTENVK | {"narrowest": 32, "numbers": (0x67DF, 10402)}, families.GCN),  # Radeon Pro 580
+        (AMD, MOLTENVK | {"narrowest": 64, "numbers": (0x73FF, 10200)}, families.RDNA),  # RX 6600
         (0x13B5, {}, families.MALI),
         (0x10005, {"name": "Apple M1 (G13G B1)"}, families.AGX),
         (0x4D4F4351, {"name": "Qualcomm(R) Adreno(TM) X1-85 GPU"}, families.ADRENO),
@@ -171,6 +185,37 @@ def test_budgets_follow_the_family(monkeypatch, vendor, traits, family):
     assert capabilities.cores == family.integrated_cores
     for budget in ("core_registers", "tile_registers", "core_submission_flops"):
         assert getattr(capabilities, budget) == getattr(family, budget)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "queues", "chosen"),
+    [(NVIDIA, [7, 4, 6], 0), (AMD, [7, 4, 6], 2), (INTEL, [7, 4], 0), (NVIDIA, [4, 6], 1), (AMD, [5, 4], -1)],
+)
+def test_only_nvidia_computes_on_the_graphics_queue_if_there_is_another(monkeypatch, vendor, queues, chosen):
+    discovery.adapters(overrides.is_minimal())  # the real ones keep their queues
+    monkeypatch.setattr(vk, "vkGetPhysicalDeviceQueueFamilyProperties", listing("queueFlags", queues))
+    assert made_up(monkeypatch, vendor).queue_family == chosen
+
+
+def test_moltenvks_budget_counts_only_for_the_gpus_own_memory(monkeypatch):
+    budget = {"MemoryBudgetPropertiesEXT": {"heapBudget": [900, 700], "heapUsage": [100, 100]}}
+    heaps = Heaps([1 << 30] * 2, [MemoryType(0, LOCAL, 0), MemoryType(1, VISIBLE, 1)], unified=False)
+    for traits, expected in (({}, [800, 600]), (MOLTENVK, [800, None])):
+        adapter = made_up(monkeypatch, AMD, **budget, **traits)
+        adapter.heaps = heaps
+        assert [adapter.heap_budget(heap) for heap in (0, 1)] == expected
+
+
+@pytest.mark.parametrize("limits", ["", "minimum"])
+@pytest.mark.parametrize(
+    ("traits", "version", "expected"),
+    [({}, 10211, (False, False)), (MOLTENVK, 10211, (True, True)), (MOLTENVK, 10300, (True, False))],
+)
+def test_the_compiler_is_told_of_metal(monkeypatch, limits, traits, version, expected):
+    monkeypatch.setenv("PYNCNN_VK_LIMITS", limits)
+    install(monkeypatch, made_up(monkeypatch, families.APPLE, numbers=(0, version), **traits))
+    capabilities = gpu.list_devices()[0].capabilities
+    assert (capabilities.metal, capabilities.needs_literal_sizes) == expected
 
 
 def test_moltenvk_is_never_asked_to_import_memory(monkeypatch):

@@ -1,11 +1,15 @@
 """Attention in one kernel."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import RuntimeNotice, ir
+from pyncnn_vk.capabilities import MatrixShape
+from pyncnn_vk.compiler.fragments import fragments_from_probe
 from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.kernels.attention import candidates, tiles
 from pyncnn_vk.compiler.kernels.attention.op import FlashAttention
@@ -19,7 +23,12 @@ from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.harness import assert_close, build_model, half, load, random_array, single_layer
 
 LOWEST = np.finfo(np.float32).min
+# As we take Intel's Xe2 to be: a thread of 16 holds a column of each 8x16x16 product's matrices.
+XE2_SHAPE, (_thread, _element) = MatrixShape(8, 16, 16, 16), np.ogrid[:16, :16]
+_columns = _element * 16 + _thread
+XE2_FRAGMENTS = fragments_from_probe(XE2_SHAPE, _columns[:, :8], _columns, _columns[:, :8])
 TARGETS = {
+    "oblong matrix": Target(replace(H100, matrix=XE2_SHAPE), PRECISIONS["fp16"], 16, matrix=XE2_FRAGMENTS),
     "matrix": Target(H100, PRECISIONS["fp16"], 16, matrix=NVIDIA_FRAGMENTS),
     "plain": Target(H100),
 }
@@ -152,6 +161,17 @@ def test_heads_are_split_and_joined_without_a_copy(target):
     mixed = ir.transpose(ir.attention(heads, heads, heads, 1.0), (0, 2, 1, 3))
     waves = compile_graph([ir.matmul(ir.reshape(mixed, x.shape), weights)], target).waves
     assert [[piece.group.anchor is not None for piece in wave] for wave in waves[-3:]] == [[True]] * 3
+
+
+@pytest.mark.vulkan
+def test_the_plain_kernel_stands_in_where_no_tile_suits_the_matrix_units(monkeypatch):
+    monkeypatch.setattr(
+        candidates, "tiles_for", lambda heads: [] if heads.fragments else tiles.tiles_for(heads)
+    )
+    (net, reference), rng = sdpa(False, half()), np.random.default_rng(0)
+    arrays = [random_array(rng, (2, 37, 16)) for _ in range(3)]
+    assert_close(run(net, *arrays), run(reference, *arrays), half())
+    require_one_kernel(net)
 
 
 def test_under_a_causal_mask_short_workgroups_can_fill_the_gaps_that_long_ones_leave():

@@ -181,6 +181,9 @@ class ShaderBuilder:
         # Push constants go first to those that are certain to be read.
         for name, value, kind in sorted(self._parameters, key=lambda entry: entry[2] is not Kind.DATA):
             changes = is_symbolic(value)
+            if kind is Kind.FIXED and not changes and capabilities.needs_literal_sizes:
+                declarations.append(f"const int {name} = {value};")
+                continue
             if kind is Kind.FIXED and not changes:
                 declarations.append(f"layout(constant_id = {len(constants)}) const int {name} = 1;")
                 constants.append(value)
@@ -206,6 +209,7 @@ class ShaderBuilder:
             next_binding=len(self._bindings),
             guarded=guarded,
             rounds_halves=capabilities.rounds_halves,
+            metal=capabilities.metal,
             pushed=len(push),
             uniform_quads=len(uniform) // 4,
         )

@@ -24,8 +24,10 @@ _FEWEST_PLANNED = 256  # shorter sequences share one order of sums, and so their
 
 
 def _heads(attention: Tensor, target: Target) -> Heads:
+    """If no tile suits the matrix units, as with Intel's 8x16x16, the plain kernel keeps memory linear."""
     _, k, v = attention.inputs[:3]
-    return Heads(fixed(k.shape[3]), fixed(v.shape[3]), target.matrix, target.capabilities)
+    heads = Heads(fixed(k.shape[3]), fixed(v.shape[3]), target.matrix, target.capabilities)
+    return heads if len(tiles_for(heads)) else heads._replace(fragments=None)
 
 
 def _extents(attention: Tensor) -> tuple[int, int, int]:
@@ -50,11 +52,11 @@ def _fits(attention: Tensor, target: Target) -> bool:
 
 
 def _matrix_cost(attention: Tensor, target: Target) -> float | None:
-    return _MATRIX_COST if target.matrix and _fits(attention, target) else None
+    return _MATRIX_COST if _fits(attention, target) and _heads(attention, target).fragments else None
 
 
 def _plain_cost(attention: Tensor, target: Target) -> float | None:
-    return _PLAIN_COST if not target.matrix and _fits(attention, target) else None
+    return _PLAIN_COST if _fits(attention, target) and not _heads(attention, target).fragments else None
 
 
 def _tiles(attention: Tensor, target: Target) -> TileSpace:
