@@ -92,6 +92,18 @@ class HostLayer(Layer):
         return True
 
 
+class SplitLayer(HostLayer):
+    """A host layer whose first part has results of a known shape, and so can end the plan before it."""
+
+    def lower_front(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """Builds the first part, as `lower` would."""
+        raise NotImplementedError
+
+    def finish(self, *fronts: Array) -> Array | Sequence[Array]:
+        """Computes one batch item's outputs from the first part's results."""
+        raise NotImplementedError
+
+
 REGISTRY: dict[str, type[Layer]] = {}
 
 _Definition = TypeVar("_Definition", bound=type[Layer])

@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..ir import Array, ShapeError, check_size, reporting_memory_errors
-from .base import HostLayer, LayerError, param, register
+from .. import ir
+from ..ir import Array, ShapeError, Tensor, check_size, reporting_memory_errors
+from ..plan.plain_data import host_function
+from .base import HostLayer, LayerError, SplitLayer, param, register
 from .common.blob_axes import UNSET
-from .common.boxes import best_first, corners, suppress
+from .common.boxes import best_first, corners, suppress, suppress_by_rivals
 from .common.windows import check_positive
 
 if TYPE_CHECKING:
     from ..model import WeightReader
+
+_MOST_PAIRED_BOXES = 1 << 14  # the device compares every pair, so its worst time grows with their square
 
 
 def _rows(labels: Array, scores: Array, boxes: Array) -> Array:
@@ -99,7 +103,7 @@ def _rank_in_class(labels: Array) -> Array:
     return ranks
 
 
-class YoloHead(HostLayer):
+class YoloHead(SplitLayer):
     """Each input has, for each of `num_box` anchors, the channels x, y, w, h, objectness and the classes."""
 
     takes = (1, None)
@@ -114,12 +118,12 @@ class YoloHead(HostLayer):
         """Which pair of `biases` each anchor has, input after input."""
         raise NotImplementedError
 
-    def anchor_units(self, number: int, width: int, height: int) -> tuple[float, float]:
-        """The picture's size in the units of `biases`, given the size of input `number`."""
+    def stride(self, number: int) -> float:
+        """The size of a cell of input `number`, in the units of `biases`."""
         raise NotImplementedError
 
-    def score(self, objectness: Array, classes: Array) -> Array:
-        """From logits of shapes (anchors, cells) and (anchors, classes, cells)."""
+    def score(self, objectness: Tensor, classes: Tensor, best: Tensor) -> Tensor:
+        """Each box's score from its logits, which lie along axis 2. `best` is the largest of `classes`."""
         raise NotImplementedError
 
     def load(self, weights: WeightReader) -> None:
@@ -128,32 +132,84 @@ class YoloHead(HostLayer):
         pairs = np.array(self.biases[: len(self.biases) // 2 * 2], np.float32).reshape(-1, 2)
         self.anchors = pairs[self.anchor_numbers()].reshape(self.input_count, self.num_box, 2)
 
-    @reporting_memory_errors("A detection layer")
-    def forward(self, *inputs: Array) -> Array:
+    def lower_front(self, *inputs: Tensor) -> list[Tensor]:
+        """Gives every box's label, score and corners; and its rivals, unless there are very many boxes."""
         decoded = [self._decode(number, x) for number, x in enumerate(inputs)]
-        labels, scores, boxes = [np.concatenate(parts, -1) for parts in zip(*decoded, strict=True)]
-        order = best_first(scores)
-        kept = order[suppress(boxes.take(order, 1), self.nms_threshold)]
-        return _rows(labels[kept] + 1, scores[kept], boxes[:, kept])  # label 0 is left for the background
+        labels, scores, boxes = [ir.concat(parts, 1) for parts in zip(*decoded, strict=True)]
+        if not 1 < scores.shape[1] <= _MOST_PAIRED_BOXES:
+            return [labels, scores, boxes]
+        rivals = ir.apply(ir.Rivals(self.nms_threshold, self.confidence_threshold), boxes, scores)
+        return [labels, scores, boxes, rivals]
 
-    def _decode(self, number: int, x: Array) -> tuple[Array, Array, Array]:
+    @reporting_memory_errors("A detection layer")
+    def finish(self, *fronts: Array) -> Array:
+        labels, scores, boxes, *rivals = fronts
+        (found,) = (scores >= np.float32(self.confidence_threshold)).nonzero()
+        order = found[best_first(scores[found])]
+        if rivals and len(order) > 1:
+            kept = suppress_by_rivals(boxes.T, order, rivals[0], self.nms_threshold)
+        else:
+            kept = order[suppress(boxes.T.take(order, 1), self.nms_threshold)]
+        # Label 0 is left for the background.
+        return _rows(labels[kept] + 1, scores[kept], boxes.take(kept, 0).T)
+
+    def forward(self, *inputs: Array) -> Array:
+        fronts = self.lower_front(*[ir.constant(x[None]) for x in inputs])[:3]
+        return self.finish(*[x[0] for x in ir.evaluate(fronts, {})])
+
+    def _decode(self, number: int, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         depth = 5 + self.num_class
-        if x.ndim != 3 or len(x) // self.num_box != depth:
+        if x.rank != 4 or x.shape[1] // self.num_box != depth:
             raise ShapeError(
                 f"expected maps of {self.num_box * depth} channels: num_box * (5 + num_class), keys 1 and 0"
             )
-        _, height, width = x.shape
-        maps = x[: self.num_box * depth].reshape(self.num_box, depth, height * width)
-        scores = self.score(maps[:, 4], maps[:, 5:])
-        found = np.flatnonzero(scores >= np.float32(self.confidence_threshold))
-        anchors, cells = np.divmod(found, height * width)
-        logits = maps[anchors, :, cells]
-        geometry = np.ascontiguousarray(logits[:, :4].T)
-        cell_corners = np.array(np.divmod(cells, width)[::-1], np.float32)
-        centres = (cell_corners + 1 / (1 + np.exp(-geometry[:2]))) / np.array([[width], [height]], np.float32)
-        units = np.array(self.anchor_units(number, width, height), np.float32)
-        sizes = np.exp(geometry[2:]) * (self.anchors[number] / units).T.take(anchors, 1)
-        return logits[:, 5:].argmax(1), scores.take(found), corners(centres, sizes)
+        n, _, height, width = x.shape
+        cells = height * width
+        maps = ir.reshape(ir.narrow(x, 1, 0, self.num_box * depth), (n, self.num_box, depth, cells))
+        classes = ir.narrow(maps, 2, 5, self.num_class)
+        best = ir.reduce(classes, "max", [2])
+        numbers = ir.constant(np.arange(self.num_class, dtype=np.float32).reshape(1, 1, -1, 1))
+        is_best = ir.elementwise("equal", classes, best)
+        labels = ir.reduce(ir.elementwise("where", is_best, numbers, self.num_class - 1), "min", [2])
+        scores = self.score(ir.narrow(maps, 2, 4, 1), classes, best)
+
+        # The last axis is x, y, x, y, so that one formula gives both corners.
+        def pair(first: int) -> Tensor:
+            by_cell = ir.transpose(ir.narrow(maps, 2, first, 2), (0, 1, 3, 2))
+            return ir.concat([by_cell, by_cell], 3)
+
+        places = ir.table((1, 1, cells, 4), "float32", _cell_corners, width, height)
+        extents = ir.table((1, 1, 1, 4), "float32", _twice, width, height)
+        anchors = tuple(self.anchors[number].ravel().tolist())
+        reaches = ir.table(
+            (1, self.num_box, 1, 4), "float32", _reaches, anchors, self.stride(number), width, height
+        )
+        centres = (places + ir.elementwise("sigmoid", pair(0))) / extents
+        boxes, count = centres + ir.elementwise("exp", pair(2)) * reaches, self.num_box * cells
+        return (
+            ir.reshape(labels, (n, count)),
+            ir.reshape(scores, (n, count)),
+            ir.reshape(boxes, (n, count, 4)),
+        )
+
+
+@host_function
+def _reaches(anchors: tuple[float, ...], stride: float, width: int, height: int) -> Array:
+    """The way from each anchor's centre to its corners, as shares of the picture."""
+    picture = np.trunc(np.float32(stride) * np.array([width, height], np.float32))
+    with np.errstate(all="ignore"):
+        halves = np.array(anchors, np.float32).reshape(-1, 2) / picture / 2
+    return np.concatenate([-halves, halves], 1)
+
+
+@host_function
+def _cell_corners(width: int, height: int) -> Array:
+    return np.stack(np.divmod(np.arange(width * height), width)[::-1] * 2, 1)
+
+
+@host_function
+def _twice(width: int, height: int) -> Array:
+    return np.array([width, height] * 2)
 
 
 @register()
@@ -166,12 +222,13 @@ class YoloDetectionOutput(YoloHead):
         check_size((self.input_count, self.num_box, 2))
         return list(range(self.num_box)) * self.input_count
 
-    def anchor_units(self, number: int, width: int, height: int) -> tuple[float, float]:
-        return width, height
+    def stride(self, number: int) -> float:
+        return 1.0
 
-    def score(self, objectness: Array, classes: Array) -> Array:
-        powers = classes - classes.max(1, keepdims=True)
-        return np.asarray(1 / ((1 + np.exp(-objectness)) * np.exp(powers, out=powers).sum(1)))
+    def score(self, objectness: Tensor, classes: Tensor, best: Tensor) -> Tensor:
+        return ir.elementwise("sigmoid", objectness) / ir.reduce(
+            ir.elementwise("exp", classes - best), "sum", [2]
+        )
 
 
 _FLOAT_BITS_FROM = 2**23  # as an index this is absurd, and as a float's bits it is the first normal number
@@ -203,13 +260,12 @@ class Yolov3DetectionOutput(YoloHead):
             )
         return list(map(int, numbers))
 
-    def anchor_units(self, number: int, width: int, height: int) -> tuple[float, float]:
-        stride = np.float32(self.anchors_scale[number])
-        return np.trunc(stride * np.float32(width)), np.trunc(stride * np.float32(height))
+    def stride(self, number: int) -> float:
+        return self.anchors_scale[number]
 
-    def score(self, objectness: Array, classes: Array) -> Array:
+    def score(self, objectness: Tensor, classes: Tensor, best: Tensor) -> Tensor:
         # ncnn's formula, which is not quite the product of two sigmoids.
-        return np.asarray(1 / (1 + np.exp(-objectness) * (1 + np.exp(-classes.max(1)))))
+        return 1 / (1 + ir.elementwise("exp", -objectness) * (1 + ir.elementwise("exp", -best)))
 
 
 _ANCHOR_RATIOS = (0.5, 1, 2)

@@ -6,8 +6,8 @@ read-only, and are copied only if they are results of the run.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -17,6 +17,7 @@ from .. import ir
 from ..errors import InputError
 from ..ir import Array, Tensor
 from ..ir.symbolic import Shapes
+from ..layers.base import SplitLayer
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import blame, one_per_output
 from ..runtime.device_array import held_on_host
@@ -33,6 +34,7 @@ class Stage:
     inputs: dict[str, None] = field(default_factory=dict)
     outputs: dict[str, None] = field(default_factory=dict)
     hosts: list[int] = field(default_factory=list)
+    split: int | None = None  # the host layer whose front ends the plan, and gives its last results
 
 
 def split_into_stages(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[Stage]:
@@ -93,6 +95,33 @@ class Staged(Protocol):
     ) -> tuple[list[Tensor], list[Tensor]]: ...
 
 
+def _move_fronts_into_plans(model: LoadedModel, stages: list[Stage], wanted: Sequence[str]) -> None:
+    """A plan takes the front of a split layer whose inputs it computes. Those may then stay on the device."""
+    specs = model.graph.layers
+    for stage in stages:
+        splits = [n for n in stage.hosts if isinstance(model.layers[n], SplitLayer)]
+        stage.split = next((n for n in splits if stage.outputs.keys() >= set(specs[n].inputs)), None)
+    needed = {*wanted, *(blob for stage in stages for blob in stage.inputs)}
+    needed.update(blob for s in stages for n in s.hosts if n != s.split for blob in specs[n].inputs)
+    for stage in stages:
+        stage.outputs = {blob: None for blob in stage.outputs if blob in needed}
+
+
+def _build(request: Staged, stage: Stage, shapes: Shapes) -> tuple[list[Tensor], list[Tensor]]:
+    if stage.split is None:
+        return request.build_stage(list(stage.inputs), list(stage.outputs), shapes)
+    model, count = request.model, len(stage.outputs)
+    layer, read = model.layers[stage.split], model.graph.layers[stage.split].inputs
+    assert isinstance(layer, SplitLayer)
+    inputs, outputs = request.build_stage(list(stage.inputs), [*stage.outputs, *read], shapes)
+    try:
+        fronts = layer.lower_front(*outputs[count:])
+    except (ValueError, ArithmeticError) as error:
+        raise blame(model, stage.split, [x.shape for x in outputs[count:]], error) from error
+    ir.stamp(fronts, replace(model.origins[stage.split], precise=True, self_contained=True))
+    return inputs, [*outputs[:count], *fronts]
+
+
 class StagedPlan(Plan):
     """A plan for a run with host layers, whose blobs pass through the host."""
 
@@ -100,10 +129,8 @@ class StagedPlan(Plan):
         self._request, self._delivery = request, delivery
         self._check = lru_cache(_CHECKED_SHAPES)(request.check)
         self._stages = split_into_stages(request.model, set(request.fed), request.wanted)
-        self._plans = [
-            backend.plan(partial(request.build_stage, list(stage.inputs), list(stage.outputs)), Delivery())
-            for stage in self._stages
-        ]
+        _move_fronts_into_plans(request.model, self._stages, request.wanted)
+        self._plans = [backend.plan(partial(_build, request, stage), Delivery()) for stage in self._stages]
 
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
         request, batched = self._request, self._delivery.batched
@@ -114,11 +141,13 @@ class StagedPlan(Plan):
         }
         batch = max(map(len, blobs.values()), default=1)
         for stage, plan in zip(self._stages, self._plans, strict=True):
-            if stage.outputs:
-                results = plan.run([*(blobs[name] for name in stage.inputs), *sizes])
-                blobs.update(zip(stage.outputs, map(np.asarray, results), strict=True))
+            results = []
+            if stage.outputs or stage.split is not None:
+                results = list(map(np.asarray, plan.run([*(blobs[name] for name in stage.inputs), *sizes])))
+                blobs.update(zip(stage.outputs, results, strict=False))
             for index in stage.hosts:
-                run_host_layer(request.model, index, blobs)
+                fronts = results[len(stage.outputs) :] if index == stage.split else []
+                run_host_layer(request.model, index, blobs, fronts)
         return [
             self._as_result(number, name, blobs[name], batch) for number, name in enumerate(request.wanted)
         ]
@@ -135,22 +164,33 @@ class StagedPlan(Plan):
         return held_on_host(x) if resident else x
 
 
-def run_host_layer(model: LoadedModel, index: int, blobs: dict[str, Array]) -> None:
-    """Adds the layer's results to `blobs`, which have the batch axis. A fed blob stays fed."""
-    spec = model.graph.layers[index]
-    results = _forward(model, index, [blobs[name] for name in spec.inputs])
+def run_host_layer(
+    model: LoadedModel, index: int, blobs: dict[str, Array], fronts: Sequence[Array] = ()
+) -> None:
+    """Adds the layer's results to `blobs`, which have the batch axis. A fed blob stays fed.
+
+    `fronts` are the results of a split layer's front, if a plan has computed that.
+    """
+    spec, layer = model.graph.layers[index], model.layers[index]
+    if fronts and isinstance(layer, SplitLayer):
+        results = _forward(model, index, layer.finish, fronts)
+    else:
+        results = _forward(
+            model, index, layer.forward, [np.asarray(blobs[x], np.float32) for x in spec.inputs]
+        )
     for name, result in zip(spec.outputs, results, strict=True):
         blobs.setdefault(name, result)
 
 
-def _forward(model: LoadedModel, index: int, inputs: Sequence[Array]) -> list[Array]:
-    layer, names = model.layers[index], model.graph.layers[index].outputs
-    items = []
+def _forward(
+    model: LoadedModel, index: int, forward: Callable[..., Array | Sequence[Array]], inputs: Sequence[Array]
+) -> list[Array]:
+    names, items = model.graph.layers[index].outputs, []
     try:
         (count,) = ir.broadcast_shapes((1,), *[x.shape[:1] for x in inputs])
         with np.errstate(all="ignore"):
             for item in range(count):
-                result = layer.forward(*[np.ascontiguousarray(x[item % len(x)], np.float32) for x in inputs])
+                result = forward(*[np.ascontiguousarray(x[item % len(x)]) for x in inputs])
                 items.append(one_per_output([result] if isinstance(result, np.ndarray) else result, names))
     except (ValueError, ArithmeticError) as error:
         raise blame(model, index, [x.shape for x in inputs], error) from error

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pyncnn_vk import InputError, ModelError
-from pyncnn_vk.layers.common.boxes import best_first, suppress
+from pyncnn_vk import InputError, ModelError, ir
+from pyncnn_vk.layers.common.boxes import best_first, suppress, suppress_by_rivals
 from pyncnn_vk.model import LayerSpec
 from support.harness import build_model, check_layer, covers, half, load, run_layer, single_layer
+from support.kernels import shaders_of
 from support.oracle import oracle
 from support.strategies import UNSET, eighths, shapes
 
@@ -94,6 +95,32 @@ def test_yolo(layer_type, data, rng, sizes):
     check_head(layer_type, params, [rng.normal(size=(anchors * (5 + classes), *size)) for size in sizes])
 
 
+@pytest.mark.vulkan
+@pytest.mark.parametrize(
+    ("layer_type", "size", "off"),
+    [
+        ("YoloDetectionOutput", 2.0, ""),
+        ("Yolov3DetectionOutput", 4.0, ""),
+        ("Yolov3DetectionOutput", 4.0, "rivals"),
+        ("Yolov3DetectionOutput", 60.0, ""),  # most boxes overlap, so their lists of rivals fill up
+    ],
+)
+def test_a_yolo_head_in_the_plan_finds_what_the_host_finds(layer_type, size, off, precision, monkeypatch):
+    monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", off)
+    keys = {0: 3, 1: 2, 2: 0.1, 4: [size, size, 2 * size, size]}
+    keys |= {5: [0.0, 1.0, 1.0, 0.0], 6: [2.0, 4.0]} if "v3" in layer_type else {}
+    specs = [LayerSpec("AbsVal" if x == "a" else "TanH", f"{x}0", [x], [f"{x}0"]) for x in "ab"]
+    model = build_model([*specs, LayerSpec(layer_type, "head", ["a0", "b0"], ["y"], keys)], "ab")
+    net, cpu, rng = load(*model, precision=precision), load(*model, device="cpu"), np.random.default_rng(0)
+    for side in (9, 11):
+        blobs = {"a": rng.normal(size=(16, side, 7)), "b": rng.normal(size=(16, 5, 3))}
+        expected = cpu.extract("y", cpu.run(blobs, ["a0", "b0"]))
+        assert len(expected) > 3
+        assert_allclose(net.extract("y", blobs), expected, 1e-4, 1e-4)
+        assert_allclose(cpu.extract("y", blobs), expected, 1e-6)
+    assert ("rivals" in shaders_of(net)) == (not off)
+
+
 @covers("Proposal")
 @more
 @given(st.data(), generators, map_sizes, st.integers(1, 2))
@@ -127,6 +154,11 @@ def test_suppression_equals_the_plain_loop(rng, count, threshold, has_labels):
                 expected.append(box)
         assert suppress(boxes, threshold, labels=labels if has_labels else None).tolist() == expected
         assert suppress(boxes, threshold, 5, labels).tolist() == expected[:5]
+        if count and not has_labels:
+            order = rng.permutation(count)
+            shuffled, scores = boxes[:, order.argsort()], -order.argsort().astype(np.float32)
+            (rivals,) = ir.Rivals(threshold, -np.inf).evaluate(shuffled.T[None], scores[None])
+            assert_array_equal(suppress_by_rivals(shuffled, order, rivals, threshold), order[expected])
 
 
 def test_equal_scores_keep_their_order():

@@ -5,6 +5,7 @@ from .products import Attention, MatMul, Product
 from .quantized import Dequantize, steps_of
 from .reductions import AlongRows, Normalize, Reduce, Reduction, Softmax
 from .remap import Append, Concat, Gather, Pad, Resample
+from .rivals import Rivals, overlap
 from .sliding import Conv, Pool, Window, Windowed
 from .views import Reshape, Slice, Transpose
 
@@ -27,10 +28,12 @@ __all__ = [
     "Reduction",
     "Resample",
     "Reshape",
+    "Rivals",
     "Slice",
     "Softmax",
     "Transpose",
     "Window",
     "Windowed",
+    "overlap",
     "steps_of",
 ]

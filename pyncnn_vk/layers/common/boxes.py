@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...ir import Array
+from ...ir import Array, overlap
 
 # Boxes are settled in blocks, each a multiple of 8: small ones cost more calls, and large ones more pairs.
 _FIRST_BLOCK, _LARGEST_BLOCK = 128, 512
 _LEVELS = 128  # the rough test rounds to so many values
+_MOST_PAIRS = 1 << 16  # that are compared one by one, to complete a device's lists of rivals
 _SAFETY = 0.999  # on the threshold of the rough test, so that rounding never hides a pair from the exact one
 
 
@@ -57,13 +58,38 @@ def suppress(boxes: Array, threshold: float, most: int = -1, labels: Array | Non
     return np.flatnonzero(kept)[:most]
 
 
+def suppress_by_rivals(boxes: Array, order: Array, rivals: Array, threshold: float) -> Array:
+    """The boxes of `order`, which is best first, that survive suppression. `rivals` comes from ir.Rivals."""
+    lists = rivals.take(order, 0)
+    (crowded,) = (lists[:, :, -1].max(1) >= 0).nonzero()
+    if len(crowded) * len(order) > _MOST_PAIRS:
+        return np.asarray(order[suppress(boxes.take(order, 1), threshold)])
+    lists[crowded] = -1
+    (places,) = (lists.ravel() >= 0).nonzero()
+    worse, better = order.take(places // (rivals.size // len(rivals))), lists.take(places).astype(np.intp)
+    if len(crowded):
+        ranked = boxes.take(order, 1)
+        meet = overlap(ranked[:, crowded, None], ranked[:, None], threshold)
+        rows, columns = (meet & (np.arange(len(order)) < crowded[:, None])).nonzero()
+        worse, better = np.append(worse, order[crowded[rows]]), np.append(better, order[columns])
+
+    # In each round, the boxes with no living rival left are safe, and they suppress all whose rival they are.
+    alive = np.ones(len(rivals), bool)
+    while len(worse):
+        is_safe = np.ones(len(rivals), bool)
+        is_safe[worse] = False
+        alive[worse.compress(is_safe.take(better))] = False
+        (undecided,) = (alive.take(worse) & alive.take(better)).nonzero()
+        worse, better = worse.take(undecided), better.take(undecided)
+    return np.asarray(order[alive.take(order)])
+
+
 class _Overlaps:
     """Finds overlapping pairs: a rough test looks at 64 of them at a time, and an exact one at the rest."""
 
     def __init__(self, boxes: Array, threshold: float, labels: Array | None) -> None:
-        self._threshold = np.float32(threshold)
+        self._threshold = threshold
         self._boxes = boxes
-        self._areas = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
         self._labels = labels
         low, high = _intervals(boxes, threshold * _SAFETY)
         if labels is not None:
@@ -90,15 +116,10 @@ class _Overlaps:
         return worse.take(found), better.take(found)
 
     def _overlap(self, first: Array, second: Array) -> Array:
-        a, b = self._boxes.take(first, 1), self._boxes.take(second, 1)
-        width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
-        shared = width * height
-        overlap: Array = (
-            shared / (self._areas.take(first) + self._areas.take(second) - shared) > self._threshold
-        )
+        meet = overlap(self._boxes.take(first, 1), self._boxes.take(second, 1), self._threshold)
         if self._labels is not None:
-            overlap &= self._labels.take(first) == self._labels.take(second)
-        return overlap
+            meet &= self._labels.take(first) == self._labels.take(second)
+        return meet
 
 
 def _started_by_level(rows: Array) -> Array:

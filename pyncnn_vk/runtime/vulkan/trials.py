@@ -260,6 +260,14 @@ def _rounding_error_of_a_product() -> list[Tensor]:
     return [ir.elementwise("fma", a, b, ir.elementwise("max", -(a * b), -1.0)) * 2.0**24]
 
 
+@trial("rivals")
+def _overlapping_boxes() -> list[Tensor]:
+    """Their sides are whole eighths, so no overlap is near the threshold. Some lists fill up."""
+    starts = ir.elementwise("floor", _given(1, 150, 2) * 4.0) * 0.125
+    boxes = ir.concat([starts, starts + 1.0], 2)
+    return [ir.apply(ir.Rivals(0.52, -0.5), boxes, _given(1, 150, name="scores"))]
+
+
 @trial("upsampled-conv")
 def _enlarged_convolution() -> list[Tensor]:
     x = _given(1, 6, 4, 5)
