@@ -1,25 +1,28 @@
-"""Leaves slangpy out of an install from source on a system that it has no wheel for.
+"""Asks for the packages that cannot be built from source only where they have wheels.
 
-The markers in pyproject.toml cannot see the C library, nor safely compare versions of macOS. So on musl,
-Android, a glibc before 2.34 or a macOS before 15 they ask for it, and pip would fail. The system's glslang
-serves there.
+Markers in pyproject.toml say so for Windows and macOS. On Linux it depends on the C library, which no marker
+can see, so an install from source looks at the machine. An sdist, and so the wheel that `python -m build`
+makes of it, goes without them there, and installs anywhere.
 """
 
-import re
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.metadata.plugin.interface import MetadataHookInterface
 from packaging.tags import sys_tags
 
-# Of the releases that pyproject.toml allows, 0.42 is the last for macOS 15, and 0.43 brings Python 3.14.
-_SLANGPY_WHEELS = re.compile(
-    r"cp31[0-4]-cp31[0-4]-(win_amd64|macosx_26_0_arm64|manylinux_2_34_(x86_64|aarch64))"
-    r"|cp31[0-3]-cp31[0-3]-macosx_15_0_arm64"
-)
+
+class Dependencies(MetadataHookInterface):
+    def update(self, metadata: dict[str, Any]) -> None:
+        platforms = {tag.platform for tag in sys_tags()}
+        metadata["dependencies"] = self.config["dependencies"] + [
+            requirement
+            for kind, requirement in self.config["linux"].items()
+            if platforms & {f"{kind}_x86_64", f"{kind}_aarch64"}
+        ]
 
 
-class OptionalCompiler(BuildHookInterface):
+class PortableSdist(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if not any(_SLANGPY_WHEELS.fullmatch(str(tag)) for tag in sys_tags()):
-            needed = self.metadata.core.dependencies
-            needed[:] = [requirement for requirement in needed if not requirement.startswith("slangpy")]
+        needed = self.metadata.core.dependencies
+        needed[:] = [requirement for requirement in needed if "sys_platform == 'linux'" not in requirement]

@@ -1,50 +1,108 @@
-"""pip is asked for the shader compiler only where it has a wheel."""
+"""What an installer is asked for on each system, and what a frozen program holds."""
 
-import re
-import runpy
+import subprocess
 import sys
+import tarfile
+from email import message_from_bytes
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
+from hatchling.builders.sdist import SdistBuilder
+from hatchling.builders.wheel import WheelBuilder
 from packaging import tags
 from packaging.requirements import Requirement
 
+from pyncnn_vk import freezing
+from pyncnn_vk.gpu import slang_files
+
 ROOT = Path(__file__).parent.parent
+OPTIONAL = {"slangpy", "imagecodecs", "zlib-ng"}
 
 
-def asks_for_slangpy(monkeypatch, markers, python, platforms):
-    """After the build hook and the markers have had their say."""
-    (text,) = re.findall(r'"""(slangpy.*?)"""', (ROOT / "pyproject.toml").read_text("utf-8"), re.S)
-    dependencies = [text.replace("\\\n", "")]
-    interface = SimpleNamespace(BuildHookInterface=object)  # hatchling is only there during a build
-    monkeypatch.setitem(sys.modules, "hatchling.builders.hooks.plugin.interface", interface)
-    monkeypatch.setattr(tags, "sys_tags", lambda: tags.cpython_tags(python, [f"cp3{python[1]}"], platforms))
-    hook = runpy.run_path(str(ROOT / "hatch_build.py"))["OptionalCompiler"]()
-    hook.metadata = SimpleNamespace(core=SimpleNamespace(dependencies=dependencies))
-    hook.initialize("standard", {})
-    environment = dict(zip(("sys_platform", "platform_machine"), markers.split(), strict=True))
-    environment["python_version"] = f"3.{python[1]}"
-    return any(Requirement(dependency).marker.evaluate(environment) for dependency in dependencies)
+def requirements_when_built_on(monkeypatch, *platforms):
+    """uv reads this metadata without building a wheel."""
+    monkeypatch.setattr(tags, "sys_tags", lambda: tags.compatible_tags(platforms=platforms))
+    return [Requirement(text) for text in WheelBuilder(str(ROOT)).metadata.core.dependencies]
+
+
+def asked_for(requirements, system, machine, minor, darwin=0):
+    environment = {"sys_platform": system, "platform_machine": machine, "python_version": f"3.{minor}"}
+    environment["platform_version"] = (
+        f"Darwin Kernel Version {darwin}.1.0: Thu Oct 10" if darwin else "#1 SMP"
+    )
+    environment |= {"implementation_name": "cpython", "extra": ""}
+    return OPTIONAL & {x.name for x in requirements if not x.marker or x.marker.evaluate(environment)}
 
 
 @pytest.mark.parametrize(
-    ("markers", "minor", "platforms", "expected"),
+    ("machine", "left_out"),
     [
-        ("win32 AMD64", 10, ["win_amd64"], True),
-        ("win32 ARM64", 12, ["win_arm64"], False),
-        ("darwin arm64", 13, list(tags.mac_platforms((15, 0), "arm64")), True),
-        ("darwin arm64", 14, list(tags.mac_platforms((15, 0), "arm64")), False),
-        ("darwin arm64", 14, list(tags.mac_platforms((26, 0), "arm64")), True),
-        ("darwin arm64", 12, list(tags.mac_platforms((14, 0), "arm64")), False),
-        ("darwin x86_64", 12, list(tags.mac_platforms((15, 0), "x86_64")), False),
-        ("linux aarch64", 11, ["manylinux_2_36_aarch64", "manylinux_2_34_aarch64"], True),
-        ("linux x86_64", 14, ["manylinux_2_34_x86_64"], True),
-        ("linux x86_64", 15, ["manylinux_2_34_x86_64"], False),
-        ("linux x86_64", 10, ["manylinux_2_31_x86_64"], False),
-        ("linux x86_64", 12, ["musllinux_1_2_x86_64"], False),
-        ("linux aarch64", 12, ["linux_aarch64"], False),  # Termux
+        (("win32", "AMD64", 10), ""),
+        (("win32", "AMD64", 15), "slangpy"),
+        (("win32", "ARM64", 12), "slangpy zlib-ng"),
+        (("darwin", "arm64", 13, 24), ""),  # macOS 15
+        (("darwin", "arm64", 14, 24), "slangpy"),
+        (("darwin", "arm64", 14, 25), ""),
+        (("darwin", "arm64", 12, 23), "slangpy"),
+        (("darwin", "x86_64", 12, 24), "slangpy"),
+        (("darwin", "x86_64", 12, 19), "slangpy imagecodecs"),
+        (("android", "aarch64", 13), "slangpy imagecodecs zlib-ng"),
     ],
 )
-def test_slangpy_is_asked_for_where_it_has_a_wheel(monkeypatch, markers, minor, platforms, expected):
-    assert asks_for_slangpy(monkeypatch, markers, (3, minor), platforms) == expected
+def test_a_wheel_from_anywhere_asks_only_for_what_has_a_wheel(monkeypatch, machine, left_out):
+    requirements = requirements_when_built_on(monkeypatch, "manylinux_2_34_x86_64", "manylinux_2_28_x86_64")
+    assert asked_for(requirements, *machine) == OPTIONAL - set(left_out.split())
+    slangpy = {x.specifier for x in requirements if x.name == "slangpy"}
+    assert slangpy == {Requirement(slang_files.REQUIREMENT).specifier}
+
+
+@pytest.mark.parametrize(
+    ("platforms", "minor", "left_out"),
+    [
+        ("manylinux_2_34_aarch64 manylinux_2_28_aarch64", 14, ""),
+        ("manylinux_2_34_x86_64 manylinux_2_28_x86_64", 15, "slangpy"),
+        ("manylinux_2_31_x86_64 manylinux_2_28_x86_64", 10, "slangpy"),
+        ("musllinux_1_2_x86_64", 12, "slangpy imagecodecs"),
+        ("linux_aarch64", 12, "slangpy imagecodecs"),  # Termux
+    ],
+)
+def test_on_linux_the_c_library_decides(monkeypatch, platforms, minor, left_out):
+    requirements = requirements_when_built_on(monkeypatch, *platforms.split())
+    assert asked_for(requirements, "linux", "x86_64", minor) == OPTIONAL - set(left_out.split())
+
+
+def test_what_is_published_installs_on_any_linux(tmp_path):
+    (sdist,) = SdistBuilder(str(ROOT)).build(directory=str(tmp_path))
+    with tarfile.open(sdist) as archive:
+        info = archive.extractfile(f"{Path(sdist).name.removesuffix('.tar.gz')}/PKG-INFO").read()
+    requirements = [Requirement(text) for text in message_from_bytes(info).get_all("Requires-Dist")]
+    assert asked_for(requirements, "linux", "x86_64", 12) == {"zlib-ng"}
+    assert asked_for(requirements, "win32", "AMD64", 12) == OPTIONAL
+
+
+def test_the_hook_names_the_layers_and_the_shaders_but_no_front_end():
+    modules, places = (
+        freezing.core_modules(),
+        {Path(place, Path(x).name) for x, place in freezing.data_files()},
+    )
+    assert {"pyncnn_vk.net", "pyncnn_vk.layers", "pyncnn_vk.layers.slicing"} < set(modules)
+    assert not [name for name in modules if name.split(".")[1] in freezing.FRONT_ENDS]
+    assert {Path("pyncnn_vk/shaders/include/prelude.glsl"), Path("pyncnn_vk/models/upscale2x.bin")} < places
+
+
+@pytest.mark.slow
+@pytest.mark.vulkan
+def test_a_default_pyinstaller_build_runs_on_vulkan(tmp_path):
+    pytest.importorskip("PyInstaller", reason="it comes with the dev extra")
+    (tmp_path / "app.py").write_text(
+        "import numpy, pyncnn_vk\n"
+        "net = pyncnn_vk.Net.load(pyncnn_vk.bundled('upscale2x.param'), device='vulkan')\n"
+        "print(pyncnn_vk.upscale(net, numpy.zeros((9, 7, 3), 'u1')).shape, pyncnn_vk.gpu.compiler().path)\n"
+    )
+    subprocess.run(
+        [sys.executable, "-m", "PyInstaller", "app.py"], cwd=tmp_path, check=True, capture_output=True
+    )
+    program = tmp_path / "dist/app"
+    done = subprocess.run([program / "app"], capture_output=True, text=True)
+    assert done.stdout.startswith(f"(18, 14, 3) {program}"), done.stderr
+    assert not [path for name in ("slangpy", "torch", "ray", "av") for path in program.glob(f"*/{name}")]

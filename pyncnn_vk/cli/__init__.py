@@ -13,6 +13,7 @@ from pyncnn_vk.cli.commands.convert import convert
 from pyncnn_vk.cli.commands.devices import devices
 from pyncnn_vk.cli.commands.doctor import doctor
 from pyncnn_vk.cli.commands.info import info
+from pyncnn_vk.cli.commands.install_compiler import install_compiler
 from pyncnn_vk.cli.commands.models import models
 from pyncnn_vk.cli.commands.profile import profile
 from pyncnn_vk.cli.commands.run import run
@@ -38,7 +39,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (run, upscale, models, convert, bench, profile, verify, info, devices, doctor):
+for command in (
+    run,
+    upscale,
+    models,
+    convert,
+    bench,
+    profile,
+    verify,
+    info,
+    devices,
+    doctor,
+    install_compiler,
+):
     # Left to itself, the list of commands cuts each summary off at the terminal's edge.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 

@@ -2,8 +2,9 @@
 
 import platform
 import sys
-import sysconfig
 from typing import NamedTuple
+
+from .slang_files import has_a_wheel
 
 
 class Commands(NamedTuple):
@@ -13,7 +14,6 @@ class Commands(NamedTuple):
 
 _GPU_MAKER = "the driver from the GPU's maker"
 _BY_SYSTEM = {
-    "windows-x64": Commands('pip install "slangpy>=0.42,<0.44"', _GPU_MAKER),
     "windows": Commands("winget install KhronosGroup.VulkanSDK", _GPU_MAKER),
     "macos": Commands("brew install glslang", "brew install molten-vk"),
     "android": Commands("pkg install glslang", "pkg install vulkan-loader-android"),
@@ -28,7 +28,9 @@ _ELSEWHERE = Commands(
 
 
 def installing() -> Commands:
-    return next((_BY_SYSTEM[name] for name in _system_names() if name in _BY_SYSTEM), _ELSEWHERE)
+    own = next((_BY_SYSTEM[name] for name in _system_names() if name in _BY_SYSTEM), _ELSEWHERE)
+    is_frozen = getattr(sys, "frozen", False)  # such a program has neither our command nor pip
+    return own._replace(compiler="pyncnn-vk install-compiler") if has_a_wheel() and not is_frozen else own
 
 
 def driver_advice() -> str:
@@ -40,7 +42,7 @@ def driver_advice() -> str:
 
 def _system_names() -> list[str]:
     if platform.system() == "Windows":
-        return ["windows-x64" if sysconfig.get_platform() == "win-amd64" else "windows"]
+        return ["windows"]
     if platform.system() == "Darwin":
         return ["macos"]
     if hasattr(sys, "getandroidapilevel"):

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
 from ..errors import DeviceError
-from . import places
+from . import places, slang_files
 
 FILE_NAME = "shader.comp"  # as diagnostics call the source
 
@@ -25,7 +24,6 @@ _PROGRAMS = {
 }
 _PROGRAM_SECONDS = 120
 _SLANG_OPTIONS = "-pass-through glslang -target spirv -emit-spirv-via-glsl -capability spirv_1_3 -O0"
-_SLANG_LIBRARIES = ("libslang-compiler.so*", "slang-compiler.dll", "libslang-compiler*.dylib")
 _API_VERSION, _GLSL, _COMPUTE = 0, 3, 6  # from slang.h
 _SIGNATURES = {
     "slang_createGlobalSessionWithoutCoreModule": (c_int, [ctypes.c_ssize_t, POINTER(c_void_p)]),
@@ -61,14 +59,9 @@ class Compiler(ABC):
 
 def installed() -> Iterator[Compiler]:
     """Best first. Whether each one works is not known yet."""
-    # Importing slangpy would load a whole graphics framework.
-    try:
-        spec = importlib.util.find_spec("slangpy")
-    except ImportError:
-        spec = None
-    for folder in (spec.submodule_search_locations or []) if spec else []:
-        libraries = [path for pattern in _SLANG_LIBRARIES for path in sorted(Path(folder).glob(pattern))]
-        yield from map(_Slang, libraries[:1])
+    for folder in slang_files.folders():
+        if library := slang_files.library_in(folder, slang_files.COMPILER):
+            yield _Slang(library)
     for search in (None, os.pathsep.join(str(prefix / "bin") for prefix in places.prefixes())):
         for name, options in _PROGRAMS.items():
             if found := shutil.which(name, path=search):

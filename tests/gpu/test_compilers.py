@@ -5,11 +5,13 @@ import platform
 import struct
 import sys
 import warnings
+import zipfile
 
 import pytest
 
 from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
-from pyncnn_vk.gpu import advice, compilers, glsl, places
+from pyncnn_vk.cli import main
+from pyncnn_vk.gpu import advice, compilers, glsl, places, slang_files, slang_install
 from support import doubling
 
 NAMED = "#version 450\nfloat kernel(float device) { return device; }\nvoid main() { kernel(1.0); }\n"
@@ -24,6 +26,7 @@ def install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "slangpy", None)
     monkeypatch.setenv("PATH", str(tmp_path / "path/bin"))
     monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(slang_files, "own_folder", lambda: tmp_path / "data/slang")
     monkeypatch.setattr(places, "prefixes", lambda: [tmp_path / "brew"])
     unsettled = functools.cache(glsl.compiler.__wrapped__)
     monkeypatch.setattr(glsl, "compiler", unsettled)
@@ -111,5 +114,70 @@ def test_without_a_compiler_auto_runs_on_numpy_and_names_the_command(install, mo
 )
 def test_the_command_suits_the_system(monkeypatch, system, release, command):
     monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: "armv7l")
     monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
     assert advice.installing().compiler == command
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "version", "by_pip"),
+    [
+        ("Windows", "AMD64", "", True),
+        ("Windows", "ARM64", "", False),
+        ("Darwin", "arm64", "15.2", True),
+        ("Darwin", "arm64", "14.7.1", False),
+        ("Darwin", "x86_64", "15.2", False),
+        ("Linux", "aarch64", "2.34", True),
+        ("Linux", "x86_64", "2.4", False),
+        ("Linux", "x86_64", "", False),
+    ],
+)
+def test_our_command_is_named_wherever_pip_has_the_library(monkeypatch, system, machine, version, by_pip):
+    answers = {
+        "system": system,
+        "machine": machine,
+        "mac_ver": (version,),
+        "libc_ver": (version and "glibc", version),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(platform, name, lambda answer=answer: answer)
+    assert (advice.installing().compiler == "pyncnn-vk install-compiler") == by_pip
+    if not by_pip:
+        with pytest.raises(DeviceError, match="pip has no shader compiler"):
+            slang_install.install_slang()
+
+
+@pytest.fixture
+def real_libraries():
+    if not slang_files.has_a_wheel():
+        pytest.skip("slangpy has no wheel for this system")
+    folder = gpu.compiler().path.parent
+    return [slang_files.library_in(folder, names) for names in (slang_files.COMPILER, slang_files.GLSLANG)]
+
+
+@pytest.mark.slow
+def test_the_command_takes_the_libraries_from_another_pythons_wheel(
+    real_libraries, install, monkeypatch, tmp_path
+):
+    def command():
+        with pytest.raises(SystemExit) as ending:
+            main(["install-compiler"])
+        return ending.value.code
+
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    assert (command(), list((tmp_path / "data").iterdir())) == (1, [])
+    with zipfile.ZipFile(tmp_path / "slangpy-0.43.99-cp313-none-any.whl", "w") as wheel:
+        for library in real_libraries:
+            wheel.write(library, f"slangpy/{library.name}")
+        wheel.writestr("slangpy/libsgl.so", "")
+        wheel.writestr(
+            "slangpy-0.43.99.dist-info/METADATA", "Metadata-Version: 2.1\nName: slangpy\nVersion: 0.43.99\n"
+        )
+        wheel.writestr("slangpy-0.43.99.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    assert command() == 0
+    assert sorted(path.name for path in slang_files.own_folder().iterdir()) == [
+        x.name for x in real_libraries
+    ]
+    assert gpu.compiler().path.parent == slang_files.own_folder()
+    assert gpu.compile_glsl(NAMED).startswith(HEADER[:4])
