@@ -1,5 +1,6 @@
 """Runs ncnn models on Vulkan, compiled and fused, from pure Python."""
 
+from .backends.opening import devices
 from .bundle import bundled
 from .catalogue import fetch
 from .errors import DeviceError, Error, InputError, ModelError, OutOfMemoryError, RuntimeNotice
@@ -8,7 +9,6 @@ from .interpolation import interpolate
 from .net import Net
 from .pictures.picture import Picture
 from .pictures.resize import resize
-from .runtime.backends import devices
 from .runtime.device_array import DeviceArray
 from .upscaling import upscale
 

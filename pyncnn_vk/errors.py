@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import Enum
 
 
@@ -32,8 +34,25 @@ class RuntimeNotice(UserWarning):
     """The result is right, but something happened that the user should know about."""
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("notices", default=None)
+
+
+@contextmanager
+def collected_notices() -> Iterator[list[str]]:
+    """Within it, this thread's notices go into the list, and not to the user."""
+    notices: list[str] = []
+    token = _collected.set(notices)
+    try:
+        yield notices
+    finally:
+        _collected.reset(token)
+
+
 def warn(notice: str) -> None:
     """Gives a RuntimeNotice at the line that called into this package."""
+    if (collected := _collected.get()) is not None:
+        collected.append(notice)
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1

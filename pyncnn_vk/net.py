@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Literal, overload
 
+from .backends.opening import check_device, open_backend
 from .errors import InputError, warn
 from .ir import Array, Shape
 from .layers.loading.loader import LoadedModel, load_layers
@@ -15,7 +16,6 @@ from .model import Source, open_weights, read_graph
 from .planning import checks
 from .planning.planner import Inputs, Pictures, Planner, Wishes
 from .planning.streams import in_order
-from .runtime.backends import check_device, open_backend
 from .runtime.interface import Backend, Options, Precision, StorageMode
 
 Resident = bool | Iterable[str]
@@ -67,7 +67,7 @@ class Net:
         net = cls(model, *open_backend(device, options))
         keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
         keywords["allow_unused_weights"] = allow_unused_weights
-        net._load_again = partial(cls.load, graph.contents, reader.contents, **keywords)
+        net._load_again = partial(cls.load, graph.contents, reader.file, **keywords)
         return net
 
     def __reduce__(self) -> tuple[Callable[[], Net], tuple[()]]:

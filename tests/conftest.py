@@ -43,6 +43,17 @@ def pytest_configure(config):
 def temporary_pipeline_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYNCNN_VK_CACHE_DIR", folder)
+        # Many tests alter the compiler, and must neither get another test's plans nor leave theirs behind.
+        patch.setenv("PYNCNN_VK_PLAN_CACHE_MB", "0")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilations_are_kept():
+    from support.kernels import keep_compilations
+
+    with pytest.MonkeyPatch.context() as patch:
+        keep_compilations(patch)
         yield
 
 
@@ -90,7 +101,7 @@ def no_validation_messages():
 @pytest.fixture(autouse=True)
 def no_fast_path_fails():
     """The kernels that stand in for a broken one would let its tests pass."""
-    from pyncnn_vk.runtime.vulkan import verdicts
+    from pyncnn_vk.autotune import verdicts
 
     earlier = len(verdicts.announced)
     yield

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import RuntimeNotice
+from pyncnn_vk.backends import vulkan as backend
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan import backend, run
+from pyncnn_vk.runtime.vulkan import run
 from support.decoders import CROSS_ATTENTION, DECODERS, KEPT, decoder, step, tokens
 from support.harness import assert_close, half, load
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, Picture, custom, resize
+from pyncnn_vk.backends import background, plan_finder
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.pictures.resize import _open
 from pyncnn_vk.planning import request
-from pyncnn_vk.runtime.vulkan import plan
 from support.decoders import DECODERS, decoder, step, tokens
 from support.harness import assert_close, build_model, load, random_array, single_layer
 
@@ -47,12 +47,13 @@ def test_heights_widths_and_batches_share_a_few_plans(device, lowerings):
 
 
 def test_a_shape_that_settles_gets_a_plan_of_its_own(monkeypatch):
-    monkeypatch.setattr(plan, "_REPEATS_TO_SPECIALISE", 3)
+    monkeypatch.setattr(plan_finder, "_REPEATS_TO_SPECIALISE", 3)
     net, x = load(*UNET, precision="fp32"), random_array(np.random.default_rng(0), (3, 14, 15))
     net.extract("out0", x[:, 1:])
     backend, first, counts = planner_of(net).backend, net.extract("out0", x), []
     for _ in range(5):
         np.testing.assert_array_equal(net.extract("out0", x), first)
+        background.wait()
         counts.append(backend.compilations)
     assert counts == [2, 2, 3, 3, 3]
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pyncnn_vk import InputError, Net
+from pyncnn_vk import InputError, Net, workers
 from pyncnn_vk.layers.loading.random_weights import random_weights
-from pyncnn_vk.runtime import workers
 
 PICTURE = "Input in 0 1 x 0=8 1=6 2=3"
 CONVOLUTION = "Convolution conv 1 1 x y 0=4 1=1 6=12"
@@ -41,6 +40,7 @@ def variants(x):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
 def test_any_strides_and_any_real_dtype_go_in_and_are_never_written(device, shape, monkeypatch):
     monkeypatch.setattr(workers, "_THREADS", 2)
+    monkeypatch.setattr(workers, "_COPYING_THREADS", 2)
     lines = ["Input in 0 1 x", "Split s 1 2 x a b", "ReLU relu 1 1 a y", "Negate host 1 1 b z"]
     net = load(lines, device)
     for array in variants(np.random.default_rng(0).integers(-127, 128, shape).astype(np.float32)):
@@ -53,6 +53,7 @@ def test_any_strides_and_any_real_dtype_go_in_and_are_never_written(device, shap
 @pytest.mark.vulkan
 def test_inputs_of_unlike_sizes_are_copied_together(monkeypatch):
     monkeypatch.setattr(workers, "_THREADS", 4)
+    monkeypatch.setattr(workers, "_COPYING_THREADS", 4)
     shapes = {"a": (3, 701, 503), "b": (1,), "c": (5, 200, 301), "d": (7, 9)}
     lines = [line for x in shapes for line in (f"Input {x} 0 1 {x}", f"ReLU r{x} 1 1 {x} y{x}")]
     rng = np.random.default_rng(0)

@@ -105,7 +105,7 @@ def test_a_resize_and_its_elementwise_chain_are_one_dispatch(method, dtype):
     np.testing.assert_allclose(
         y, resize(x, (20, 11), device="cpu", **options), atol=1 if dtype == np.uint8 else 1e-3
     )
-    assert len(_open("vulkan")[0].executables()[-1].launches) == 1
+    assert len(_open("vulkan")[0].executables()[-1].plan.dispatches) == 1
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_picture_comes_back_as_bytes(side, precision):
     net, x = load(*model, precision=precision), pixels(side, side, 3)
     both = dict.fromkeys(("in0", "out0"), Picture(swap_rb=True))
     y = net.run(x, pictures=both)["out0"]
-    assert len(planner_of(net).backend.executables()[0].launches) <= 3
+    assert len(planner_of(net).backend.executables()[0].plan.dispatches) <= 3
     floats = net.extract("out0", x[..., ::-1].transpose(2, 0, 1) / 255)
     assert y.dtype == np.uint8
     np.testing.assert_allclose(y, (floats * 255).clip(0, 255).transpose(1, 2, 0)[..., ::-1], atol=1)

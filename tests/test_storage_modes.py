@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import DeviceError, RuntimeNotice
+from pyncnn_vk.backends import vulkan as backend
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.model import LayerSpec, format_param, format_tagged
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan import backend
 from support.graphs import written_graph
 from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
+from support.kernels import compilation_of
 
 pytestmark = pytest.mark.vulkan
 
@@ -24,7 +25,7 @@ MEANS = [
 
 def program_of(net):
     (executable,) = planner_of(net).backend.executables()
-    return executable.program
+    return compilation_of(executable).program
 
 
 @pytest.mark.parametrize(("width", "images"), [(16, 2), (17, 0)])

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, RuntimeNotice, gpu
+from pyncnn_vk.backends import vulkan as backend
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.planning.streams import IN_FLIGHT
-from pyncnn_vk.runtime.vulkan import backend
 from support.harness import assert_close, build_model, half, load, random_array
 
 pytestmark = pytest.mark.vulkan

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from pyncnn_vk import ModelError, Net, RuntimeNotice, upscale
-from pyncnn_vk.runtime.targets import explicit_precision
-from pyncnn_vk.runtime.vulkan import backend
+from pyncnn_vk.autotune.targets import explicit_precision
+from pyncnn_vk.backends import vulkan as backend
 from pyncnn_vk.upscaling import resizing
 from support.harness import half
 

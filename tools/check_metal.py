@@ -19,10 +19,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from platforms.launches import add_model_options, graphs, launches_of, reaches_every_shader, trial_launches
 
 from pyncnn_vk import gpu
+from pyncnn_vk.autotune.targets import target_for
 from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.runtime.interface import Options
-from pyncnn_vk.runtime.targets import target_for
 
 APPLE = Capabilities(
     shared_bytes=32768,

@@ -28,11 +28,11 @@ from platforms.launches import (
 from platforms.radv import open_null_device, usage_of
 
 from pyncnn_vk import gpu
+from pyncnn_vk.autotune.targets import explicit_precision, target_for
 from pyncnn_vk.compiler.codegen.builder import Launch
+from pyncnn_vk.compiler.linking import pipeline_of
 from pyncnn_vk.gpu.families import GCN
 from pyncnn_vk.runtime.interface import Options
-from pyncnn_vk.runtime.targets import explicit_precision, target_for
-from pyncnn_vk.runtime.vulkan.executable import pipeline_spec
 
 CORES = {"polaris10": 36, "navi21": 80, "navi31": 96}  # of an RX 580, an RX 6900 XT and an RX 7900 XTX
 HEAVY = 0.02
@@ -42,7 +42,10 @@ Kernels = dict[gpu.PipelineSpec, tuple[Launch, float]]  # a launch of each pipel
 
 def heavy_kernels(launches: list[Launch]) -> Kernels:
     """Layers may share a pipeline, and a layer that is split may have several, so the larger sum counts."""
-    pairs = [(launch, pipeline_spec(launch)) for launch in launches]
+    pairs = [
+        (launch, gpu.PipelineSpec(gpu.compile_glsl(launch.source), *pipeline_of(launch, 0)[1:]))
+        for launch in launches
+    ]
     total = sum(launch.piece.flops for launch in launches)
     shares: Counter[object] = Counter()
     for launch, spec in pairs:

@@ -22,11 +22,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from benchmarks import encoders
 from benchmarks.cases import add_corpus_option, select_cases
 from pyncnn_vk import Net
+from pyncnn_vk.autotune.tuning.fitting import Timings, fit_costs
+from pyncnn_vk.autotune.tuning.tuner import Tuner
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.planning.planner import Wishes
-from pyncnn_vk.runtime.vulkan.tuning.fitting import Timings, fit_costs
-from pyncnn_vk.runtime.vulkan.tuning.tuner import Tuner
+from pyncnn_vk.planning.request import Request
+from pyncnn_vk.runtime.interface import Delivery
 
 BATCH, NUDGES = 12, 1000
 
@@ -39,8 +40,13 @@ def measure(arguments: argparse.Namespace) -> None:
         (case,) = select_cases(arguments.corpus, [name], False)
     weights = case.weights or random_weights(case.param)
     planner = planner_of(Net.load(case.param, weights, device="vulkan", precision=arguments.precision))
-    plan, given = planner.find(case.inputs(), Wishes(tuple(case.checked_blobs()), False, None, False))
-    tuner = Tuner(plan.stopwatch(planner.backend.workspace(), given), {}, arguments.seed)
+    backend, inputs = planner.backend, case.inputs()
+    build = Request(planner.model, list(inputs), case.checked_blobs(), False, {}).build
+    arrays = list(inputs.values())
+    stopwatch = backend.compiler.stopwatch(
+        backend.workspace(), build, Delivery(False), backend.precision, arrays
+    )
+    tuner = Tuner(stopwatch, {}, arguments.seed)
     while prepared := tuner.prepare(tuner.search.next_rounds(BATCH), lambda: end - time.monotonic()):
         with open(Path(tempfile.gettempdir(), "pyncnn_vk_fit_costs.lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -23,9 +23,10 @@ from pyncnn_vk.errors import Error, InputError
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
-from pyncnn_vk.runtime.backends import devices
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
+
+from ..backends.opening import devices
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
 _USUAL_MODEL = "realesr-animevideov3"

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .. import net as native
+from ..backends.opening import open_backend
 from ..errors import InputError, warn
 from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.plumbing import SHAPE_HINTS_KEY, recorded_shape
 from ..model import BinReader, Graph, LayerSpec, Source, WeightReader, open_weights, read_graph
-from ..runtime.backends import open_backend
 from ..runtime.interface import Options
 from .devices import VulkanDevice, device_for
 from .extractor import Extractor

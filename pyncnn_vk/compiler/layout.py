@@ -5,8 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..ir import Array, Shape
+from ..ir import Array, Recipe, Shape
 from ..ir.symbolic import hint, is_symbolic
+from ..plan.plain_data import host_function
 
 ELEMENT_TYPES: dict[str, np.dtype[np.generic]] = {
     "f32": np.dtype(np.float32),
@@ -79,6 +80,13 @@ def _layout(shape: Shape, element: str, axis: int, elempack: int, outer: tuple[i
         strides[a] = units
         units *= -(-shape[a] // elempack) if a == axis else shape[a]
     return Layout(shape, element, axis, elempack, order, tuple(strides), units)
+
+
+@host_function
+def packed_table(recipe: Recipe, packing: tuple[str, int, int, tuple[int, ...]], *values: int) -> Array:
+    """The bytes of a constant that follows from the shapes. `packing` is passed to `make_layout`."""
+    array = recipe.evaluate(*values)
+    return make_layout(array.shape, *packing).pack(array).reshape(-1).view(np.uint8)
 
 
 def elempack_for(extent: int, widest: int) -> int:

@@ -1,10 +1,9 @@
 """What each explicit precision of `Net.load` means."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Precision:
+class Precision(NamedTuple):
     name: str
     half_quads: bool  # blobs and weights are stored in fp16, where they are packed
     half_storage: bool  # unpacked blobs too, and matrix units may be used; needs 16-bit storage

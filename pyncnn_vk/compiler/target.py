@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..capabilities import Capabilities
 from ..ir import Tensor
@@ -23,8 +24,9 @@ class Target:
     tunings: Tunings | None = None
     chains: bool = True  # not while kernels are timed one by one
     preferred: str = ""  # a candidate that takes whatever it can, at any cost; for its trial
-    # The fast paths that a compilation used or would have used. It starts with an empty set of its own.
-    wanted: set[str] = field(default_factory=set, compare=False)
+    # A compilation writes these two, so each needs a target of its own.
+    wanted: set[str] = field(default_factory=set, compare=False)  # the fast paths that it asked for
+    tunables: list["Tunable"] = field(default_factory=list, compare=False, repr=False)
 
     def may_use(self, fast_path: str) -> bool:
         """Ask only where the fast path will be used if it may be: it must then pass its trial."""
@@ -54,6 +56,14 @@ class Target:
     def submission_flops(self) -> int:
         """Work that a device of this size finishes well within a display watchdog's time."""
         return max(self.capabilities.cores, 2) * self.capabilities.core_submission_flops
+
+
+class Tunable(NamedTuple):
+    """A primitive whose kernel can be tuned. What it is rewritten to has its number in `Origin.tunable`."""
+
+    task: Task
+    tensor: Tensor
+    target: Target
 
 
 class TooLargeError(Exception):

@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +62,7 @@ class Device:
         if nbytes and nbytes > (available := self.available_bytes()):
             raise self._context.out_of_memory(nbytes, available)
 
-    def pipelines(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
+    def pipelines(self, specs: Iterable[PipelineSpec]) -> list[Pipeline]:
         """A pipeline for each spec. Ask for many at once: the missing ones are created in parallel."""
         self.check_usable()
         return self._pipelines.get(specs)

@@ -5,15 +5,16 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from ..errors import DeviceError, OutOfMemoryError
 from .api import CallFailed, Handle, chain, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
-from .glsl import ShaderFailed, compile_glsl
+from .glsl import ShaderFailed
 
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
 _PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
@@ -29,7 +30,7 @@ _DESCRIPTORS = {
 
 @dataclass(frozen=True)
 class PipelineSpec:
-    source: str
+    code: bytes  # SPIR-V
     # By binding number in set 0: "storage", "uniform", "image", or the VkFormat of a range read as texels.
     bindings: tuple[str, ...]
     constants: tuple[int, ...] = ()  # int32 specialisation constants, by id
@@ -79,20 +80,20 @@ class PipelineStore:
         )
         self._stored_bytes = len(stored)
 
-    def get(self, specs: Sequence[PipelineSpec]) -> list[Pipeline]:
-        found = self._find(specs)
-        if any(spec not in found for spec in specs):
-            with self.creation_lock:
-                found = self._find(specs)  # another thread may have made some meanwhile
-                made = self._create_all([spec for spec in dict.fromkeys(specs) if spec not in found])
-                self.created += len(made)
-                self._unsaved += len(made)
-                with self._lookup_lock:
-                    self._live.update((pipeline.spec, pipeline) for pipeline in made)
-                found = self._find(specs)
-                if self._unsaved >= _PIPELINES_PER_SAVE:
-                    self.save()
-        return [found[spec] for spec in specs]
+    def get(self, specs: Iterable[PipelineSpec]) -> list[Pipeline]:
+        """The driver starts on each spec while the next is drawn, which may mean compiling its shader."""
+        if isinstance(specs, Sequence) and len(found := self._find(specs)) == len(set(specs)):
+            return [found[spec] for spec in specs]
+        with self.creation_lock:
+            drawn, found, made = self._create_missing(specs)
+            self.created += len(made)
+            self._unsaved += len(made)
+            with self._lookup_lock:
+                self._live.update((pipeline.spec, pipeline) for pipeline in made)
+            found = self._find(drawn)
+            if self._unsaved >= _PIPELINES_PER_SAVE:
+                self.save()
+        return [found[spec] for spec in drawn]
 
     def _find(self, specs: Sequence[PipelineSpec]) -> dict[PipelineSpec, Pipeline]:
         with self._lookup_lock:
@@ -108,25 +109,25 @@ class PipelineStore:
     def forget_unused(self) -> None:
         self._recent = OrderedDict()
 
-    def _create_all(self, specs: list[PipelineSpec]) -> list[Pipeline]:
-        layouts = [self._layout(spec) for spec in specs]
-        codes: dict[str, bytes] = {}
-        jobs = []
+    def _create_missing(
+        self, specs: Iterable[PipelineSpec]
+    ) -> tuple[list[PipelineSpec], dict[PipelineSpec, Pipeline], list[Pipeline]]:
+        """The specs, the pipelines that were there already, and the new ones."""
+        drawn, found = [], dict[PipelineSpec, Pipeline]()
+        jobs: dict[PipelineSpec, Callable[[], Pipeline]] = {}
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "pyncnn_vk-pipeline")
         try:
-            # The compiler serves one thread, so it runs on this one while the pool keeps the driver busy.
-            for spec, layout in zip(specs, layouts, strict=True):
-                if spec.source not in codes:
-                    codes[spec.source] = compile_glsl(spec.source)
-                try:
-                    jobs.append(pool.submit(self._create, spec, layout, codes[spec.source]))
-                except RuntimeError:  # no thread can start, as after the main thread has ended
-                    break
-            made = [job.result() for job in jobs]
+            for spec in specs:
+                drawn.append(spec)
+                found |= self._find([spec])
+                if spec not in found and spec not in jobs:
+                    jobs[spec] = partial(self._create, spec, self._layout(spec))
+                    # If no thread can start, as after the main thread has ended, this one does the job.
+                    with contextlib.suppress(RuntimeError):
+                        jobs[spec] = pool.submit(jobs[spec]).result
+            return drawn, found, [job() for job in jobs.values()]
         finally:
             pool.shutdown(cancel_futures=True)
-        rest = zip(specs[len(made) :], layouts[len(made) :], strict=True)
-        return made + [self._create(spec, layout, compile_glsl(spec.source)) for spec, layout in rest]
 
     def _layout(self, spec: PipelineSpec) -> PipelineLayout:
         self._check_fits(spec)
@@ -168,17 +169,17 @@ class PipelineStore:
         if spec.subgroup_size and not self._context.adapter.controls_subgroups:
             raise DeviceError(f"A shader needs a fixed subgroup size, which {info.name} cannot promise.")
 
-    def _create(self, spec: PipelineSpec, layout: PipelineLayout, code: bytes) -> Pipeline:
+    def _create(self, spec: PipelineSpec, layout: PipelineLayout) -> Pipeline:
         try:
-            return self._create_pipeline(spec, layout, code)
+            return self._create_pipeline(spec, layout)
         except OutOfMemoryError:
             raise
         except CallFailed as error:
             message = f"The driver of {self._context.info.name} refuses a shader: {error}."
             raise ShaderFailed(message) from error
 
-    def _create_pipeline(self, spec: PipelineSpec, layout: PipelineLayout, code: bytes) -> Pipeline:
-        context, cache = self._context, self._cache
+    def _create_pipeline(self, spec: PipelineSpec, layout: PipelineLayout) -> Pipeline:
+        context, cache, code = self._context, self._cache, spec.code
         module = context.create("ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
         count = len(spec.constants)
         constants = struct(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..workers import copy
 from .commands import Copy, Range
 from .context import Context
 from .memory import Buffer, create_buffer
@@ -50,16 +51,19 @@ class Uploader:
     def _stage(self, writes: list[Write]) -> None:
         staging = self._staging_for(sum(_padded(data.size) for _, _, data in writes), "upload")
         copies: list[Copy] = []
+        parts: list[tuple[NDArray[Any], NDArray[Any]]] = []
         used = 0
         for buffer, offset, data in writes:
             while data.size:
                 if used >= staging.size:
+                    copy(parts)
                     self._send(staging, copies)
-                    copies, used = [], 0
+                    copies, parts, used = [], [], 0
                 size = min(data.size, staging.size - used)
-                staging.array[used : used + size] = data[:size]
+                parts.append((staging.array[used : used + size], data[:size]))
                 copies.append(Copy(Range(staging, used, size), Range(buffer, offset, size)))
                 used, offset, data = used + _padded(size), offset + size, data[size:]
+        copy(parts)
         self._send(staging, copies)
 
     def download(self, source: Range) -> NDArray[np.uint8]:

@@ -10,10 +10,9 @@ from typing import Literal
 import numpy as np
 
 from .. import ir
+from ..autotune.targets import explicit_precision, target_for
 from ..compiler.fragments import Fragments
-from ..compiler.kernels import compile_graph
-from ..compiler.passes.needs import with_needs
-from ..compiler.passes.program import Program, aligned
+from ..compiler.pipeline import Compilation, compile_plan
 from ..compiler.target import Target, TooLargeError
 from ..errors import InputError, OutOfMemoryError
 from ..gpu import DeviceInfo
@@ -22,10 +21,10 @@ from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.loading.lowering import lower
 from ..model import Source, WeightError, WeightReader, read_graph
 from ..model.weights import Fill
+from ..plan.compiled import aligned
 from ..planning import checks
 from ..planning.stages import needs_computing, split_into_stages
 from ..runtime.interface import Options
-from ..runtime.targets import explicit_precision, target_for
 
 _MOST_IN_A_BUFFER = 2**32
 
@@ -140,8 +139,8 @@ def analyse(
     analysis = Analysis(reports, {name: tensor.shape[1:] for name, tensor in blobs.items()}, work.total())
     if target:
         try:
-            outputs = with_needs(list(filter(needs_computing, results)), target.precision).outputs
-            _add_program(analysis, compile_graph(outputs, target))
+            inputs = [t for t in ir.topological(results) if isinstance(t.op, ir.Input)]
+            _add_compilation(analysis, compile_plan(inputs, results, target))
         except TooLargeError as error:
             raise OutOfMemoryError(f"The run does not fit the device: {error}.") from None
     return analysis
@@ -163,7 +162,8 @@ def _lower_up_to_host_layers(
         raise InputError(f"{error}{checks.shape_advice(model, fed)}") from error.__cause__
 
 
-def _add_program(analysis: Analysis, program: Program) -> None:
+def _add_compilation(analysis: Analysis, compilation: Compilation) -> None:
+    program = compilation.program
     for tensor, placement in program.placements.items():  # a Concat in place has no kernel
         if tensor.origin and needs_computing(tensor) and tensor.origin.index >= 0:
             analysis.layers[tensor.origin.index].elempack = placement.layout.elempack

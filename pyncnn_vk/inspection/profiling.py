@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import gpu
-from ..runtime.vulkan.backend import VulkanBackend
+from ..backends.vulkan import VulkanBackend
 from ..runtime.vulkan.executable import Executable
 from ..runtime.vulkan.workspace import Workspace
 
@@ -56,17 +56,13 @@ def _steps(executable: Executable, workspace: Workspace, wave: int) -> list[Step
         runs.append([end - start for start, end in recording.times()])
     workspace.lane.flags_are_clear = False
 
-    times, launches, steps = iter(np.median(runs, 0) / 1e9), iter(executable.launches), []
+    times, dispatches, steps = iter(np.median(runs, 0) / 1e9), iter(executable.plan.dispatches), []
     for command in commands:
         if isinstance(command, gpu.Barrier):
             wave += 1
         elif isinstance(command, gpu.Copy):
             steps.append(Step("copy", [], wave, next(times), 0, command.source.size))
         elif isinstance(command, gpu.Dispatch):
-            launch = next(launches)
-            piece, placements = launch.piece, executable.program.placements
-            nbytes = int(sum(b.size or placements[b.tensor].layout.nbytes for b in launch.bindings))
-            steps.append(
-                Step(launch.kernel, piece.group.layer_names(), wave, next(times), int(piece.flops), nbytes)
-            )
+            own = next(dispatches)
+            steps.append(Step(own.kernel, list(own.layers), wave, next(times), own.flops, own.nbytes))
     return steps

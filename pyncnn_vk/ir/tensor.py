@@ -48,8 +48,7 @@ class Origin:
     # Whether fp32 operands are enough for this layer, as its type declares. That limits the needs which the
     # precision analysis passes from it to earlier layers.
     self_contained: bool = False
-    # The tunable primitive that this tensor was rewritten from; see compiler/kernels/chooser.py.
-    posed: Any = field(default=None, compare=False)
+    tunable: int | None = field(default=None, compare=False)  # a place in the compiler's `Target.tunables`
 
 
 NO_LAYER = Origin(-1, "")

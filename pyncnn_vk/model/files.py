@@ -10,13 +10,14 @@ from typing import BinaryIO
 
 from .. import limits
 from ..errors import InputError, ModelError, OutOfMemoryError
+from .contents import Contents, read_whole
 from .graph import MAGIC, Graph
 from .param_binary import parse_param_bin
 from .param_text import parse_param
 from .signatures import BINARY_PARAM, HEAD_BYTES, TEXT_PARAM, WEIGHTS, recognise
 from .weights import BinReader
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview  # a path, or a file's contents
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Contents  # a path, or a file's contents
 
 _CHUNK_BYTES = 1 << 20
 _MOST_FILES_LISTED = 4
@@ -24,7 +25,8 @@ _MOST_FILES_LISTED = 4
 
 def read_graph(param: Source) -> Graph:
     """Parses a .param or a .param.bin; the contents tell which it is."""
-    data, source = _read(param, "the .param", limits.PARAM_BYTES, _check_is_param)
+    contents, source = _read(param, "the .param", limits.PARAM_BYTES, _check_is_param)
+    data = bytes(contents.data)
     parse = parse_param_bin if recognise(data) is BINARY_PARAM else parse_param
     graph = parse(data, source)
     graph.contents = data
@@ -42,9 +44,9 @@ def open_weights(weights: Source | None, param: Source) -> BinReader:
             return BinReader(None, "the .bin")
         if not os.path.exists(weights):
             return BinReader(None, str(weights))
-    data, source = _read(weights, "the .bin", limits.WEIGHT_BYTES, _check_may_be_weights)
-    found = recognise(data)
-    return BinReader(data, source, found.message if found and found is not WEIGHTS else None)
+    contents, source = _read(weights, "the .bin", limits.WEIGHT_BYTES, _check_may_be_weights)
+    found = recognise(bytes(contents.data[:HEAD_BYTES]))
+    return BinReader(contents, source, found.message if found and found is not WEIGHTS else None)
 
 
 def sibling_weights(param: Path) -> Path:
@@ -71,7 +73,7 @@ def _check_may_be_weights(head: bytes, name: str) -> None:
 
 def _read(
     source: Source, role: str, most: int, check_head: Callable[[bytes, str], None]
-) -> tuple[bytes, str]:
+) -> tuple[Contents, str]:
     """The contents, and what messages call them. A wrong or oversized file is refused before it is read."""
 
     def check(head: bytes, size: int, name: str) -> None:
@@ -79,6 +81,8 @@ def _read(
         if size > most:
             raise ModelError(f"{name} is too large: the limit for {role} is {most >> 20} MiB.")
 
+    if isinstance(source, Contents):
+        return source, role
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"Give {role} as a path or as bytes, not as {type(source).__name__}.")
     name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else role
@@ -86,16 +90,15 @@ def _read(
         if not isinstance(source, str | os.PathLike):
             view = memoryview(source)
             check(bytes(view[:HEAD_BYTES]), view.nbytes, name)
-            return bytes(source), name  # copies only what the caller could change later
+            return Contents(bytes(source)), name  # copies only what the caller could change later
         with open(name, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
             if stat.S_ISCHR(status.st_mode):
                 raise OSError("it is a device, not a file")
             if not stat.S_ISREG(status.st_mode):
-                return _read_stream(file, lambda head, size: check(head, size, name)), name
+                return Contents(_read_stream(file, lambda head, size: check(head, size, name))), name
             check(file.read(HEAD_BYTES), status.st_size, name)
-            file.seek(0)
-            return file.readall(), name
+            return read_whole(file, status.st_size), name
     except MemoryError:
         raise OutOfMemoryError(f"Reading {name} ran out of host memory.") from None
     except (OSError, ValueError) as error:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .. import limits
 from ..errors import Advice, Message, ModelError
+from .contents import Contents
 from .graph import LayerSpec
 
 _FLOAT32_TAGS = (0, 0x0002C056)
@@ -81,9 +82,10 @@ class BinReader(WeightReader):
     `suspicion` says what else the contents look like, which is the likely cause if their length is wrong.
     """
 
-    def __init__(self, data: bytes | None, source: str, suspicion: str | None = None) -> None:
+    def __init__(self, file: Contents | bytes | None, source: str, suspicion: str | None = None) -> None:
         self._suspicion = suspicion
-        self.contents = data
+        self.file = Contents(file) if isinstance(file, bytes) else file
+        self.contents = self.file.data if self.file else None
         self._source = source
         self._offset = 0
 

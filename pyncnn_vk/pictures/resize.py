@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import ir, limits
+from ..backends.opening import check_device, open_backend
 from ..errors import InputError
 from ..ir import Array, Method, Tensor
 from ..ir.symbolic import Shapes, computed
 from ..plan.plain_data import host_function
-from ..runtime.backends import check_device, open_backend
 from ..runtime.interface import Backend, Delivery, Extents, Options, check_choice
 from ..runtime.plan_cache import PlanCache
 from .images import as_array

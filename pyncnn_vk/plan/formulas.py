@@ -1,16 +1,19 @@
 """What a plan needs to know of its input shapes, as a list of integer operations."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from ..integers import round_up
 from . import plain_data
 
 Shapes = tuple[tuple[int, ...], ...]
 Values = tuple[int, ...]
 
 _MOST_RESULTS = 4096  # that are remembered of one host function
+_LEAST_COPY = 32 << 10  # takes no longer than a copy of one byte
 
 
 class GuardFailed(ArithmeticError):
@@ -27,6 +30,12 @@ def _require_unequal(value: int, other: int) -> None:
         raise GuardFailed
 
 
+def copy_size(nbytes: int, most: int) -> int:
+    """A copy's size is recorded in a command, so near sizes are rounded to one."""
+    step = max(1 << max(nbytes.bit_length() - 3, 0), _LEAST_COPY)
+    return min(round_up(nbytes, step), most)
+
+
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "mul": operator.mul,
@@ -34,6 +43,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "mod": operator.mod,
     "max": max,
     "min": min,
+    "gcd": math.gcd,
+    "lshift": operator.lshift,
+    "le": operator.le,
+    "copy_size": copy_size,
     "bit_length": int.bit_length,
     "item": operator.getitem,
     "require_between": _require_between,
@@ -78,9 +91,9 @@ class HostFunctions:
     A stored plan carries the integer results that it has seen, so it seldom has to load these functions.
     """
 
-    def __init__(self, stored: bytes | None = None, count: int = 0) -> None:
+    def __init__(self, stored: bytes | None = None, known: Sequence[dict[Values, Any]] = ()) -> None:
         self._stored, self._calls = stored, None if stored else list[HostCall]()
-        self.known: list[dict[Values, Any]] = [{} for _ in range(count)]
+        self.known = list(known)
         self.has_learnt = False
 
     def add(self, call: HostCall) -> int:
@@ -120,12 +133,12 @@ class Evaluator:
 
     def __init__(self, formulas: Formulas, functions: HostFunctions) -> None:
         self._formulas = formulas
-        self._extents, self._results = _getter(formulas.extents), _getter(formulas.results)
+        self._extents, self._results = getter(formulas.extents), getter(formulas.results)
         self._steps = [
             (
                 OPERATIONS[name] if isinstance(name, str) else functions.remembering(name),
                 result,
-                _getter(used),
+                getter(used),
             )
             for name, result, used in formulas.steps
         ]
@@ -147,7 +160,7 @@ class Evaluator:
         return tuple(self._results(registers))
 
 
-def _getter(numbers: Sequence[int]) -> Callable[[list[int]], Sequence[int]]:
+def getter(numbers: Sequence[int]) -> Callable[[Sequence[Any]], Any]:
     """`itemgetter`, which for fewer than two numbers would give no sequence."""
     if len(numbers) > 1:
         return operator.itemgetter(*numbers)

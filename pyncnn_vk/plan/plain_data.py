@@ -11,7 +11,7 @@ import importlib
 import json
 from collections.abc import Callable
 from fractions import Fraction
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -47,7 +47,7 @@ def loads(text: bytes) -> Any:
 
     def read(item: Any) -> Any:
         if type(item) is list:
-            return tuple(map(read, item))
+            return tuple([x if type(x) is int else read(x) for x in item])
         return objects[item["object"]] if type(item) is dict else item
 
     for kind, *parts in stored:
@@ -66,7 +66,7 @@ class _Writer:
         if value is None or type(value) in (bool, int, float, str):
             return value
         if type(value) in (tuple, list):
-            return [self.write(item) for item in value]
+            return [item if type(item) is int else self.write(item) for item in value]
         if hasattr(value, "as_plain_data"):
             return self.write(value.as_plain_data())
         if id(value) not in self._numbers:
@@ -77,7 +77,7 @@ class _Writer:
 
 def _parts(value: Any) -> tuple[Any, ...]:
     """The kind of an object, and the arguments from which that kind's reader makes it again."""
-    kind = type(value)
+    kind: Any = type(value)
     if _is_record(kind):
         fields = tuple(value) if issubclass(kind, tuple) else [getattr(value, n) for n in _field_names(kind)]
         return "record", kind.__module__, kind.__qualname__, *fields
@@ -92,8 +92,9 @@ def _parts(value: Any) -> tuple[Any, ...]:
         return "partial", value.__func__, value.__self__
     if kind is partial and not value.keywords:
         return "partial", value.func, *value.args
-    if callable(value) and _NUMPY_FUNCTIONS.get(getattr(value, "__name__", "")) is value:
-        return "numpy", value.__name__
+    for name, function in _NUMPY_FUNCTIONS.items():
+        if value is function:
+            return "numpy", name
     if any(value is function for function in _host_functions):
         return "function", value.__module__, value.__qualname__
     raise NotPlainError(f"{getattr(value, '__qualname__', kind.__qualname__)} is not plain data")
@@ -103,6 +104,7 @@ def _is_ours(module: str) -> bool:
     return module.partition(".")[0] == _PACKAGE and "__" not in module
 
 
+@lru_cache
 def _is_record(kind: Any) -> bool:
     if not isinstance(kind, type) or not _is_ours(kind.__module__):
         return False
@@ -121,6 +123,7 @@ def _numeric(description: Any) -> np.dtype[Any]:
     return dtype
 
 
+@lru_cache
 def _named(module: str, name: str, is_allowed: Callable[[Any], bool]) -> Any:
     if _is_ours(module):
         found = reduce(getattr, name.split("."), importlib.import_module(module))

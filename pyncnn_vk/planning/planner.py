@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +14,17 @@ from ..errors import InputError
 from ..ir import Array
 from ..layers.loading.loader import LoadedModel
 from ..pictures.images import as_array, images_in, own_channels
-from ..pictures.picture import Picture, channels_scaled, settings_but_size
+from ..pictures.picture import Picture, channels_scaled, settings_but_size, with_size
+from ..plan import plain_data
 from ..runtime.arrays import REAL_KINDS
 from ..runtime.device_array import DeviceArray
-from ..runtime.interface import Argument, Backend, Delivery, Extents, Pending, Plan, Result
+from ..runtime.interface import Argument, Backend, Delivery, Extents, Pending, Plan, PlanKey, Result
 from ..runtime.plan_cache import PlanCache
 from . import checks, hints
 from .request import Request
 from .stages import StagedPlan
 
+_Fact = TypeVar("_Fact")
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 Pictures = Mapping[str, Picture]
 
@@ -92,11 +95,34 @@ class Planner:
         self.check_is_open()
         request = Request(self.model, fed, wishes.wanted, wishes.batch, wishes.pictures or {})
         delivery = Delivery(bool(wishes.batch), checks.resident_numbers(wishes.resident, wishes.wanted))
+        sizeless = [
+            (name, with_size(picture, ()) if picture.size else picture)
+            for name, picture in (wishes.pictures or {}).items()
+        ]
+        key = self.key(tuple(fed), wishes.wanted, sizeless)
         if request.has_host_layers:
-            plan: Plan = StagedPlan(request, self.backend, delivery)
+            plan: Plan = StagedPlan(request, self.backend, delivery, key)
         else:
-            plan = self.backend.plan(request.build, delivery)
+            plan = self.backend.plan(request.build, delivery, key)
         return _TakingBytes(plan, request.fed_bytes) if request.fed_bytes else plan
+
+    def key(self, *parts: object) -> PlanKey | None:
+        """Names what follows from the model and `parts`. None if another process could not tell it again."""
+        try:
+            digest = self.model.digest if self.backend.keeps_plans else None
+            return PlanKey(digest, plain_data.dumps(parts)) if digest else None
+        except plain_data.NotPlainError:
+            return None
+
+    def remembered(self, compute: Callable[[], _Fact], *name: object) -> _Fact:
+        """`compute()`, or what it gave in an earlier process. It must give plain data, and not None."""
+        key = self.key(*name)
+        fact: _Fact | None = self.backend.recall(key) if key else None
+        if fact is None:
+            fact = compute()
+            if key:
+                self.backend.remember(key, fact)
+        return fact
 
     def _as_array(self, name: str, value: ArrayLike, pictures: Pictures | None) -> Array:
         """PIL images that are fed as a picture get the channels that the model takes."""
@@ -109,7 +135,8 @@ class Planner:
 
     def picture_channels(self, blob: str, preferred: int) -> int:
         if (blob, preferred) not in self._picture_channels:
-            self._picture_channels[blob, preferred] = hints.picture_channels(self.model, blob, preferred)
+            search = partial(hints.picture_channels, self.model, blob, preferred)
+            self._picture_channels[blob, preferred] = self.remembered(search, "channels", blob, preferred)
         return self._picture_channels[blob, preferred]
 
     def check_is_open(self) -> None:

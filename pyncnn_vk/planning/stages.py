@@ -21,7 +21,7 @@ from ..layers.base import SplitLayer
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import blame, one_per_output
 from ..runtime.device_array import held_on_host
-from ..runtime.interface import Argument, Backend, Delivery, Plan, Result
+from ..runtime.interface import Argument, Backend, Delivery, Plan, PlanKey, Result
 from .checks import check_is_one_item
 
 _CHECKED_SHAPES = 64
@@ -125,12 +125,16 @@ def _build(request: Staged, stage: Stage, shapes: Shapes) -> tuple[list[Tensor],
 class StagedPlan(Plan):
     """A plan for a run with host layers, whose blobs pass through the host."""
 
-    def __init__(self, request: Staged, backend: Backend, delivery: Delivery) -> None:
+    def __init__(self, request: Staged, backend: Backend, delivery: Delivery, key: PlanKey | None) -> None:
         self._request, self._delivery = request, delivery
         self._check = lru_cache(_CHECKED_SHAPES)(request.check)
         self._stages = split_into_stages(request.model, set(request.fed), request.wanted)
         _move_fronts_into_plans(request.model, self._stages, request.wanted)
-        self._plans = [backend.plan(partial(_build, request, stage), Delivery()) for stage in self._stages]
+        keys = [key and key._replace(call=b"%b stage %d" % (key.call, n)) for n in range(len(self._stages))]
+        self._plans = [
+            backend.plan(partial(_build, request, stage), Delivery(), its_key)
+            for stage, its_key in zip(self._stages, keys, strict=True)
+        ]
 
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
         request, batched = self._request, self._delivery.batched

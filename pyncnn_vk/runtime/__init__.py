@@ -1,6 +1,1 @@
-"""Runs graphs of primitives, on Vulkan or in NumPy."""
-
-from .interface import Backend, Options, Plan
-from .numpy_backend import NumpyBackend
-
-__all__ = ["Backend", "NumpyBackend", "Options", "Plan"]
+"""Runs compiled plans on Vulkan, and graphs of primitives in NumPy. It never imports the compiler."""

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from ..errors import InputError
 from ..ir import Array, Shape, Tensor
@@ -66,6 +66,13 @@ class Delivery:
     resident: frozenset[int] = frozenset()  # the numbers of those that are DeviceArrays
 
 
+class PlanKey(NamedTuple):
+    """Names a graph across processes, so that what was made of it can be kept on disk."""
+
+    model: str  # a hash of the model's files
+    call: bytes  # all else that the graph follows from, the shapes aside
+
+
 class Pending(Protocol):
     """A run that has started. Call `finish` once, or `abandon`, which may also follow it."""
 
@@ -103,8 +110,17 @@ class Plan(ABC):
 
 
 class Backend(ABC):
+    keeps_plans = False  # on disk
+
     @abstractmethod
-    def plan(self, build: Build, delivery: Delivery) -> Plan: ...
+    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> Plan: ...
+
+    def recall(self, key: PlanKey) -> Any:
+        """What `remember` was given for this key, perhaps in an earlier process; or else None."""
+        return None
+
+    def remember(self, key: PlanKey, value: object) -> None:  # noqa: B027  (NumPy keeps nothing on disk)
+        """The value must be plain data."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -8,20 +8,29 @@ import numpy as np
 
 from .. import ir
 from ..ir import Tensor
+from ..ir.symbolic import Shapes, Trace
+from ..plan.formulas import Evaluator
 from .device_array import held_on_host
-from .interface import Argument, Backend, Build, Delivery, Plan, Result
+from .interface import Argument, Backend, Build, Delivery, Plan, PlanKey, Result
+from .plan_cache import collector_paused
 from .ranges import Ranges, Variation
 
 _Graph = tuple[Sequence[Tensor], Sequence[Tensor]]  # the placeholders and the outputs
 
 
 class _Lowered:
-    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """A graph for a range of shapes."""
+
+    def __init__(self, build: Build, trace: Trace) -> None:
+        inputs, outputs = build(trace.shapes)
         self._count = len(inputs)
         self._pattern = ir.Pattern([*inputs, *outputs])
-        self.dims = self._pattern.dims
+        self._evaluate = Evaluator(trace.close(self._pattern.dims), trace.functions)
 
-    def instance(self, values: Sequence[int]) -> _Graph:
+    def instance(self, shapes: Shapes) -> _Graph | None:
+        values = self._evaluate(shapes)
+        if values is None:
+            return None
         tensors = self._pattern.instance(values)
         inputs, outputs = tensors[: self._count], tensors[self._count :]
         return inputs, [ir.constant(ir.evaluate([t], {})[0]) if t.is_constant else t for t in outputs]
@@ -30,14 +39,13 @@ class _Lowered:
 class NumpyPlan(Plan):
     def __init__(self, build: Build, delivery: Delivery) -> None:
         self._build, self._delivery = build, delivery
-        self.ranges: Ranges[_Graph] = Ranges(Variation())
+        self.ranges: Ranges[_Graph] = Ranges()
+        self._variation = Variation()
 
     @ir.reporting_memory_errors("The run")
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
         shapes = tuple([x.shape for x in arguments])
-        inputs, outputs = self.ranges.find(shapes) or self.ranges.add(
-            shapes, lambda trace: _Lowered(*self._build(trace.shapes))
-        )
+        inputs, outputs = self.ranges.find(shapes) or self._lowered(shapes)
         # Contiguous operands make the order of sums, and so the bits, independent of the caller's strides.
         with np.errstate(all="ignore"):
             feeds = {
@@ -52,9 +60,15 @@ class NumpyPlan(Plan):
             results.append(held_on_host(array) if number in self._delivery.resident else array)
         return results
 
+    def _lowered(self, shapes: Shapes) -> _Graph:
+        with collector_paused():
+            lowered = _Lowered(self._build, self._variation.trace(shapes))
+        self._variation.note(shapes)
+        return self.ranges.add(shapes, lowered.instance)
+
 
 class NumpyBackend(Backend):
-    def plan(self, build: Build, delivery: Delivery) -> NumpyPlan:
+    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> NumpyPlan:
         return NumpyPlan(build, delivery)
 
     def close(self) -> None:

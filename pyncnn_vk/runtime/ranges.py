@@ -1,26 +1,17 @@
-"""Finds the compiled form that serves a shape, and compiles another when no form's guards hold."""
+"""Finds the compiled form that serves a shape, and learns which extents a caller changes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
-from ..ir.symbolic import Formulas, Shapes, Trace
-from .plan_cache import collector_paused
+from ..ir.symbolic import Shapes, Trace
 
 CAPACITY = 64  # of compiled forms, and of exact shapes that are remembered
 
 _Instance = TypeVar("_Instance")
-_Made = TypeVar("_Made", covariant=True)
-
-
-class Compiled(Protocol[_Made]):
-    @property
-    def dims(self) -> Sequence[Any]:
-        """What it must know of a shape: ints and Dims, in tuples."""
-
-    def instance(self, values: Any) -> _Made:
-        """Ready for one shape, from the values of `dims`."""
+# Makes itself ready for some shapes, or gives None if they are outside its range.
+Form = Callable[[Shapes], _Instance | None]
 
 
 class Variation:
@@ -30,55 +21,52 @@ class Variation:
         self._first: Shapes | None = None
         self._varying: set[tuple[int, int]] = set()
 
+    @property
+    def is_new(self) -> bool:
+        return self._first is None
+
     def trace(self, shapes: Shapes) -> Trace:
-        if self._first is not None:
-            for number, (first, shape) in enumerate(zip(self._first, shapes, strict=True)):
-                self._varying |= {(number, a) for a, n in enumerate(shape) if first[a : a + 1] != (n,)}
+        self._compare(shapes)
         return Trace(shapes, self._varying)
 
     def note(self, shapes: Shapes) -> None:
-        """Shapes that the model refused do not count."""
+        """Call it for shapes that the model has taken. Those that it refused say nothing of later ones."""
+        self._compare(shapes)
         if self._first is None:
             self._first = shapes
+
+    def _compare(self, shapes: Shapes) -> None:
+        if self._first is not None:
+            for number, (first, shape) in enumerate(zip(self._first, shapes, strict=True)):
+                self._varying |= {(number, a) for a, n in enumerate(shape) if first[a : a + 1] != (n,)}
 
 
 class Ranges(Generic[_Instance]):
     """Safe for threads, though two may compile the same."""
 
-    def __init__(self, variation: Variation) -> None:
-        self._variation = variation
-        self.compiled: list[tuple[Formulas, Compiled[_Instance]]] = []  # the last used first
+    def __init__(self) -> None:
+        self.forms: list[Form[_Instance]] = []  # the last used first
         self._instances: dict[Shapes, _Instance] = {}
 
     def find(self, shapes: Shapes) -> _Instance | None:
         instance = self._instances.get(shapes)
         if instance is not None:
             return instance
-        for entry in (entries := self.compiled):
-            if (values := entry[0](shapes)) is not None:
-                if entry is not entries[0]:
-                    self.compiled = [entry, *(other for other in entries if other is not entry)]
-                return self._remembered(shapes, entry[1].instance(values))
+        for form in (forms := self.forms):
+            if (instance := form(shapes)) is not None:
+                if form is not forms[0]:
+                    self.forms = [form, *(other for other in forms if other is not form)]
+                return self._remembered(shapes, instance)
         return None
 
-    def add(self, shapes: Shapes, compile: Callable[[Trace], Compiled[_Instance]]) -> _Instance:
-        return self._add(shapes, self._variation.trace(shapes), compile)
-
-    def _add(
-        self, shapes: Shapes, trace: Trace, compile: Callable[[Trace], Compiled[_Instance]]
-    ) -> _Instance:
-        with collector_paused():
-            compiled = compile(trace)
-            formulas = trace.close(compiled.dims)
-        self._variation.note(shapes)
-        if len(self.compiled) >= CAPACITY:
+    def add(self, shapes: Shapes, form: Form[_Instance]) -> _Instance:
+        """The form must serve these shapes, and will from now on."""
+        instance = form(shapes)
+        assert instance is not None
+        if len(self.forms) >= CAPACITY:
             self._instances = {}  # they would keep the form that goes
-        self.compiled = [(formulas, compiled), *self.compiled[: CAPACITY - 1]]
-        return self._remembered(shapes, compiled.instance(formulas(shapes)))
-
-    def specialise(self, shapes: Shapes, compile: Callable[[Trace], Compiled[_Instance]]) -> _Instance:
-        """Compiles a form for these shapes alone."""
-        return self._add(shapes, Trace(shapes, ()), compile)
+        self.forms = [form, *self.forms[: CAPACITY - 1]]
+        return self._remembered(shapes, instance)
 
     def _remembered(self, shapes: Shapes, instance: _Instance) -> _Instance:
         if len(self._instances) >= CAPACITY:

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import ir
+from ..backends.vulkan import VulkanBackend
+from ..backends.vulkan_runner import VulkanPlan
 from ..errors import DeviceError, warn
 from ..ir import Array, Tensor
 from ..net import Net, planner_of
@@ -22,8 +24,6 @@ from ..planning.request import Request, lower_with_advice
 from ..planning.stages import run_host_layer, split_into_stages
 from ..runtime.arrays import to_array
 from ..runtime.interface import Delivery
-from ..runtime.vulkan.backend import VulkanBackend
-from ..runtime.vulkan.plan import VulkanPlan
 from .rounding import Verdict, judge
 from .subgraphs import Subgraph, as_floats, sources_of
 

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from typing import Any
 
 from .. import gpu
+from ..autotune.targets import fast_paths
 from ..errors import DeviceError
 from ..gpu import api, instance, losses
 from ..gpu.advice import driver_advice
-from ..runtime.targets import fast_paths
 from .self_test import HOST_IMPORT, Outcome, self_test, trial_names
 
 _PACKAGES = ("numpy", "pillow", "vulkan", "cffi", "slangpy")

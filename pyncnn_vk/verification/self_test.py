@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .. import gpu
+from ..autotune import verdicts
+from ..autotune.targets import explicit_precision, fast_paths, switched_off
+from ..autotune.trials import TRIALS
+from ..autotune.trust import run_trial
+from ..autotune.verdicts import UPDATE_DRIVER, Fault
 from ..compiler.precision import PRECISIONS
 from ..errors import DeviceError, Error, RuntimeNotice
-from ..runtime.targets import explicit_precision, fast_paths, switched_off
-from ..runtime.vulkan import verdicts
-from ..runtime.vulkan.trials import TRIALS
-from ..runtime.vulkan.trust import run_trial
-from ..runtime.vulkan.verdicts import UPDATE_DRIVER, Fault
 
 HOST_IMPORT = "host-import"
 _PATIENCE_SECONDS = 120  # with one trial
@@ -86,7 +86,7 @@ def _serve(parent: Any, info: gpu.DeviceInfo) -> None:
 
 
 def _try(info: gpu.DeviceInfo, name: str) -> Outcome:
-    earlier, passed = verdicts.stored_fault(info, name), list[str]()
+    earlier, passed = verdicts.stored_faults(info).get(name), list[str]()
     try:
         device = gpu.open_device(info)
         if name == HOST_IMPORT:

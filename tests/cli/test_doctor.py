@@ -8,7 +8,7 @@ import pytest
 
 import pyncnn_vk
 from pyncnn_vk import DeviceError, gpu
-from pyncnn_vk.runtime.vulkan import trust, verdicts
+from pyncnn_vk.autotune import trust, verdicts
 from pyncnn_vk.verification import diagnosis, self_test
 from support.faulty_trials import crash, hang, serve, wrong_in_fp16
 
@@ -55,11 +55,11 @@ def test_failures_come_with_advice_and_a_crash_ends_only_its_own_trial(cli, only
     assert report["kernels"]["remaps"]["status"] == "passed"
     crashed, wrong = report["problems"]
     assert "with status 11" in crashed and "switched off" in crashed and "precision='fp32'" in wrong
-    assert "crashed" in verdicts.stored_fault(device, "depthwise").problem
+    assert "crashed" in verdicts.stored_faults(device).get("depthwise").problem
 
     only("depthwise")
     assert "It is now on again" in cli("doctor").out
-    assert verdicts.stored_fault(device, "depthwise") is None
+    assert verdicts.stored_faults(device).get("depthwise") is None
 
 
 def test_a_hang_is_given_up(only, monkeypatch):

@@ -8,6 +8,7 @@ import pyncnn_vk
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from support.harness import half, load
+from support.kernels import compilation_of
 
 LAYERS = (
     "Input x 0 1 x 0=10 1=10 2=3",
@@ -62,10 +63,8 @@ def test_it_predicts_the_devices_plan_without_opening_the_device(info, monkeypat
     net = load("m.param", random_weights("m.param"), precision=precision)
     net.run(np.zeros((3, 10, 10)))
     (executable,) = planner_of(net).backend.executables()
-    weights = sum(
-        {resident.buffer: resident.buffer.size for resident in executable.constants.values()}.values()
-    )
-    blobs = sum(executable.program.arenas)
+    weights = sum(buffer.size for buffer in {weight.memory.buffer for weight in executable.weights})
+    blobs = sum(compilation_of(executable).program.arenas)
     assert report["memory_bytes"] == {"weights": weights, "blobs": blobs, "total": weights + blobs}
 
 

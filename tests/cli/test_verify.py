@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import Net
+from pyncnn_vk.compiler import pipeline
 from pyncnn_vk.compiler.codegen.functions import GLSL
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan import executable
 from pyncnn_vk.verification import checks, verify
 
 pytestmark = pytest.mark.vulkan
@@ -49,13 +49,13 @@ def test_a_wrong_kernel_is_named(cli, write_graph, monkeypatch, precision, formu
 
 
 def test_a_fault_that_needs_fusion_is_named(cli, write_graph, monkeypatch):
-    def wrong_when_fused(piece, *arguments, launch_for=executable.launch_for):
+    def wrong_when_fused(piece, *arguments, launch_for=pipeline.launch_for):
         with monkeypatch.context() as patch:
             if {"a", "size"} <= set(piece.group.layer_names()):
                 patch.setitem(GLSL, "abs", "{0}")
             return launch_for(piece, *arguments)
 
-    monkeypatch.setattr(executable, "launch_for", wrong_when_fused)
+    monkeypatch.setattr(pipeline, "launch_for", wrong_when_fused)
     write_graph(*CHAIN)
     result = cli(VERIFY + "fp32")
     assert result.status == 1

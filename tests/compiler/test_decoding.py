@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import RuntimeNotice, ir
 from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.kernels.decoding import split_attention, vector_product
 from pyncnn_vk.compiler.kernels.gemm.op import Contract
 from pyncnn_vk.compiler.kernels.gemm.weights import StoredWeights
@@ -20,6 +19,7 @@ from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.net import planner_of
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.harness import assert_close, build_model, half, load, precisions, random_array
+from support.kernels import compilation_of, compile_alone
 
 seeds = st.integers(0, 10**6)
 
@@ -51,8 +51,8 @@ class Graph:
         plan = backend.prepare(list(self.feeds), outputs)
         results = plan.run(list(self.feeds.values()))
         (executable,) = backend.executables()
-        self.has_room = executable.target.read_budget >= 4
-        return results, [launch.kernel.split()[0] for launch in executable.launches]
+        self.has_room = compilation_of(executable).target.read_budget >= 4
+        return results, [launch.kernel.split()[0] for launch in compilation_of(executable).launches]
 
     def check(self, *outputs):
         precision = self.pick(*precisions())
@@ -174,7 +174,7 @@ def test_a_token_and_a_prompt_read_the_same_weights():
     def weights(tokens, target):
         g = Graph(0)
         x = ir.placeholder("x", (1, tokens, 16))
-        placements = compile_graph([block(g, x)], target).placements
+        placements = compile_alone([block(g, x)], target).program.placements
         return sorted(repr(t.op) for t in placements if isinstance(t.op, StoredWeights))
 
     for each in (target, replace(target, matrix=None)):
@@ -189,7 +189,9 @@ def test_a_squeeze_and_excite_block_gets_the_kernels_that_a_chain_can_hold(chann
 
     x = dense(ir.placeholder("x", (1, 16, side, side)), channels)
     gates = dense(dense(ir.reduce(x, "mean", (2, 3)), 24), channels)
-    program = compile_graph([x * gates], Target(H100, PRECISIONS["fp16"], 16, matrix=NVIDIA_FRAGMENTS))
+    program = compile_alone(
+        [x * gates], Target(H100, PRECISIONS["fp16"], 16, matrix=NVIDIA_FRAGMENTS)
+    ).program
     groups = [piece.group for wave in program.waves for piece in wave]
     kinds = [type(stage.domain.op) for group in groups for stage in getattr(group, "stages", [group])]
     assert (kinds.count(Contract), kinds.count(MapMean)) == (3, 1)

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.layout import Storage
 from pyncnn_vk.compiler.passes.allocator import allocate
 from pyncnn_vk.compiler.target import Target, TooLargeError
@@ -16,13 +15,14 @@ from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph
 from support.graphs import graphs
 from support.harness import build_model
+from support.kernels import compile_alone
 
 
 def compiled(specs, shapes, outputs, **target):
     param, weights = build_model(specs, shapes)
     model = load_layers(read_graph(param), open_weights(weights, param))
     _, results = lower(model, {name: (1, *shape) for name, shape in shapes.items()}, outputs)
-    return compile_graph(results, Target(Capabilities(storage_buffers=8), **target))
+    return compile_alone(results, Target(Capabilities(storage_buffers=8), **target)).program
 
 
 def assert_live_storages_are_apart(lifetimes, addresses, arenas):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import RuntimeNotice, ir
+from pyncnn_vk.backends import vulkan as backend
 from pyncnn_vk.compiler.passes.needs import with_needs
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model.weights import format_tagged
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan import backend
 from support.graphs import written_graph
 from support.harness import assert_close, half, load
 

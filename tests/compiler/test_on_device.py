@@ -20,6 +20,7 @@ from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from support.graphs import graphs, written_graph
 from support.harness import assert_close, build_model, load, precisions, random_array
+from support.kernels import compilation_of
 
 pytestmark = pytest.mark.vulkan
 
@@ -41,7 +42,11 @@ def test_each_packing_conversion_keeps_the_values(elempack, precision):
     plan = backend.prepare([x], [y])
     np.testing.assert_array_equal(plan.run([values])[0], values)
     (executable,) = backend.executables()
-    layouts = [p.layout for t, p in executable.program.placements.items() if isinstance(t.op, Convert)]
+    layouts = [
+        p.layout
+        for t, p in compilation_of(executable).program.placements.items()
+        if isinstance(t.op, Convert)
+    ]
     assert sorted((layout.axis, layout.elempack) for layout in layouts) == [(a, elempack) for a in (1, 2, 3)]
 
 
@@ -94,7 +99,7 @@ def run_with_small_bindings(specs, inputs, outputs, binding_bytes, precision):
     for name, reference in expected.items():
         assert_close(results[name], reference, precision, name)
     (executable,) = planner_of(net).backend.executables()
-    return any(launch.piece.box for launch in executable.launches)
+    return any(launch.piece.box for launch in compilation_of(executable).launches)
 
 
 def test_weights_and_blobs_beyond_one_binding_are_split(precision):

@@ -8,13 +8,14 @@ import pytest
 from pyncnn_vk import DeviceError, ir
 from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler.fragments import PLAIN_FLOAT, PLAIN_INT8
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.kernels.gemm.weights import Arrangement, StoredWeights
+from pyncnn_vk.compiler.layout import make_layout
 from pyncnn_vk.compiler.target import Target
+from pyncnn_vk.compiler.weights import weight_keys
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan.constants import _digests
 from support.harness import assert_close, build_model, load, random_array
+from support.kernels import compilation_of, compile_alone
 
 DEPTHWISE = [
     LayerSpec("ConvolutionDepthWise", "a", ("in0",), ("a",), {0: 8, 1: 3, 6: 72, 7: 8}),
@@ -40,7 +41,7 @@ def test_a_primitive_without_a_kernel_is_not_taken_for_another():
         flops = None
 
     with pytest.raises(TypeError, match="no kernel is a candidate for Unheard"):
-        compile_graph([ir.apply(Unheard(), ir.placeholder("x", (1, 4)))], Target(Capabilities()))
+        compile_alone([ir.apply(Unheard(), ir.placeholder("x", (1, 4)))], Target(Capabilities()))
 
 
 def test_compiling_leaves_the_graph_as_it_was():
@@ -52,7 +53,7 @@ def test_compiling_leaves_the_graph_as_it_was():
         return [(t, t.op, t.inputs, t.shape, t.origin) for t in ir.topological([y])]
 
     before = snapshot()
-    compile_graph([y], Target(Capabilities()))
+    compile_alone([y], Target(Capabilities()))
     assert snapshot() == before
 
 
@@ -62,8 +63,19 @@ def test_weights_of_one_shape_in_two_orders_are_two_weights():
         ir.apply(StoredWeights("f32", Arrangement(fragments, 4, (1, 1, 1)), (1, 1, 16)), weights)
         for fragments in (PLAIN_FLOAT, PLAIN_INT8)
     ]
-    digests = _digests(stored)
-    assert digests[stored[0]] != digests[stored[1]]
+    assert len(set(weight_keys(dict.fromkeys(stored, make_layout((1, 1, 16), "f32", 2, 4))).values())) == 2
+
+
+def test_a_weight_is_known_by_its_values_and_not_by_its_memory():
+    def key(array):
+        (found,) = weight_keys({ir.constant(array): make_layout(array.shape, "f32", 1, 4)}).values()
+        return found
+
+    values = np.arange(8192, dtype=np.float32).reshape(2, -1)
+    changed = values.copy()
+    changed[0, -1] = 0
+    assert key(values.copy()[:1]) == key(values.copy()[:1])
+    assert len({key(values[:1]), key(values[1:]), key(changed[:1])}) == 3
 
 
 @pytest.mark.vulkan
@@ -74,7 +86,7 @@ def test_a_kernel_that_is_switched_off_leaves_its_work_to_another(monkeypatch):
         net = load(*model, precision="fp32", fuse=False)
         assert_close(net.extract("b", x), load(*model, device="cpu").extract("b", x))
         (executable,) = planner_of(net).backend.executables()
-        assert any(launch.kernel == "depthwise" for launch in executable.launches) == used
+        assert any(launch.kernel == "depthwise" for launch in compilation_of(executable).launches) == used
     monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", "deepwise")
     with pytest.raises(DeviceError, match=r"'deepwise' is none of .*depthwise"):
         load(*model).extract("b", x)

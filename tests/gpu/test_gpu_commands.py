@@ -16,7 +16,18 @@ import pytest
 
 from pyncnn_vk import gpu
 from pyncnn_vk.errors import DeviceError
-from pyncnn_vk.gpu import Barrier, Copy, Cut, Dispatch, PipelineSpec, Range, api, pipelines, upload
+from pyncnn_vk.gpu import (
+    Barrier,
+    Copy,
+    Cut,
+    Dispatch,
+    PipelineSpec,
+    Range,
+    api,
+    compile_glsl,
+    pipelines,
+    upload,
+)
 from support import driver
 
 pytestmark = pytest.mark.vulkan
@@ -44,7 +55,7 @@ def whole(buffer):
 
 
 def affine_spec(scale):
-    return PipelineSpec(AFFINE, ("storage", "storage"), (scale,), 4)
+    return PipelineSpec(compile_glsl(AFFINE), ("storage", "storage"), (scale,), 4)
 
 
 def affine(device, source, target, scale, shift):
@@ -66,7 +77,7 @@ def read(device, buffer, dtype=np.int32):
 def run_shader(device, source, arrays, out_bytes, dtype, **spec):
     buffers = [device.buffer(size, "device") for size in [*(array.nbytes for array in arrays), out_bytes]]
     device.upload([(buffer, 0, array) for buffer, array in zip(buffers, arrays, strict=False)])
-    (pipeline,) = device.pipelines([PipelineSpec(source, ("storage",) * len(buffers), **spec)])
+    (pipeline,) = device.pipelines([PipelineSpec(compile_glsl(source), ("storage",) * len(buffers), **spec)])
     run(device, Dispatch(pipeline, [whole(buffer) for buffer in buffers], b"", (1, 1, 1)))
     return read(device, buffers[-1], dtype)
 
@@ -157,7 +168,10 @@ def test_images_and_uniforms(device, format):
     load = """layout(binding = 1) writeonly buffer Y { int y[]; };
     void main() { y[gl_LocalInvocationIndex] = int(imageLoad(picture, AT).x); }"""
     writer, reader = device.pipelines(
-        [PipelineSpec(head + store, ("image", "uniform")), PipelineSpec(head + load, ("image", "storage"))]
+        [
+            PipelineSpec(compile_glsl(head + store), ("image", "uniform")),
+            PipelineSpec(compile_glsl(head + load), ("image", "storage")),
+        ]
     )
     image, shift, out = (
         device.image(4, 4, 4, format),
@@ -235,7 +249,7 @@ def test_texel_buffers_are_read_from_their_offset_or_refused(device, format, wor
     layout(binding = 0) uniform itextureBuffer x;
     layout(binding = 1) writeonly buffer Y { int y[]; };
     void main() { y[gl_LocalInvocationIndex] = texelFetch(x, int(gl_LocalInvocationIndex)).x; }"""
-    spec = PipelineSpec(source, (format, "storage"))
+    spec = PipelineSpec(compile_glsl(source), (format, "storage"))
     if not device.capabilities.texel_reads:  # then their limits are unknown
         with pytest.raises(DeviceError, match="texel buffers"):
             device.pipelines([spec])
@@ -320,7 +334,7 @@ def test_commands_that_would_crash_a_driver_are_refused(device):
         with pytest.raises(ValueError):
             device.record([command])
     with pytest.raises(DeviceError, match="storage buffers"):
-        device.pipelines([PipelineSpec(AFFINE, ("storage",) * 33)])
+        device.pipelines([PipelineSpec(compile_glsl(AFFINE), ("storage",) * 33)])
 
 
 def test_out_of_memory_gives_the_figures(device, monkeypatch):

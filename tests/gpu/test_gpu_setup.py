@@ -17,7 +17,7 @@ pytestmark = pytest.mark.vulkan
 EMPTY = "#version 450\nvoid main() {}\n"
 OPENED = f"""
 device = gpu.open_device(gpu.choose_device(None))
-(pipeline,) = device.pipelines([gpu.PipelineSpec({EMPTY!r}, ())])
+(pipeline,) = device.pipelines([gpu.PipelineSpec(gpu.compile_glsl({EMPTY!r}), ())])
 buffer = device.buffer(64, "upload")
 submission = device.submission([device.record([gpu.Dispatch(pipeline, [], b"", (64, 1, 1))])])
 """

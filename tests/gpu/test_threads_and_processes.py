@@ -12,9 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pyncnn_vk import InputError, Net, gpu
+from pyncnn_vk import InputError, Net, gpu, workers
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime import workers
 from support import doubling, driver, harness
 from support.doubling import POOLED, SMALL, check
 from support.processes import finish, run_python, start_python
@@ -226,7 +225,7 @@ class TestSignals:
 def test_a_child_forked_while_a_net_is_busy_gets_errors_and_exits():
     script = """
         import warnings
-        from pyncnn_vk.runtime.vulkan.backend import VulkanBackend
+        from pyncnn_vk.backends.vulkan import VulkanBackend
         warnings.simplefilter("ignore")
         net = load()
         kept = check(net, POOLED)

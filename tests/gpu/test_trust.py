@@ -8,22 +8,21 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import DeviceError, gpu
+from pyncnn_vk.autotune import trust, verdicts
+from pyncnn_vk.autotune.targets import fast_paths, target_for
+from pyncnn_vk.autotune.trials import TRIALS
 from pyncnn_vk.capabilities import Capabilities, MatrixShape
 from pyncnn_vk.compiler.fragments import PLAIN_FLOAT
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.kernels.chooser import CANDIDATES
-from pyncnn_vk.compiler.kernels.launching import launch_for
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.gpu import pipelines
 from pyncnn_vk.gpu.api import vk
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.targets import fast_paths, target_for
-from pyncnn_vk.runtime.vulkan import trust, verdicts
-from pyncnn_vk.runtime.vulkan.trials import TRIALS
 from support import doubling, driver
 from support.gpus import H100, NVIDIA_FRAGMENTS, NVIDIA_INT8_FRAGMENTS
 from support.harness import assert_close, build_model, load, precisions, random_array, single_layer
+from support.kernels import compilation_of, compile_alone
 
 CONVOLUTION = single_layer("Convolution", {0: 8, 1: 3, 6: 8 * 8 * 9})
 DEPTHWISE = single_layer("ConvolutionDepthWise", {0: 8, 1: 3, 6: 8 * 9, 7: 8})
@@ -31,8 +30,7 @@ WITHOUT_MATRIX_UNITS = ("winograd", "gemm-packed", "attention-plain")
 
 
 def launches(outputs, target):
-    program = compile_graph(outputs, target)
-    return [launch_for(piece, program, target) for wave in program.waves for piece in wave]
+    return compile_alone(outputs, target).launches
 
 
 def trial_target(name, precision, off=()):
@@ -98,7 +96,8 @@ def run_twice(layer, precision="fp32"):
 
 
 def rewrite_shaders(monkeypatch, change):
-    monkeypatch.setattr(pipelines, "compile_glsl", lambda source: gpu.compile_glsl(change(source)))
+    real = gpu.compile_glsl
+    monkeypatch.setattr(gpu, "compile_glsl", lambda source: real(change(source)))
 
 
 def need_fp16():
@@ -112,7 +111,9 @@ def test_only_what_a_model_may_use_is_tried_and_only_once(new_process, tried):
     assert set(tried) <= {"texel-reads"}
     for _ in range(2):
         executable, notices = run_twice(DEPTHWISE)
-        assert "depthwise" in [launch.kernel for launch in executable.launches] and not notices
+        assert (
+            "depthwise" in [launch.kernel for launch in compilation_of(executable).launches] and not notices
+        )
         new_process()
     assert tried.count("depthwise") == 1 and not {"recurrent", "int8-dot", "gemm-matrix"} & set(tried)
 
@@ -135,7 +136,10 @@ def test_a_wrong_matrix_layout_is_caught_and_remembered(monkeypatch, new_process
         swap_two_weights()
         executable, (notice,) = run_twice(CONVOLUTION, "fp16")
         assert "'gemm-matrix' is switched off" in notice and "differ from NumPy's" in notice
-        assert executable.target.matrix is None and executable.target.precision.name == "fp16"
+        assert (
+            compilation_of(executable).target.matrix is None
+            and compilation_of(executable).target.precision.name == "fp16"
+        )
         new_process()
     assert tried.count("gemm-matrix") == 1
 
@@ -148,8 +152,8 @@ def test_a_wrong_matrix_layout_is_caught_and_remembered(monkeypatch, new_process
 def test_a_verdict_ends_with_its_driver(new_process):
     info, fault = gpu.choose_device(None), verdicts.Fault("it is wrong", "Wait.")
     verdicts.store_fault(info, "depthwise", fault)
-    assert verdicts.stored_fault(info, "depthwise") == fault
-    assert verdicts.stored_fault(replace(info, driver="newer"), "depthwise") is None
+    assert verdicts.stored_faults(info).get("depthwise") == fault
+    assert verdicts.stored_faults(replace(info, driver="newer")).get("depthwise") is None
 
 
 @pytest.mark.vulkan
@@ -160,24 +164,26 @@ def test_a_compiler_that_is_too_old_costs_only_what_it_cannot_compile(monkeypatc
     )
     executable, (notice,) = run_twice(DEPTHWISE, "fp16")
     assert "'fp16-storage'" in notice and "GL_EXT_unheard" in notice and "newer glslang" in notice
-    assert executable.target.precision.name == "fp32"
-    assert "depthwise" in [launch.kernel for launch in executable.launches]
+    assert compilation_of(executable).target.precision.name == "fp32"
+    assert "depthwise" in [launch.kernel for launch in compilation_of(executable).launches]
 
 
 @pytest.mark.vulkan
 @pytest.mark.parametrize("after_its_trial", [False, True])
 def test_a_pipeline_that_fails_switches_off_its_own_path(monkeypatch, new_process, after_its_trial):
     def create(store, spec, *rest):
-        if spec.source in refused or (not after_its_trial and spec.source in trial_sources):
+        if spec.code in refused or (not after_its_trial and spec.code in trial_sources):
             gpu.api.check(vk.VK_ERROR_UNKNOWN, "vkCreateComputePipelines")
         return real(store, spec, *rest)
 
     def depthwise_sources(found):
-        return {launch.source for launch in found if launch.kernel == "depthwise"}
+        return {gpu.compile_glsl(launch.source) for launch in found if launch.kernel == "depthwise"}
 
     executable, _ = run_twice(DEPTHWISE)
-    refused = depthwise_sources(executable.launches)
-    trial_sources = depthwise_sources(launches(TRIALS["depthwise"].graph(), executable.target))
+    refused = depthwise_sources(compilation_of(executable).launches)
+    trial_sources = depthwise_sources(
+        launches(TRIALS["depthwise"].graph(), compilation_of(executable).target)
+    )
     if not after_its_trial:
         monkeypatch.setattr(verdicts, "has_passed", lambda *_: False)
     new_process()
@@ -185,7 +191,7 @@ def test_a_pipeline_that_fails_switches_off_its_own_path(monkeypatch, new_proces
     monkeypatch.setattr(pipelines.PipelineStore, "_create_pipeline", create)
     executable, (notice,) = run_twice(DEPTHWISE)
     assert "'depthwise' is switched off" in notice and "VK_ERROR_UNKNOWN" in notice
-    assert not depthwise_sources(executable.launches)
+    assert not depthwise_sources(compilation_of(executable).launches)
 
 
 @pytest.mark.vulkan

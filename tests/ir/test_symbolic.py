@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyncnn_vk.ir.symbolic import Trace, computed, hint, larger, room
+from pyncnn_vk.plan.formulas import Evaluator
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, larger]
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
@@ -14,6 +15,10 @@ EVERYWHERE = {(0, 0), (0, 1)}
 extents = st.tuples(st.integers(0, 12), st.integers(0, 12))
 operands = st.integers(0, 20)
 steps = st.tuples(st.sampled_from(ARITHMETIC * 2 + COMPARISONS), operands, operands)
+
+
+def closed(trace, wanted):
+    return Evaluator(trace.close(wanted), trace.functions)
 
 
 def run(program, shape):
@@ -31,7 +36,7 @@ def run(program, shape):
 @given(st.lists(steps, max_size=9), extents)
 def test_formulas_agree_with_plain_ints_wherever_their_guards_hold(program, first):
     trace = Trace((first,), EVERYWHERE)
-    formulas = trace.close(run(program, trace.shapes[0]))
+    formulas = closed(trace, run(program, trace.shapes[0]))
     assert formulas((first,)) == run(program, first)
     for shape in np.ndindex(14, 14):
         assert formulas((shape,)) in (None, run(program, shape))
@@ -40,7 +45,7 @@ def test_formulas_agree_with_plain_ints_wherever_their_guards_hold(program, firs
 def traced(function, first=(10, 20)):
     """Traces `function`, and maps each first extent that passes the guards to the traced result."""
     trace = Trace((first,), EVERYWHERE)
-    formulas = trace.close([function(*trace.shapes[0])])
+    formulas = closed(trace, [function(*trace.shapes[0])])
     return {n: found[0] for n in range(100) if (found := formulas(((n, first[1]),)))}
 
 
@@ -67,5 +72,5 @@ def test_a_computed_value_may_branch_and_a_hint_binds_nothing():
 
 def test_another_rank_is_declined():
     trace = Trace(((5, 7),), EVERYWHERE)
-    formulas = trace.close(trace.shapes)
-    assert [formulas(shapes) for shapes in (((5,),), ((5, 7, 2),), ((6, 8),))] == [None, None, ((6, 8),)]
+    formulas = closed(trace, trace.shapes[0])
+    assert [formulas(shapes) for shapes in (((5,),), ((5, 7, 2),), ((6, 8),))] == [None, None, (6, 8)]

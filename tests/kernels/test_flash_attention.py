@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from pyncnn_vk import RuntimeNotice, ir
 from pyncnn_vk.capabilities import MatrixShape
 from pyncnn_vk.compiler.fragments import fragments_from_probe
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.kernels.attention import candidates, tiles
 from pyncnn_vk.compiler.kernels.attention.op import FlashAttention
 from pyncnn_vk.compiler.kernels.attention.spans import MaskSpans
@@ -21,6 +20,7 @@ from pyncnn_vk.net import planner_of
 from support.budget import few_examples, some_examples
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.harness import assert_close, build_model, half, load, random_array, single_layer
+from support.kernels import compilation_of, compile_alone
 
 LOWEST = np.finfo(np.float32).min
 # As we take Intel's Xe2 to be: a thread of 16 holds a column of each 8x16x16 product's matrices.
@@ -51,7 +51,9 @@ def require_one_kernel(net):
     if backend.device.capabilities.storage_buffers < 7:
         pytest.skip("the device has too few bindings for the kernel")
     for executable in backend.executables():
-        assert any(isinstance(x.piece.group.domain.op, FlashAttention) for x in executable.launches)
+        assert any(
+            isinstance(x.piece.group.domain.op, FlashAttention) for x in compilation_of(executable).launches
+        )
 
 
 def mixed_mask(rng, heads, queries, keys):
@@ -147,7 +149,7 @@ def test_memory_is_linear_in_the_tokens_and_a_mask_is_read_once_for_all_layers(t
         x, mask = placeholders((1, 4, tokens, 64), (1, tokens))
         for _ in range(3):
             x = ir.attention(x, x, x, 0.125, ir.reshape(mask, (1, 1, 1, tokens)))
-        return compile_graph([x], target)
+        return compile_alone([x], target).program
 
     short, long = program(1000), program(8000)
     assert sum(long.arenas) <= 8.1 * sum(short.arenas)
@@ -159,7 +161,7 @@ def test_heads_are_split_and_joined_without_a_copy(target):
     (x,), weights = placeholders((1, 100, 128)), ir.constant(np.zeros((1, 128, 128), np.float32))
     heads = ir.transpose(ir.reshape(ir.matmul(x, weights), (1, 100, 4, 32)), (0, 2, 1, 3))
     mixed = ir.transpose(ir.attention(heads, heads, heads, 1.0), (0, 2, 1, 3))
-    waves = compile_graph([ir.matmul(ir.reshape(mixed, x.shape), weights)], target).waves
+    waves = compile_alone([ir.matmul(ir.reshape(mixed, x.shape), weights)], target).program.waves
     assert [[piece.group.anchor is not None for piece in wave] for wave in waves[-3:]] == [[True]] * 3
 
 
@@ -177,7 +179,7 @@ def test_the_plain_kernel_stands_in_where_no_tile_suits_the_matrix_units(monkeyp
 def test_under_a_causal_mask_short_workgroups_can_fill_the_gaps_that_long_ones_leave():
     def workgroups(mask_rows):
         x, mask = placeholders((1, 16, 1024, 128), (1, 1, mask_rows, 1024))
-        waves = compile_graph([ir.attention(x, x, x, 0.1, mask)], TARGETS["matrix"]).waves
+        waves = compile_alone([ir.attention(x, x, x, 0.1, mask)], TARGETS["matrix"]).program.waves
         ops = [piece.group.domain.op for wave in waves for piece in wave]
         (tile,) = [op.tile for op in ops if isinstance(op, FlashAttention)]
         return 16 * 1024 // tile.queries

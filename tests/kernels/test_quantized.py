@@ -30,7 +30,7 @@ def with_weights(text):
 
 def weight_bytes(net):
     (executable,) = planner_of(net).backend.executables()
-    return sum(executable.program.placements[t].layout.nbytes for t in executable.constants)
+    return sum(weight.nbytes for weight in executable.plan.weights)
 
 
 @pytest.mark.vulkan

@@ -113,7 +113,7 @@ def test_slices_that_are_joined_again_are_not_copied(order, saves, monkeypatch):
         "Convolution 1 1 x a 0=8 1=1 6=32; Slice 1 2 a b c0 -23300=2,4,4; Split 1 2 c0 c d;"
         f"Convolution 1 1 d e 0=4 1=3 4=1 6=144; Concat 3 1 {order} e f; Convolution 1 1 f y 0=4 1=3 6=432"
     )
-    monkeypatch.setattr("pyncnn_vk.compiler.kernels.join_waves", None)
+    monkeypatch.setattr("pyncnn_vk.compiler.pipeline.join_waves", lambda waves, *_: waves)
     x = random_array(np.random.default_rng(0), (4, 5, 6))
     (net, _), (other, _) = run(text, x, "concat-rejoined", "fp32")
     assert (len(shaders_of(net)) < len(shaders_of(other))) == saves or capabilities_of(

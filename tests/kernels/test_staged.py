@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import ir
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.kernels.shared_gemm.kernel import Staged
 from pyncnn_vk.compiler.precision import FP16, FP16_SUMS, FP32
 from pyncnn_vk.compiler.target import Target
@@ -16,7 +15,7 @@ from pyncnn_vk.model.weights import format_tagged
 from support.budget import some_examples
 from support.gpus import H100
 from support.harness import assert_close, build_model, half, load, precisions, random_array, single_layer
-from support.kernels import any_tiles, capabilities_of, preferring, shaders_of
+from support.kernels import any_tiles, capabilities_of, compile_alone, preferring, shaders_of
 
 KERNELS = {"winograd": "fp32", "gemm-packed": "fp16-arithmetic"}
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
@@ -118,7 +117,7 @@ def test_a_gpu_takes_it_for_a_large_layer_and_adds_in_fp16_only_where_it_may(pre
         y = ir.conv(x, ir.constant(np.ones((1, 64, channels, 3, 3), np.float32)), [ir.Window(3)] * 2)
         anchors = [
             piece.group.domain
-            for w in compile_graph([y], Target(capabilities, precision)).waves
+            for w in compile_alone([y], Target(capabilities, precision)).program.waves
             for piece in w
         ]
         return [t.op.tile for t in anchors if isinstance(t.op, Staged)]
@@ -131,5 +130,5 @@ def test_a_gpu_takes_it_for_a_large_layer_and_adds_in_fp16_only_where_it_may(pre
 def test_a_small_map_of_many_channels_takes_winograd():
     """On an H200 that layer takes 40 µs, and 73 without."""
     x, weights = ir.placeholder("x", (1, 512, 16, 16)), ir.constant(np.ones((1, 512, 512, 3, 3), np.float32))
-    program = compile_graph([ir.conv(x, weights, [ir.Window(3)] * 2)], Target(H100, FP32))
+    program = compile_alone([ir.conv(x, weights, [ir.Window(3)] * 2)], Target(H100, FP32)).program
     assert any(isinstance(piece.group.domain.op, Staged) for wave in program.waves for piece in wave)

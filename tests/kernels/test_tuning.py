@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import InputError, RuntimeNotice
+from pyncnn_vk.autotune.tuning import stopwatch, tuner
+from pyncnn_vk.autotune.tuning.search import Search
+from pyncnn_vk.autotune.tuning.store import add_tunings
 from pyncnn_vk.cli import main
 from pyncnn_vk.compiler.kernels.gemm import launch, tiles
 from pyncnn_vk.compiler.kernels.launching import LAUNCHERS
 from pyncnn_vk.compiler.tunings import UNTUNED, Choice, Task
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan.tuning import stopwatch, tuner
-from pyncnn_vk.runtime.vulkan.tuning.search import Search
-from pyncnn_vk.runtime.vulkan.tuning.store import add_tunings
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.graphs import written_graph
 from support.harness import assert_close, load, random_array
@@ -61,14 +61,14 @@ def test_the_search_finds_good_tiles_from_a_wrong_model():
 @pytest.fixture
 def quick_tuning(monkeypatch, tmp_path):
     """With a cache of its own, and a clock by which any tile beats the cost model's."""
-    seconds = stopwatch.Rehearsal.seconds
+    seconds = stopwatch.TimedRun.seconds
 
-    def rigged(rehearsal):
-        is_tuned = any(getattr(x.piece.group.domain.op, "tuned", ()) for x in rehearsal.launches)
-        return dict.fromkeys(seconds(rehearsal), 1e-5 if is_tuned else 2e-5)
+    def rigged(timed_run):
+        is_tuned = any(x and x.target.tunings.get(x.task, UNTUNED) != UNTUNED for x in timed_run.tunables)
+        return dict.fromkeys(seconds(timed_run), 1e-5 if is_tuned else 2e-5)
 
     monkeypatch.setenv("PYNCNN_VK_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(stopwatch.Rehearsal, "seconds", rigged)
+    monkeypatch.setattr(stopwatch.TimedRun, "seconds", rigged)
     monkeypatch.setattr(stopwatch, "_WAKE_SECONDS", 0)
     monkeypatch.setattr(tuner, "_BATCH", 2)
     monkeypatch.setattr(tuner, "_MOST_ROUNDS", 4)
@@ -148,16 +148,16 @@ def test_with_no_time_nothing_is_settled(quick_tuning):
 @pytest.mark.vulkan
 @pytest.mark.parametrize("run_seconds", [0.1, 1, 2, 5])
 def test_a_slow_device_gets_its_winners_within_the_budget(quick_tuning, monkeypatch, run_seconds):
-    clock, quick = SimpleNamespace(now=0), stopwatch.Rehearsal.seconds
+    clock, quick = SimpleNamespace(now=0), stopwatch.TimedRun.seconds
     clock.monotonic = lambda: clock.now
 
-    def slow(rehearsal):
-        times = quick(rehearsal)
+    def slow(timed_run):
+        times = quick(timed_run)
         seconds = {task: x / 2e-5 * run_seconds / len(times) for task, x in times.items()}
         clock.now += 2 * sum(seconds.values())
         return seconds
 
-    monkeypatch.setattr(stopwatch.Rehearsal, "seconds", slow)
+    monkeypatch.setattr(stopwatch.TimedRun, "seconds", slow)
     monkeypatch.setattr(tuner, "time", clock)
     assert tuned_tiles(load(*MODEL, precision="fp32", tune=60))
     assert 0 < clock.now <= 54  # the model is still to be compiled

@@ -16,6 +16,7 @@ from support.harness import (
     run_layer,
     single_layer,
 )
+from support.kernels import compilation_of
 from support.strategies import channels
 
 TABLE = {0: 2, 1: 3, 3: 6}
@@ -83,8 +84,9 @@ def test_a_coded_table_is_no_wider_than_its_file(monkeypatch, form):
     net, ids = load(*model, precision="fp32"), np.array([39_999, 0, 20_001])
     np.testing.assert_array_equal(net.extract("out0", ids), values[ids])
     (executable,) = planner_of(net).backend.executables()
-    on_device = sum(buffer.size for buffer in {x.buffer for x in executable.constants.values()})
-    on_host = sum(x.tensor.op.array.nbytes for x in executable.constants.values() if not x.tensor.inputs)
+    on_device = sum(buffer.size for buffer in {x.memory.buffer for x in executable.weights})
+    placed = compilation_of(executable).program.placements
+    on_host = sum(t.op.array.nbytes for t in placed if t.is_constant and not t.inputs)
     assert max(on_device, on_host) < 1.1 * len(model[1])
 
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import InputError, ModelError
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.layers import HostLayer
 from pyncnn_vk.layers.loading.loader import load_layers
@@ -26,6 +25,7 @@ from support.harness import (
     run_layer,
     single_layer,
 )
+from support.kernels import compile_alone
 from support.oracle import oracle
 from support.strategies import channels, eighths, shapes
 
@@ -147,7 +147,7 @@ def test_weights_stay_8_bit_on_the_device(layer_type, params, shape):
     param, weights = build_model([single_layer(layer_type, params)], ["in0"])
     model = load_layers(read_graph(param), open_weights(weights, param))
     _, results = lower(model, {"in0": (1, *shape)}, ["out0"])
-    placements = compile_graph(results, Target(Capabilities(storage_buffers=8))).placements
+    placements = compile_alone(results, Target(Capabilities(storage_buffers=8))).program.placements
     assert {p.layout.element for t, p in placements.items() if t.is_constant and t.size >= 1024} == {"i8"}
 
 

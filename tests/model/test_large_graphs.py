@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler.kernels import compile_graph
-from pyncnn_vk.compiler.kernels.launching import launch_for
 from pyncnn_vk.compiler.layout import Storage
 from pyncnn_vk.compiler.passes.allocator import allocate
 from pyncnn_vk.compiler.target import Target
@@ -16,6 +14,7 @@ from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph
 from pyncnn_vk.runtime.plan_cache import collector_paused
 from support.harness import build_model, load
+from support.kernels import compile_alone
 
 SHAPE = (4, 2, 2)
 TARGET = Target(Capabilities(storage_buffers=8))
@@ -95,11 +94,7 @@ def compiled(param, weights):
     with collector_paused():
         model = load_layers(read_graph(param), open_weights(weights, param))
         _, outputs = lower(model, {"x": (1, *SHAPE)}, model.graph.output_names)
-        return compile_graph(outputs, TARGET)
-
-
-def generate_shaders(program):
-    return {launch_for(piece, program, TARGET).source for wave in program.waves for piece in wave}
+        return compile_alone(outputs, TARGET)
 
 
 def steps_to_compile(specs):
@@ -115,7 +110,7 @@ def steps_to_compile(specs):
     earlier = sys.gettrace()
     sys.settrace(trace)
     try:
-        generate_shaders(compiled(*files))
+        compiled(*files)
     finally:
         sys.settrace(earlier)
     return count
@@ -124,7 +119,7 @@ def steps_to_compile(specs):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", GRAPHS)
 def test_the_work_for_each_layer_does_not_grow_with_the_graph(name):
-    generate_shaders(compiled(*build_model(GRAPHS[name](100), ["x"])))  # fills the caches
+    compiled(*build_model(GRAPHS[name](100), ["x"]))  # fills the caches
     small, large = (steps_to_compile(GRAPHS[name](count)) for count in (100, 500))
     assert large < 5 * small * 1.15
 
@@ -132,8 +127,8 @@ def test_the_work_for_each_layer_does_not_grow_with_the_graph(name):
 @pytest.mark.slow
 def test_a_graph_of_10000_layers_of_each_kind_compiles():
     for name in ("activations", "convolutions", "remaps", "wide Concat", "wide Eltwise"):
-        program = compiled(*build_model(GRAPHS[name](10_000), ["x"]))
-        used = {group for wave in program.waves for piece in wave for group in piece.group.layer_names()}
+        plan = compiled(*build_model(GRAPHS[name](10_000), ["x"])).plan
+        used = {layer for dispatch in plan.dispatches for layer in dispatch.layers}
         assert len(used) >= 5000, name
 
 

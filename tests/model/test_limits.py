@@ -10,12 +10,12 @@ import pytest
 
 from pyncnn_vk import DeviceError, InputError, ModelError, Net, custom, ir, limits
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler.kernels import compile_graph
 from pyncnn_vk.compiler.target import Target, TooLargeError
 from pyncnn_vk.layers import detection
 from pyncnn_vk.model import format_tagged
 from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
 from support.harness import assert_close, build_model, load, random_array, single_layer
+from support.kernels import compile_alone
 from support.oracle import oracle
 
 DEVICES = ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)]
@@ -126,7 +126,7 @@ def test_a_tensor_that_only_the_compiler_makes_is_limited_too():
     y = ir.attention(x, x, x, 1.0)
     ir.stamp([y], ir.Origin(0, "attention"))
     with pytest.raises(TooLargeError, match=r"'attention'.* the limit is"):
-        compile_graph([y], Target(Capabilities()))
+        compile_alone([y], Target(Capabilities()))
 
 
 def test_a_hint_beyond_the_limit_is_none():

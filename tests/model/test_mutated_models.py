@@ -14,9 +14,6 @@ from hypothesis import strategies as st
 
 from pyncnn_vk import Error, InputError, limits
 from pyncnn_vk.capabilities import Capabilities
-from pyncnn_vk.compiler.codegen.builder import Reuse
-from pyncnn_vk.compiler.kernels import compile_graph
-from pyncnn_vk.compiler.kernels.launching import launch_for
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.compiler.target import Target, TooLargeError
 from pyncnn_vk.layers import REGISTRY
@@ -24,6 +21,7 @@ from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import open_weights, read_graph
 from support.harness import load
+from support.kernels import compile_alone
 from support.mutations import declared_keys, mutants, seed_case
 from support.seeds import SEEDS
 
@@ -72,9 +70,9 @@ def generate_shaders(case, target, history=None, batch=1):
     needed, missing = graph.trace(fed, graph.output_names)
     if missing or any(model.layers[index].runs_on_host for index in needed):
         raise InputError("a Net would not lower this in one piece")
-    program = compile_graph(lower(model, fed, graph.output_names)[1], target)
-    for piece in (piece for wave in program.waves for piece in wave):
-        launch = launch_for(piece, program, target, Reuse(history, history is not None))
+    compilation = compile_alone(lower(model, fed, graph.output_names)[1], target, history)
+    program = compilation.program
+    for launch in compilation.launches:
         literals = map(int, re.findall(r"(?<![.\w])\d{10,}(?![.\w])", launch.source))
         assert all(
             number in INT32 for number in (*launch.constants, *launch.push, *launch.uniform, *literals)

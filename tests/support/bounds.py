@@ -25,8 +25,8 @@ def check_bounds(patch):
 
     def checked_overflow(run):
         found, executable = overflow(run), run._executable
-        strayed = np.flatnonzero(run._replay.flag_bytes == _STRAYED) // executable.flag_stride
-        assert not len(strayed), f"beyond a binding: {[executable.guarded[n].kernel for n in strayed]}"
+        strayed = np.flatnonzero(run._replay.flag_bytes == _STRAYED)
+        assert not len(strayed), f"beyond a binding: {[executable.flagged_at(n).kernel for n in strayed]}"
         return found
 
     patch.setattr(ShaderBuilder, "bind", checked_bind)

@@ -3,7 +3,7 @@
 import os
 import time
 
-from pyncnn_vk.runtime.vulkan import trust
+from pyncnn_vk.autotune import trust
 from pyncnn_vk.verification import self_test
 
 

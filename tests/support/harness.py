@@ -3,6 +3,7 @@
 Some examples go on through a series of shapes on the same Nets.
 """
 
+import contextlib
 import functools
 import warnings
 
@@ -22,11 +23,20 @@ from pyncnn_vk.verification.subgraphs import Subgraph
 from pyncnn_vk.verification.tolerances import TINY, TOLERANCES, relative_errors
 
 from .oracle import oracle
-from .series import assert_same_bits, forget_plans, larger_inputs, little_room, run_on_nan
+from .series import (
+    assert_same_bits,
+    forget_plans,
+    larger_inputs,
+    little_room,
+    plans_on_disk,
+    run_on_nan,
+    without_known_results,
+)
 
 ELEMPACKS = (8, 4, 1, 16)
 
 covered_types = set()
+_stored_types = set()
 reference_only = False  # set by the option --reference-only
 
 
@@ -134,23 +144,34 @@ def check_model(data, specs, inputs, outputs, *, expected=None, vary=True, fuse=
     precision = data.draw(st.sampled_from(precisions()), label="precision")
     max_elempack = data.draw(st.sampled_from(ELEMPACKS), label="max_elempack")
     storage = data.draw(st.sampled_from(("buffer", "buffer", "image")), label="storage")
+    # Storing takes time, so without a series only the first example of each layer type does it.
+    stores = bool(series) or not _stored_types.issuperset(spec.type for spec in specs)
     for fused in fuse or [data.draw(st.sampled_from((True, False)), label="fuse")]:
-        net = load(
-            param, weights, precision=precision, max_elempack=max_elempack, storage=storage, fuse=fused
-        )
-        label = f"Vulkan against NumPy (fuse={fused})"
-        first = net.run(feeds, outputs, batch=batch)
-        _compare(first, reference, precision, label, cpu, feeds, batch)
-        if series:
-            forget_plans(net)
-            with little_room():
-                for others, wanted in series:
-                    where = f"{label} at {[x.shape for x in others.values()]}"
-                    _compare(
-                        net.run(others, outputs, batch=batch), wanted, precision, where, cpu, others, batch
-                    )
-                    run_on_nan(net, others, outputs, batch)
-                assert_same_bits(net.run(feeds, outputs, batch=batch), first, "after other shapes")
+        options = {"precision": precision, "max_elempack": max_elempack, "storage": storage, "fuse": fused}
+        with plans_on_disk() if stores else contextlib.nullcontext():
+            net, label = load(param, weights, **options), f"Vulkan against NumPy (fuse={fused})"
+            runs = [(feeds, net.run(feeds, outputs, batch=batch))]
+            _compare(runs[0][1], reference, precision, label, cpu, feeds, batch)
+            if series:
+                forget_plans(net)
+                with little_room():
+                    for others, wanted in series:
+                        where = f"{label} at {[x.shape for x in others.values()]}"
+                        runs.append((others, net.run(others, outputs, batch=batch)))
+                        _compare(runs[-1][1], wanted, precision, where, cpu, others, batch)
+                        run_on_nan(net, others, outputs, batch)
+                    assert_same_bits(net.run(feeds, outputs, batch=batch), runs[0][1], "after other shapes")
+            if stores:
+                _check_stored_plans(load(param, weights, **options), runs, batch)
+    _stored_types.update(spec.type for spec in specs)
+
+
+def _check_stored_plans(net, runs, batch):
+    """A second Net compiles nothing, and gives the bits of the first."""
+    with without_known_results():
+        for feeds, results in runs:
+            assert_same_bits(net.run(feeds, list(results), batch=batch), results, "from a stored plan")
+    assert planner_of(net).backend.compilations == 0, "a plan was not stored"
 
 
 def _draw_batch(data, cpu, inputs, reference):

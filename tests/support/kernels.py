@@ -6,9 +6,12 @@ from unittest import mock
 
 import numpy as np
 
+from pyncnn_vk import ir
+from pyncnn_vk.autotune import trust
+from pyncnn_vk.backends.compiling import Compiler
 from pyncnn_vk.compiler.kernels.tile_space import TileSpace
+from pyncnn_vk.compiler.pipeline import Call, compile_plan
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan import trust
 
 
 @contextmanager
@@ -43,8 +46,34 @@ def any_tiles(seed):
             remembering.cache_clear()
 
 
+def compile_alone(outputs, target, history=None):
+    """Compiles a graph with no device, and with no tensor kept in fp32 that does not ask for it."""
+    inputs = [t for t in ir.topological(outputs) if isinstance(t.op, ir.Input)]
+    return compile_plan(inputs, outputs, target, Call(history=history, finds_needs=False))
+
+
+def keep_compilations(patch):
+    """A Net keeps only its plans. With this patch, each plan also carries what the compiler made it from."""
+    real = Compiler.compile
+
+    def compile(*arguments):
+        compilation = real(*arguments)
+        compilation.plan.functions.compilation = compilation._replace(plan=None, weights=None)
+        return compilation
+
+    patch.setattr(Compiler, "compile", compile)
+
+
+def compilation_of(executable):
+    return executable.plan.functions.compilation
+
+
+def compilations_of(net):
+    return [compilation_of(executable) for executable in planner_of(net).backend.executables()]
+
+
 def launches_of(net):
-    return [launch for executable in planner_of(net).backend.executables() for launch in executable.launches]
+    return [launch for compilation in compilations_of(net) for launch in compilation.launches]
 
 
 def shaders_of(net):

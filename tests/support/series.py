@@ -1,5 +1,7 @@
 """Series of shapes on one Net, which must give the bits of a Net that has seen no other."""
 
+import os
+import shutil
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -7,7 +9,9 @@ import numpy as np
 
 from pyncnn_vk import InputError
 from pyncnn_vk.compiler.passes import capacity
+from pyncnn_vk.gpu.disk_cache import cache_folder
 from pyncnn_vk.net import planner_of
+from pyncnn_vk.plan import file_format
 
 
 def larger_inputs(inputs, accepts, steps=(1, 6, 2)):
@@ -42,7 +46,34 @@ def _axes_that_may_belong_together(inputs):
 def forget_plans(net):
     """So that the first shape, too, is next served by a plan for a range of shapes."""
     for plan in planner_of(net).backend._plans:
-        plan.ranges.clear()
+        plan.finders.clear()
+    for path in (cache_folder() / "plans").glob("*/*-exact-*"):
+        path.unlink()
+
+
+@contextmanager
+def plans_on_disk():
+    """Within it, Nets store their plans and find those of earlier Nets."""
+    try:
+        with mock.patch.dict(os.environ, PYNCNN_VK_PLAN_CACHE_MB="100"):
+            yield
+    finally:
+        shutil.rmtree(cache_folder() / "plans", ignore_errors=True)
+
+
+@contextmanager
+def without_known_results():
+    """Within it, a stored plan has to load and call each of its host functions."""
+    real = file_format.from_bytes
+
+    def from_bytes(data):
+        plan = real(data)
+        for results in plan.functions.known:
+            results.clear()
+        return plan
+
+    with mock.patch.object(file_format, "from_bytes", from_bytes):
+        yield
 
 
 def run_on_nan(net, inputs, outputs, batch=False):

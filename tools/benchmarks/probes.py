@@ -11,10 +11,14 @@ from benchmarks.checking import check
 from benchmarks.jobs import median_ms, on_the_cpu
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net
+from pyncnn_vk.compiler.pipeline import compile_plan
+from pyncnn_vk.inspection.analysis import target_of
 from pyncnn_vk.inspection.profiling import profile
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.net import planner_of
+from pyncnn_vk.runtime.interface import Options
 
 _WAKE_S = 1.0
 _FIRST_FEW = 5
@@ -96,13 +100,15 @@ def memory(case: Case, sides: list[int], seconds: float) -> Steps:
         with Net.load(case.param, case.weights, device="vulkan") as net:
             results = net.run(x)
             median_ms(partial(net.run, x), _WAKE_S / 2)
-            (executable,) = planner_of(net).backend.executables()
             arenas = [
                 b.size
                 for (kind, _), b in planner_of(net).backend.workspace().buffers.items()
                 if kind == "device"
             ]
-            lives, waves = executable.program.lifetimes.items(), range(len(executable.waves) + 1)
+            inputs, outputs = lower(planner_of(net).model, {name: (1, *x.shape)}, net.output_names)
+            target = target_of(planner_of(net).backend.device.info, Options())
+            program = compile_plan(inputs, outputs, target).program
+            lives, waves = program.lifetimes.items(), range(len(program.waves) + 1)
             alive = max(sum(s.nbytes for s, (first, last) in lives if first <= n <= last) for n in waves)
             figures.append((median_ms(partial(net.run, x), seconds), sum(arenas), alive))
         _check_against_ncnn(case, {name: x}, results)

@@ -38,7 +38,7 @@ def memory_and_pace(case: Case) -> Steps:
     step(text.inputs(0, _PROMPT), {})
     figures = {"host's peak over the .bin": (_peak_bytes() - before) / case.weights.stat().st_size}
     rows = tokens.reply(step, text, _PROMPT, _CHECKED)[1]
-    weights = {x.buffer for each in planner_of(net).backend.executables() for x in each.constants.values()}
+    weights = {x.memory.buffer for each in planner_of(net).backend.executables() for x in each.weights}
     figures["weights on the device, MB"] = sum(buffer.size for buffer in weights) / 1e6
     expected = Net.load(case.param, case.weights, device="cpu").run(
         text.inputs(0, _PROMPT + _CHECKED), text.output

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cases import Case, add_corpus_option, select_cases
+from pyncnn_vk import ir
+from pyncnn_vk.autotune.targets import target_for
+from pyncnn_vk.autotune.trials import TRIALS
+from pyncnn_vk.autotune.trust import off_during
 from pyncnn_vk.capabilities import Capabilities, MatrixShape
-from pyncnn_vk.compiler.codegen.builder import Launch, Reuse
+from pyncnn_vk.compiler.codegen.builder import Launch
 from pyncnn_vk.compiler.fragments import Fragments, fragments_from_probe
-from pyncnn_vk.compiler.kernels import compile_graph
-from pyncnn_vk.compiler.kernels.launching import launch_for
+from pyncnn_vk.compiler.pipeline import Call, compile_plan
 from pyncnn_vk.compiler.precision import Precision
 from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.inspection.analysis import load_outline
 from pyncnn_vk.ir import Tensor
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import read_graph
-from pyncnn_vk.runtime.targets import target_for
-from pyncnn_vk.runtime.vulkan.trials import TRIALS
-from pyncnn_vk.runtime.vulkan.trust import off_during
 
 _ROOT = Path(__file__).resolve().parents[2]
 
@@ -76,8 +76,9 @@ def _case(name: str, corpus: Path | None) -> Case:
 
 
 def launches_of(outputs: Sequence[Tensor], target: Target, specialised: bool = True) -> list[Launch]:
-    program, reuse = compile_graph(outputs, target), Reuse() if specialised else Reuse({}, True)
-    return [launch_for(piece, program, target, reuse) for wave in program.waves for piece in wave]
+    inputs = [t for t in ir.topological(outputs) if isinstance(t.op, ir.Input)]
+    call = Call(history=None if specialised else {}, finds_needs=False)
+    return compile_plan(inputs, outputs, target, call).launches
 
 
 def trial_launches(
@@ -98,5 +99,5 @@ def reaches_every_shader(launches: Iterable[Launch], has_matrices: bool) -> bool
         if path.stem not in reached and (has_matrices or not path.stem.endswith("_matrix"))
     ]
     for name in missed:
-        print(f"FAILED: no trial in pyncnn_vk/runtime/vulkan/trials.py reaches {name} on this device")
+        print(f"FAILED: no trial in pyncnn_vk/autotune/trials.py reaches {name} on this device")
     return not missed

@@ -74,7 +74,9 @@ def convert(
             raise InputError(f"{path} exists; to replace it, give -o {param}")
 
     if is_ncnn:
-        converted = Converted(read_graph(source).contents, open_weights(None, source).contents or b"", {})
+        converted = Converted(
+            read_graph(source).contents, bytes(open_weights(None, source).contents or b""), {}
+        )
     else:
         find_program()  # before any slow step
         original = open_original(source)

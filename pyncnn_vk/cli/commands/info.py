@@ -11,7 +11,8 @@ from pyncnn_vk.cli import options
 from pyncnn_vk.cli.terminal import format_bytes, format_shape, say, show_table
 from pyncnn_vk.errors import DeviceError, InputError, warn
 from pyncnn_vk.planning.hints import declared_shape
-from pyncnn_vk.runtime.backends import check_device
+
+from ...backends.opening import check_device
 
 _UNKNOWN = "?"
 

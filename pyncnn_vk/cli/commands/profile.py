@@ -16,7 +16,8 @@ from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.errors import DeviceError
 from pyncnn_vk.inspection import profiling
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.vulkan.backend import VulkanBackend
+
+from ...backends.vulkan import VulkanBackend
 
 _SECONDS = 0.5  # long enough for an idle GPU's clock to rise
 _MOST_LAYERS = 4

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jinja2
+from ...sources import SHADER_FOLDERS
 
-_PACKAGE = Path(__file__).resolve().parents[2]
+if TYPE_CHECKING:
+    import jinja2
 
 
 def thread_sum(terms: Sequence[int], thread: str = "thread()") -> str:
@@ -25,10 +26,11 @@ def thread_sum(terms: Sequence[int], thread: str = "thread()") -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment() -> "jinja2.Environment":
+    import jinja2  # a stored plan may need a kernel's tile model, but never a template
+
     environment = jinja2.Environment(
-        # A wheel holds the folder inside the package; a checkout holds it beside the package.
-        loader=jinja2.FileSystemLoader([_PACKAGE / "shaders", _PACKAGE.parent / "shaders"]),
+        loader=jinja2.FileSystemLoader(SHADER_FOLDERS),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
 
 from ... import ir
 from ...ir import Tensor
 from ..passes.boundary import as_input
-from ..target import Target, TooLargeError
-from ..tunings import UNTUNED, Task, tuned_choice
+from ..target import Target, TooLargeError, Tunable
+from ..tunings import UNTUNED, tuned_choice
 from .tile_space import TileSpace
 
 Rewrite = Callable[..., Tensor]  # of a tensor and a Target; with `tiles`, also of a tile that tuning chose
@@ -33,14 +32,6 @@ class Candidate:
     rewrite: Rewrite
     optional: bool  # others can stand in for it, so it can be switched off
     tiles: Tiles | None  # what tuning may choose from
-
-
-class Posed(NamedTuple):
-    """A primitive whose kernel can be tuned. The origins of what it became refer to it."""
-
-    task: Task
-    tensor: Tensor
-    target: Target
 
 
 CANDIDATES: list[Candidate] = []
@@ -107,7 +98,8 @@ def _rewritten(t: Tensor, target: Target) -> Tensor:
         chosen = tuned.rewrite(t, target, tile)
     else:
         chosen = usual.rewrite(t, target)
-    ir.stamp([chosen], replace(t.origin or ir.NO_LAYER, posed=Posed(task, t, target)))
+    ir.stamp([chosen], replace(t.origin or ir.NO_LAYER, tunable=len(target.tunables)))
+    target.tunables.append(Tunable(task, t, target))
     return chosen
 
 

@@ -7,11 +7,11 @@ queries are stored, and read, once.
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ... import ir
 from ...ir import Shape, Tensor
 from ...ir.symbolic import fixed
+from ...plan.compiled import CacheForm
 from ..layout import Layout, make_layout
 from ..ops import Convert, Halved
 from ..target import Target
@@ -19,16 +19,8 @@ from ..target import Target
 TOKEN_AXIS, FEATURE_AXIS = 2, 3
 
 
-class CacheForm(NamedTuple):
-    element: str
-    repeats: int  # how often the caller sees each stored head
-
-    def layout(self, shape: Shape) -> Layout:
-        """Of a cache that the caller sees in this shape."""
-        return cache_layout(ir.with_extent(shape, 1, shape[1] // self.repeats), self.element)
-
-
 def cache_layout(shape: Shape, element: str) -> Layout:
+    """The runtime reads caches back by the same rule; see `CacheForm`."""
     return make_layout(shape, element, FEATURE_AXIS, 4, (TOKEN_AXIS,))
 
 
@@ -72,9 +64,8 @@ def bind_caches(
         twin = t.with_inputs(tuple([twins.get(x, x) for x in t.inputs]))
         if form := forms.get(t):
             assert isinstance(t.op, ir.Input)
-            stored = Tensor(
-                BoundCache(t.op.name, form.element), (), form.layout(t.shape).shape, t.dtype, False
-            )
+            shape = ir.with_extent(t.shape, 1, t.shape[1] // form.repeats)
+            stored = Tensor(BoundCache(t.op.name, form.element), (), shape, t.dtype, False)
             twin = repeated_heads(stored, form.repeats)
         elif isinstance(t.op, ir.Append):
             twin = _as_cache(twin, t in wanted, taken, target)

@@ -1,5 +1,6 @@
 """Extents that carry a formula, so that what is compiled for one shape can serve a range of them."""
 
+from ...plan.formulas import Shapes
 from .dims import (
     computed,
     computed_many,
@@ -15,10 +16,9 @@ from .dims import (
     substituted,
     unobserved,
 )
-from .trace import Formulas, Shapes, Trace
+from .trace import Trace
 
 __all__ = [
-    "Formulas",
     "Shapes",
     "Trace",
     "computed",

@@ -1,30 +1,28 @@
-"""Records the formulas and the guards of one compilation, and turns them into a function of shapes."""
+"""Records the formulas and the guards of one compilation, and turns them into integer operations."""
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
+from ...plan.formulas import OPERATIONS, Formulas, HostCall, HostFunctions, Shapes, Step
 from . import polynomials
 from .dims import Dim, Operation
 from .polynomials import Polynomial
 
-Shapes = tuple[tuple[int, ...], ...]
-# From the inputs' shapes to what was asked of the trace; None if a guard fails.
-Formulas = Callable[[Shapes], Any]
-
-_REMEMBERED_CALLS = 4096
-_SIGNS = {operator.floordiv: "//", operator.mod: "%"}
+_OPERATION_NAMES = {function: name for name, function in OPERATIONS.items()}
+_EXTENT = "extent"  # stands in for an operation in the atom of a symbol, whose operand is its position
+_UNBOUNDED = 1 << 256
 
 
 @dataclass
 class _Bounds:
-    low: float = -math.inf
-    high: float = math.inf
+    low: int = -_UNBOUNDED
+    high: int = _UNBOUNDED
     excluded: set[int] = field(default_factory=set)
 
 
@@ -34,13 +32,14 @@ class Trace:
     Equal extents share one, so the caches of a language model cost one symbol and not one each.
     """
 
-    def __init__(self, shapes: Shapes, varying: Container[tuple[int, int]]) -> None:
+    def __init__(self, shapes: Shapes, varying: Collection[tuple[int, int]]) -> None:
+        self.again = partial(Trace, shapes, frozenset(varying))  # for another try at compiling
         self.is_open = True
         self.pinned = False  # some value was used as a plain number, so few other shapes will pass
-        self._atoms: list[tuple[str, tuple[Any, ...]]] = []  # Python with a slot for each operand
+        self._atoms: list[tuple[str | int, tuple[Any, ...]]] = []  # each an operation and its operands
         self._interned: dict[object, Any] = {}
         self._dims: list[Dim] = []
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self.functions = HostFunctions()
         self._guards: dict[str, tuple[Dim, _Bounds]] = {}
         symbols: dict[int, Dim] = {}
 
@@ -48,7 +47,7 @@ class Trace:
             if extent < 2 or (number, axis) not in varying:
                 return extent
             if extent not in symbols:
-                symbols[extent] = self._atom(f"shapes[{number}][{axis}]", (), extent)
+                symbols[extent] = self._atom(_EXTENT, (sum(map(len, shapes[:number])) + axis,), extent)
                 self.compare(operator.ge, symbols[extent], 2)
             return symbols[extent]
 
@@ -62,7 +61,7 @@ class Trace:
         left, right, value = _formula(a), _formula(b), operation(_value(a), _value(b))
         if operation is operator.mul:
             return self._dim(polynomials.multiplied(left, right), value)
-        if operation not in _SIGNS:
+        if operation not in (operator.floordiv, operator.mod):
             return self._dim(polynomials.added(left, right, 1 if operation is operator.add else -1), value)
         if type(b) is Dim:
             self.compare(operator.ne, b, 0)
@@ -71,7 +70,7 @@ class Trace:
             return self._dim(quotient, value) if operation is operator.floordiv else value
         whole = self._dim(quotient, self._value_of(quotient))
         operands = self._dim(rest, _value(a) - _value(whole) * _value(b)), b
-        atom = self._atom(f"{{}} {_SIGNS[operation]} {{}}", operands, operation(*map(_value, operands)))
+        atom = self._atom(_OPERATION_NAMES[operation], operands, operation(*map(_value, operands)))
         return whole + atom if operation is operator.floordiv else atom
 
     def compare(self, operation: Operation, a: Any, b: Any) -> bool:
@@ -85,58 +84,38 @@ class Trace:
         return bool(operation(difference, 0))
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], count: int | None) -> Any:
-        operands = tuple([x for x in arguments if type(x) is Dim and x.trace is self])
-        slots = [type(x) is Dim and x.trace is self for x in arguments]
-        template = tuple([None if slot else _value(x) for slot, x in zip(slots, arguments, strict=True)])
-        name = self._interned.setdefault((function, tuple(slots), template), f"f{len(self._functions)}")
-        if name not in self._functions:
-            self._functions[name] = _remembering(function, tuple(slots), template)
-        value = self._functions[name](*[x.value for x in operands])
-        result = self._atom(f"{name}({', '.join(['{}'] * len(operands))})", operands, value)
+        holes = tuple([n for n, x in enumerate(arguments) if type(x) is Dim and x.trace is self])
+        if function in _OPERATION_NAMES:
+            operands = tuple([x if n in holes else int(x) for n, x in enumerate(arguments)])
+            return self._atom(_OPERATION_NAMES[function], operands, function(*map(_value, operands)))
+        given = tuple([None if n in holes else _value(x) for n, x in enumerate(arguments)])
+        call = HostCall(function, given, holes)
+        if call not in self._interned:
+            self._interned[call] = self.functions.add(call)
+        number, operands = self._interned[call], tuple([arguments[n] for n in holes])
+        value = self.functions.remembering(number)(*map(_value, operands))
+        result = self._atom(number, operands, value)
         if count is None:
             return result
-        return tuple([self._atom(f"{{}}[{n}]", (result,), value[n]) for n in range(count)])
+        return tuple([self._atom("item", (result, n), value[n]) for n in range(count)])
 
     def close(self, wanted: Sequence[Any]) -> Formulas:
-        """The function that gives `wanted`, which holds ints and Dims in tuples, for other shapes."""
+        """Ends the trace. The formulas check its guards, and give the ints and Dims in `wanted`."""
         self.is_open = False
-        lines, known = [], set()
-
-        def text(x: Any) -> str:
-            if isinstance(x, tuple | list):
-                return f"({''.join([text(item) + ', ' for item in x])})"
-            if type(x) is not Dim:
-                return repr(int(x))
-            if x.name not in known:
-                lines.append(f"{x.name} = {definition(x)}")
-                known.add(x.name)
-            return x.name
-
-        def definition(x: Dim) -> str:
-            (first, coefficient), *others = x.formula.items()
-            if not others and coefficient == 1 and len(first) == 1:
-                code, operands = self._atoms[first[0]]
-                return code.format(*map(text, operands))
-            return " + ".join(
-                " * ".join([*[repr(c)] * (c != 1 or not m), *[text(self._of_atom(atom)) for atom in m]])
-                for m, c in x.formula.items()
-            )
-
-        # In the order in which they were met, so that no formula is computed before what protected it.
-        lines.append(f"if shapes != {text(self.shapes)}: return None")
+        writer = _FormulaWriter(self._atoms)
+        extents = [writer.register(extent) for shape in self.shapes for extent in shape]
+        # Guards keep the order in which they were met, so no formula is computed before what protected it.
         for core, bounds in self._guards.values():
-            lines.append(f"if not ({_condition(text(core), bounds)}): return None")
-        lines.append(f"return {text(wanted)}")
-        # Other ranks end in an IndexError. Whatever else fails will do so with a message when it is compiled.
-        body = "".join(f"\n        {line}" for line in lines)
-        source = f"def formulas(shapes):\n    try:{body}\n    except DECLINED: return None"
-        scope: dict[str, Any] = {**self._functions, "DECLINED": (IndexError, ValueError, ArithmeticError)}
-        exec(source, scope)  # it holds only numbers and the names that are made here
+            for excluded in sorted(x for x in bounds.excluded if bounds.low <= x <= bounds.high):
+                writer.step("require_unequal", *map(writer.register, (core, excluded)))
+            if (bounds.low, bounds.high) != (-_UNBOUNDED, _UNBOUNDED):
+                writer.step("require_between", *map(writer.register, (core, bounds.low, bounds.high)))
+        results = [writer.register(x) for x in wanted]
+        parts = map(len, self.shapes), writer.registers, writer.symbols, extents, writer.steps, results
+        formulas = Formulas._make(map(tuple, parts))
         for dim in self._dims:
             dim.results.clear()
         self._atoms, self._interned, self._dims, self._guards, self.shapes = [], {}, [], {}, ()
-        formulas: Formulas = scope.pop("formulas")
-        formulas.__doc__ = source
         return formulas
 
     def _dim(self, formula: Polynomial, value: int) -> Any:
@@ -148,11 +127,11 @@ class Trace:
             self._dims.append(self._interned[key])
         return self._interned[key]
 
-    def _atom(self, code: str, operands: tuple[Any, ...], value: int) -> Any:
-        key = code, *[x.name if type(x) is Dim else x for x in operands]
+    def _atom(self, operation: str | int, operands: tuple[Any, ...], value: int) -> Any:
+        key = operation, *[x.name if type(x) is Dim else x for x in operands]
         if key not in self._interned:
             self._interned[key] = self._dim({(len(self._atoms),): 1}, value)
-            self._atoms.append((code, operands))
+            self._atoms.append((operation, operands))
         return self._interned[key]
 
     def _of_atom(self, atom: int) -> Any:
@@ -162,21 +141,55 @@ class Trace:
         return sum(c * math.prod([self._of_atom(atom).value for atom in m]) for m, c in formula.items())
 
 
+class _FormulaWriter:
+    """Spells polynomials out as steps. Equal steps are written once."""
+
+    def __init__(self, atoms: Sequence[tuple[str | int, tuple[Any, ...]]]) -> None:
+        self._atoms = atoms
+        self._written: dict[object, int] = {}
+        self.registers: list[int] = []
+        self.symbols: list[tuple[int, int]] = []
+        self.steps: list[Step] = []
+
+    def register(self, x: Any) -> int:
+        """The register that holds an int or a Dim."""
+        key = x.name if type(x) is Dim else int(x)
+        if key not in self._written:
+            self._written[key] = self._polynomial(x.formula) if type(x) is Dim else self._new(int(x))
+        return self._written[key]
+
+    def step(self, operation: str | int, *operands: int) -> int:
+        if (operation, operands) not in self._written:
+            result = self._written[operation, operands] = self._new(0)
+            if operation == _EXTENT:
+                self.symbols.append((result, operands[0]))
+            else:
+                self.steps.append(Step(operation, result, operands))
+        return self._written[operation, operands]
+
+    def _polynomial(self, formula: Polynomial) -> int:
+        terms = []
+        for monomial, coefficient in formula.items():
+            factors = [self._atom(*self._atoms[atom]) for atom in monomial]
+            if coefficient != 1 or not monomial:
+                factors.append(self.register(coefficient))
+            terms.append(reduce(partial(self.step, "mul"), factors))
+        return reduce(partial(self.step, "add"), terms)
+
+    def _atom(self, operation: str | int, operands: tuple[Any, ...]) -> int:
+        return self.step(operation, *(operands if operation == _EXTENT else map(self.register, operands)))
+
+    def _new(self, value: int) -> int:
+        self.registers.append(value)
+        return len(self.registers) - 1
+
+
 def _formula(x: Any) -> Polynomial:
     return x.formula if type(x) is Dim else polynomials.constant(x)
 
 
 def _value(x: Any) -> Any:
     return x.value if type(x) is Dim else x
-
-
-def _remembering(function: Callable[..., Any], slots: tuple[bool, ...], template: tuple[Any, ...]) -> Any:
-    @functools.lru_cache(_REMEMBERED_CALLS)
-    def call(*values: int) -> Any:
-        given = iter(values)
-        return function(*[next(given) if slot else x for slot, x in zip(slots, template, strict=True)])
-
-    return call
 
 
 def _narrow(bounds: _Bounds, operation: Operation, scale: int, offset: int, value: int) -> None:
@@ -194,10 +207,3 @@ def _narrow(bounds: _Bounds, operation: Operation, scale: int, offset: int, valu
         bounds.high = min(bounds.high, last)
     else:
         bounds.low = max(bounds.low, last + 1)
-
-
-def _condition(name: str, bounds: _Bounds) -> str:
-    parts = [f"{name} != {x}" for x in sorted(bounds.excluded) if bounds.low <= x <= bounds.high]
-    parts += [f"{name} >= {bounds.low}"] * (bounds.low > -math.inf)
-    parts += [f"{name} <= {bounds.high}"] * (bounds.high < math.inf)
-    return " and ".join(parts) or "True"

@@ -13,7 +13,8 @@ import numpy as np
 
 from ...errors import Advice, Message, ModelError
 from ...ir import Origin, Shape, reporting_memory_errors
-from ...model import Graph, LayerSpec, WeightReader
+from ...model import BinReader, Graph, LayerSpec, WeightReader
+from ...model.contents import Contents
 from ..base import REGISTRY, Layer, LayerError
 from ..plumbing import SHAPE_HINTS_KEY, Input, Split
 from .binding import bind, declarations
@@ -35,6 +36,12 @@ class LoadedModel:
     origins: list[Origin]
     notices: list[str]
     byte_blobs: frozenset[str] = frozenset()  # pictures, which are fed and returned as uint8
+    files: tuple[Contents, ...] = ()  # that say all about it; none if it has custom layers or made-up weights
+
+    @property
+    def digest(self) -> str | None:
+        """Names the model across processes."""
+        return " ".join(file.digest for file in self.files) or None
 
     @cached_property
     def caches(self) -> frozenset[str]:
@@ -73,6 +80,8 @@ def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None
     graph.layers = specs = list(graph.layers)
     constants: set[str] = set()
     model = LoadedModel(graph, [], [], list(graph.notices))
+    if graph.contents and isinstance(weights, BinReader) and not any(spec.type in custom for spec in specs):
+        model = replace(model, files=(Contents(graph.contents), weights.file or Contents(b"")))
     noticed: dict[tuple[str, str], list[int]] = {}  # the layers, by type and notice
     for index, spec in enumerate(graph.layers):
         definition, place, is_custom = definitions[spec.type], graph.locate(index), spec.type in custom

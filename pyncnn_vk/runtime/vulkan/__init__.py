@@ -1,1 +1,1 @@
-"""The back end that runs compiled graphs on a Vulkan device."""
+"""Loads compiled plans onto a Vulkan device, and replays them."""

@@ -7,6 +7,7 @@ a block, so that a token checks and extends them all at once, and its commands n
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 import weakref
 from collections.abc import Sequence
@@ -15,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
-from ...compiler.passes.caches import CacheForm
-from ...compiler.passes.program import aligned
 from ...ir import Array, Shape
+from ...plan.compiled import CacheForm, aligned
 
 _MOST_BLOCKS = 32  # in a pool
 _MOST_IDLE_BYTES = 64 << 20
@@ -43,13 +43,16 @@ class Region:
 
     def read(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         if self.form is None:
-            return self._bytes(dtype.itemsize * int(np.prod(shape))).view(dtype).reshape(shape)
-        layout = self.form.layout((1, *shape)[-4:])
-        stored = layout.unpack(self._bytes(layout.nbytes))
-        return np.array(stored.repeat(self.form.repeats, 1), dtype, order="C").reshape(shape)
+            return self.read_bytes(dtype.itemsize * int(np.prod(shape))).view(dtype).reshape(shape)
+        items, heads, tokens, features = (1, *shape)[-4:]
+        stored = tokens, items, heads // self.form.repeats, -(-features // 4) * 4
+        element = np.dtype(np.float16 if self.form.element == "f16" else np.float32)
+        values = self.read_bytes(element.itemsize * math.prod(stored)).view(element).reshape(stored)
+        values = values[..., :features].transpose(1, 2, 0, 3).repeat(self.form.repeats, 1)
+        return np.array(values, dtype, order="C").reshape(shape)
 
-    def _bytes(self, count: int) -> Array:
-        return self.device.download(gpu.Range(self.memory.buffer, self.memory.offset, count))
+    def read_bytes(self, count: int, start: int = 0) -> Array:
+        return self.device.download(gpu.Range(self.memory.buffer, self.memory.offset + start, count))
 
 
 class Lease:

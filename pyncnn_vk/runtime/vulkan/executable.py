@@ -1,41 +1,46 @@
-"""A compiled graph with its pipelines and weights, and the dispatches that run it."""
+"""A compiled plan that is loaded on a device: its pipelines and weights, and the commands that run it."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import gpu
-from ...compiler.codegen.builder import Binding, History, Launch, Reuse
-from ...compiler.kernels import compile_graph
-from ...compiler.kernels.launching import launch_for
-from ...compiler.layout import Storage
-from ...compiler.passes.caches import CacheForm, bind_caches
-from ...compiler.passes.dump import Dump
-from ...compiler.passes.program import ALIGNMENT, aligned
-from ...compiler.target import Target
-from ...ir import Input, Tensor
-from ...ir.symbolic import Trace, is_symbolic, room
-from ..interface import Delivery
-from .edges import Edges, Sizes, is_computed
-from .shape_words import ShapeWords
-from .workspace import FLAGS, RESULTS, TABLES, Name, Workspace
+from ...ir import Array, Shape
+from ...plan.compiled import (
+    DIRECT_INPUTS,
+    FLAGS,
+    IMAGE,
+    INPUTS,
+    UNIFORMS,
+    WEIGHT,
+    BufferId,
+    BufferRange,
+    CompiledPlan,
+    Dispatch,
+    Table,
+    WeightSource,
+)
+from ...plan.formulas import Evaluator, HostFunctions, Shapes, Values, getter
+from .workspace import Workspace
 
-_TOLERATED_SLOWDOWN = 1.4  # of tiles that were chosen for another shape, before a new plan chooses again
-_WORK_GROWTH = 2
+_REMEMBERED_TABLES, _REMEMBERED_TABLE_BYTES = 4096, 32 << 20  # of each constant that follows from a shape
+
+Buffers = Mapping[BufferId, gpu.Range]
 
 
-class Call(NamedTuple):
-    """What a graph is compiled for, beside its target."""
+class Sizes(NamedTuple):
+    """All that differs between the shapes that one plan serves."""
 
-    delivery: Delivery = Delivery()
-    caches: Mapping[int, CacheForm] = {}  # the inputs that are caches on this device
-    trace: Trace | None = None
-    least_peaks: Mapping[Tensor, float] = {}  # see `Needs`
+    copies: tuple[int, ...]  # the bytes of each upload, then of each download
+    shapes: tuple[Shape, ...]  # of the results, as the caller gets them
+    tables: list[Array]  # the bytes of each upload that is no input
+    constants: dict[int, Array]  # by download
+    lengths: list[tuple[int, int]]  # of each group of caches, before and after
 
 
 class Instance(NamedTuple):
@@ -46,180 +51,118 @@ class Instance(NamedTuple):
 
 
 class Executable:
-    def __init__(
-        self,
-        workspace: Workspace,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        target: Target,
-        history: History | None,
-        call: Call = Call(),  # noqa: B008
-    ) -> None:
-        """With a history, its pipelines are made to serve other shapes as well."""
-        device, delivery = workspace.device, call.delivery
-        self.target = target
-        dump = Dump()
-        results = bind_caches(
-            outputs, {inputs[n]: form for n, form in call.caches.items()}, delivery.resident, target
-        )
-        numbers = [n for n, (t, _) in enumerate(results) if is_computed(t, n, delivery)]
-        resident = {place for place, n in enumerate(numbers) if n in delivery.resident}
-        self.program = program = compile_graph([results[n][0] for n in numbers], target, dump, resident)
-        reuse = Reuse(history, history is not None and (call.trace is None or call.trace.pinned))
-        self.waves = [[launch_for(p, program, target, reuse) for p in wave] for wave in program.waves]
-        self.launches = launches = [launch for wave in self.waves for launch in wave]
-        for launch in launches:
-            dump.write(f"{launch.kernel.split()[0]}.comp", partial(_listing, launch, dump))
-        _guard_tiles(launches)
-        self._cuts = _cuts(launches, target.submission_flops)
-        self.guarded = [launch for launch in launches if launch.guarded]
-        self.watched_inputs = [
-            (number, t.op.name, call.least_peaks[t])
-            for number, t in enumerate(inputs)
-            if self.guarded and t in call.least_peaks and isinstance(t.op, Input) and t.dtype == "float32"
+    """Any thread may make one, without the Net's lock."""
+
+    def __init__(self, plan: CompiledPlan, weights: WeightSource, workspace: Workspace) -> None:
+        self.plan = plan
+        self.buffer_sizes = dict(plan.buffers)
+        self.staging = DIRECT_INPUTS if DIRECT_INPUTS in self.buffer_sizes else INPUTS
+        self.input_uploads = [  # each with its number, its argument and its dtype
+            (number, upload.argument, np.dtype(upload.dtype))
+            for number, upload in enumerate(plan.uploads)
+            if upload.argument is not None
         ]
-        self.flag_stride = max(target.capabilities.offset_alignment, 16)
-
-        self._words = ShapeWords(launches, target.capabilities.offset_alignment)
-        self.edges = edges = Edges(
-            program, inputs, results, self._words, delivery, target.capabilities.direct_inputs
+        self.dtypes = [np.dtype(download.dtype) for download in plan.downloads]
+        self._sizes_for = _SizeFinder(plan)
+        workspace.check_room(plan)
+        self.weights = workspace.weights.place(plan.weights, weights)
+        self._images = workspace.images(plan.images)
+        self._pipelines = workspace.device.pipelines(pipeline_specs(plan))
+        self._own_buffers = {(WEIGHT, number): weight.memory for number, weight in enumerate(self.weights)}
+        if plan.uniforms:
+            self._own_buffers[UNIFORMS] = _uploaded(workspace.device, np.array(plan.uniforms, np.int32))
+        overflowing = {(WEIGHT, number) for number, weight in enumerate(self.weights) if weight.overflows}
+        self.overflowing_weights = (
+            self._first_to_bind(lambda x: x.buffer in overflowing) if overflowing else None
         )
-        self.follows_shapes = bool(call.trace and call.trace.has_symbols)
-        self._uploaded: dict[Tensor | None, tuple[Name, int]] = (  # those that lie outside the arenas
-            {upload.tensor: (edges.staging, upload.staged_at) for upload in edges.uploads}
-            if edges.is_direct
-            else {upload.tensor: (TABLES, upload.table_at) for upload in edges.table_uploads}
-        )
-        self._staged = {download.tensor: download.place for download in edges.downloads}
-        self.sizes: dict[Name, int] = {
-            **{("device", number): size for number, size in enumerate(program.arenas)},
-            **{name: size for name, size in edges.buffer_sizes.items() if size or name != TABLES},
-            FLAGS: len(self.guarded) * self.flag_stride,
-        }
 
-        weights = {
-            t: p.layout for t, p in program.placements.items() if t.is_constant and t not in self._uploaded
-        }
-        self.constants = workspace.constants.place(weights, workspace.shortfall(self.sizes))
-        self._images = workspace.images(program.images)
-        overflowing = {t for t, resident in self.constants.items() if resident.overflows}
-        self.overflowing_weights = next(
-            (launch for launch in launches if any(b.tensor in overflowing for b in launch.bindings)), None
-        )
-        self._pipelines = device.pipelines([pipeline_spec(launch) for launch in launches])
-        self._uniforms = _upload_uniforms(device, launches)
+    def instance(self, shapes: Shapes) -> Instance | None:
+        """None if the shapes are outside the plan's range."""
+        sizes = self._sizes_for(shapes)
+        return sizes and Instance(self, sizes)
 
-    @property
-    def dims(self) -> Sequence[Any]:
-        return self.edges.dims
+    def flagged_at(self, byte: int) -> Dispatch | None:
+        """The dispatch that owns this byte of the overflow flags."""
+        return self._first_to_bind(lambda x: x.buffer == FLAGS and x.offset <= byte < x.offset + 4)
 
-    def instance(self, values: Any) -> Instance:
-        return Instance(self, self.edges.sizes(values))
+    def _first_to_bind(self, is_meant: Callable[[BufferRange], bool]) -> Dispatch | None:
+        return next((each for each in self.plan.dispatches if any(map(is_meant, each.bindings))), None)
 
-    def memory(self, buffers: Mapping[Name | Storage, Any], t: Tensor | None) -> gpu.Range:
-        """Where kernels find a tensor's storage, or with None the shape's words.
-
-        `buffers` also has a range for each external storage.
-        """
-        if t is None:
-            name, start = self._uploaded[t]
-            return gpu.Range(buffers[name], start, self._words.nbytes)
-        storage = self.program.placements[t].storage
-        if storage.external:
-            return buffers[storage]  # type: ignore[no-any-return]
-        if t in self._uploaded:
-            name, start = self._uploaded[t]
-            buffer = buffers[name]
-        elif t.is_constant:
-            buffer, start = self.constants[t].buffer, self.constants[t].offset
-        elif t in self.program.direct_results:
-            buffer, start = buffers[RESULTS], self._staged[t]
-        else:
-            arena, start = self.program.addresses[storage]
-            buffer = buffers["device", arena]
-        return gpu.Range(buffer, start, storage.nbytes)
-
-    def _resource(self, buffers: Mapping[Name | Storage, Any], binding: Binding) -> gpu.Range | gpu.Image:
-        storage = self.program.placements[binding.tensor].storage
-        if storage.image:
-            return self._images[storage.image, self.program.image_numbers[storage]]
-        return _part(self.memory(buffers, binding.tensor), binding.offset, binding.size)
-
-    def dispatches(self, buffers: Mapping[Name | Storage, Any]) -> Iterable[list[gpu.Command]]:
-        """Wave after wave."""
-        words = self.memory(buffers, None) if self._words.nbytes else None
-        number = flag = 0
-        for wave in self.waves:
+    def commands(self, shared: Buffers) -> Iterable[list[gpu.Command]]:
+        """The dispatches, wave after wave. `shared` has the workspace's buffers, and the caches."""
+        buffers = {**shared, **self._own_buffers}
+        for wave in self.plan.waves:
             commands: list[gpu.Command] = []
-            for launch in wave:
-                ranges = [self._resource(buffers, binding) for binding in launch.bindings]
-                if launch.guarded:
-                    ranges.append(gpu.Range(buffers[FLAGS], flag, 4))
-                    flag += self.flag_stride
-                uniform, grid = self._words.uniforms[number], self._words.grids[number]
-                if words and uniform is not None:
-                    ranges.append(_part(words, uniform, 4 * len(launch.uniform)))
-                elif launch.uniform:
-                    ranges.append(self._uniforms[number])
-                if number in self._cuts:
+            for dispatch in wave:
+                resources = [
+                    self._images[x.buffer[1]] if x.buffer[0] == IMAGE else located(x, buffers)
+                    for x in dispatch.bindings
+                ]
+                if dispatch.starts_submission:
                     commands += [gpu.Barrier(), gpu.Cut()]  # the pieces of a tensor may bind the same range
-                push = struct.pack(f"{len(launch.push)}i", *launch.push)
-                groups = _part(words, grid, 12) if words and grid is not None else launch.groups
-                commands.append(gpu.Dispatch(self._pipelines[number], ranges, push, groups))
-                number += 1
+                push, grid = struct.pack(f"{len(dispatch.push)}i", *dispatch.push), dispatch.grid
+                groups = located(grid, buffers) if isinstance(grid, BufferRange) else grid
+                commands.append(gpu.Dispatch(self._pipelines[dispatch.pipeline], resources, push, groups))
             yield commands
 
 
-def _part(whole: gpu.Range, offset: int, size: int | None) -> gpu.Range:
-    return gpu.Range(whole.buffer, whole.offset + offset, whole.size - offset if size is None else size)
-
-
-def _guard_tiles(launches: Sequence[Launch]) -> None:
-    own, best = (sum(launch.cycles[n] for launch in launches) for n in (0, 1))
-    _guard = own * 10 <= best * round(_TOLERATED_SLOWDOWN * 10)
-
-
-def _cuts(launches: Sequence[Launch], most_flops: int) -> set[int]:
-    """The launches that start a new submission."""
-    cuts: set[int] = set()
-    if sum(launch.piece.flops for launch in launches) <= most_flops:
-        return cuts
-    work = 0
-    for number, launch in enumerate(launches):
-        flops = room(launch.piece.flops, _WORK_GROWTH, most_flops)
-        if work and work + flops > most_flops:
-            cuts.add(number)
-            work = 0
-        work += flops
-    return cuts
-
-
-def _listing(launch: Launch, dump: Dump) -> list[str]:
-    return [
-        launch.source,
-        f"// {launch.kernel}: {dump.group(launch.piece.group)}, in {launch.groups} workgroups",
-        f"// specialisation constants {launch.constants}; pushed {launch.push}; uniform {launch.uniform}",
-    ]
-
-
-def pipeline_spec(launch: Launch) -> gpu.PipelineSpec:
-    bindings = tuple([binding.kind for binding in launch.bindings])
-    bindings += ("storage",) * launch.guarded + ("uniform",) * bool(launch.uniform)
-    return gpu.PipelineSpec(
-        launch.source, bindings, launch.constants, 4 * len(launch.push), launch.subgroup_size
+def located(part: BufferRange, buffers: Buffers) -> gpu.Range:
+    whole, size = buffers[part.buffer], part.size
+    return gpu.Range(
+        whole.buffer, whole.offset + part.offset, whole.size - part.offset if size is None else size
     )
 
 
-def _upload_uniforms(device: gpu.Device, launches: Sequence[Launch]) -> dict[int, gpu.Range]:
-    """Those that are the same for every shape, by the launch's number."""
-    arrays = {
-        number: np.array(launch.uniform, np.int32)
-        for number, launch in enumerate(launches)
-        if launch.uniform and not is_symbolic(*launch.uniform)
-    }
-    if not arrays:
-        return {}
-    stride = aligned(max(ALIGNMENT, *(array.nbytes for array in arrays.values())))
-    buffer = device.buffer(stride * len(arrays), "device")
-    device.upload([(buffer, n * stride, array) for n, array in enumerate(arrays.values())])
-    return {number: gpu.Range(buffer, n * stride, arrays[number].nbytes) for n, number in enumerate(arrays)}
+def pipeline_specs(plan: CompiledPlan) -> list[gpu.PipelineSpec]:
+    return [gpu.PipelineSpec(plan.shaders[pipeline.shader], *pipeline[1:]) for pipeline in plan.pipelines]
+
+
+def _uploaded(device: gpu.Device, array: Array) -> gpu.Range:
+    buffer = device.buffer(array.nbytes, "device")
+    device.upload([(buffer, 0, array)])
+    return gpu.Range(buffer, 0, array.nbytes)
+
+
+class _SizeFinder:
+    """Works out a plan's Sizes. A language model has a new shape for each token, so this must be quick."""
+
+    def __init__(self, plan: CompiledPlan) -> None:
+        self._evaluate = Evaluator(plan.formulas, plan.functions)
+        self._copies = getter([x.nbytes for x in plan.uploads] + [x.nbytes for x in plan.downloads])
+        distinct = list(dict.fromkeys(download.shape for download in plan.downloads))
+        self._distinct_shapes = [getter(slots) for slots in distinct]
+        self._shapes = getter([distinct.index(download.shape) for download in plan.downloads])
+        self._lengths = [getter([group.old_length, group.length]) for group in plan.cache_groups]
+        self._tables = [_table_maker(upload.table, plan.functions) for upload in plan.uploads if upload.table]
+        if plan.words:
+            places = {slot: place for place, slot in enumerate(dict.fromkeys(plan.words))}
+            order = np.array([places[slot] for slot in plan.words], np.intp)
+            self._tables.append(partial(_words, getter(list(places)), order))
+        self._constants = {
+            number: _table_maker(download.table, plan.functions)
+            for number, download in enumerate(plan.downloads)
+            if download.table
+        }
+
+    def __call__(self, shapes: Shapes) -> Sizes | None:
+        values = self._evaluate(shapes)
+        if values is None:
+            return None
+        return Sizes(
+            self._copies(values),
+            self._shapes(tuple([shape(values) for shape in self._distinct_shapes])),
+            [table(values) for table in self._tables],
+            {number: table(values) for number, table in self._constants.items()},
+            [lengths(values) for lengths in self._lengths],
+        )
+
+
+def _words(distinct: Callable[[Values], Any], order: Array, values: Values) -> Array:
+    return np.array(distinct(values), np.int32).take(order).view(np.uint8)
+
+
+def _table_maker(table: Table, functions: HostFunctions) -> Callable[[Values], Array]:
+    remembered = min(max(_REMEMBERED_TABLE_BYTES // max(table.nbytes, 1), 1), _REMEMBERED_TABLES)
+    arguments = getter(table.arguments)
+    array = lru_cache(remembered)(lambda *values: functions.calls()[table.function](*values))
+    return lambda values: array(*arguments(values))

@@ -11,14 +11,13 @@ import numpy as np
 
 from ... import gpu
 from ...ir import Array
+from ...plan.compiled import CACHE, FLAGS, POOLED_BYTES, RESULTS
 from .blocks import Region
-from .edges import POOLED_BYTES, Edges, Route, Sizes
-from .executable import Executable
-from .workspace import FLAGS, RESULTS, Lane, Workspace
+from .executable import Executable, Instance
+from .workspace import Lane, Workspace
 
 _Value = TypeVar("_Value")
 _MOST_RECORDINGS = 128
-_STAGED = (Route.DIRECT, Route.COPIED)
 
 
 class Recorded(NamedTuple):
@@ -29,42 +28,59 @@ class Recorded(NamedTuple):
 class Views:
     """Where one shape's arrays lie in the staging buffers. Finding that would take half of a run's Python."""
 
-    def __init__(self, edges: Edges, sizes: Sizes, upload: gpu.Buffer, readback: gpu.Buffer) -> None:
-        self.sizes = sizes
+    def __init__(self, instance: Instance, upload: gpu.Buffer, readback: gpu.Buffer) -> None:
+        executable, sizes = instance
+        plan, self.sizes = executable.plan, sizes
         self.inputs: dict[int, Array] = {}  # by upload; each is made when an array is first fed
+        starts = [each.staged_at for each in plan.uploads if each.argument is None]
         self.tables = [
-            (upload.array[staged.staged_at : staged.staged_at + table.size], table)
-            for staged, table in zip(edges.table_uploads, sizes.tables, strict=True)
+            (upload.array[start : start + table.size], table)
+            for start, table in zip(starts, sizes.tables, strict=True)
         ]
-        self.results: list[Array | None] = [None] * len(edges.downloads)  # None: it is not staged
+        self.results: list[Array | None] = [None] * len(plan.downloads)  # None: it is not staged
         self.targeted: list[tuple[int, int]] = []  # the downloads that need memory of their own, with bytes
-        for number, size in enumerate(sizes.copies[len(edges.uploads) :]):
-            route, _, dtype, place, resident = edges.downloads[number]
-            if size >= POOLED_BYTES or (size and resident):
+        for number, size in enumerate(sizes.copies[len(plan.uploads) :]):
+            if not size:
+                continue
+            download, dtype = plan.downloads[number], executable.dtypes[number]
+            if size >= POOLED_BYTES or download.resident:
                 self.targeted.append((number, size))
-            elif route in _STAGED:
-                self.results[number] = np.ndarray(sizes.shapes[number], dtype, readback.array, place)
+            else:
+                self.results[number] = np.ndarray(sizes.shapes[number], dtype, readback.array, download.place)
+
+
+def replay_of(executable: Executable, workspace: Workspace, lane: Lane) -> Replay:
+    replay: Replay | None = lane.recorded.get(executable)
+    if replay is None:
+        replay = Replay(executable, workspace, lane)
+        lane.recorded[executable] = replay
+    return replay
 
 
 class Replay:
     """Holds no reference to its executable or its lane: they own it."""
 
     def __init__(self, executable: Executable, workspace: Workspace, lane: Lane) -> None:
-        workspace.reserve(executable.sizes, lane)
-        self.device = workspace.device
-        self.buffers: dict[Any, Any] = {
-            name: (workspace.buffers | lane.buffers)[name] for name in executable.sizes
+        workspace.reserve(executable.buffer_sizes, lane)
+        self.device, reserved = workspace.device, workspace.buffers | lane.buffers
+        self.buffers = {
+            name: gpu.Range(reserved[name], 0, reserved[name].size) for name in executable.buffer_sizes
         }
         self.upload, self.readback, self.flags = (
-            lane.buffers[name] for name in (executable.edges.staging, RESULTS, FLAGS)
+            reserved[name] for name in (executable.staging, RESULTS, FLAGS)
         )
-        self.flag_bytes = self.flags.array[: executable.sizes[FLAGS]]
+        self.flag_bytes = self.flags.array[: executable.buffer_sizes[FLAGS]]
         self.no_flags = bytes(len(self.flag_bytes))
         self.recorded: _WhileAlive[Recorded] = _WhileAlive()
         self._bodies: _WhileAlive[tuple[gpu.Recording, list[gpu.Command]]] = _WhileAlive()
         self.staging: dict[int, gpu.Buffer] = {}  # for pooled results that the device cannot write itself
         self.last_key: Hashable = None
-        self.last_views: Views | None = None
+        self._views: Views | None = None
+
+    def views(self, instance: Instance) -> Views:
+        if self._views is None or self._views.sizes is not instance.sizes:
+            self._views = Views(instance, self.upload, self.readback)
+        return self._views
 
     def reserve_staging(self, download: int, nbytes: int) -> None:
         if download not in self.staging or self.staging[download].size < nbytes:
@@ -83,21 +99,25 @@ class Replay:
     ) -> Recorded:
         """The dispatches are recorded apart from the copies if other runs may need other copies."""
         device = self.device
-        buffers = self.buffers | {s: x.memory for s, x in zip(executable.edges.external, caches, strict=True)}
         if is_the_only_one:
-            commands = _in_turn([copies_in, *executable.dispatches(buffers), copies_out])
+            commands = _in_turn([copies_in, *executable.commands(self.buffers), copies_out])
             return Recorded(device.submission([device.record(commands)]), commands)
-
-        def record_body() -> tuple[gpu.Recording, list[gpu.Command]]:
-            commands = _in_turn(executable.dispatches(buffers))
-            return device.record(commands), commands
-
-        key = tuple([region.number for region in caches])
-        body, dispatches = self._bodies.get(key) or self._bodies.add(key, record_body(), blocks)
+        body, dispatches = self.body(executable, caches, blocks)
         head, tail = ([device.record(copies)] if copies else [] for copies in (copies_in, copies_out))
         return Recorded(
             device.submission([*head, body, *tail]), _in_turn([copies_in, dispatches, copies_out])
         )
+
+    def body(
+        self, executable: Executable, caches: Sequence[Region] = (), blocks: Iterable[object] = ()
+    ) -> tuple[gpu.Recording, list[gpu.Command]]:
+        """The dispatches alone, recorded once for each set of caches. `blocks` hold those."""
+        key = tuple([region.number for region in caches])
+        if found := self._bodies.get(key):
+            return found
+        bound = {(CACHE, number): region.memory for number, region in enumerate(caches)}
+        commands = _in_turn(executable.commands(self.buffers | bound))
+        return self._bodies.add(key, (self.device.record(commands), commands), blocks)
 
 
 def _in_turn(steps: Iterable[list[gpu.Command]]) -> list[gpu.Command]:

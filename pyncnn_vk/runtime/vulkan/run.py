@@ -3,104 +3,105 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import gpu
-from ...compiler.codegen.builder import Launch
-from ...ir import Array, Shape
+from ...ir import Array
+from ...plan.compiled import INPUTS, POOLED_BYTES, CacheGroup, Dispatch, Download
+from ...plan.formulas import copy_size
+from ...workers import copy
 from ..device_array import DeviceArray, held_on_host
 from ..interface import Argument, Result
-from ..workers import copy
 from .blocks import DENSE, Lease, Region
-from .edges import POOLED_BYTES, Download, Route, Shelf, copy_size
-from .executable import Instance
-from .replay import Recorded, Replay, Views
+from .executable import Instance, located
+from .faint_inputs import faint_input
+from .replay import Recorded, replay_of
 from .result_pool import Slot
 from .workspace import Lane, Workspace
 
-_CACHE = Route.CACHE  # an enum's members are slow to look up, and a decoder has dozens of caches
 _LEAST_SPARE_TOKENS = 128
 _SPARE_SHARE = 4  # a cache that has to move gets room for a quarter more
 
 
+class _Memory(NamedTuple):
+    """What a run copies and binds beside the workspace. Runs that agree in it share their commands."""
+
+    copies: tuple[int, ...]  # the sizes
+    sources: tuple[
+        tuple[int, int], ...
+    ]  # each upload that comes from a DeviceArray, with its region's number
+    moves: tuple[tuple[int, int], ...]  # each cache that must move: its old region's number, and its bytes
+    caches: tuple[int, ...]  # the numbers of their regions
+    targets: tuple[int, ...]  # the numbers of the regions and slots that receive results
+
+
 class Run:
-    """Making one copies the inputs and finds the commands. That needs the Net's lock; the rest does not."""
+    """`prepare` needs the Net's lock. Waiting for the submission and reading the results do not."""
 
-    def __init__(
-        self, instance: Instance, workspace: Workspace, lane: Lane, arguments: Sequence[Argument]
-    ) -> None:
-        self._executable, self._sizes = executable, sizes = instance
-        self._workspace, self._lane = workspace, lane
-        replay: Replay | None = lane.recorded.get(executable)
-        if replay is None:
-            replay = Replay(executable, workspace, lane)
-            lane.recorded[executable] = replay
-        views = replay.last_views
-        if views is None or views.sizes is not sizes:
-            views = replay.last_views = Views(executable.edges, sizes, replay.upload, replay.readback)
-        self._replay, self._views = replay, views
-        self.arguments: list[Any] = list(arguments)  # an array gives way to its copy
-        # The memory that this run brings along. Runs that bring the same share their commands.
-        self._key: list[Any] = [sizes.copies]
+    def __init__(self, instance: Instance, workspace: Workspace, lane: Lane) -> None:
+        self._executable, self._sizes = instance
+        self._plan, self._workspace, self._lane = instance.executable.plan, workspace, lane
+        self._replay = replay_of(instance.executable, workspace, lane)
+        self._views = self._replay.views(instance)
+        self._arguments: list[Any] = []  # an array gives way to its staged copy
         self._sources: dict[int, Region] = {}  # by upload
-        self._caches: list[Region] = []  # as the executable's external storages
+        self._caches: list[Region] = []  # as the plan numbers them
         self._leases: list[Lease] = []  # of each of those
-        self._moves: list[gpu.Command] = []
+        self._moves: list[tuple[Region, Region, int]] = []  # the old cache, the new one, and the bytes
         self._targets: dict[int, tuple[Slot | Lease, Any]] = {}  # by download, with the result
+        self._faint_input: str | None = None
 
-        self._faint_input = None
-        for number, name, least in executable.watched_inputs:
-            if type(array := arguments[number]) is np.ndarray and _is_faint(array, least):
-                self._faint_input = self._faint_input or name
-        self._stage()
-        if executable.edges.external:
-            self._place_caches()
-        if views.targeted:
-            self._place_results()
-        if not lane.flags_are_clear:
-            replay.flags.array[:] = 0
-            replay.flags.flush()
-        lane.flags_are_clear = False
-        replay.last_key = key = tuple(self._key)
-        self.submission, self.commands = replay.recorded.get(key) or self._record(key)
+    def prepare(self, arguments: Sequence[Argument]) -> Recorded:
+        """Copies the inputs and finds memory for the results. Returns the commands to submit."""
+        plan, replay = self._plan, self._replay
+        if plan.watched_inputs:
+            self._faint_input = faint_input(plan, arguments)
+        self._arguments = list(arguments)
+        sources = self._stage_inputs()
+        moves, caches = self._place_caches() if plan.cache_groups or plan.read_caches else ((), ())
+        targets = self._place_results() if self._views.targeted else ()
+        self._clear_flags()
+        replay.last_key = key = self._sizes.copies, sources, moves, caches, targets
+        return replay.recorded.get(key) or self._record(_Memory(*key))
 
-    def _stage(self) -> None:
-        staging, arguments, edges = self._replay.upload, self.arguments, self._executable.edges
+    def _stage_inputs(self) -> tuple[tuple[int, int], ...]:
+        staging, arguments = self._replay.upload, self._arguments
         for place, table in self._views.tables:
             place[:] = table
-        views, copies = self._views.inputs, []
-        for number, argument, dtype in edges.input_uploads:
+        views, copies, sources = self._views.inputs, [], []
+        for number, argument, dtype in self._executable.input_uploads:
             array = arguments[argument]
             if type(array) is DeviceArray:
                 if array.dtype == dtype:
                     self._sources[number] = region = _region(array)
-                    self._key.append((number, region.number))
+                    sources.append((number, region.number))
                     continue
                 array = np.asarray(array)
             if (view := views.get(number)) is None:
-                offset = edges.uploads[number].staged_at
+                offset = self._plan.uploads[number].staged_at
                 view = views[number] = np.ndarray(array.shape, dtype, staging.array, offset)
             arguments[argument] = view
             copies.append((view, array))
         copy(copies)
         staging.flush()
+        return tuple(sources)
 
-    def _place_caches(self) -> None:
-        edges = self._executable.edges
-        for shelf, (old_length, length) in zip(edges.shelves, self._sizes.lengths, strict=True):
-            lease, regions = self._extended(shelf, old_length, length)
+    def _place_caches(self) -> tuple[tuple[tuple[int, int], ...], tuple[int, ...]]:
+        for group, (old_length, length) in zip(self._plan.cache_groups, self._sizes.lengths, strict=True):
+            lease, regions = self._extended(group, old_length, length)
             self._caches += regions
             self._leases += [lease] * len(regions)
-        for array in [self.arguments[number] for number in edges.read_caches.values()]:
+        for array in [self._arguments[number] for number in self._plan.read_caches]:
             self._caches.append(_region(array))
             self._leases.append(array._lease)
-        self._key.append(tuple([region.number for region in self._caches]))
+        moves = tuple([(source.number, size) for source, _, size in self._moves])
+        return moves, tuple([region.number for region in self._caches])
 
-    def _extended(self, shelf: Shelf, old_length: int, length: int) -> tuple[Lease, list[Region]]:
-        """In place if the rows behind the old caches are free. Otherwise those are copied first."""
-        arrays = [self.arguments[number] for number in shelf.arguments or ()]
+    def _extended(self, group: CacheGroup, old_length: int, length: int) -> tuple[Lease, list[Region]]:
+        """Caches grow in place if the rows behind them are free. Otherwise they are copied first."""
+        arrays = [self._arguments[number] for number in group.arguments]
         old: list[Region] = [array._residence for array in arrays]
         pool, leases = self._workspace.blocks, {array._lease for array in arrays}
         if len(leases) == 1 and len(set(old)) == len(old):
@@ -109,52 +110,70 @@ class Run:
                 return lease, old
             if length > last.block.capacity:
                 pool.retire(last.block)
-        most = self._executable.target.binding_room // max(size for size, _ in shelf.rows)
-        lease = pool.take(
-            shelf.rows, length, min(length + max(length // _SPARE_SHARE, _LEAST_SPARE_TOKENS), most)
-        )
-        for source, target, (row_bytes, _) in zip(old, lease.block.regions, shelf.rows, strict=False):
+        capacity = min(length + max(length // _SPARE_SHARE, _LEAST_SPARE_TOKENS), group.most_tokens)
+        lease = pool.take(group.rows, length, capacity)
+        for source, target, (row_bytes, _) in zip(old, lease.block.regions, group.rows, strict=False):
             size = copy_size(old_length * row_bytes, min(source.memory.size, target.memory.size))
-            self._moves.append(gpu.Copy(_first(source.memory, size), target.memory))
-            self._key.append((source.number, size))
+            self._moves.append((source, target, size))
         return lease, lease.block.regions
 
-    def _place_results(self) -> None:
-        edges, sizes, workspace = self._executable.edges, self._sizes, self._workspace
+    def _place_results(self) -> tuple[int, ...]:
+        workspace, numbers = self._workspace, []
         for number, size in self._views.targeted:
-            download, shape = edges.downloads[number], sizes.shapes[number]
-            if download.resident:
+            shape, dtype = self._sizes.shapes[number], self._executable.dtypes[number]
+            if self._plan.downloads[number].resident:
                 lease = workspace.blocks.take(DENSE, size, size)
                 (region,) = lease.block.regions
-                self._targets[number] = lease, DeviceArray(shape, download.dtype, region, lease)
-                self._key.append(region.number)
+                self._targets[number] = lease, DeviceArray(shape, dtype, region, lease)
+                numbers.append(region.number)
             else:
-                self._targets[number] = slot, _ = workspace.results.take(shape, download.dtype, size)
-                self._key.append(slot.number)
+                self._targets[number] = slot, _ = workspace.results.take(shape, dtype, size)
+                numbers.append(slot.number)
                 if slot.buffer is None:
                     self._replay.reserve_staging(number, size)
+        return tuple(numbers)
 
-    def _record(self, key: tuple[Any, ...]) -> Recorded:
-        executable, replay, sizes = self._executable, self._replay, self._sizes.copies
-        edges, copies_in, copies_out = executable.edges, list(self._moves), list[gpu.Command]()
-        for number, (upload, size) in enumerate(zip(edges.uploads, sizes, strict=False)):
-            target = executable.memory(replay.buffers, upload.tensor)
-            if region := self._sources.get(number):
-                copies_in.append(gpu.Copy(_first(region.memory, size), target))
-            elif not edges.is_direct:
-                copies_in.append(gpu.Copy(gpu.Range(replay.upload, upload.staged_at, size), target))
-        for number, (download, size) in enumerate(
-            zip(edges.downloads, sizes[len(edges.uploads) :], strict=True)
-        ):
-            if download.route in (Route.COPIED, Route.RESIDENT):
-                source = executable.memory(replay.buffers, download.tensor)
-                copies_out.append(gpu.Copy(_first(source, size), self._target(number, download, source.size)))
-        caches = {lease.block for lease in self._leases}
-        is_the_only_one = len(key) == 1 and not executable.follows_shapes
-        recorded = replay.record(executable, copies_in, copies_out, self._caches, caches, is_the_only_one)
-        fed = [x._lease for x in self.arguments if type(x) is DeviceArray]
+    def _clear_flags(self) -> None:
+        if not self._lane.flags_are_clear:
+            self._replay.flags.array[:] = 0
+            self._replay.flags.flush()
+        self._lane.flags_are_clear = False
+
+    def _record(self, memory: _Memory) -> Recorded:
+        replay, count = self._replay, len(self._plan.uploads)
+        copies_in, copies_out = (
+            self._copies_in(memory.copies[:count]),
+            self._copies_out(memory.copies[count:]),
+        )
+        blocks = {lease.block for lease in self._leases}
+        is_the_only_one = not any(memory[1:]) and not self._plan.follows_shapes
+        recorded = replay.record(
+            self._executable, copies_in, copies_out, self._caches, blocks, is_the_only_one
+        )
+        fed = [x._lease for x in self._arguments if type(x) is DeviceArray]
         holders = [*fed, *self._leases, *(holder for holder, _ in self._targets.values())]
-        return replay.recorded.add(key, recorded, {x.block if type(x) is Lease else x for x in holders})
+        return replay.recorded.add(memory, recorded, {x.block if type(x) is Lease else x for x in holders})
+
+    def _copies_in(self, sizes: Sequence[int]) -> list[gpu.Command]:
+        replay = self._replay
+        copies: list[gpu.Command] = [
+            gpu.Copy(_first(source.memory, size), target.memory) for source, target, size in self._moves
+        ]
+        for number, (upload, size) in enumerate(zip(self._plan.uploads, sizes, strict=True)):
+            target = located(upload.target, replay.buffers)
+            if region := self._sources.get(number):
+                copies.append(gpu.Copy(_first(region.memory, size), target))
+            elif self._executable.staging == INPUTS:
+                copies.append(gpu.Copy(gpu.Range(replay.upload, upload.staged_at, size), target))
+        return copies
+
+    def _copies_out(self, sizes: Sequence[int]) -> list[gpu.Command]:
+        copies: list[gpu.Command] = []
+        for number, (download, size) in enumerate(zip(self._plan.downloads, sizes, strict=True)):
+            if download.source:
+                source = located(download.source, self._replay.buffers)
+                copies.append(gpu.Copy(_first(source, size), self._target(number, download, source.size)))
+        return copies
 
     def _target(self, number: int, download: Download, most: int) -> gpu.Range:
         replay = self._replay
@@ -167,11 +186,10 @@ class Run:
         return gpu.Range(buffer, 0, buffer.size)
 
     def loss(self) -> str | None:
-        """What fp16 could not hold, once the submission has ended."""
-        if launch := self._overflow():
-            names = launch.piece.group.layer_names()
-            layers = "layer" if len(names) == 1 else "the fused layers"
-            return f"A value overflows fp16 in {layers} {', '.join(map(repr, names))}."
+        """Says what fp16 could not hold, if anything. The submission must have ended."""
+        if dispatch := self._overflow():
+            layers = "layer" if len(dispatch.layers) == 1 else "the fused layers"
+            return f"A value overflows fp16 in {layers} {', '.join(map(repr, dispatch.layers))}."
         if self._faint_input is not None:
             return (
                 f"The values of input {self._faint_input!r} are so small that what follows underflows fp16."
@@ -179,27 +197,28 @@ class Run:
         return None
 
     def arguments_as_given(self) -> list[Any]:
-        """For a redo, once the submission has ended. The caller may have changed its arrays since."""
-        edges, arguments, staging = self._executable.edges, list(self.arguments), self._replay.upload
-        for number, argument, dtype in edges.input_uploads:
+        """Reads the inputs back for a redo, as the caller may have changed its arrays since the start."""
+        arguments, staging = list(self._arguments), self._replay.upload
+        for number, argument, dtype in self._executable.input_uploads:
             if number not in self._sources:
                 view = arguments[argument]
-                staged = gpu.Range(staging, edges.uploads[number].staged_at, view.nbytes)
+                staged = gpu.Range(staging, self._plan.uploads[number].staged_at, view.nbytes)
                 arguments[argument] = self._workspace.device.download(staged).view(dtype).reshape(view.shape)
         return arguments
 
-    def _overflow(self) -> Launch | None:
-        """The first launch in which a value was too large for fp16."""
+    def _overflow(self) -> Dispatch | None:
+        """The first dispatch in which a value was too large for fp16."""
         replay, executable = self._replay, self._executable
         replay.flags.invalidate()
         if replay.flag_bytes.tobytes() == replay.no_flags:
             self._lane.flags_are_clear = True
             return executable.overflowing_weights
-        first = int(np.flatnonzero(replay.flag_bytes)[0]) // executable.flag_stride
-        return executable.overflowing_weights or executable.guarded[first]
+        return executable.overflowing_weights or executable.flagged_at(
+            int(np.flatnonzero(replay.flag_bytes)[0])
+        )
 
     def results(self) -> list[Result]:
-        """Once the submission has ended."""
+        """The submission must have ended."""
         self._replay.readback.invalidate()
         results: list[Result] = []
         for number, view in enumerate(self._views.results):
@@ -207,41 +226,38 @@ class Run:
         return results
 
     def _unstaged(self, number: int) -> Result:
-        download, shape = self._executable.edges.downloads[number], self._sizes.shapes[number]
-        if download.route is _CACHE:
-            place = download.place
-            return DeviceArray(shape, download.dtype, self._caches[place], self._leases[place])
-        return (
-            self._from_target(number, shape) if number in self._targets else self._passed_on(download, shape)
-        )
+        download = self._plan.downloads[number]
+        if download.route == "cache":
+            shape, dtype, place = self._sizes.shapes[number], self._executable.dtypes[number], download.place
+            return DeviceArray(shape, dtype, self._caches[place], self._leases[place])
+        return self._from_target(number) if number in self._targets else self._passed_on(number)
 
-    def _from_target(self, number: int, shape: Shape) -> Result:
+    def _from_target(self, number: int) -> Result:
         holder, result = self._targets[number]
         if isinstance(holder, Slot) and holder.buffer is None:
             staging = self._replay.staging[number]
             staging.invalidate()
-            copy([(result, np.ndarray(shape, result.dtype, staging.array))])
+            copy([(result, np.ndarray(result.shape, result.dtype, staging.array))])
         return result  # type: ignore[no-any-return]
 
-    def _passed_on(self, download: Download, shape: Shape) -> Result:
-        if download.route is Route.CONSTANT:
-            source = self._sizes.constants[download.place]
+    def _passed_on(self, number: int) -> Result:
+        download = self._plan.downloads[number]
+        if download.route == "constant":
+            source = self._sizes.constants[number]
         else:
-            source = self.arguments[download.place]
+            source = self._arguments[download.place]
             if download.resident:
                 return source  # type: ignore[no-any-return]
         with np.errstate(all="ignore"):
-            array: Array = np.array(source, download.dtype, order="C").reshape(shape)
+            array: Array = np.array(source, download.dtype, order="C").reshape(self._sizes.shapes[number])
         return held_on_host(array) if download.resident else array
 
 
-def _is_faint(array: Array, least: float) -> bool:
-    """A few values mostly tell."""
-    last = array.size - 1
-    for place in (last // 2, last // 3, last, 0, last // 5, last - last // 7):
-        if abs(array.item(place)) >= least:
-            return False
-    return bool(0 < max(float(array.max()), -float(array.min())) < least)
+def run_now(instance: Instance, workspace: Workspace, arguments: Sequence[Argument]) -> Run:
+    """Runs to the end on the workspace's own lane."""
+    run = Run(instance, workspace, workspace.lane)
+    run.prepare(arguments).submission.run()
+    return run
 
 
 def _region(array: DeviceArray) -> Region:

@@ -1,20 +1,14 @@
 """What the plans of one Net share on one device."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ... import gpu
-from ...compiler.layout import ImageKind
+from ...plan.compiled import FLAGS, BufferId, CompiledPlan, Image
 from .blocks import BlockPool
-from .constants import ConstantStore
 from .result_pool import ResultPool
-
-# A buffer's kind and number. ("device", n) is arena n.
-Name = tuple[str, int]
-TABLES = ("device", -1)  # what the host computes for each shape
-INPUTS, RESULTS, FLAGS = ("upload", 0), ("readback", 0), ("readback", 1)
-DIRECT_INPUTS = ("input", 0)  # in place of INPUTS and TABLES, where kernels read what the host wrote
+from .weights import WeightStore
 
 _GROWTH = 1.25  # every growth makes plans record again
 _MOST_IDLE_LANES = 4
@@ -24,7 +18,7 @@ class Lane:
     """The host's side of one run at a time. Runs on several lanes queue up for the same arenas."""
 
     def __init__(self) -> None:
-        self.buffers: dict[Name, gpu.Buffer] = {}
+        self.buffers: dict[BufferId, gpu.Buffer] = {}
         self.flags_are_clear = False  # not after an overflow, nor for certain after a run that was cut short
         # Whatever refers to the buffers, by its owner. It is dropped when they are replaced.
         self.recorded: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -33,16 +27,14 @@ class Lane:
 class Workspace:
     def __init__(self, device: gpu.Device) -> None:
         self.device = device
-        self.constants = ConstantStore(device)
+        self.weights = WeightStore(device)
         self.results = ResultPool(device)
         self.blocks = BlockPool(device)
-        self.buffers: dict[Name, gpu.Buffer] = {}  # those on the device
+        self.buffers: dict[BufferId, gpu.Buffer] = {}  # those on the device
         self.lane = Lane()  # of the runs that are waited for at once
         self._lanes = weakref.WeakSet([self.lane])
         self._idle_lanes: list[Lane] = []
-        self._images: weakref.WeakValueDictionary[tuple[ImageKind, int], gpu.Image] = (
-            weakref.WeakValueDictionary()
-        )
+        self._images: weakref.WeakValueDictionary[Image, gpu.Image] = weakref.WeakValueDictionary()
 
     def take_lane(self) -> Lane:
         lane = self._idle_lanes.pop() if self._idle_lanes else Lane()
@@ -54,21 +46,26 @@ class Workspace:
         if len(self._idle_lanes) < _MOST_IDLE_LANES:
             self._idle_lanes.append(lane)
 
-    def shortfall(self, sizes: Mapping[Name, int]) -> int:
-        """How much more device memory `reserve` needs."""
-        on_device = [name for name in sizes if name[0] in ("device", "input") or self.device.unified]
-        buffers = self.buffers | self.lane.buffers
-        return sum(max(sizes[name] - _size(buffers, name), 0) for name in on_device)
+    def needed_bytes(self, plan: CompiledPlan) -> int:
+        """How much more device memory the plan's weights and buffers will take."""
+        buffers, unified = self.buffers | self.lane.buffers, self.device.unified
+        on_device = [(name, size) for name, size in plan.buffers if name[0] in ("device", "input") or unified]
+        growth = sum(max(size - _size(buffers, name), 0) for name, size in on_device)
+        return growth + self.weights.missing_bytes(plan.weights)
 
-    def images(self, sizes: Mapping[tuple[ImageKind, int], int]) -> dict[tuple[ImageKind, int], gpu.Image]:
+    def check_room(self, plan: CompiledPlan) -> None:
+        self.device.check_room(self.needed_bytes(plan))
+
+    def images(self, wanted: Sequence[Image]) -> list[gpu.Image]:
         """Plans share them, and one goes with the last plan that uses it."""
-        found = {key: image for key in sizes if (image := self._images.get(key))}
-        self.device.check_room(sum(size for key, size in sizes.items() if key not in found))
-        for key in sizes.keys() - found.keys():
-            found[key] = self._images[key] = self.device.image(*key[0].extent, key[0].format)
-        return found
+        found = {key: image for key in wanted if (image := self._images.get(key))}
+        self.device.check_room(sum(key.nbytes for key in wanted if key not in found))
+        for key in wanted:
+            if key not in found:
+                found[key] = self._images[key] = self.device.image(*key.extent, key.format)
+        return [found[key] for key in wanted]
 
-    def reserve(self, sizes: Mapping[Name, int], lane: Lane) -> None:
+    def reserve(self, sizes: Mapping[BufferId, int], lane: Lane) -> None:
         for name, size in sizes.items():
             buffers, users = (self.buffers, self._lanes) if name[0] == "device" else (lane.buffers, [lane])
             if name in buffers and size <= _size(buffers, name):
@@ -84,5 +81,5 @@ class Workspace:
             buffers[name] = self.device.buffer(size, name[0])
 
 
-def _size(buffers: Mapping[Name, gpu.Buffer], name: Name) -> int:
+def _size(buffers: Mapping[BufferId, gpu.Buffer], name: BufferId) -> int:
     return buffers[name].size if name in buffers else 0

@@ -1,12 +1,13 @@
 """What is known of a device's fast paths, in this process and on disk."""
 
-import importlib
 import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ... import gpu
-from ...errors import warn
-from ...gpu.disk_cache import findings
+from .. import gpu
+from ..errors import warn
+from ..gpu.disk_cache import findings
+from ..sources import sources_digest
 
 
 class Fault(NamedTuple):
@@ -28,9 +29,8 @@ def fault_of(error: gpu.ShaderFailed) -> Fault:
 
 
 def device_key(info: gpu.DeviceInfo, *conditions: object) -> str:
-    """Another driver, compiler or release starts afresh."""
-    release = importlib.import_module(__name__.partition(".")[0]).__version__
-    return repr((release, gpu.compiler().identity, info, *conditions))
+    """With another driver, shader compiler or version of our code, nothing that was stored is found."""
+    return repr((sources_digest(), gpu.compiler().identity, info, *conditions))
 
 
 def has_passed(info: gpu.DeviceInfo, name: str, conditions: object) -> bool:
@@ -41,14 +41,28 @@ def store_pass(info: gpu.DeviceInfo, name: str, conditions: object) -> None:
     findings.write(device_key(info, name, conditions), b"passed")
 
 
-def stored_fault(info: gpu.DeviceInfo, name: str) -> Fault | None:
-    stored = findings.read(device_key(info, name))
-    return Fault(*json.loads(stored)) if stored else None
+def stored_faults(info: gpu.DeviceInfo) -> dict[str, Fault]:
+    stored = json.loads(findings.read(device_key(info, "faults")) or b"{}")
+    return {name: Fault(*fault) for name, fault in stored.items()}
+
+
+def faults(info: gpu.DeviceInfo) -> dict[str, Fault]:
+    """The fast paths that have failed on the device, in this process or another."""
+    return stored_faults(info) | {name: fault for (on, name), fault in list(announced.items()) if on == info}
 
 
 def store_fault(info: gpu.DeviceInfo, name: str, fault: Fault | None) -> None:
     """A fault holds under all conditions. None withdraws it."""
-    findings.write(device_key(info, name), json.dumps(fault).encode() if fault else b"")
+    updated = {name: fault for name, fault in (stored_faults(info) | {name: fault}).items() if fault}
+    findings.write(device_key(info, "faults"), json.dumps(updated).encode())
+
+
+def announce_among(info: gpu.DeviceInfo, names: Iterable[str]) -> None:
+    """Tells the user, once in a process, of each of these fast paths that has failed."""
+    known = faults(info)
+    for name in names:
+        if name in known:
+            announce(info, name, known[name])
 
 
 def announce(info: gpu.DeviceInfo, name: str, fault: Fault) -> None:

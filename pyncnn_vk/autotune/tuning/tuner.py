@@ -9,19 +9,18 @@ from functools import partial
 
 import numpy as np
 
-from .... import gpu, ir
-from ....compiler.kernels.chooser import Posed
-from ....compiler.tunings import UNTUNED, Choice, Task, Tunings
-from ....errors import warn
-from ....ir import Array
-from ....progress import progress_bar
-from ..executable import Executable
-from ..run import Run
+from ... import gpu, ir
+from ...compiler.pipeline import Call
+from ...compiler.target import Tunable
+from ...compiler.tunings import UNTUNED, Choice, Task, Tunings
+from ...errors import warn
+from ...ir import Array
+from ...progress import progress_bar
+from ...runtime.vulkan.workspace import Workspace
 from ..trials import noise
-from ..trust import mismatch
-from ..workspace import Workspace
+from ..trust import compile_and_run, mismatch
 from .search import Search
-from .stopwatch import Rehearsal, Stopwatch, posed_in, spaces_of
+from .stopwatch import Stopwatch, TimedRun, spaces_of
 
 # As shares of the budget. The rest is for compiling the model with the winners.
 _SEARCH_END, _FINALS_END, _CHECKS_END = 0.68, 0.8, 0.9
@@ -37,18 +36,18 @@ Times = Mapping[Task | None, float]
 class Tuner:
     def __init__(self, stopwatch: Stopwatch, known: Tunings, seed: int = 0) -> None:
         """It leaves the `known` tasks alone."""
-        self._stopwatch, self._usual = stopwatch, stopwatch.rehearsal({})
+        self._stopwatch, self._usual = stopwatch, stopwatch.timed_run({})
         self._usual_times: Times = {}
         self._compile_seconds = self._timing_seconds = 0.0  # of the last round
-        layers = {p.tensor: p for p in map(posed_in, self._usual.launches) if p and p.task not in known}
-        self.posed = {p.task: p for p in layers.values()}
+        layers = {p.tensor: p for p in self._usual.tunables if p and p.task not in known}
+        self.tunables = {p.task: p for p in layers.values()}
         self.search = Search(
-            spaces_of([*self.posed.values()]), Counter(p.task for p in layers.values()), seed
+            spaces_of([*self.tunables.values()]), Counter(p.task for p in layers.values()), seed
         )
 
     def tune(self, workspace: Workspace, budget: float) -> dict[Task, Choice]:
         """The outcome for each task. One whose winner there was no time to check has none."""
-        start, outcomes = time.monotonic(), dict.fromkeys(self.posed, UNTUNED)
+        start, outcomes = time.monotonic(), dict.fromkeys(self.tunables, UNTUNED)
         if not self.search.spaces:
             return outcomes
         with progress_bar("seconds of tuning", rate=False) as show:
@@ -62,7 +61,7 @@ class Tuner:
             for task, choice in self._winners(partial(seconds_until, _FINALS_END)).items():
                 if seconds_until(_CHECKS_END) <= 0:
                     del outcomes[task]
-                elif _is_right(workspace, self.posed[task], choice):
+                elif _is_right(workspace, self.tunables[task], choice):
                     outcomes[task] = choice
         if not self._usual_times:
             warn("Tuning had no time to try a single tile. Give tune= more seconds, or use a smaller input.")
@@ -80,28 +79,28 @@ class Tuner:
 
     def prepare(
         self, rounds: Sequence[Tunings], seconds_left: Callable[[], float]
-    ) -> list[tuple[Tunings, Rehearsal]]:
+    ) -> list[tuple[Tunings, TimedRun]]:
         """As many as there is time to compile and then to time. On a small GPU, one run may take seconds."""
-        prepared: list[tuple[Tunings, Rehearsal]] = []
+        prepared: list[tuple[Tunings, TimedRun]] = []
         for choices in rounds:
             if seconds_left() <= self._compile_seconds + (len(prepared) + 1) * self._timing_seconds:
                 break
             start = time.monotonic()
             with suppress(gpu.ShaderFailed):  # a driver may refuse a tile that nothing needs
-                prepared.append((choices, self._stopwatch.rehearsal(choices)))
+                prepared.append((choices, self._stopwatch.timed_run(choices)))
             self._compile_seconds = time.monotonic() - start
         return prepared
 
-    def time(self, prepared: Sequence[tuple[Tunings, Rehearsal]]) -> list[Times]:
+    def time(self, prepared: Sequence[tuple[Tunings, TimedRun]]) -> list[Times]:
         """A GPU's clock varies, so each time is scaled by that of the usual choices just before."""
         results: list[Times] = []
         if prepared:
             self._usual.wake()
-        for choices, rehearsal in prepared:
+        for choices, timed_run in prepared:
             start, usual = time.monotonic(), self._usual.seconds()
             self._usual_times = self._usual_times or usual
             scale = sum(self._usual_times.values()) / sum(usual.values())
-            results.append({task: scale * seconds for task, seconds in rehearsal.seconds().items()})
+            results.append({task: scale * seconds for task, seconds in timed_run.seconds().items()})
             for task, choice in choices.items():
                 self.search.note(task, choice, results[-1][task])
             self._timing_seconds = time.monotonic() - start
@@ -140,17 +139,16 @@ class Tuner:
         return dict(sorted(winners.items(), key=lambda item: -gains[item[0]]))
 
 
-def _is_right(workspace: Workspace, posed: Posed, choice: Choice) -> bool:
+def _is_right(workspace: Workspace, tunable: Tunable, choice: Choice) -> bool:
     """Holds the primitive alone, on noise, against the kernel that it would have had."""
-    task, t, target = posed
+    task, t, target = tunable
     fed = {x: ir.placeholder(str(n), x.shape, x.dtype) for n, x in enumerate(t.inputs) if not x.is_constant}
     alone = t.with_inputs(tuple([fed.get(x, x) for x in t.inputs]))
     arrays = [np.resize(noise((_NOISE_PERIOD,), 1000 * n, x.dtype), x.shape) for n, x in enumerate(fed)]
 
     def result(tunings: Tunings) -> Array:
-        executable = Executable(workspace, [*fed.values()], [alone], replace(target, tunings=tunings), None)
-        run = Run(executable.instance(executable.dims), workspace, workspace.lane, arrays)
-        run.submission.run()
+        tuned = replace(target, tunings=tunings, tunables=[])
+        run = compile_and_run(workspace, [*fed.values()], [alone], tuned, Call(finds_needs=False), arrays)
         return np.asarray(run.results()[0])
 
     if problem := mismatch(result({task: choice}), result({}), target.precision):

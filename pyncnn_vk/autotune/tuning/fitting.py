@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....compiler.kernels.tile_space import TileSpace
-from ....ir import Array
+from ...compiler.kernels.tile_space import TileSpace
+from ...ir import Array
 
 _NUDGE = 0.01
 _OWN_SHARE = 0.7  # of a problem's mean error, which is put down to what is fused with it

@@ -11,9 +11,9 @@ from typing import get_args
 
 import numpy as np
 
-from ... import ir
-from ...ir import Array, DType, Shape, Tensor, Window
-from ..interface import Options
+from .. import ir
+from ..ir import Array, DType, Shape, Tensor, Window
+from ..runtime.interface import Options
 
 Graph = Callable[[], Sequence[Tensor]]
 

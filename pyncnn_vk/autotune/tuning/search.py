@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ....compiler.kernels.tile_space import TileSpace
-from ....compiler.tunings import Choice, Task
-from ....ir import Array
+from ...compiler.kernels.tile_space import TileSpace
+from ...compiler.tunings import Choice, Task
+from ...ir import Array
 from .fitting import Timings, fit_costs
 
 Spaces = Mapping[Task, Mapping[str, TileSpace]]  # by the kernel's name

@@ -2,9 +2,9 @@
 
 import json
 
-from .... import gpu
-from ....compiler.tunings import Choice, Task, Tunings
-from ....gpu.disk_cache import DiskCache
+from ... import gpu
+from ...compiler.tunings import Choice, Task, Tunings
+from ...gpu.disk_cache import DiskCache
 from ..verdicts import device_key
 
 _files = DiskCache("tunings", 16 << 20)

@@ -4,11 +4,11 @@ import weakref
 
 import numpy as np
 
-from ... import gpu
-from ...capabilities import MatrixShape
-from ...compiler.codegen.templates import render
-from ...compiler.fragments import Fragments, fragments_from_probe
-from ...ir import Array
+from .. import gpu
+from ..capabilities import MatrixShape
+from ..compiler.codegen.templates import render
+from ..compiler.fragments import Fragments, fragments_from_probe
+from ..ir import Array
 
 _MOST_OWNERS = 4  # of one element: AMD repeats operands in every 16 lanes
 _BASE = 64  # a position is loaded as two digits, since a byte cannot hold it
@@ -36,7 +36,7 @@ def _probe(device: gpu.Device, shape: MatrixShape, int8: bool) -> Fragments | No
     buffers = [device.buffer(array.nbytes, "readback") for array in arrays]
     device.upload([(buffer, 0, array) for buffer, array in zip(buffers, arrays, strict=True)])
     source = render("probe.comp", shape=shape, room=room, int8=int8, count=len(numbers), base=_BASE)
-    spec = gpu.PipelineSpec(source, ("storage",) * 3, subgroup_size=shape.subgroup_size)
+    spec = gpu.PipelineSpec(gpu.compile_glsl(source), ("storage",) * 3, subgroup_size=shape.subgroup_size)
     ranges = [gpu.Range(buffer, 0, buffer.size) for buffer in buffers]
     dispatch = gpu.Dispatch(device.pipelines([spec])[0], ranges, b"", (1, 1, 1))
     device.submission([device.record([dispatch])]).run()

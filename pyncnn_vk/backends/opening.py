@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from .. import gpu
 from ..errors import DeviceError, InputError, warn
-from .interface import Backend, Options
-from .numpy_backend import NumpyBackend
+from ..runtime.interface import Backend, Options
+from ..runtime.numpy_backend import NumpyBackend
 
 
 def devices() -> list[gpu.DeviceInfo]:
@@ -34,7 +34,7 @@ def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
         info = gpu.choose_device(None if device in ("auto", "vulkan") else device)
         gpu.compiler()  # without one nothing could run
         # Imported late, so that the NumPy path does not pay for the compiler and its templates.
-        from .vulkan.backend import VulkanBackend
+        from .vulkan import VulkanBackend
 
         backend = VulkanBackend(info, options)
     except DeviceError as error:

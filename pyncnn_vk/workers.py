@@ -2,20 +2,25 @@
 
 import contextlib
 import functools
+import hashlib
+import itertools
 import math
 import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from ..ir import Array
+from numpy.typing import NDArray
 
+Array = NDArray[Any]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(os.cpu_count() or 1, 16)
+_COPYING_THREADS = min(_THREADS, 8)  # more find no bandwidth left
+PIECE_BYTES = 2 << 20  # of a file that is read or hashed on all cores
 _WAKING_BYTES = 320_000  # copying so much takes as long as waking a thread
 _LEAST_SHARED_BYTES = 2_500_000  # of a copy that gains from threads, which must also be waited for
 # Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
@@ -58,7 +63,7 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
             except BaseException as error:
                 errors.append(error)
 
-    locks = [threading.Lock() for _ in range(min(len(items) - 1, _helper_count()))]
+    locks = [threading.Lock() for _ in range(min(len(items) - 1, _helper_count()) if len(items) > 1 else 0)]
     try:
         for busy in locks:
             _calls.put(functools.partial(assist, busy))
@@ -73,6 +78,24 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     return [results.pop(number) for number in range(len(items))]
 
 
+def in_rounds(function: Callable[[_Item], _Result], items: Iterator[_Item]) -> Iterator[_Result]:
+    """`map` on all cores, in rounds, so that few results are in memory at once."""
+    while some := list(itertools.islice(items, max(_THREADS, 8))):
+        yield from in_parallel(function, some)
+
+
+def digests_of(contents: Sequence[bytes | memoryview]) -> list[bytes]:
+    """A hash of each, made from the SHA-256 of its pieces so that all cores can work on one."""
+    views = [memoryview(each).cast("B") for each in contents]
+    pieces = [
+        [view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES)] for view in views
+    ]
+    hashed = iter(
+        in_parallel(lambda piece: hashlib.sha256(piece).digest(), [x for own in pieces for x in own])
+    )
+    return [hashlib.sha256(b"".join([next(hashed) for _ in own])).digest() for own in pieces]
+
+
 def copy(pairs: Sequence[tuple[Array, Array]]) -> None:
     """Copies into each contiguous target from a source of its size, with any strides and any real dtype."""
     nbytes = 0
@@ -83,7 +106,7 @@ def copy(pairs: Sequence[tuple[Array, Array]]) -> None:
             target[...] = source
         return
     # Threads are woken one after another, so the best number grows with the root of the work.
-    share = nbytes / min(math.isqrt(nbytes // _WAKING_BYTES), _THREADS)
+    share = nbytes / min(math.isqrt(nbytes // _WAKING_BYTES), _COPYING_THREADS)
     parts = [part for pair in pairs for part in _cut(*pair, round(pair[0].nbytes / share))]
     parts.sort(key=lambda part: -part[0].nbytes)
     in_parallel(lambda part: part[0].__setitem__(..., part[1]), parts)

@@ -1,0 +1,1 @@
+"""What is measured on a device before the compiler relies on it: trials, matrix layouts and tunings."""

@@ -1,0 +1,1 @@
+"""Opens a device for a Net, and finds, loads or compiles the plan for each call."""

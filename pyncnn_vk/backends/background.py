@@ -1,0 +1,92 @@
+"""A thread for work that only makes later calls faster, so that no call has to wait for it."""
+
+import atexit
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from ..errors import Error
+
+# A run gives up the interpreter's lock several times, and by default waits 5 ms each time to get it back.
+_SWITCH_SECONDS = 1e-4
+
+
+class Stopped(Exception):
+    """The interpreter is exiting."""
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.jobs: deque[Callable[[], None]] = deque()
+        self.thread: threading.Thread | None = None
+        self.is_stopping = False
+        self.usual_switch_seconds = 0.0
+
+    def serve(self) -> None:
+        while job := self._next_job():
+            try:
+                job()
+            except (Error, MemoryError, Stopped):
+                pass  # a call that needs what the job would have made will meet the error itself
+            except Exception:
+                sys.excepthook(*sys.exc_info())
+            del job  # it would keep a Net's memory
+
+    def _next_job(self) -> Callable[[], None] | None:
+        with self.lock:
+            if self.jobs and not self.is_stopping:
+                return self.jobs.popleft()
+            self.thread = None
+            sys.setswitchinterval(self.usual_switch_seconds)
+            return None
+
+
+_worker = _Worker()
+
+
+def later(job: Callable[[], None]) -> None:
+    """Jobs run one at a time, in order."""
+    worker = _worker
+    with worker.lock:
+        if worker.thread is None:
+            thread = threading.Thread(target=worker.serve, name="pyncnn_vk-plans", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # no thread can start, as when the interpreter is exiting
+                return
+            worker.thread, worker.usual_switch_seconds = thread, sys.getswitchinterval()
+            sys.setswitchinterval(min(worker.usual_switch_seconds, _SWITCH_SECONDS))
+        worker.jobs.append(job)
+
+
+def check_not_stopping() -> None:
+    """A long job calls this between its steps, so that the exit need not wait for all of it."""
+    if _worker.is_stopping and threading.current_thread() is _worker.thread:
+        raise Stopped
+
+
+def wait() -> None:
+    """Returns once there is no job left."""
+    while thread := _worker.thread:
+        thread.join()
+
+
+@atexit.register
+def _stop() -> None:
+    """A thread that is within the driver or the shader compiler would crash as those are unloaded."""
+    _worker.is_stopping = True
+    wait()
+
+
+def _forget_thread() -> None:
+    global _worker
+    if _worker.thread:
+        sys.setswitchinterval(_worker.usual_switch_seconds)
+    _worker = _Worker()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_thread)

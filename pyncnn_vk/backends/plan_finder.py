@@ -1,0 +1,207 @@
+"""Finds the executable for a call's shapes: one that is loaded, one that is stored, or else a new one."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import gpu
+from ..autotune.targets import named_off
+from ..autotune.verdicts import announce_among
+from ..errors import warn
+from ..ir.symbolic import Shapes, Trace
+from ..plan.compiled import CompiledPlan, WeightSource
+from ..plan.formulas import Evaluator
+from ..runtime.plan_cache import collector_paused
+from ..runtime.ranges import CAPACITY, Ranges, Variation
+from ..runtime.vulkan.executable import Executable, Instance
+from ..runtime.vulkan.workspace import Workspace
+from . import background
+from .plan_store import PlanStore
+from .weight_files import DamagedWeights
+
+# After so many runs of one shape in a row, a plan for that shape alone is likely to pay.
+_REPEATS_TO_SPECIALISE = 500
+_REPEATS_OF_THE_ONLY_SHAPE = 16
+# Once earlier processes have stored plans for so many other shapes, the next is compiled for a range.
+_STORED_SHAPES_TO_GENERALISE = 2
+_MOST_PREFETCHED, _MOST_PREFETCHED_BYTES = 16, 256 << 20
+
+
+class StoredPlans(NamedTuple):
+    """Where the plans of one kind of call are stored."""
+
+    store: PlanStore
+    key: Callable[[], str]  # it changes when a fast path fails or tuning finds a faster tile
+
+
+class _Stored:
+    """A plan's file, which a call or the background thread reads and loads, whichever comes first."""
+
+    def __init__(self, store: PlanStore, path: Path) -> None:
+        self._store, self._path, self._lock = store, path, threading.Lock()
+        self._is_read = False
+        self._plan: CompiledPlan | None = None
+        self._executable: Executable | None = None
+
+    def plan(self) -> CompiledPlan | None:
+        with self._lock:
+            if not self._is_read:
+                self._is_read, self._plan = True, self._store.read(self._path)
+            return self._plan
+
+    def serves(self, shapes: Shapes) -> bool:
+        if self._executable:
+            return self._executable.instance(shapes) is not None
+        plan = self.plan()
+        return plan is not None and Evaluator(plan.formulas, plan.functions)(shapes) is not None
+
+    def executable(self, workspace: Workspace) -> Executable | None:
+        """None if the plan or one of its weights is missing or damaged."""
+        plan = self.plan()
+        with self._lock:
+            if plan and not self._executable and (weights := self._store.weights_of(plan)) is not None:
+                try:
+                    self._executable = _loaded(plan, weights, workspace, self._store, self._path)
+                except (DamagedWeights, gpu.ShaderFailed):
+                    self._plan = None
+            return self._executable
+
+
+def _loaded(
+    plan: CompiledPlan, weights: WeightSource, workspace: Workspace, store: PlanStore, path: Path
+) -> Executable:
+    executable = Executable(plan, weights, workspace)
+    weakref.finalize(executable, store.update, path, plan)
+    return executable
+
+
+class PlanFinder:
+    """Serves one kind of call at one precision, on one workspace. `instance` needs the Net's lock."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        compile: Callable[[Trace], tuple[CompiledPlan, WeightSource]],
+        variation: Variation,
+        stored_plans: StoredPlans | None,
+        record_ahead: Callable[[Workspace, Executable], None],
+    ) -> None:
+        self._workspace, self._compile, self._variation = workspace, compile, variation
+        self._stored_plans, self._record_ahead = stored_plans, record_ahead
+        self._ranges: Ranges[Instance] = Ranges()
+        self._stored_ranges: list[_Stored] | None = None  # those that no call has used yet
+        self._is_prefetching = False
+        self._last_shapes: Shapes | None = None
+        self._repeats_left = _REPEATS_OF_THE_ONLY_SHAPE
+        self._specialised: Executable | None = None  # the background thread leaves it here
+
+    def instance(self, shapes: Shapes) -> Instance:
+        if self._specialised:
+            executable, self._specialised = self._specialised, None
+            self._ranges.add(executable.plan.shapes, executable.instance)
+        instance = self._ranges.find(shapes) or self._add(shapes)
+        if shapes != self._last_shapes:
+            if self._last_shapes is not None:
+                self._repeats_left = _REPEATS_TO_SPECIALISE
+                if not self._is_prefetching:
+                    self._start_prefetching()
+            self._last_shapes = shapes
+        elif instance.executable.plan.formulas.symbols:
+            self._repeats_left -= 1
+            if not self._repeats_left:
+                background.later(partial(_if_alive, weakref.WeakMethod(self._specialise), shapes))
+        return instance
+
+    def _add(self, shapes: Shapes) -> Instance:
+        with collector_paused():
+            executable = self._stored_exact(shapes) or self._stored_range(shapes)
+            if executable is None:
+                self._learn_from_stored_shapes()
+                executable = self._compiled(self._variation.trace(shapes))
+        self._variation.note(shapes)
+        announce_among(self._workspace.device.info, set(executable.plan.fast_paths) - named_off())
+        for notice in executable.plan.notices:
+            warn(notice)
+        return self._ranges.add(shapes, executable.instance)
+
+    def _stored_exact(self, shapes: Shapes) -> Executable | None:
+        if self._stored_plans is None:
+            return None
+        store, key = self._stored_plans
+        stored = _Stored(store, store.exact_path(key(), shapes))
+        return stored.executable(self._workspace)
+
+    def _unused_ranges(self) -> list[_Stored]:
+        if self._stored_ranges is None:
+            self._stored_ranges = []
+            if self._stored_plans:
+                store, key = self._stored_plans
+                self._stored_ranges = [
+                    _Stored(store, path) for path in store.paths(key(), "range")[:CAPACITY]
+                ]
+        return self._stored_ranges
+
+    def _stored_range(self, shapes: Shapes) -> Executable | None:
+        for stored in self._unused_ranges():
+            if stored.serves(shapes) and (executable := stored.executable(self._workspace)):
+                self._unused_ranges().remove(stored)
+                return executable
+        return None
+
+    def _learn_from_stored_shapes(self) -> None:
+        """A command sees one shape in each process, so only the store shows which extents vary."""
+        if self._stored_plans is None:
+            return
+        store, key = self._stored_plans
+        plans = [stored.plan() for stored in self._unused_ranges()]
+        if self._variation.is_new:
+            exact = store.paths(key(), "exact")
+            if plans or len(exact) >= _STORED_SHAPES_TO_GENERALISE:
+                plans += map(store.read, exact[:_STORED_SHAPES_TO_GENERALISE])
+        for plan in filter(None, plans):
+            self._variation.note(plan.shapes)
+
+    def _compiled(self, trace: Trace) -> Executable:
+        plan, weights = self._compile(trace)
+        plan.functions.has_learnt = False
+        if self._stored_plans:
+            store, key = self._stored_plans
+            # Reading the weights back is much quicker than packing them a second time.
+            if (path := store.write(key(), plan, weights)) and (
+                written := store.weights_of(plan)
+            ) is not None:
+                try:
+                    return _loaded(plan, written, self._workspace, store, path)
+                except DamagedWeights:
+                    pass
+        return Executable(plan, weights, self._workspace)
+
+    def _specialise(self, shapes: Shapes) -> None:
+        executable = self._stored_exact(shapes) or self._compiled(Trace(shapes, ()))
+        self._specialised = executable
+
+    def _start_prefetching(self) -> None:
+        """Shapes have begun to change, so the stored plans of other ranges are likely to be needed."""
+        self._is_prefetching = True
+        for stored in self._unused_ranges()[:_MOST_PREFETCHED]:
+            background.later(partial(_if_alive, weakref.WeakMethod(self._prefetch), stored))
+
+    def _prefetch(self, stored: _Stored) -> None:
+        plan = stored.plan()
+        if plan is None:
+            return
+        if self._workspace.needed_bytes(plan) <= _MOST_PREFETCHED_BYTES:
+            plan.functions.calls()  # imports their modules
+            if executable := stored.executable(self._workspace):
+                self._record_ahead(self._workspace, executable)
+
+
+def _if_alive(method: weakref.WeakMethod[Callable[..., None]], *arguments: object) -> None:
+    """A job that waits in the queue must not keep a Net that is gone."""
+    if alive := method():
+        alive(*arguments)

@@ -1,0 +1,106 @@
+"""Keeps a model's compiled plans on disk, in a folder for that model's contents, the device and our code."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import gpu
+from ..autotune.verdicts import device_key
+from ..errors import DeviceError
+from ..gpu import disk_cache
+from ..gpu.disk_cache import SUFFIX
+from ..plan import file_format, plain_data
+from ..plan.compiled import CompiledPlan, WeightSource
+from ..plan.formulas import Shapes
+from .weight_files import WeightFiles
+
+_VARIABLE = "PYNCNN_VK_PLAN_CACHE_MB"
+_DEFAULT_MB = 4096
+# What reading a file can raise if its checksum is right but it was not written by us.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ImportError, struct.error)
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def open_store(info: gpu.DeviceInfo, model_digest: str) -> PlanStore | None:
+    """None if plans are not to be kept."""
+    text = os.environ.get(_VARIABLE, "").strip() or str(_DEFAULT_MB)
+    if not text.isdecimal():
+        raise DeviceError(f"{_VARIABLE} must be a whole number of megabytes, not {text!r}.")
+    if not int(text) or os.environ.get("PYNCNN_VK_DUMP"):  # a stored plan has no passes to dump
+        return None
+    name = digest_of(device_key(info), np.__version__, model_digest)
+    return PlanStore(disk_cache.cache_folder() / "plans" / name, int(text) << 20)
+
+
+class PlanStore:
+    """A plan's `key` covers all that it depends on beside the folder and the shapes."""
+
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
+        self._weights = WeightFiles(folder)
+
+    def exact_path(self, key: str, shapes: Shapes) -> Path:
+        return self._folder / f"{key}-exact-{digest_of(shapes)}{SUFFIX}"
+
+    def paths(self, key: str, kind: str) -> list[Path]:
+        """The files of the "exact" plans or of the "range" plans, the last used first."""
+        return [path for path, _ in disk_cache.newest_first(self._folder.glob(f"{key}-{kind}-*{SUFFIX}"))]
+
+    def read(self, path: Path) -> CompiledPlan | None:
+        data = disk_cache.read_file(path)
+        try:
+            return file_format.from_bytes(data) if data else None
+        except _MALFORMED:
+            return None
+
+    def weights_of(self, plan: CompiledPlan) -> WeightSource | None:
+        """None if one is missing. A job raises DamagedWeights if its bytes turn out wrong."""
+        return self._weights.source(plan.weights)
+
+    def write(self, key: str, plan: CompiledPlan, weights: WeightSource) -> Path | None:
+        """None if the plan cannot be kept: it calls a custom function, or there is no room for it."""
+        try:
+            data = file_format.to_bytes(plan)
+        except plain_data.NotPlainError:
+            return None
+        # A model must not push all others out, nor its own weights while they are being written.
+        if len(data) + sum(weight.nbytes for weight in plan.weights) > self._most_bytes // 2:
+            return None
+        if not self._weights.add(plan.weights, weights):
+            return None
+        path = self.exact_path(key, plan.shapes)
+        if plan.follows_shapes:
+            path = self._folder / f"{key}-range-{digest_of(plan.shapes, plan.formulas.symbols)}{SUFFIX}"
+        self._write(path, data)
+        return path
+
+    def update(self, path: Path, plan: CompiledPlan) -> None:
+        """Stores the results that the plan's host functions have given since it was written or read."""
+        if plan.functions.has_learnt and path.exists():
+            plan.functions.has_learnt = False
+            disk_cache.write_file(path, file_format.to_bytes(plan))
+
+    def recall(self, key: str) -> Any:
+        """What `remember` was given for this key, or None."""
+        data = disk_cache.read_file(self._folder / f"{key}-fact{SUFFIX}")
+        try:
+            return plain_data.loads(data) if data else None
+        except _MALFORMED:
+            return None
+
+    def remember(self, key: str, value: object) -> None:
+        """The value must be plain data."""
+        self._write(self._folder / f"{key}-fact{SUFFIX}", plain_data.dumps(value))
+
+    def _write(self, path: Path, data: bytes) -> None:
+        disk_cache.write_file(path, data)
+        disk_cache.prune(self._folder.parent, self._most_bytes)

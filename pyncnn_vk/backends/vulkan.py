@@ -1,0 +1,111 @@
+"""One Net's use of a Vulkan device."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from .. import gpu
+from ..autotune import verdicts
+from ..autotune.targets import explicit_precision, named_off
+from ..autotune.tuning.store import read_tunings
+from ..errors import InputError
+from ..runtime.interface import Backend, Build, Delivery, Options, PlanKey
+from ..runtime.vulkan.executable import Executable
+from ..runtime.vulkan.replay import replay_of
+from ..runtime.vulkan.workspace import Workspace
+from .plan_store import PlanStore, digest_of, open_store
+from .vulkan_runner import VulkanPlan
+
+if TYPE_CHECKING:
+    from .compiling import Compiler
+
+
+class VulkanBackend(Backend):
+    """`lock` guards the workspace, and the executables that the runners have found."""
+
+    keeps_plans = True
+
+    def __init__(self, info: gpu.DeviceInfo, options: Options) -> None:
+        self.options = options
+        self.precision = explicit_precision(options.precision, info)
+        self.lock = threading.Lock()
+        self.device = gpu.open_device(info)
+        self._workspace: Workspace | None = Workspace(self.device)
+        self._closed = False
+        self.tunings = read_tunings(self.device.info)
+        self._compiler: Compiler | None = None
+        self._stores: dict[str, PlanStore | None] = {}
+        self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
+
+    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> VulkanPlan:
+        plan = VulkanPlan(self, build, delivery, key)
+        gpu.check_not_forked()  # before taking the lock, which a forked child may have inherited locked
+        with self.lock:
+            self._plans.add(plan)
+        return plan
+
+    @property
+    def compiler(self) -> Compiler:
+        if self._compiler is None:
+            from .compiling import Compiler
+
+            self._compiler = Compiler(self.options, self.tunings)
+        return self._compiler
+
+    @property
+    def compilations(self) -> int:
+        return self._compiler.count if self._compiler else 0
+
+    def store(self, model_digest: str) -> PlanStore | None:
+        if model_digest not in self._stores:
+            self._stores[model_digest] = open_store(self.device.info, model_digest)
+        return self._stores[model_digest]
+
+    def stored_key(self, *parts: object) -> str:
+        """A name for what follows from `parts` and from all else that a compilation reads."""
+        options, device = {**vars(self.options), "tune": None}, self.device
+        off = sorted(named_off()), sorted(verdicts.faults(device.info))
+        return digest_of(parts, options, device.capabilities, off, sorted(self.tunings.items()))
+
+    def recall(self, key: PlanKey) -> Any:
+        store = self.store(key.model)
+        return store and store.recall(self.stored_key(key.call))
+
+    def remember(self, key: PlanKey, value: object) -> None:
+        if store := self.store(key.model):
+            store.remember(self.stored_key(key.call), value)
+
+    def workspace(self) -> Workspace:
+        """It is on a fresh device if the last was lost. Call this with `lock` held, and once for a run."""
+        workspace = self._workspace
+        if workspace is not None and workspace.device.lost:
+            for plan in self._plans:
+                plan.finders.clear()
+            self.device = gpu.open_device(self.device.info)
+            workspace = self._workspace = Workspace(self.device)
+        if workspace is None or self._closed:
+            self._workspace = None
+            raise InputError("This Net is closed. Load the model again to run it.")
+        return workspace
+
+    def record_ahead(self, workspace: Workspace, executable: Executable) -> None:
+        """Spares the executable's first run the time to find its memory and to record its dispatches."""
+        if executable.plan.cache_groups or executable.plan.read_caches:
+            return  # its commands depend on the caches that a run brings
+        with self.lock:
+            if workspace is not self._workspace:
+                return
+            replay = replay_of(executable, workspace, workspace.lane)
+        replay.body(executable)
+
+    def executables(self) -> list[Executable]:
+        """The executables that have run since the workspace last grew, oldest first. Hold `lock`."""
+        return list(self.workspace().lane.recorded)
+
+    def close(self) -> None:
+        """A run in progress keeps what it uses. Waiting for it would hang a signal handler, or the exit."""
+        self._closed = True
+        self._workspace = None
+        self.device.close()

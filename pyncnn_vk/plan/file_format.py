@@ -1,0 +1,35 @@
+"""A plan as bytes: the count and the lengths of its sections, and then the sections.
+
+They are the plan's fields, its host functions, the results that those are known to give, and each shader.
+There is no version number: a stored plan is found only by the very code that wrote it.
+"""
+
+import json
+import struct
+from itertools import accumulate, pairwise
+
+from . import plain_data
+from .compiled import CompiledPlan
+from .formulas import HostFunctions
+
+_STORED_RESULTS = 256  # of each host function; the latest are kept
+
+
+def to_bytes(plan: CompiledPlan) -> bytes:
+    """Raises NotPlainError if the plan calls a function that is not marked with `host_function`."""
+    known = [list(results.items())[-_STORED_RESULTS:] for results in plan.functions.known]
+    fields = plain_data.dumps(plan._replace(functions=None, shaders=()))  # type: ignore[arg-type]
+    sections = [fields, plan.functions.to_bytes(), json.dumps(known).encode(), *plan.shaders]
+    return b"".join([struct.pack(f"<{len(sections) + 1}I", len(sections), *map(len, sections)), *sections])
+
+
+def from_bytes(data: bytes) -> CompiledPlan:
+    (count,) = struct.unpack_from("<I", data)
+    edges = accumulate(struct.unpack_from(f"<{count}I", data, 4), initial=4 + 4 * count)
+    fields, calls, known, *shaders = [data[start:end] for start, end in pairwise(edges)]
+    results = [
+        {tuple(values): tuple(result) if type(result) is list else result for values, result in each}
+        for each in json.loads(known)
+    ]
+    plan: CompiledPlan = plain_data.loads(fields)
+    return plan._replace(functions=HostFunctions(calls, results), shaders=tuple(shaders))

@@ -1,0 +1,79 @@
+"""Keeps weights on the device, each once, for as long as a plan uses them."""
+
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from ... import gpu
+from ...plan.compiled import Weight, WeightPart, WeightSource, aligned
+from ...workers import in_rounds
+
+_BUFFER_BYTES = 256 << 20
+_PENDING_BYTES = 16 << 20  # so much waits on the host before it goes up
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceWeight:
+    memory: gpu.Range
+    overflows: bool  # a finite value became infinite in fp16
+
+
+def parts_of(weights: Sequence[Weight], source: WeightSource) -> Iterator[tuple[int, WeightPart]]:
+    """The weights' bytes in order, each part with its weight's number. All cores make them."""
+    jobs = ((number, job) for number, weight in enumerate(weights) for job in source[weight.key]())
+    return in_rounds(lambda entry: (entry[0], entry[1]()), jobs)
+
+
+class WeightStore:
+    """Safe for threads."""
+
+    def __init__(self, device: gpu.Device) -> None:
+        self._device = device
+        self._lock = threading.Lock()
+        self._placed: weakref.WeakValueDictionary[Weight, DeviceWeight] = weakref.WeakValueDictionary()
+
+    def missing_bytes(self, weights: Sequence[Weight]) -> int:
+        return sum(aligned(weight.nbytes) for weight in weights if weight not in self._placed)
+
+    def place(self, weights: Sequence[Weight], source: WeightSource) -> list[DeviceWeight]:
+        """Uploads those that are missing."""
+        with self._lock:
+            found = {weight: placed for weight in weights if (placed := self._placed.get(weight))}
+            missing = [weight for weight in weights if weight not in found]
+            for batch in self._batches(missing):
+                found.update(zip(batch, self._upload(batch, source), strict=True))
+            self._placed.update(found)
+        return [found[weight] for weight in weights]
+
+    def _batches(self, weights: Sequence[Weight]) -> list[list[Weight]]:
+        """Each batch shares one buffer."""
+        batches: list[list[Weight]] = []
+        room = 0
+        for weight in weights:
+            if aligned(weight.nbytes) > room:
+                batches.append([])
+                room = min(_BUFFER_BYTES, self._device.capabilities.allocation_bytes)
+            batches[-1].append(weight)
+            room -= aligned(weight.nbytes)
+        return batches
+
+    def _upload(self, batch: list[Weight], source: WeightSource) -> list[DeviceWeight]:
+        *offsets, end = accumulate((aligned(weight.nbytes) for weight in batch), initial=0)
+        buffer = self._device.buffer(end, "device")
+        writes, pending, ends, overflowing = [], 0, offsets.copy(), set()
+        for number, (array, overflows) in parts_of(batch, source):
+            writes.append((buffer, ends[number], array))
+            ends[number] += array.nbytes
+            pending += array.nbytes
+            if overflows:
+                overflowing.add(number)
+            if pending >= _PENDING_BYTES:
+                self._device.upload(writes)
+                writes, pending = [], 0
+        self._device.upload(writes)
+        return [
+            DeviceWeight(gpu.Range(buffer, offset, aligned(weight.nbytes)), number in overflowing)
+            for number, (weight, offset) in enumerate(zip(batch, offsets, strict=True))
+        ]
