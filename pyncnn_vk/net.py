@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from .backends.opening import check_device, open_backend
+from .backends.devices import check_device, means_numpy, open_ahead
 from .errors import InputError, warn
-from .ir import Array, Shape
-from .layers.loading.loader import LoadedModel, load_layers
-from .layers.loading.user_defined import CustomLayers
-from .model import Source, open_weights, read_graph
-from .planning import checks
-from .planning.planner import Inputs, Pictures, Planner, Wishes
-from .planning.streams import in_order
-from .runtime.interface import Backend, Options, Precision, StorageMode
+from .options import CallOptions, Options, Precision, StorageMode
+
+# The rest of the package is imported within `load`, while another thread opens the device.
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from .ir import Array, Shape
+    from .layers.loading.loader import LoadedModel
+    from .layers.loading.user_defined import CustomLayers
+    from .model import Source
+    from .planning.planner import Inputs, Pictures, Planner
+    from .runtime.interface import Backend
 
 Resident = bool | Iterable[str]
 Results = dict[str, Any]  # arrays, and a DeviceArray for each resident blob
@@ -26,7 +30,11 @@ class Net:
     """An ncnn model on a device. Make one with `Net.load`; any number of threads may share it."""
 
     def __init__(self, model: LoadedModel, backend: Backend, device: str) -> None:
+        from .planning.planner import Planner
+        from .planning.submissions import Submissions
+
         self._planner = Planner(model, backend)
+        self._submissions = Submissions(self._planner)
         self._device = device
         self._default_outputs = tuple(model.graph.output_names)
         self._load_again: Callable[..., Net] | None = None
@@ -57,6 +65,12 @@ class Net:
             precision=precision, max_elempack=max_elempack, storage=storage, fuse=fuse, tune=tune
         )
         check_device(device)
+        open_ahead(device)
+        from .backends.opening import open_backend
+        from .layers.loading.loader import load_layers
+        from .model import open_weights, read_graph
+        from .planning import checks, submissions  # noqa: F401  (it is needed once the device is open)
+
         if layers is not None:
             checks.check_custom_layers(layers)
         graph = read_graph(param)
@@ -64,6 +78,8 @@ class Net:
         model = load_layers(graph, reader, layers)
         for notice in (*reader.finish(allow_unused_weights), *model.notices):
             warn(notice)
+        if not means_numpy(device):
+            model.hash_files()
         net = cls(model, *open_backend(device, options))
         keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
         keywords["allow_unused_weights"] = allow_unused_weights
@@ -124,7 +140,7 @@ class Net:
         resident: Resident = False,
     ) -> Any:
         """Computes one blob. `inputs` is a dict by blob name, or a bare array for a single input."""
-        return self._planner.run(inputs, Wishes((output,), batch, pictures, _names(resident)))[0]
+        return self._planner.run(inputs, CallOptions((output,), batch, pictures, _names(resident)))[0]
 
     def run(
         self,
@@ -141,8 +157,8 @@ class Net:
         are given or wanted as uint8 (h, w, c); see `Picture`. `resident` names the results that stay on the
         device, each as a `DeviceArray`; True means all.
         """
-        wishes = Wishes(self._wanted(outputs), batch, pictures, _names(resident))
-        return dict(zip(wishes.wanted, self._planner.run(inputs, wishes)))  # noqa: B905 (the keyword is slow)
+        options = CallOptions(self._wanted(outputs), batch, pictures, _names(resident))
+        return dict(zip(options.wanted, self._planner.run(inputs, options)))  # noqa: B905 (the keyword is slow)
 
     def stream(
         self,
@@ -155,12 +171,31 @@ class Net:
     ) -> Generator[Results, None, None]:
         """Yields what `run` gives for each item, in order, while the device works on the next ones.
 
-        An item has been copied before the next is asked for, so `items` may refill one buffer.
+        An item has been copied before the next is asked for, so `items` may refill one buffer. It reads
+        ahead, so a caller whose next item depends on a result needs `run` or `submit`.
         """
+        from .planning.streams import in_order
+
         if isinstance(items, Mapping) or not hasattr(items, "__iter__"):
             raise InputError(f"stream takes an iterable of what run takes, not one {type(items).__name__}.")
-        wishes = Wishes(self._wanted(outputs), batch, pictures, _names(resident))
-        return _named(in_order(iter(items), partial(self._planner.start, wishes=wishes)), wishes.wanted)
+        options = CallOptions(self._wanted(outputs), batch, pictures, _names(resident))
+        return _named(in_order(iter(items), partial(self._planner.start, call=options)), options.wanted)
+
+    def submit(
+        self,
+        inputs: Inputs,
+        outputs: Iterable[str] | None = None,
+        *,
+        batch: bool = False,
+        pictures: Pictures | None = None,
+        resident: Resident = False,
+    ) -> Future[Results]:
+        """Copies the inputs, and returns a Future of what `run` gives or raises for them.
+
+        Submitted calls run in order, and overlap as those of `stream` do. `asyncio.wrap_future` awaits one.
+        """
+        options = CallOptions(self._wanted(outputs), batch, pictures, _names(resident))
+        return self._submissions.submit(inputs, options)
 
     def _wanted(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
         if outputs is None:
@@ -169,8 +204,8 @@ class Net:
         return (outputs,) if isinstance(outputs, str) or not hasattr(outputs, "__iter__") else tuple(outputs)  # type: ignore[return-value]
 
     def close(self) -> None:
-        """Frees the device's resources now. Arrays and DeviceArrays already returned stay valid."""
-        self._planner.close()
+        """Frees the device's resources, at once or after the submitted calls. Results stay valid."""
+        self._submissions.close()
 
     def __enter__(self) -> Net:
         return self

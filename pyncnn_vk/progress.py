@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from rich import progress
-from rich.console import Console
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
-_bars: list[progress.Progress] = []  # the one that is showing
+_bars: list["Progress"] = []  # the one that is showing
 
 
 @contextmanager
@@ -22,16 +22,7 @@ def progress_bar(unit: str, rate: bool = True) -> Iterator[Callable[[int, int], 
         return
     with ExitStack() as stack:
         if not _bars:
-            columns = (
-                progress.BarColumn(),
-                progress.MofNCompleteColumn(),
-                _Rate(),
-                progress.TimeRemainingColumn(),
-            )
-            console = Console(stderr=True, soft_wrap=True)
-            new = progress.Progress(
-                *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
-            )
+            new = _new_bar()
             _bars.append(stack.enter_context(new))
             stack.callback(_bars.clear)
             task = new.add_task(unit, total=None, rate=rate)
@@ -41,7 +32,16 @@ def progress_bar(unit: str, rate: bool = True) -> Iterator[Callable[[int, int], 
         yield lambda done, total: _bars[0].update(task, completed=done, total=total)
 
 
-class _Rate(progress.ProgressColumn):
-    def render(self, task: progress.Task) -> Text:
-        shows_rate = task.speed and task.fields["rate"]
-        return Text(task.description + (f", {task.speed:.1f} {task.description}/s" if shows_rate else ""))
+def _new_bar() -> "Progress":
+    from rich import progress  # it is slow to import, and most commands show no bar
+    from rich.console import Console
+    from rich.text import Text
+
+    class Rate(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            rate = f", {task.speed:.1f} {task.description}/s" if task.speed and task.fields["rate"] else ""
+            return Text(task.description + rate)
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), Rate(), progress.TimeRemainingColumn()
+    console = Console(stderr=True, soft_wrap=True)
+    return progress.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty())

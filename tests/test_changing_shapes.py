@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from pyncnn_vk import InputError, Picture, custom, resize
-from pyncnn_vk.backends import background, plan_finder
+from pyncnn_vk import InputError, Picture, background, custom, resize
+from pyncnn_vk.backends import plan_finder
 from pyncnn_vk.model import LayerSpec
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.pictures.resize import _open

@@ -22,7 +22,7 @@ from pyncnn_vk import gpu
 from pyncnn_vk.autotune.targets import target_for
 from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler.precision import PRECISIONS
-from pyncnn_vk.runtime.interface import Options
+from pyncnn_vk.options import Options
 
 APPLE = Capabilities(
     shared_bytes=32768,

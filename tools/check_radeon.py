@@ -32,7 +32,7 @@ from pyncnn_vk.autotune.targets import explicit_precision, target_for
 from pyncnn_vk.compiler.codegen.builder import Launch
 from pyncnn_vk.compiler.linking import pipeline_of
 from pyncnn_vk.gpu.families import GCN
-from pyncnn_vk.runtime.interface import Options
+from pyncnn_vk.options import Options
 
 CORES = {"polaris10": 36, "navi21": 80, "navi31": 96}  # of an RX 580, an RX 6900 XT and an RX 7900 XTX
 HEAVY = 0.02

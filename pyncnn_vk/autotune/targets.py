@@ -11,7 +11,7 @@ from ..capabilities import Capabilities
 from ..compiler.precision import FP16, FP16_SUMS, FP32, PRECISIONS, Precision
 from ..errors import DeviceError
 from ..gpu import DeviceInfo
-from ..runtime.interface import Options
+from ..options import Options
 
 if TYPE_CHECKING:
     from ..compiler.fragments import Fragments

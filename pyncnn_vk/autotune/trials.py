@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Array, DType, Shape, Tensor, Window
-from ..runtime.interface import Options
+from ..options import Options
 
 Graph = Callable[[], Sequence[Tensor]]
 

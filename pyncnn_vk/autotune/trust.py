@@ -14,8 +14,8 @@ from ..compiler.pipeline import Assemble, Call, Compilation, compile_plan
 from ..compiler.precision import Precision
 from ..compiler.target import Target
 from ..ir import Array, Tensor
+from ..options import Options
 from ..plan.compiled import CompiledPlan
-from ..runtime.interface import Options
 from ..runtime.vulkan.executable import Executable, Instance
 from ..runtime.vulkan.run import Run, run_now
 from ..runtime.vulkan.workspace import Workspace

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from .. import background
 from ..autotune.trust import assembler, compile_trusted
 from ..autotune.tuning.stopwatch import Stopwatch
 from ..autotune.tuning.store import add_tunings
@@ -16,10 +17,10 @@ from ..compiler.target import Target, TooLargeError
 from ..compiler.tunings import Choice, Task, Tunings
 from ..errors import OutOfMemoryError, collected_notices
 from ..ir.symbolic import Trace
+from ..options import Options
 from ..plan.compiled import CacheForm
-from ..runtime.interface import Argument, Build, Delivery, Options
+from ..runtime.interface import Argument, Build, Delivery
 from ..runtime.vulkan.workspace import Workspace
-from . import background
 
 
 class Compiler:

@@ -3,39 +3,26 @@
 from __future__ import annotations
 
 from .. import gpu
-from ..errors import DeviceError, InputError, warn
-from ..runtime.interface import Backend, Options
+from ..errors import DeviceError, warn
+from ..options import Options
+from ..runtime.interface import Backend
 from ..runtime.numpy_backend import NumpyBackend
-
-
-def devices() -> list[gpu.DeviceInfo]:
-    """The Vulkan devices of this machine. If there is none, a warning says why."""
-    try:
-        return gpu.list_devices()
-    except DeviceError as error:
-        warn(str(error))
-        return []
-
-
-def check_device(device: object) -> None:
-    if isinstance(device, bool) or not isinstance(device, int | str) or device == "":
-        raise InputError(
-            f"device must be 'auto', 'vulkan', 'cpu', an index or part of a device's name, not {device!r}."
-        )
+from ..sources import sources_digest
+from .devices import chosen, means_numpy
 
 
 def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
     """The back end, and its device's name."""
-    preferred = gpu.preferred_device()
-    if device == "cpu" or (device == "auto" and preferred == "cpu"):
+    if means_numpy(device):
         return NumpyBackend(), "cpu"
-    left_to_us = device == "auto" and preferred is None
-    try:
-        info = gpu.choose_device(None if device in ("auto", "vulkan") else device)
-        gpu.compiler()  # without one nothing could run
-        # Imported late, so that the NumPy path does not pay for the compiler and its templates.
-        from .vulkan import VulkanBackend
+    # The NumPy path does not pay for this import. It and the hash come first, as the device may be opening.
+    from .vulkan import VulkanBackend
 
+    sources_digest()
+    left_to_us = device == "auto" and gpu.preferred_device() is None
+    try:
+        info = chosen(device)
+        gpu.compiler()  # without one nothing could run
         backend = VulkanBackend(info, options)
     except DeviceError as error:
         if not left_to_us:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import gpu
+from .. import background, gpu
 from ..autotune.targets import named_off
 from ..autotune.verdicts import announce_among
 from ..errors import warn
@@ -20,7 +20,6 @@ from ..runtime.plan_cache import collector_paused
 from ..runtime.ranges import CAPACITY, Ranges, Variation
 from ..runtime.vulkan.executable import Executable, Instance
 from ..runtime.vulkan.workspace import Workspace
-from . import background
 from .plan_store import PlanStore
 from .weight_files import DamagedWeights
 

@@ -11,7 +11,8 @@ from ..autotune import verdicts
 from ..autotune.targets import explicit_precision, named_off
 from ..autotune.tuning.store import read_tunings
 from ..errors import InputError
-from ..runtime.interface import Backend, Build, Delivery, Options, PlanKey
+from ..options import Options
+from ..runtime.interface import Backend, Build, Delivery, PlanKey
 from ..runtime.vulkan.executable import Executable
 from ..runtime.vulkan.replay import replay_of
 from ..runtime.vulkan.workspace import Workspace

@@ -14,9 +14,10 @@ from .. import gpu
 from ..compiler.precision import FP32, Precision
 from ..errors import DeviceError, warn
 from ..ir.symbolic import Trace
+from ..options import Options
 from ..plan.compiled import CacheForm, CompiledPlan, WeightSource
 from ..runtime.device_array import DeviceArray
-from ..runtime.interface import Argument, Build, Delivery, Options, Plan, PlanKey, Result
+from ..runtime.interface import Argument, Build, Delivery, Plan, PlanKey, Result
 from ..runtime.ranges import Variation
 from ..runtime.vulkan.blocks import Region
 from ..runtime.vulkan.executable import Executable

@@ -13,9 +13,9 @@ from pyncnn_vk.errors import InputError
 from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
+from pyncnn_vk.options import Options, Precision, StorageMode
 from pyncnn_vk.planning.checks import check_blob_names
 from pyncnn_vk.planning.hints import declared_shape, suggested_shape
-from pyncnn_vk.runtime import interface
 
 LOCAL_RAY = "local"
 _MOST_SUGGESTIONS = 8
@@ -62,10 +62,10 @@ DeviceName = Annotated[
 ]
 PrecisionName = Annotated[
     str,
-    typer.Option(help=f"{', '.join(get_args(interface.Precision))}. auto is fp16 on hardware that has it."),
+    typer.Option(help=f"{', '.join(get_args(Precision))}. auto is fp16 on hardware that has it."),
 ]
 StorageName = Annotated[
-    str, typer.Option(help=f"Where blobs live on the device: {' or '.join(get_args(interface.StorageMode))}.")
+    str, typer.Option(help=f"Where blobs live on the device: {' or '.join(get_args(StorageMode))}.")
 ]
 BlobNames = Annotated[
     list[str] | None,
@@ -121,11 +121,9 @@ def model_files(model: Path, weights: Path | None) -> list[Path]:
     return [model, weights or sibling_weights(model)]
 
 
-def runtime_options(precision: str, storage: str = "buffer") -> interface.Options:
+def runtime_options(precision: str, storage: str = "buffer") -> Options:
     """Making them checks the values."""
-    return interface.Options(
-        cast(interface.Precision, precision), storage=cast(interface.StorageMode, storage)
-    )
+    return Options(cast(Precision, precision), storage=cast(StorageMode, storage))
 
 
 def load_net(

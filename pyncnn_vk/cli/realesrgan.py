@@ -26,7 +26,7 @@ from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, re
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
-from ..backends.opening import devices
+from ..backends.devices import devices
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
 _USUAL_MODEL = "realesr-animevideov3"

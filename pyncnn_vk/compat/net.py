@@ -14,7 +14,7 @@ from ..errors import InputError, warn
 from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.plumbing import SHAPE_HINTS_KEY, recorded_shape
 from ..model import BinReader, Graph, LayerSpec, Source, WeightReader, open_weights, read_graph
-from ..runtime.interface import Options
+from ..options import Options
 from .devices import VulkanDevice, device_for
 from .extractor import Extractor
 from .failures import in_ncnn_terms

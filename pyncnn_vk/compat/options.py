@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from ..runtime.interface import Precision
+from ..options import Precision
 
 
 class Allocator:

@@ -21,10 +21,10 @@ from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.loading.lowering import lower
 from ..model import Source, WeightError, WeightReader, read_graph
 from ..model.weights import Fill
+from ..options import Options
 from ..plan.compiled import aligned
 from ..planning import checks
 from ..planning.stages import needs_computing, split_into_stages
-from ..runtime.interface import Options
 
 _MOST_IN_A_BUFFER = 2**32
 

@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import ir, limits
-from ..backends.opening import check_device, open_backend
+from ..backends.devices import check_device
+from ..backends.opening import open_backend
 from ..errors import InputError
 from ..ir import Array, Method, Tensor
 from ..ir.symbolic import Shapes, computed
+from ..options import Options, check_choice
 from ..plan.plain_data import host_function
-from ..runtime.interface import Backend, Delivery, Extents, Options, check_choice
+from ..runtime.interface import Backend, Delivery, Extents
 from ..runtime.plan_cache import PlanCache
-from .images import as_array
 
 Sampling = Literal["centre", "top-left"]
 Size = tuple[int, int]  # width and height
@@ -151,6 +152,8 @@ def resize(
     saturated; anything else gives float32. `then` adds elementwise operations to the same dispatch: it gets
     the resized floats as a tensor of `pyncnn_vk.custom` with all four axes, once for each shape.
     """
+    from .images import as_array  # `Picture` needs this module, but not Pillow
+
     array, size = as_array("pictures", pictures), as_size(size)
     resizer, is_bytes = Resizer(method, sampling, align_corners, antialias), array.dtype == np.uint8
     check_device(device)

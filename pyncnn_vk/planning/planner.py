@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +14,10 @@ from .. import ir
 from ..errors import InputError
 from ..ir import Array
 from ..layers.loading.loader import LoadedModel
-from ..pictures.images import as_array, images_in, own_channels
+from ..options import CallOptions
 from ..pictures.picture import Picture, channels_scaled, settings_but_size, with_size
 from ..plan import plain_data
-from ..runtime.arrays import REAL_KINDS
+from ..runtime.arrays import REAL_KINDS, to_array
 from ..runtime.device_array import DeviceArray
 from ..runtime.interface import Argument, Backend, Delivery, Extents, Pending, Plan, PlanKey, Result
 from ..runtime.plan_cache import PlanCache
@@ -27,15 +28,6 @@ from .stages import StagedPlan
 _Fact = TypeVar("_Fact")
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 Pictures = Mapping[str, Picture]
-
-
-class Wishes(NamedTuple):
-    """A call's arguments beside its inputs, as yet unchecked."""
-
-    wanted: tuple[str, ...]
-    batch: bool = False
-    pictures: Pictures | None = None
-    resident: bool | tuple[str, ...] = False
 
 
 class Planner:
@@ -54,21 +46,21 @@ class Planner:
             self._plans.clear()
             self.backend.close()
 
-    def run(self, inputs: Inputs, wishes: Wishes) -> list[Result]:
+    def run(self, inputs: Inputs, call: CallOptions) -> list[Result]:
         try:
-            plan, arguments = self.find(inputs, wishes)
+            plan, arguments = self.find(inputs, call)
             return plan.run(arguments)
         except MemoryError as error:
             raise ir.host_shortage("The run", error) from None
 
-    def start(self, inputs: Inputs, wishes: Wishes) -> Pending:
+    def start(self, inputs: Inputs, call: CallOptions) -> Pending:
         with ir.reporting_memory_errors("The run"):
-            plan, arguments = self.find(inputs, wishes)
+            plan, arguments = self.find(inputs, call)
             return plan.start(arguments)
 
-    def find(self, inputs: Inputs, wishes: Wishes) -> tuple[Plan, list[Argument]]:
+    def find(self, inputs: Inputs, call: CallOptions) -> tuple[Plan, list[Argument]]:
         """Every inference takes this path, so whatever the key decides is checked in `_plan` instead."""
-        wanted, batch, pictures, resident = wishes
+        wanted, batch, pictures, resident = call
         names: tuple[str, ...]
         arguments: list[Any]
         if type(inputs) is dict or (type(inputs) is not np.ndarray and isinstance(inputs, Mapping)):
@@ -87,19 +79,19 @@ class Planner:
         try:
             plan = self._plans.find(key)
         except TypeError:  # an unhashable argument, which this refuses
-            self._plan(names, wishes)
+            self._plan(names, call)
             raise
-        return plan or self._plans.find_or_build(key, lambda: self._plan(names, wishes)), arguments
+        return plan or self._plans.find_or_build(key, lambda: self._plan(names, call)), arguments
 
-    def _plan(self, fed: Sequence[str], wishes: Wishes) -> Plan:
+    def _plan(self, fed: Sequence[str], call: CallOptions) -> Plan:
         self.check_is_open()
-        request = Request(self.model, fed, wishes.wanted, wishes.batch, wishes.pictures or {})
-        delivery = Delivery(bool(wishes.batch), checks.resident_numbers(wishes.resident, wishes.wanted))
+        request = Request(self.model, fed, call.wanted, call.batch, call.pictures or {})
+        delivery = Delivery(bool(call.batch), checks.resident_numbers(call.resident, call.wanted))
         sizeless = [
             (name, with_size(picture, ()) if picture.size else picture)
-            for name, picture in (wishes.pictures or {}).items()
+            for name, picture in (call.pictures or {}).items()
         ]
-        key = self.key(tuple(fed), wishes.wanted, sizeless)
+        key = self.key(tuple(fed), call.wanted, sizeless)
         if request.has_host_layers:
             plan: Plan = StagedPlan(request, self.backend, delivery, key)
         else:
@@ -109,7 +101,7 @@ class Planner:
     def key(self, *parts: object) -> PlanKey | None:
         """Names what follows from the model and `parts`. None if another process could not tell it again."""
         try:
-            digest = self.model.digest if self.backend.keeps_plans else None
+            digest = self.model.hash_files() if self.backend.keeps_plans else None
             return PlanKey(digest, plain_data.dumps(parts)) if digest else None
         except plain_data.NotPlainError:
             return None
@@ -126,6 +118,10 @@ class Planner:
 
     def _as_array(self, name: str, value: ArrayLike, pictures: Pictures | None) -> Array:
         """PIL images that are fed as a picture get the channels that the model takes."""
+        if "PIL.Image" not in sys.modules:  # then this is no image, and Pillow is slow to import
+            return to_array(name, value)
+        from ..pictures.images import as_array, images_in, own_channels
+
         images = images_in(value) if pictures else []
         picture = _checked(pictures).get(name) if images else None
         if picture is None:

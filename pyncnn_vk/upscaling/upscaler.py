@@ -17,10 +17,10 @@ from .. import limits
 from ..errors import InputError, ModelError, OutOfMemoryError, warn
 from ..ir import Array
 from ..net import Net, planner_of
+from ..options import check_choice
 from ..overlap import with_fallback
 from ..pictures.picture import Picture
 from ..pictures.resize import Size
-from ..runtime.interface import check_choice
 from .alpha import Alpha, has_varying_alpha, without_hidden_colours
 from .correction import gives_a_correction
 from .geometry import Geometry, measure

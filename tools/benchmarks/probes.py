@@ -18,7 +18,7 @@ from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.runtime.interface import Options
+from pyncnn_vk.options import Options
 
 _WAKE_S = 1.0
 _FIRST_FEW = 5

@@ -12,7 +12,7 @@ from pyncnn_vk.cli.terminal import format_bytes, format_shape, say, show_table
 from pyncnn_vk.errors import DeviceError, InputError, warn
 from pyncnn_vk.planning.hints import declared_shape
 
-from ...backends.opening import check_device
+from ...backends.devices import check_device
 
 _UNKNOWN = "?"
 

@@ -38,9 +38,8 @@ class LoadedModel:
     byte_blobs: frozenset[str] = frozenset()  # pictures, which are fed and returned as uint8
     files: tuple[Contents, ...] = ()  # that say all about it; none if it has custom layers or made-up weights
 
-    @property
-    def digest(self) -> str | None:
-        """Names the model across processes."""
+    def hash_files(self) -> str | None:
+        """A name for the model that holds across processes. Only the first call takes time."""
         return " ".join(file.digest for file in self.files) or None
 
     @cached_property

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from ..errors import Error
+from .errors import Error
 
 # A run gives up the interpreter's lock several times, and by default waits 5 ms each time to get it back.
 _SWITCH_SECONDS = 1e-4
