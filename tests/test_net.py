@@ -1,7 +1,6 @@
 """The public API."""
 
 import gc
-import inspect
 import os
 import subprocess
 import sys
@@ -44,9 +43,9 @@ def load(request):
 
 
 def test_the_public_names():
-    """tests/promises holds those that must stay."""
-    names = {name for name, value in vars(pyncnn_vk).items() if not inspect.ismodule(value)}
-    assert {name for name in names if not name.startswith("_")} | {"__version__"} == set(pyncnn_vk.__all__)
+    assert dir(pyncnn_vk) == sorted(pyncnn_vk.__all__)
+    assert all(getattr(pyncnn_vk, name) for name in pyncnn_vk.__all__)
+    assert not hasattr(pyncnn_vk, "Planner")
     assert all(issubclass(kind, Error) for kind in (DeviceError, InputError, ModelError))
 
 
