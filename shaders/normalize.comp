@@ -1,13 +1,12 @@
 {% extends "include/rows.glsl" %}
 {% block row %}
 {% if kind == "centred" %}
-    FOLD_ROW(sum, SUM, T(0), x)
-    T mean = sum / unseen(row_elements);
+    MOMENTS_OF_ROW(mean, variance)
 {% else %}
     T mean = T(0);
+    FOLD_ROW(variance, SUM, T(0), x * x)
+    variance /= unseen(row_elements);
 {% endif %}
-    // A pass of its own: the mean of squares less the squared mean would cancel.
-    FOLD_ROW(squares, SUM, T(0), (x - mean) * (x - mean))
-    T factor = inversesqrt(squares / unseen(row_elements) + eps);
+    T factor = inversesqrt(variance + eps);
     MAP_ROW((x - mean) * factor)
 {% endblock %}

@@ -7,13 +7,11 @@
 {% elif kind == "prod" %}
     FOLD_ROW(total, PRODUCT, T(1), x)
 {% elif kind == "variance" %}
-    FOLD_ROW(sum, SUM, T(0), x)
-    T mean = sum / unseen(row_elements);
-    FOLD_ROW(total, SUM, T(0), (x - mean) * (x - mean))
+    MOMENTS_OF_ROW(mean, total)
 {% else %}
     FOLD_ROW(total, SUM, T(0), x)
 {% endif %}
-{% if kind in ("mean", "variance") %}
+{% if kind == "mean" %}
     total /= unseen(row_elements);
 {% endif %}
     locate_in_row(0, p);

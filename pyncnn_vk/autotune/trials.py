@@ -180,7 +180,7 @@ def _rows() -> list[Tensor]:
 
 @trial("rows-in-stages")
 def _long_row() -> list[Tensor]:
-    return [ir.normalize(_given(1, 1, 100, 100), [2, 3], 1e-5)]
+    return [ir.normalize(_given(1, 2, 100, 100), [2, 3], 1e-5)]
 
 
 @trial("functions", fp32_only=True)

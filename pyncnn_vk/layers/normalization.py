@@ -95,8 +95,10 @@ class GroupNorm(Layer):
         n = x.shape[0]
 
         def of_groups(rows: Tensor, kind: ir.Reduction) -> Tensor:
-            groups = ir.reduce(ir.reshape(rows, (n, self.group, -1)), kind, [2])
-            channels = ir.broadcast(groups, (n, self.group, self.channels // self.group))
+            # A group's channels keep an axis of their own, so that they are still read in quads.
+            by_group = n, self.group, self.channels // self.group
+            groups = ir.reduce(ir.reshape(rows, by_group + rows.shape[2:]), kind, range(2, x.rank + 1))
+            channels = ir.broadcast(groups, by_group + groups.shape[3:])
             return ir.reshape(channels, (n, self.channels) + (1,) * (x.rank - 2))
 
         # Starting from each row's statistics leaves the blob packed by channels, and fills a GPU.

@@ -34,6 +34,39 @@
     total = ACROSS_LANES(combine, total);                                             \
     COMBINE_TEAM(combine, total)
 
+// Sets the row's mean and variance in one pass. The mean of squares less the squared mean would cancel, so each
+// invocation sums squares about its own running mean, by Welford's method, and the team then merges those sums.
+#define MOMENTS_OF_ROW(mean, variance)                                                    \
+    precise vec4 own_count = vec4(unseen_zero()), own_mean = vec4(0), own_squares = vec4(0); \
+    for (int step = member(); step < row_steps; step += 4 * team) {                       \
+        vec4 values[4];                                                                   \
+        bvec4 real[4];                                                                    \
+        [[unroll]] for (int n = 0; n < 4; n++) if (n * team < row_steps) {                \
+            locate_in_row(min(step + n * team, row_steps - 1), p);                        \
+            values[n] = load(AT(p));                                                      \
+            real[n] = bvec4(MASKED(vec4(step + n * team < row_steps), p, vec4(0)));       \
+        }                                                                                 \
+        if (step == member()) own_mean = choose(real[0], values[0], vec4(0));             \
+        precise vec4 drift = vec4(0);                                                     \
+        [[unroll]] for (int n = 0; n < 4; n++) if (n * team < row_steps) {                \
+            precise vec4 deviation = choose(real[n], values[n] - own_mean, vec4(0));      \
+            own_count += vec4(real[n]);                                                   \
+            drift += deviation;                                                           \
+            own_squares += deviation * deviation;                                         \
+        }                                                                                 \
+        precise vec4 shift = drift / max(own_count, 1.0);                                 \
+        own_mean += shift;                                                                \
+        own_squares -= drift * shift;                                                     \
+    }                                                                                     \
+    precise vec4 mean = own_count * own_mean;                                             \
+    mean = ACROSS_LANES(SUM, mean);                                                       \
+    COMBINE_TEAM(SUM, mean)                                                               \
+    mean /= unseen(row_elements);                                                         \
+    precise vec4 variance = max(own_squares, 0.0) + own_count * (own_mean - mean) * (own_mean - mean); \
+    variance = ACROSS_LANES(SUM, variance);                                               \
+    COMBINE_TEAM(SUM, variance)                                                           \
+    variance /= unseen(row_elements);
+
 // Stores `formula` of the quad x all along the row at p. The loads of four come before their stores.
 // The value is precise like the sums, which extends to every step between them and it.
 #define MAP_ROW(formula)                                                                  \

@@ -44,7 +44,8 @@ def _is_long(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
 
 def _leaves_cores_idle(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
     length = math.prod(x.shape[a] for a in axes)
-    few_rows = length >= _SHARED_ROW and x.size // length < 4 * target.capabilities.cores
+    # A lone row's quads lie along it, so one workgroup gets through it sooner than further stages would.
+    few_rows = length >= _SHARED_ROW and 1 < x.size // length < 4 * target.capabilities.cores
     return few_rows and bool(_first_stage_axes(x, axes))
 
 

@@ -1,28 +1,53 @@
 """The kernel of RNN, GRU and LSTM: one workgroup takes a sequence from end to end."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ... import ir
+from ...capabilities import Capabilities
 from ...ir import Tensor
-from ...ir.symbolic import hint, room
+from ...ir.symbolic import fixed, hint, room
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Kind, Launch, ShaderBuilder
-from ..codegen.index_space import Space, bucket
+from ..codegen.index_space import Space
 from ..ops import Convert
 from ..target import Target
 from .bounds import MOST_TURNS, PORTABLE_THREADS
 from .chooser import candidate, general, written_as
 from .launching import launcher
 
-_MOST_THREADS = 1024
+_MOST_THREADS, _MOST_SPLITS = 1024, 8
+_WARPS = 64  # a workgroup is a multiple of this, the widest of common subgroups
+_MOST_REGISTERS, _OTHER_REGISTERS = 224, 32  # of an invocation: in all, and for what is no weight
 _FEWEST_STEPS = 3  # for fewer, the whole device's matrix-vector kernel is quicker
 _KERNEL_COST = 0.1
 _MORE_RUNS = 1.5  # than a sequence needs, in a plan that is to serve longer ones too
 
 
-def _room_for_threads(width: int, target: Target) -> int:
-    """Shared memory holds three vectors of the state's width, and then a quad for each invocation."""
-    return target.capabilities.shared_bytes // 16 - 3 * width // 4
+class Share(NamedTuple):
+    """How a workgroup shares out a step's product; see the header of shaders/recurrent.comp."""
+
+    threads: int
+    splits: int
+    run: int
+    held: int
+
+
+def share_for(gates: int, width: int, capabilities: Capabilities) -> Share | None:
+    """None if the shared memory is too small. It holds the state, and a quad of sums for each job."""
+    quads, most = width // 4, min(_MOST_THREADS, capabilities.workgroup_threads)
+    most = PORTABLE_THREADS if capabilities.software else most
+    room = capabilities.shared_bytes // 16 - 2 * quads
+    if gates * quads > room:
+        return None
+    run = max(-(-quads // min(max(min(most, room) // (gates * quads), 1), _MOST_SPLITS)), min(quads, 2))
+    splits = -(-quads // run)
+    jobs = splits * gates * quads
+    threads = min(-(-jobs // _WARPS) * _WARPS, most)
+    registers = min(capabilities.core_registers // threads, capabilities.tile_registers, _MOST_REGISTERS)
+    held = max(registers - _OTHER_REGISTERS, 0) // 16 if jobs <= threads else 0
+    # Loading the rest takes the registers of two more quads.
+    return Share(threads, splits, run, run if held >= run else max(held - 2, 0))
 
 
 def _longest_run(t: Tensor, target: Target) -> int:
@@ -30,10 +55,10 @@ def _longest_run(t: Tensor, target: Target) -> int:
     drive, weights, table = t.inputs
     gates, width = drive.shape[2:]
     floats = target.capabilities.binding_bytes // 8  # with half to spare
-    if _room_for_threads(width, target) < PORTABLE_THREADS or max(weights.size, table.size) > floats:
+    if share_for(gates, width, target.capabilities) is None or max(weights.size, table.size) > floats:
         return 0
-    # A step has three loops over an invocation's quads of units, each around a sum and its combination.
-    turns = 3 * -(-width // (4 * PORTABLE_THREADS)) * (width + 100)
+    # This bounds the turns of a step's loops, in the smallest workgroup.
+    turns = (-(-gates * width // (4 * PORTABLE_THREADS)) + 3) * (width // 4 + 8)
     return min(MOST_TURNS // 2 // turns, floats // (gates * width) - 1)
 
 
@@ -79,27 +104,24 @@ def _first_state(t: Tensor) -> Tensor:
 def recurrent(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     anchor, capabilities = shader.piece.group.domain, shader.target.capabilities
     assert isinstance(anchor.op, ir.Recurrent)
-    for name, operand in zip(("drive", "weight", "table"), anchor.inputs, strict=True):
-        accessors.define_load(name, operand, 3)
-    width = anchor.shape[3]
-    spare = _room_for_threads(width, shader.target)
-    threads = min(
-        max(bucket(width) * 4, PORTABLE_THREADS), _MOST_THREADS, capabilities.workgroup_threads, spare
-    )
-    threads = 1 << threads.bit_length() - 1
-    space = Space(shader, anchor.shape)
+    drive, weights, table = anchor.inputs
+    accessors.define_load("drive", drive, None)
+    accessors.define_load("weight", weights, 3)
+    accessors.define_load("table", table, 3)
+    accessors.define_load("table_value", table, None)
+    gates, width, space = ir.GATES[anchor.op.cell], fixed(anchor.shape[3]), Space(shader, anchor.shape)
+    share = share_for(gates, width, capabilities)
+    assert share
     shader.features.add("math")
-    shader.parameter(max(threads // bucket(width // 4), 1), "team", Kind.FIXED)
     shader.parameter(space.box[0][0], "first_item", Kind.DATA)
     shader.parameter(anchor.shape[1], "steps")
-    quantized = anchor.inputs[1].dtype == "int8"
-    gates = ir.GATES[anchor.op.cell]
     return shader.launch(
         "recurrent.comp",
-        threads,
+        share.threads,
         space.length(0),
         op=anchor.op,
         gates=gates,
         width=width,
-        quantized=quantized,
+        share=share,
+        quantized=weights.dtype == "int8",
     )
