@@ -25,7 +25,9 @@ def fault_of(error: gpu.ShaderFailed) -> Fault:
     if isinstance(error, gpu.CompileFailed):
         remedy = "Install a newer glslang, such as conda-forge's."
         return Fault(f"{gpu.compiler().path.name} cannot compile it ({error.summary})", remedy)
-    return Fault(f"the driver refuses its shader ({error.__cause__})", UPDATE_DRIVER)
+    # Programs that call our commands take the word "failed" for a failure, and this is none.
+    answer = str(error.__cause__).replace(" failed with ", " gave ")
+    return Fault(f"the driver refuses its shader ({answer})", UPDATE_DRIVER)
 
 
 def device_key(info: gpu.DeviceInfo, *conditions: object) -> str:

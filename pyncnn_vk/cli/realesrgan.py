@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pyncnn_vk.backends.devices import devices
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.outputs import InputFiles, write_atomically
 from pyncnn_vk.cli.terminal import complain, plain, prepare_streams
@@ -25,8 +26,6 @@ from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
-
-from ..backends.devices import devices
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
 _USUAL_MODEL = "realesr-animevideov3"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from .. import gpu
-from ..errors import DeviceError
+from ..errors import DeviceError, warn
 from ..gpu.discovery import adapters
 from .failures import in_ncnn_terms, integer
 from .options import Allocator, Option
 
 _TYPES = {"discrete": 0, "integrated": 1, "virtual": 2, "software": 3}
+_has_said_numpy = False  # a program may load dozens of Nets
 
 
 class GpuInfo:
@@ -127,5 +128,19 @@ def device_for(opt: Option, chosen: VulkanDevice | None) -> int | str:
         return chosen._info.index
     if opt.use_vulkan_compute or gpu.preferred_device():
         return "auto"
-    info = _default_device()
-    return "auto" if info and info.kind != "software" else "cpu"
+    try:
+        info = gpu.choose_device()
+    except DeviceError as error:
+        reason = str(error)
+    else:
+        if info.kind != "software":
+            return "auto"
+        reason = f"Vulkan offers no GPU here, only {info.name}."
+    global _has_said_numpy
+    if not _has_said_numpy:
+        _has_said_numpy = True
+        warn(
+            "Running on NumPy, which is slower than ncnn on a CPU; PYNCNN_VK_DEVICE=cpu does so without this "
+            f"warning. {reason}"
+        )
+    return "cpu"

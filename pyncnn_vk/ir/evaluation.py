@@ -1,7 +1,7 @@
 """Evaluates a graph in NumPy."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,6 +10,8 @@ from ..errors import OutOfMemoryError
 from .families import Remap
 from .leaves import Constant, Input
 from .tensor import Array, ShapeError, Tensor, topological
+
+Memo = Callable[[Tensor, Callable[[Tensor], Array]], Array]
 
 
 @contextmanager
@@ -27,20 +29,29 @@ def host_shortage(subject: str, error: MemoryError) -> OutOfMemoryError:
 
 
 def evaluate(
-    outputs: Sequence[Tensor], feeds: Mapping[str, Array], *, keep_half: bool = False
+    outputs: Sequence[Tensor],
+    feeds: Mapping[str, Array],
+    *,
+    keep_half: bool = False,
+    memo: Memo | None = None,
 ) -> list[Array]:
     """The values of `outputs`. They may be read-only views of feeds, of constants or of each other.
 
     With `keep_half`, float16 constants, and what mere remaps make of them, come back as float16.
+    `memo` gets each tensor and the call that computes it, and may give values that it has kept instead.
     """
     order = topological(outputs)
     readers = Counter(x for tensor in order for x in tensor.inputs)
     readers.update(outputs)
     values: dict[Tensor, Array] = {}
+
+    def compute(tensor: Tensor) -> Array:
+        return _compute(tensor, [values[x] for x in tensor.inputs], feeds, keep_half)
+
     with np.errstate(all="ignore"):
         for tensor in order:
             try:
-                values[tensor] = _compute(tensor, [values[x] for x in tensor.inputs], feeds, keep_half)
+                values[tensor] = memo(tensor, compute) if memo else compute(tensor)
             except MemoryError as error:
                 values.clear()  # the traceback would keep them alive
                 subject = f"Layer {tensor.origin.name!r}" if tensor.origin else "The model"

@@ -30,7 +30,7 @@ def _cut(x: Tensor, axis: int, start: int, size: int) -> Tensor:
 
 
 def _position(index: int, extent: int) -> int:
-    """Of one end of a slice."""
+    """Where one end of a slice lies. It stays on the axis, whereas ncnn reads before a row's start."""
     return max(index + extent, 0) if index < 0 else min(index, extent)
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 
-from ..errors import Advice, InputError, Message, ModelError, RuntimeNotice
+from ..errors import Advice, InputError, Message, ModelError, collected_notices
 from ..ir import Shape
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
@@ -20,8 +19,13 @@ _USUAL_LENGTH = 64  # of a sequence, and the side of a feature map
 _FIRST_LAYERS = 16  # enough to get past a model's own pre-processing
 
 
-def result_shapes(model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence[str]) -> list[Shape] | None:
-    """Without batch axes. None if the model refuses the inputs, or only a run can tell."""
+def result_shapes(
+    model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence[str], strict: bool = False
+) -> list[Shape] | None:
+    """The results' shapes without batch axes. None if the model refuses the inputs, or only a run can tell.
+
+    The inputs may be guesses, so the layers' warnings are not shown. With `strict`, one counts as a refusal.
+    """
     if not model.graph.blob_names.issuperset([*fed, *wanted]):
         return None
     needed, missing = model.graph.trace(fed, wanted)
@@ -30,9 +34,11 @@ def result_shapes(model: LoadedModel, fed: Mapping[str, Shape], wanted: Sequence
     if not all(1 <= len(shape) <= 4 for shape in fed.values()):
         return None
     try:
-        return [x.shape[1:] for x in lower(model, {k: (1, *shape) for k, shape in fed.items()}, wanted)[1]]
-    except (InputError, ModelError, RuntimeNotice):
+        with collected_notices() as notices:
+            results = lower(model, {name: (1, *shape) for name, shape in fed.items()}, wanted)[1]
+    except (InputError, ModelError):
         return None
+    return None if strict and notices else [x.shape[1:] for x in results]
 
 
 def multiple_advice(model: LoadedModel, refused: Mapping[str, Shape], wanted: Sequence[str]) -> Message:
@@ -84,7 +90,7 @@ def picture_channels(model: LoadedModel, blob: str, preferred: int) -> int:
 
 
 def suggested_shape(model: LoadedModel, blob: str) -> Shape | None:
-    """For a blob whose shape the file leaves open: a usual one that its first readers accept, if any does."""
+    """A usual shape that the blob's first readers accept, if any does. It is for a file that gives none."""
     readers = [*islice(_readers(model, blob), _FIRST_LAYERS)]
     steps = [model.graph.layers[index].outputs for index in readers]
     widths = next(filter(None, (_weight_extents(model.layers[index]) for index in readers)), [])
@@ -93,10 +99,8 @@ def suggested_shape(model: LoadedModel, blob: str) -> Shape | None:
     shapes += [(length,), *((length, n) for n in widths), *((n, length, length) for n in widths)]
     shapes += [*((n, length) for n in widths), *((n, 16, length, length) for n in widths)]
     shapes += [(n,) for n in widths]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", RuntimeNotice)  # a shape that earns a warning is no good advice
-        best = _best_fit(model, blob, shapes)
-        return best if steps and result_shapes(model, {blob: best}, steps[0]) else None
+    best = _best_fit(model, blob, shapes, strict=True)  # a shape that earns a warning is no good advice
+    return best if steps and result_shapes(model, {blob: best}, steps[0], strict=True) else None
 
 
 def _weight_extents(layer: Layer) -> list[int]:
@@ -116,12 +120,14 @@ def _readings(model: LoadedModel, blob: str) -> list[Shape]:
     return [hint, hint[::-1]] if len(hint) == 3 and hint != hint[::-1] else [hint]
 
 
-def _best_fit(model: LoadedModel, blob: str, shapes: Sequence[Shape]) -> Shape:
+def _best_fit(model: LoadedModel, blob: str, shapes: Sequence[Shape], strict: bool = False) -> Shape:
     """The first of the shapes that get furthest into the model."""
     steps = [model.graph.layers[index].outputs for index in islice(_readers(model, blob), _FIRST_LAYERS)]
-    if len(shapes) == 1 or result_shapes(model, {blob: shapes[0]}, [*chain(*steps)]) is not None:
+    if len(shapes) == 1 or result_shapes(model, {blob: shapes[0]}, [*chain(*steps)], strict) is not None:
         return shapes[0]
-    return max(shapes, key=lambda x: sum(result_shapes(model, {blob: x}, step) is not None for step in steps))
+    return max(
+        shapes, key=lambda x: sum(result_shapes(model, {blob: x}, step, strict) is not None for step in steps)
+    )
 
 
 def _readers(model: LoadedModel, blob: str) -> Iterator[int]:

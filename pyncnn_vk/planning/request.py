@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..errors import InputError, Message
+from ..errors import InputError, Message, collected_notices
 from ..ir import Shape, Tensor
 from ..ir.symbolic import Shapes, hint
 from ..layers.loading.loader import LoadedModel
@@ -85,7 +85,8 @@ class Request:
         if meant == fed:
             return
         try:
-            lower(model, meant, list(split_into_stages(model, fed, self.wanted)[0].outputs))
+            with collected_notices():  # they would be about a shape that the user never gave
+                lower(model, meant, list(split_into_stages(model, fed, self.wanted)[0].outputs))
         except InputError:
             return  # the layers refuse the declared layout, so it is the declaration that is wrong
         mistaken = {name: shape for name, shape in fed.items() if shape != meant[name]}

@@ -14,6 +14,7 @@ from .device_array import held_on_host
 from .interface import Argument, Backend, Build, Delivery, Plan, PlanKey, Result
 from .plan_cache import collector_paused
 from .ranges import Ranges, Variation
+from .widening import widening_once
 
 _Graph = tuple[Sequence[Tensor], Sequence[Tensor]]  # the placeholders and the outputs
 
@@ -54,7 +55,8 @@ class NumpyPlan(Plan):
                 if isinstance(tensor.op, ir.Input)
             }
         results: list[Result] = []
-        for number, (tensor, values) in enumerate(zip(outputs, ir.evaluate(outputs, feeds), strict=True)):
+        evaluated = ir.evaluate(outputs, feeds, memo=widening_once)
+        for number, (tensor, values) in enumerate(zip(outputs, evaluated, strict=True)):
             # A result can be a view of an input, of a weight or of another result.
             array = np.array(values if self._delivery.batched else values[0], tensor.dtype, order="C")
             results.append(held_on_host(array) if number in self._delivery.resident else array)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .. import ir
+from ..errors import collected_notices
 from ..ir import Array
 from ..layers.loading.lowering import lower
 from ..net import Net, planner_of
@@ -21,7 +22,8 @@ def gives_a_correction(net: Net, geometry: Geometry, full_scale: float) -> bool:
     height, width = (len(axis.spans(_SIDE, _SIDE)[0].source) for axis in (geometry.rows, geometry.columns))
     for value in _FLAT_VALUES:
         flat = np.full((geometry.channels, height, width), value * full_scale, np.float32)
-        colours = _result(net, geometry, flat)[:3]
+        with collected_notices():  # they would be about a picture that the user never gave
+            colours = _result(net, geometry, flat)[:3]
         rows, columns = (slice(n // 4, n - n // 4) for n in colours.shape[1:])
         middle = colours[:, rows, columns]
         if not np.abs(middle).mean() < _NEXT_TO_NOTHING * value * full_scale:

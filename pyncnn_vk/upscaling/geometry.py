@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NoReturn
 
-from ..errors import InputError, ModelError
+from ..errors import InputError, ModelError, collected_notices
 from ..ir import Tensor
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
@@ -95,7 +95,8 @@ class _Probe:
         shape = self.channels, height, width
         if shape not in self._results:
             try:
-                (result,) = lower(self._model, {self.input: (1, *shape)}, [self.output])[1]
+                with collected_notices():  # they would be about sizes that the user never gave
+                    (result,) = lower(self._model, {self.input: (1, *shape)}, [self.output])[1]
             except InputError as error:
                 self._results[shape], self.first_failure = None, self.first_failure or str(error)
                 return None

@@ -142,6 +142,27 @@ def test_vulkan_may_be_switched_after_loading(runs):
 
 
 @pytest.mark.vulkan
+@pytest.mark.parametrize("has_a_driver", [True, False])
+def test_without_a_gpu_it_says_once_that_numpy_runs(monkeypatch, has_a_driver):
+    def choose(real=gpu.choose_device):
+        if not has_a_driver:
+            raise DeviceError("No Vulkan driver works.")
+        return replace(real(), kind="software")
+
+    monkeypatch.setattr(gpu, "choose_device", choose)
+    monkeypatch.setattr("pyncnn_vk.compat.devices._has_said_numpy", False)
+    with pytest.warns(
+        UserWarning, match="Running on NumPy.*" + ("no GPU" if has_a_driver else "No Vulkan")
+    ) as seen:
+        monkeypatch.setenv("PYNCNN_VK_DEVICE", "cpu")
+        device_for(ncnn.Option(), None)
+        assert not seen.list
+        monkeypatch.delenv("PYNCNN_VK_DEVICE")
+        assert [device_for(ncnn.Option(), None) for _ in range(2)] == ["cpu"] * 2
+    assert len(seen) == 1
+
+
+@pytest.mark.vulkan
 def test_a_gpu_is_used_unasked_but_in_fp32(monkeypatch):
     monkeypatch.delenv("PYNCNN_VK_DEVICE", raising=False)
     info, unasked, asked = gpu.choose_device(), ncnn.Option(), ncnn.Option(use_vulkan_compute=True)

@@ -135,6 +135,14 @@ def test_a_stack_of_matrices_is_read_as_ncnn_reads_it(data):
         check_layer(data, "Gemm", {}, [(9, 1, 5), (9, 4, 2)])
 
 
+def test_the_search_for_advice_warns_of_no_shape_that_it_tries(recwarn):
+    with pytest.raises(InputError):
+        run_layer("Gemm", {}, np.ones((3, 5, 7)), np.ones((2, 4)))
+    assert {str(notice.message).partition(". ")[0] for notice in recwarn} <= {
+        "A Gemm has an operand of shape (3, 5, 7)"
+    }
+
+
 def test_a_stack_takes_only_the_first_rows_of_a_taller_b():
     a, b = np.arange(32 * 8 * 2.0).reshape(32, 8, 2), np.arange(32 * 3.0).reshape(32, 3)
     with pytest.warns(RuntimeNotice, match="no more of B"):

@@ -116,6 +116,13 @@ def test_crop_to_a_region_given_by_values(data, shape):
 
 
 @covers("Crop")
+@pytest.mark.parametrize("start", [-6, -9, -(2**31) + 1])
+def test_a_crop_that_starts_before_its_axis_starts_at_0(start):
+    x = np.arange(15.0).reshape(3, 5)
+    (cropped,) = run_layer("Crop", {9: [start], 10: [3], 11: [1]}, x)
+    np.testing.assert_array_equal(cropped, x[:, :3])
+
+
 def test_crop_to_a_region_stored_as_integers():
     specs = [LayerSpec("MemoryData", "region", (), ("in1",), {0: 6}), single_layer("Crop", {0: UNSET}, 2)]
     param, _ = build_model(specs, ["in0"])
