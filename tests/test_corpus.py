@@ -10,7 +10,7 @@ from PIL import Image
 from pyncnn_vk import Net
 from pyncnn_vk.model import read_graph
 from pyncnn_vk.pictures.files import read_picture
-from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
+from pyncnn_vk.tolerances import TOLERANCES, relative_errors
 from support.harness import half
 from support.oracle import oracle
 

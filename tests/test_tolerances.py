@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyncnn_vk.verification.tolerances import TOLERANCES
+from pyncnn_vk.tolerances import TOLERANCES
 from support.harness import assert_close, check_layer
 
 

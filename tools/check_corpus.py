@@ -32,16 +32,13 @@ from benchmarks.jobs import on_the_cpu
 from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
-from pyncnn_vk.compiler.precision import PRECISIONS
+from pyncnn_vk.backends.vulkan import VulkanBackend
 from pyncnn_vk.layers import REGISTRY
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.pictures.files import read_picture
 from pyncnn_vk.pictures.resize import resize
-from pyncnn_vk.verification.rounding import explained_errors
-from pyncnn_vk.verification.subgraphs import Subgraph
-from pyncnn_vk.verification.tolerances import TINY
 
 
 def check_refusal(case: Case, unknown: set[str]) -> tuple[bool, str]:
@@ -85,10 +82,12 @@ def in_the_order_of(expected: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return boxes[partners] if len(set(partners)) == len(boxes) else boxes
 
 
-def amplified_rounding(net: Net, inputs: Arrays, names: list[str]) -> float:
-    """The error that fp16's rounding alone can cause, as `verify` finds it on NumPy."""
-    graph = Subgraph.lowered(planner_of(net).model, {name: x[None] for name, x in inputs.items()}, names)
-    return float(explained_errors(graph, graph.run(), PRECISIONS["fp16"], TINY)[:, 0].max())
+def what_is_widened(net: Net) -> list[str]:
+    backend = planner_of(net).backend
+    rungs = backend.rungs() if isinstance(backend, VulkanBackend) and backend.precision.half_quads else []
+    if not all(rung.precision.half_quads for rung in rungs):
+        return ["all in fp32"]
+    return [f"{len(rung.fp32_layers)} layers in fp32" for rung in rungs if rung.fp32_layers]
 
 
 def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch: Path) -> Steps:
@@ -131,11 +130,10 @@ def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch:
             if any(name.startswith("cache_") for name in net.input_names):
                 errors["decoding "] = decoding_errors(net, inputs, case.outputs[0])
             worst, allowed = max(errors.values()), tolerance(precision)
-            if errors[""] > allowed and precision != "fp32" and len(errors) == 1:
-                errors["rounding explains "] = explained = amplified_rounding(net, inputs, names)
-                allowed += min(explained, allowed)  # beyond that, fp16 does not serve the model's users
+            widened = what_is_widened(net) if precision == "auto" else []
         right = right and worst <= allowed
-        findings.append(f"{precision}: " + ", ".join(f"{what}{error:.1e}" for what, error in errors.items()))
+        found = [f"{what}{error:.1e}" for what, error in errors.items()] + widened
+        findings.append(f"{precision}: " + ", ".join(found))
     yield right, "; ".join(findings)
 
 

@@ -24,6 +24,7 @@ from benchmarks.cases import add_corpus_option, select_cases
 from pyncnn_vk import Net
 from pyncnn_vk.autotune.tuning.fitting import Timings, fit_costs
 from pyncnn_vk.autotune.tuning.tuner import Tuner
+from pyncnn_vk.compiler.precision import Rung
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.planning.request import Request
@@ -44,7 +45,7 @@ def measure(arguments: argparse.Namespace) -> None:
     build = Request(planner.model, list(inputs), case.checked_blobs(), False, {}).build
     arrays = list(inputs.values())
     stopwatch = backend.compiler.stopwatch(
-        backend.workspace(), build, Delivery(False), backend.precision, arrays
+        backend.workspace(), build, Delivery(False), Rung(backend.precision), arrays
     )
     tuner = Tuner(stopwatch, {}, arguments.seed)
     while prepared := tuner.prepare(tuner.search.next_rounds(BATCH), lambda: end - time.monotonic()):

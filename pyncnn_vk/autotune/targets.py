@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..capabilities import Capabilities
-from ..compiler.precision import FP16, FP16_SUMS, FP32, PRECISIONS, Precision
+from ..compiler.precision import FP16, FP32, PRECISIONS, Precision
 from ..errors import DeviceError
 from ..gpu import DeviceInfo
 from ..options import Options
@@ -22,11 +22,10 @@ FEATURES = ("texel-reads", "fp16-storage", "fp16-arithmetic", "gemm-matrix", "in
 
 
 def explicit_precision(name: str, device: DeviceInfo) -> Precision:
+    """For "auto" this is the usual one, which a model must earn; see `precision/ladder.py`."""
     capabilities = device.capabilities
     if name == "auto":
-        if not capabilities.fp16_storage or capabilities.software:
-            return FP32
-        return FP16_SUMS if capabilities.fp16_doubled and not capabilities.matrix else FP16
+        return FP16 if capabilities.fp16_storage and not capabilities.software else FP32
     precision = PRECISIONS[name]
     if precision.half_storage and not capabilities.fp16_storage:
         raise DeviceError(f"{device.name} has no 16-bit storage. Use precision='fp16-packed' or 'fp32'.")

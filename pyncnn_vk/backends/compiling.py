@@ -12,7 +12,7 @@ from ..autotune.tuning.stopwatch import Stopwatch
 from ..autotune.tuning.store import add_tunings
 from ..compiler.codegen.builder import History
 from ..compiler.pipeline import Call, Compilation, compile_plan
-from ..compiler.precision import Precision
+from ..compiler.precision import Precision, Rung
 from ..compiler.target import Target, TooLargeError
 from ..compiler.tunings import Choice, Task, Tunings
 from ..errors import OutOfMemoryError, collected_notices
@@ -36,14 +36,14 @@ class Compiler:
         workspace: Workspace,
         build: Build,
         delivery: Delivery,
-        precision: Precision,
+        rung: Rung,
         caches: Sequence[tuple[int, CacheForm]],
         trace: Trace | None,
     ) -> Compilation:
         """Without a trace, the graph's shapes are fixed, but its pipelines will serve other graphs too."""
         with collected_notices() as notices:
             inputs, outputs = build(trace.shapes if trace else ())
-        history = self._histories.setdefault(precision, {}) if not trace or trace.has_symbols else None
+        history = self._histories.setdefault(rung.precision, {}) if not trace or trace.has_symbols else None
         assemble = assembler(workspace, background.check_not_stopping)
 
         def compile_for(target: Target) -> Compilation:
@@ -52,14 +52,23 @@ class Compiler:
                 trace = trace.again()
                 with collected_notices():
                     inputs, outputs = build(trace.shapes)
-            call = Call(delivery.batched, delivery.resident, dict(caches), trace, history)
+            call = Call(
+                delivery.batched,
+                delivery.resident,
+                dict(caches),
+                trace,
+                history,
+                fp32_layers=rung.fp32_layers,
+            )
             return compile_plan(
                 inputs, outputs, replace(target, tunings=self._tunings or None), call, assemble
             )
 
         self.count += 1
         try:
-            compilation = compile_trusted(workspace.device, self._options, precision, outputs, compile_for)
+            compilation = compile_trusted(
+                workspace.device, self._options, rung.precision, outputs, compile_for
+            )
         except TooLargeError as error:
             raise OutOfMemoryError(f"The run does not fit {workspace.device.info.name}: {error}.") from None
         return compilation._replace(plan=compilation.plan._replace(notices=tuple(dict.fromkeys(notices))))
@@ -69,16 +78,18 @@ class Compiler:
         workspace: Workspace,
         build: Build,
         delivery: Delivery,
-        precision: Precision,
+        rung: Rung,
         arguments: Sequence[Argument],
     ) -> Stopwatch:
         shapes = tuple([x.shape for x in arguments])
-        target = self.compile(workspace, build, delivery, precision, (), Trace(shapes, ())).target
+        target = self.compile(workspace, build, delivery, rung, (), Trace(shapes, ())).target
         inputs, outputs = build(shapes)
 
         def compile_with(choices: Tunings) -> Compilation:
             tuned = replace(target, tunings=choices, tunables=[], chains=False)
-            call = Call(delivery.batched, delivery.resident, trace=Trace(shapes, ()))
+            call = Call(
+                delivery.batched, delivery.resident, trace=Trace(shapes, ()), fp32_layers=rung.fp32_layers
+            )
             return compile_plan(inputs, outputs, tuned, call, assembler(workspace))
 
         return Stopwatch(workspace, compile_with, arguments)
@@ -88,13 +99,13 @@ class Compiler:
         workspace: Workspace,
         build: Build,
         delivery: Delivery,
-        precision: Precision,
+        rung: Rung,
         arguments: Sequence[Argument],
     ) -> None:
         from ..autotune.tuning.tuner import Tuner  # its progress bar is slow to import
 
         start = time.monotonic()
-        tuner = Tuner(self.stopwatch(workspace, build, delivery, precision, arguments), self._tunings)
+        tuner = Tuner(self.stopwatch(workspace, build, delivery, rung, arguments), self._tunings)
         if found := tuner.tune(workspace, self._options.tuning_seconds - (time.monotonic() - start)):
             add_tunings(workspace.device.info, found)
             self._tunings |= found

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import gpu
 from ..autotune import verdicts
 from ..autotune.targets import explicit_precision, named_off
 from ..autotune.tuning.store import read_tunings
+from ..compiler.precision import Rung
 from ..errors import InputError
+from ..ir import Tensor
 from ..options import Options
 from ..runtime.interface import Backend, Build, Delivery, PlanKey
 from ..runtime.vulkan.executable import Executable
 from ..runtime.vulkan.replay import replay_of
 from ..runtime.vulkan.workspace import Workspace
 from .plan_store import PlanStore, digest_of, open_store
+from .precision_choice import PrecisionChoice
 from .vulkan_runner import VulkanPlan
 
 if TYPE_CHECKING:
@@ -37,15 +42,38 @@ class VulkanBackend(Backend):
         self._closed = False
         self.tunings = read_tunings(self.device.info)
         self._compiler: Compiler | None = None
+        self._choices: weakref.WeakValueDictionary[PlanKey, PrecisionChoice] = weakref.WeakValueDictionary()
         self._stores: dict[str, PlanStore | None] = {}
         self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
 
     def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> VulkanPlan:
-        plan = VulkanPlan(self, build, delivery, key)
+        plan = VulkanPlan(self, build, delivery, key, checks_precision=True)
         gpu.check_not_forked()  # before taking the lock, which a forked child may have inherited locked
         with self.lock:
             self._plans.add(plan)
         return plan
+
+    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanPlan:
+        """`verify` compares such graphs with NumPy, so fp32 must not stand in for a faulty kernel."""
+        return VulkanPlan(self, lambda _: (inputs, outputs), Delivery())
+
+    def precision_choice(self, key: PlanKey | None) -> PrecisionChoice | None:
+        """None if there is nothing to choose. Calls that differ only in their delivery share one."""
+        if self.options.precision != "auto" or not self.precision.half_quads:
+            return None
+        capabilities = self.device.capabilities
+        adds_halves = capabilities.fp16_doubled or bool(capabilities.matrix)
+        if key is None:
+            return PrecisionChoice(self.precision, adds_halves, None, lambda _: None)
+        verdict = key._replace(call=b"precision of " + key.call)
+        choice = PrecisionChoice(
+            self.precision, adds_halves, self.recall(verdict), partial(self.remember, verdict)
+        )
+        return self._choices.setdefault(key, choice)
+
+    def rungs(self) -> list[Rung]:
+        """The precisions that the calls so far have settled on."""
+        return [plan.rung for plan in self._plans if plan.rung]
 
     @property
     def compiler(self) -> Compiler:

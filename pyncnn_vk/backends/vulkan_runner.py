@@ -5,15 +5,16 @@ from __future__ import annotations
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from .. import gpu
-from ..compiler.precision import FP32, Precision
-from ..errors import DeviceError, warn
-from ..ir.symbolic import Trace
+from ..compiler.precision import FP32, Precision, Rung
+from ..errors import DeviceError, collected_notices, warn
+from ..ir import Array, Tensor
+from ..ir.symbolic import Shapes, Trace
 from ..options import Options
 from ..plan.compiled import CacheForm, CompiledPlan, WeightSource
 from ..runtime.device_array import DeviceArray
@@ -21,10 +22,11 @@ from ..runtime.interface import Argument, Build, Delivery, Plan, PlanKey, Result
 from ..runtime.ranges import Variation
 from ..runtime.vulkan.blocks import Region
 from ..runtime.vulkan.executable import Executable
-from ..runtime.vulkan.run import Run
+from ..runtime.vulkan.run import Run, run_now
 from ..runtime.vulkan.workspace import Lane, Workspace
 from .plan_finder import PlanFinder, StoredPlans
 from .plan_store import PlanStore
+from .precision_choice import PrecisionChoice
 
 if TYPE_CHECKING:
     from .compiling import Compiler
@@ -45,6 +47,8 @@ class Owner(Protocol):
 
     def workspace(self) -> Workspace: ...
 
+    def precision_choice(self, key: PlanKey | None) -> PrecisionChoice | None: ...
+
     def store(self, model_digest: str) -> PlanStore | None: ...
 
     def stored_key(self, *parts: object) -> str: ...
@@ -60,20 +64,33 @@ class VulkanPlan(Plan):
         delivery: Delivery,
         key: PlanKey | None = None,
         specialise: bool = True,
+        checks_precision: bool = False,
     ) -> None:
         """Without `specialise`, the graph has fixed shapes, but gets pipelines that serve any."""
         self.backend, self._build, self._delivery = backend, build, delivery
         self._key, self._specialise = key, specialise
         self._variation = Variation()
-        self.finders: dict[tuple[Precision, _Caches], PlanFinder] = {}
+        self.finders: dict[tuple[Rung, _Caches], PlanFinder] = {}
         self._wants_tuning = bool(backend.options.tune)
+        self._choice = backend.precision_choice(key) if checks_precision else None
+        self.rung = self._choice.rung if self._choice else Rung(backend.precision)
 
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
-        results, loss = self._locked(self._run, self.backend.precision, arguments)
+        results, loss = self._locked(self._run, self.rung or self._settled(arguments), arguments)
         return self._checked(results, loss, arguments) if loss else results
 
     def start(self, arguments: Sequence[Argument]) -> _Started:
-        return self._locked(self._start, arguments)
+        return self._locked(self._start, self.rung or self._settled(arguments), arguments)
+
+    def _settled(self, arguments: Sequence[Argument]) -> Rung:
+        assert self._choice
+        gpu.check_not_forked()  # before taking the choice's lock
+        rung = self._choice.settle(_Subject(self, tuple([x.shape for x in arguments])), arguments)
+        if self._choice.rung:
+            self.rung = rung
+            with self.backend.lock:  # the plans of the rungs that failed hold memory
+                self.finders = {key: finder for key, finder in self.finders.items() if key[0] == rung}
+        return rung
 
     def _locked(self, work: Callable[..., _Outcome], *arguments: Any) -> _Outcome:
         gpu.check_not_forked()  # before taking the lock, which a forked child may have inherited locked
@@ -86,15 +103,15 @@ class VulkanPlan(Plan):
             raise
 
     def _run(
-        self, workspace: Workspace, precision: Precision, arguments: Sequence[Argument]
+        self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]
     ) -> tuple[list[Result], str | None]:
-        run, submission = self._prepare(precision, workspace, workspace.lane, arguments)
+        run, submission = self._prepare(rung, workspace, workspace.lane, arguments)
         submission.run()
         return run.results(), run.loss()
 
-    def _start(self, workspace: Workspace, arguments: Sequence[Argument]) -> _Started:
+    def _start(self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]) -> _Started:
         lane = workspace.take_lane()
-        run, submission = self._prepare(self.backend.precision, workspace, lane, arguments)
+        run, submission = self._prepare(rung, workspace, lane, arguments)
         try:
             submission.start()
             return _Started(self, run, submission, partial(workspace.give_back, lane))
@@ -106,38 +123,36 @@ class VulkanPlan(Plan):
         redone = self.backend.options.precision == "auto"
         if redone:
             results.clear()  # frees what was appended to caches
-            results, _ = self._locked(self._run, FP32, arguments)
+            results, _ = self._locked(self._run, Rung(FP32), arguments)
         _warn_of(loss, redone)
         return results
 
     def _prepare(
-        self, precision: Precision, workspace: Workspace, lane: Lane, arguments: Sequence[Any]
+        self, rung: Rung, workspace: Workspace, lane: Lane, arguments: Sequence[Any]
     ) -> tuple[Run, gpu.Submission]:
         caches: _Caches = ()
         if DeviceArray in map(type, arguments):
             arguments, caches = self._on_device(arguments, workspace.device)
-        if self._wants_tuning and not caches:
-            self.backend.compiler.tune(
-                workspace, self._build, self._delivery, self.backend.precision, arguments
-            )
+        if self._wants_tuning and not caches and rung == self.rung:
+            self.backend.compiler.tune(workspace, self._build, self._delivery, rung, arguments)
             self._wants_tuning = False
-        finder = self.finders.get((precision, caches)) or self._add_finder(workspace, precision, caches)
+        finder = self.finders.get((rung, caches)) or self._add_finder(workspace, rung, caches)
         run = Run(finder.instance(tuple([x.shape for x in arguments])), workspace, lane)
         return run, run.prepare(arguments).submission
 
-    def _add_finder(self, workspace: Workspace, precision: Precision, caches: _Caches) -> PlanFinder:
+    def _add_finder(self, workspace: Workspace, rung: Rung, caches: _Caches) -> PlanFinder:
         backend, build, delivery, specialise = self.backend, self._build, self._delivery, self._specialise
 
         def compile(trace: Trace) -> tuple[CompiledPlan, WeightSource]:
             given = trace if specialise else None
-            return backend.compiler.compile(workspace, build, delivery, precision, caches, given)[:2]
+            return backend.compiler.compile(workspace, build, delivery, rung, caches, given)[:2]
 
         stored = None
         if self._key and (store := backend.store(self._key.model)):
             form = delivery.batched, sorted(delivery.resident)
-            stored = StoredPlans(store, partial(backend.stored_key, self._key.call, form, precision, caches))
+            stored = StoredPlans(store, partial(backend.stored_key, self._key.call, form, rung, caches))
         finder = PlanFinder(workspace, compile, self._variation, stored, backend.record_ahead)
-        return self.finders.setdefault((precision, caches), finder)
+        return self.finders.setdefault((rung, caches), finder)
 
     def _on_device(self, arguments: Sequence[Any], device: gpu.Device) -> tuple[list[Any], _Caches]:
         """DeviceArrays that this device cannot take as they are come through the host."""
@@ -152,6 +167,42 @@ class VulkanPlan(Plan):
                 elif region.form:
                     usable[number] = np.asarray(array)
         return usable, tuple(caches)
+
+
+class _Subject:
+    """A runner's graph, as the precision check sees it. `shapes` are those of the call that is waiting."""
+
+    def __init__(self, runner: VulkanPlan, shapes: Shapes) -> None:
+        self._runner, self._shapes = runner, shapes
+        self.batched = runner._delivery.batched
+        self.graph = cache(partial(_quietly, runner._build))
+
+    def results(self, rung: Rung, arguments: Sequence[Any]) -> list[Array] | None:
+        runner, shapes = self._runner, tuple([x.shape for x in arguments])
+        if shapes == self._shapes and rung != Rung(FP32):  # the call will need this plan if it passes
+            results, loss = runner._locked(runner._run, rung, arguments)
+        else:
+            results, loss = runner._locked(self._run_apart, rung, shapes, arguments)
+        return None if loss else [np.asarray(x) for x in results]
+
+    def _run_apart(
+        self, usual: Workspace, rung: Rung, shapes: Shapes, arguments: Sequence[Any]
+    ) -> tuple[list[Result], str | None]:
+        """Its plan is not stored, and its memory is freed at once."""
+        runner, workspace, delivery = self._runner, Workspace(usual.device), Delivery(self.batched)
+        compiled = runner.backend.compiler.compile(
+            workspace, runner._build, delivery, rung, (), Trace(shapes, ())
+        )
+        instance = Executable(compiled.plan, compiled.weights, workspace).instance(shapes)
+        assert instance
+        run = run_now(instance, workspace, arguments)
+        return run.results(), run.loss()
+
+
+def _quietly(build: Build, shapes: Shapes) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """The plan gives the layers' warnings when it is first used."""
+    with collected_notices():
+        return build(shapes)
 
 
 class _Started:

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from .passes.caches import bind_caches, is_kept
 from .passes.dump import Dump
 from .passes.early_int8 import EARLY_INT8, quantize_early
 from .passes.fusion import fuse
-from .passes.needs import Needs, with_needs
+from .passes.needs import Needs, with_layers_in_fp32, with_needs
 from .passes.packing import pack
 from .passes.program import Program, place_in_memory
 from .passes.repeats import without_repeats
@@ -50,6 +50,7 @@ class Call(NamedTuple):
     trace: Trace | None = None  # whose shapes the graph was built on; by default, those of its inputs
     history: History | None = None  # with one, the pipelines are made to serve other shapes as well
     finds_needs: bool = True  # if not, no tensor is kept in fp32 unless its origin asks for that
+    fp32_layers: Collection[int] = ()  # the indices of layers that are kept in fp32 whatever they need
 
 
 class Compilation(NamedTuple):
@@ -80,7 +81,7 @@ def compile_plan(
 
     needs = with_needs(outputs, target.precision) if call.finds_needs else Needs(outputs, {})
     forms = {inputs[number]: form for number, form in call.caches.items()}
-    bound = bind_caches(needs.outputs, forms, call.resident, target)
+    bound = bind_caches(with_layers_in_fp32(needs.outputs, call.fp32_layers), forms, call.resident, target)
     numbers = [n for n, (t, _) in enumerate(bound) if is_computed(t, n in call.resident)]
     graph: Sequence[Tensor] = [bound[n][0] for n in numbers]
     dump.graph("lowered", graph)

@@ -17,7 +17,14 @@ FP16 = Precision("fp16", half_quads=True, half_storage=True, half_arithmetic=Fal
 FP16_ARITHMETIC = Precision(
     "fp16-arithmetic", half_quads=True, half_storage=True, half_arithmetic=True, half_sums=True
 )
-# What "auto" means where that is the faster way. It cannot be asked for by name.
+# "auto" takes this for pictures that pass its check. It cannot be asked for by name.
 FP16_SUMS = Precision("fp16", half_quads=True, half_storage=True, half_arithmetic=False, half_sums=True)
 
 PRECISIONS = {precision.name: precision for precision in (FP32, FP16_PACKED, FP16, FP16_ARITHMETIC)}
+
+
+class Rung(NamedTuple):
+    """A precision as "auto" settles it for one model."""
+
+    precision: Precision
+    fp32_layers: tuple[int, ...] = ()  # the indices of the layers in which fp16 loses too much

@@ -80,14 +80,21 @@ def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
     known = _findings.setdefault(net, {})
     if found := known.get(output) or known.get((output, tile)):
         return found
-    model = planner_of(net).model
+    planner = planner_of(net)
+    model = planner.model
     key: object = output
+
+    def measured(*tile: int) -> Geometry:
+        return planner.remembered(
+            partial(measure, model, output, *tile), "geometry", model.graph.source, output, tile
+        )
+
     try:
-        geometry = measure(model, output)
+        geometry = measured()
     except ModelError:
         if tile is None:
             raise
-        geometry, key = measure(model, output, int(tile)), (output, tile)
+        geometry, key = measured(int(tile)), (output, tile)
     resize = BandResizer(planner_of(net).backend)
     return known.setdefault(key, _Findings(geometry, largest_tile(geometry, _spare_bytes(net)), resize))
 
@@ -114,7 +121,9 @@ class Upscaler:
         self._target = None if settings.scale is None else Target(scale=settings.scale)
         if settings.add_input is None and values not in found.corrections:
             ends = (np.reshape([0, 255], (2, 1)) - np.asarray(values.mean)) * np.asarray(values.norm)
-            found.corrections[values] = gives_a_correction(net, self.geometry, np.abs(ends).max())
+            white = float(np.abs(ends).max())
+            ask = partial(gives_a_correction, net, self.geometry, white)
+            found.corrections[values] = planner_of(net).remembered(ask, "correction", self.geometry, white)
         self.adds_input = found.corrections[values] if settings.add_input is None else settings.add_input
 
     def result_size(self, width: int, height: int, target: Target | None = None) -> Size:

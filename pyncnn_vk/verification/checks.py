@@ -55,12 +55,24 @@ def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iter
         )
         for finding in check.findings():
             yield finding
-            if not finding.verdict.agrees:
+            if finding.verdict.differs:
                 return
         blobs |= check.results()
         # Host layers are NumPy on either side, and a last bit can reorder their rows: only one side runs.
         for index in stage.hosts:
             run_host_layer(model, index, blobs)
+
+
+def fp32_layers(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> list[int] | None:
+    """The layers that "auto" keeps in fp32 because fp16 loses too much in them. None if it keeps all."""
+    backend = planner_of(net).backend
+    if not isinstance(backend, VulkanBackend) or backend.precision_choice(None) is None:
+        return []
+    net.run(inputs, wanted)
+    rungs = backend.rungs()
+    if not all(rung.precision.half_quads for rung in rungs):
+        return None
+    return sorted({index for rung in rungs for index in rung.fp32_layers})
 
 
 class _StageCheck:
@@ -142,15 +154,15 @@ class _StageCheck:
         if not outputs:
             return []
         findings = self._run_fused(outputs, [self._values[t] for t in outputs])
-        if all(finding.verdict.agrees for finding in findings):
+        if not any(finding.verdict.differs for finding in findings):
             return findings
 
         # Asking for a blob changes the fusion around it, so the plan is cut short instead: the shortest
         # start of the model that disagrees ends in the layer at fault. It shares most pipelines.
-        faults = {len(self._steps) - 1: [finding for finding in findings if not finding.verdict.agrees]}
+        faults = {len(self._steps) - 1: [finding for finding in findings if finding.verdict.differs]}
 
         def disagrees(last: int) -> bool:
-            faults[last] = [f for f in self._run_fused(self._alive_after(last)) if not f.verdict.agrees]
+            faults[last] = [f for f in self._run_fused(self._alive_after(last)) if f.verdict.differs]
             return bool(faults[last])
 
         last = bisect_left(range(len(self._steps) - 1), True, key=disagrees)

@@ -16,10 +16,11 @@ import numpy as np
 from .. import ir
 from ..compiler.precision import Precision
 from ..ir.tensor import Array, DType, Shape, Tensor
+from ..tolerances import TOLERANCES, relative_errors
 from .subgraphs import Subgraph
-from .tolerances import TOLERANCES, relative_errors
 
 _MARGIN = 4  # an error may be so many times the movement
+MOST_EXPLAINED = 0.1  # beyond this error, a fault could hide behind rounding
 _NEGLIGIBLE = 1e-6  # errors in a blob that is smaller are measured against this
 
 
@@ -42,7 +43,12 @@ class Verdict:
 
     @property
     def agrees(self) -> bool:
-        return self.error <= self.allowed
+        return self.error <= min(self.allowed, MOST_EXPLAINED)
+
+    @property
+    def differs(self) -> bool:
+        """If it neither agrees nor differs, the model amplifies rounding so much that nothing can be said."""
+        return self.error > self.allowed
 
 
 def judge(
@@ -54,10 +60,14 @@ def judge(
     allowed = np.full_like(errors, tolerance)
     if (errors > allowed).any():
         allowed += explained_errors(subgraph, expected, precision, _NEGLIGIBLE)
-    return [
-        Verdict(float(error[worst]), float(limit[worst]), bool(error.max() > tolerance))
-        for error, limit, worst in zip(errors, allowed, (errors / allowed).argmax(1), strict=True)
-    ]
+    verdicts = []
+    for error, limit in zip(errors, allowed, strict=True):
+        by_measure = [
+            Verdict(*pair, bool(error.max() > tolerance))
+            for pair in zip(error.tolist(), limit.tolist(), strict=True)
+        ]
+        verdicts.append(max(by_measure, key=lambda v: (v.differs, not v.agrees, v.error / v.allowed)))
+    return verdicts
 
 
 def explained_errors(

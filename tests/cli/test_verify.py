@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import Net
+from pyncnn_vk.autotune.precision import ladder
+from pyncnn_vk.backends import vulkan
 from pyncnn_vk.compiler import pipeline
 from pyncnn_vk.compiler.codegen.functions import GLSL
+from pyncnn_vk.compiler.precision import PRECISIONS, Rung
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.verification import checks, verify
 
@@ -130,3 +133,20 @@ def test_a_mistake_is_named(cli, write_graph, arguments, cause):
     result = cli(f"{VERIFY}fp32 {arguments}")
     assert result.status == 1
     assert cause in result.err
+
+
+def test_rounding_excuses_no_error_beyond_its_cap(cli, write_graph, monkeypatch):
+    """Near its poles, tan amplifies rounding so much that even all zeros are within the movement."""
+    monkeypatch.setitem(GLSL, "tan", "({0} * 0.0)")
+    write_graph("Input in 0 1 x", "UnaryOp tangent 1 1 x y 0=11")
+    np.save("x.npy", np.linspace(-2, 2, 4096, dtype=np.float32).reshape(4, 32, 32))
+    result = cli("verify m.param x.npy --device vulkan --precision fp16-packed")
+    assert result.status == 3 and "inconclusive" in result.out and "agrees with NumPy" not in result.out
+
+
+def test_it_names_the_layers_that_auto_keeps_in_fp32(cli, write_graph, monkeypatch):
+    monkeypatch.setattr(vulkan, "explicit_precision", lambda *_: PRECISIONS["fp16-packed"])  # as on a GPU
+    monkeypatch.setattr(ladder, "rung_for_input", lambda _, half, arguments: Rung(half, (3,)))
+    write_graph(*CHAIN)
+    result = cli(VERIFY + "auto")
+    assert result.status == 0 and "Precision auto keeps in fp32: m.param, line 6" in result.out

@@ -13,7 +13,7 @@ from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler.target import Target, TooLargeError
 from pyncnn_vk.layers import detection
 from pyncnn_vk.model import format_tagged
-from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
+from pyncnn_vk.tolerances import TOLERANCES, relative_errors
 from support.harness import assert_close, build_model, load, random_array, single_layer
 from support.kernels import compile_alone
 from support.oracle import oracle

@@ -18,9 +18,9 @@ from pyncnn_vk.errors import InputError, RuntimeNotice
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.net import planner_of
-from pyncnn_vk.verification.rounding import explained_errors
+from pyncnn_vk.tolerances import TINY, TOLERANCES, relative_errors
+from pyncnn_vk.verification.rounding import MOST_EXPLAINED, explained_errors
 from pyncnn_vk.verification.subgraphs import Subgraph
-from pyncnn_vk.verification.tolerances import TINY, TOLERANCES, relative_errors
 
 from .oracle import oracle
 from .series import (
@@ -54,7 +54,7 @@ def assert_close(actual, reference, precision="fp32", label="result", explain=la
     np.testing.assert_array_equal(actual[~finite], reference[~finite], f"{label}: non-finite values differ")
     errors, tolerance = relative_errors(actual, reference), TOLERANCES[precision].layers
     if max(errors) > tolerance:
-        allowed = tolerance + explain()
+        allowed = np.minimum(tolerance + explain(), MOST_EXPLAINED)
         assert np.less_equal(errors, allowed).all(), f"{label}: {errors} at {precision}, not {allowed}"
 
 

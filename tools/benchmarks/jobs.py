@@ -22,7 +22,7 @@ from pyncnn_vk import Net
 from pyncnn_vk.cli.timing import time_calls
 from pyncnn_vk.compiler.codegen.builder import ShaderBuilder
 from pyncnn_vk.layers.loading.random_weights import random_weights
-from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
+from pyncnn_vk.tolerances import TOLERANCES, relative_errors
 
 _LOADING_THREADS = 2  # while other workers load too; ncnn's idle threads spin
 

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import jobs
 from benchmarks.cases import Arrays, Case
 from benchmarks.worker import Steps, Worker, WorkerError
-from pyncnn_vk.verification.tolerances import TOLERANCES, relative_errors
+from pyncnn_vk.tolerances import TOLERANCES, relative_errors
 
 OURS, PEER, GUARD, BASELINE = "pyncnn_vk", "ncnn", "guard", "baseline"
 ROUNDS = 3  # each contender keeps its best median, so that a busy spell of the machine harms none

@@ -12,6 +12,8 @@ from pyncnn_vk.cli.terminal import format_shape, say
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.net import planner_of
 
+_INCONCLUSIVE = 3  # the exit status; 1 is for a difference, and 2 for a wrong command line
+
 
 def verify(
     model: options.Model,
@@ -54,6 +56,9 @@ def verify(
         for name, array in arrays.items() if sources else ():
             say(f"Input: {name} {format_shape(array.shape)}")
         findings = list(verification.verify(net, arrays, names))
+        differs = bool(findings) and findings[-1].verdict.differs
+        widened = [] if differs else verification.fp32_layers(net, arrays, names)
+    graph = planner_of(net).model.graph
 
     for fused, title in ((False, "Layer by layer"), (True, "Fused plan")):
         if verdicts := [f.verdict for f in findings if f.fused == fused and f.verdict.agrees]:
@@ -61,11 +66,23 @@ def verify(
             note = f"; in {amplified} the model amplifies rounding" if amplified else ""
             worst = max(verdict.error for verdict in verdicts)
             say(f"{title}: {len(verdicts)} blob(s) agree, with errors up to {worst:.1e}{note}")
-    if not findings or findings[-1].verdict.agrees:
+    if widened is None:
+        say("fp16 loses too much in this model, so precision auto runs all of it in fp32.")
+    for index in widened or ():
+        blobs_kept = ", ".join(map(repr, graph.layers[index].outputs))
+        say(f"Precision auto keeps in fp32: {graph.locate(index)}, with its inputs and {blobs_kept}")
+    if not differs:
+        if unclear := next((finding for finding in findings if not finding.verdict.agrees), None):
+            say(
+                f"The check is inconclusive: {graph.locate(unclear.layer)} amplifies rounding so much "
+                f"that blob {unclear.blob!r} is off by {unclear.verdict.error:.1e}, and a fault could hide "
+                "behind that. Try a real input, or --precision fp32."
+            )
+            raise typer.Exit(_INCONCLUSIVE)
         say("The device agrees with NumPy." if findings else "No layer runs on the device.")
         return
     fault = findings[-1]
-    say(f"First difference: {planner_of(net).model.graph.locate(fault.layer)}")
+    say(f"First difference: {graph.locate(fault.layer)}")
     say(
         f"Blob {fault.blob!r} has an error of {fault.verdict.error:.1e}, "
         f"and rounding explains {fault.verdict.allowed:.1e}."

@@ -5,7 +5,7 @@ readers need (uses.py). Both run once, on the lowered graph, and the verdicts go
 Whatever a later rewrite makes of a tensor inherits that origin, so no rewrite needs to know of this analysis.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from .patterns import floor_of, is_square, is_variance, weights_of
 from .uses import RESULT, Need, Use, operand_uses
 from .values import LARGE, SMALL, Known, estimate, has_small_channel
 
-__all__ = ["with_needs"]
+__all__ = ["Needs", "with_layers_in_fp32", "with_needs"]
 
 _PRODUCTS = (ir.Conv, ir.MatMul, ir.Attention)
 
@@ -59,12 +59,26 @@ def with_needs(outputs: Sequence[Tensor], precision: Precision) -> Needs:
             if known[x].may_vanish:
                 least_peaks[x] = max(least_peaks.get(x, 0.0), least)
 
-    twins: dict[Tensor, Tensor] = {}
-    for t in order:
-        if t in origins or not twins.keys().isdisjoint(t.inputs):
-            twins[t] = Tensor(t.op, tuple([twins.get(x, x) for x in t.inputs]), t.shape, t.dtype, False)
-            twins[t].origin = origins.get(t, t.origin)
-    return Needs([twins.get(t, t) for t in outputs], least_peaks)
+    return Needs(_with_origins(outputs, origins.get), least_peaks)
+
+
+def with_layers_in_fp32(outputs: Sequence[Tensor], layers: Collection[int]) -> Sequence[Tensor]:
+    """Keeps the layers with these indices in fp32, and asks nothing more of those before them."""
+
+    def origin_of(t: Tensor) -> ir.Origin | None:
+        return replace(t.origin, precise=True) if t.inputs and t.origin and t.origin.index in layers else None
+
+    return _with_origins(outputs, origin_of) if layers else outputs
+
+
+def _with_origins(outputs: Sequence[Tensor], origin_of: Callable[[Tensor], ir.Origin | None]) -> list[Tensor]:
+    def rule(t: Tensor, twin: Tensor) -> Tensor:
+        if origin := origin_of(t):
+            twin = Tensor(t.op, twin.inputs, t.shape, t.dtype, False)
+            twin.origin = origin
+        return twin
+
+    return ir.rewrite(outputs, rule)
 
 
 def _spares_operands(t: Tensor, asked: dict[Tensor, Use]) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import Array
+from .ir import Array
 
 TINY = 1e-30  # magnitudes not far below this are subnormal, and a device may flush them to zero
 

@@ -1,0 +1,36 @@
+"""A picture with the four kinds of content on which sums in fp16 fail in different ways."""
+
+import numpy as np
+
+from ...integers import ceil_div
+from ...ir import Array
+
+
+def draw_test_card(height: int, width: int, channels: int) -> Array:
+    """(h, w, c) of uint8, whose quarters hold a photo's texture, text, a flat bright area and a dark one."""
+    rng, top, left = np.random.default_rng(0), height // 2, width // 2
+    texture = _texture(rng, height, width, channels)
+    card = texture * 255
+    card[:top, left:] = _text(rng, top, width - left)[..., None]
+    card[top:, :left] = 244 + 11 * texture[top:, :left] ** 4
+    card[top:, left:] *= 0.08
+    return np.asarray(np.rint(card), np.uint8)
+
+
+def _texture(rng: np.random.Generator, height: int, width: int, channels: int) -> Array:
+    """Patches of many sizes in 0..1. As in a photo, small ones are fainter, and colours follow grey."""
+    total = np.zeros((height, width, channels), np.float32)
+    for side in (1, 2, 5, 11, 23, 47):
+        shape = ceil_div(height, side), ceil_div(width, side)
+        patches = rng.standard_normal((*shape, 1), np.float32) + 0.3 * rng.standard_normal(
+            (*shape, channels), np.float32
+        )
+        total += patches.repeat(side, 0).repeat(side, 1)[:height, :width] * side**0.6
+    return np.asarray(np.clip(0.5 + total / 55, 0, 1))
+
+
+def _text(rng: np.random.Generator, height: int, width: int) -> Array:
+    """Lines of black glyphs of 3 by 5 dots on white."""
+    dots = rng.random((ceil_div(height, 2), ceil_div(width, 2))) < 0.55
+    dots[:, 3::4] = dots[5::7] = dots[6::7] = False
+    return np.where(dots.repeat(2, 0).repeat(2, 1)[:height, :width], 0, 255)

@@ -1,0 +1,38 @@
+"""How far results may be from those in fp32."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...ir import Array
+from ...tolerances import relative_errors
+
+TOLERANCE = 5e-3  # of the relative L2 error
+_MID_GREY = 128  # errors in bytes count against this at least, or a dark picture could not lose one level
+_LEAST_PSNR = 58
+_FAR_LEVELS, _MOST_FAR = 2, 1e-4  # at most this share of the bytes may be off by more levels
+
+
+def worst_error(results: Sequence[Array], reference: Sequence[Array], batched: bool) -> float:
+    """The largest relative L2 error of any item of any result."""
+    errors = [0.0]
+    for result, right in zip(results, reference, strict=True):
+        for item, right_item in zip(result, right, strict=True) if batched else [(result, right)]:
+            floor = (_MID_GREY,) if right.dtype == np.uint8 else ()
+            errors.append(relative_errors(item, right_item, *floor).l2)
+    return max(errors)
+
+
+def keeps_pictures(results: Sequence[Array], reference: Sequence[Array], batched: bool) -> bool:
+    """Each quarter must pass by itself, as each holds one kind of content."""
+    for result, right in zip(results, reference, strict=True):
+        off = np.atleast_2d(np.abs(result.astype(np.int16) - right)[0 if batched else ...])
+        for quarter in (part for half in np.array_split(off, 2) for part in np.array_split(half, 2, 1)):
+            if quarter.size and not _is_faithful(quarter):
+                return False
+    return True
+
+
+def _is_faithful(off: Array) -> bool:
+    mean_square = float(np.square(off, dtype=np.float32).mean())
+    return mean_square <= 255**2 / 10 ** (_LEAST_PSNR / 10) and float((off > _FAR_LEVELS).mean()) <= _MOST_FAR
