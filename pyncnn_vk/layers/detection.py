@@ -133,28 +133,30 @@ class YoloHead(SplitLayer):
         self.anchors = pairs[self.anchor_numbers()].reshape(self.input_count, self.num_box, 2)
 
     def lower_front(self, *inputs: Tensor) -> list[Tensor]:
-        """Gives every box's label, score and corners; and its rivals, unless there are very many boxes."""
+        """Gives a row like the output's for every box; and their rivals, unless there are very many."""
         decoded = [self._decode(number, x) for number, x in enumerate(inputs)]
         labels, scores, boxes = [ir.concat(parts, 1) for parts in zip(*decoded, strict=True)]
+        # Label 0 is left for the background.
+        columns = [ir.reshape(x, (*x.shape, 1)) for x in (labels + 1.0, scores)]
+        rows = ir.concat([*columns, boxes], 2)
         if not 1 < scores.shape[1] <= _MOST_PAIRED_BOXES:
-            return [labels, scores, boxes]
-        rivals = ir.apply(ir.Rivals(self.nms_threshold, self.confidence_threshold), boxes, scores)
-        return [labels, scores, boxes, rivals]
+            return [rows]
+        return [rows, ir.apply(ir.Rivals(self.nms_threshold, self.confidence_threshold), boxes, scores)]
 
     @reporting_memory_errors("A detection layer")
     def finish(self, *fronts: Array) -> Array:
-        labels, scores, boxes, *rivals = fronts
+        rows, *rivals = fronts
+        scores, boxes = rows[:, 1], rows.T[2:]
         (found,) = (scores >= np.float32(self.confidence_threshold)).nonzero()
         order = found[best_first(scores[found])]
         if rivals and len(order) > 1:
-            kept = suppress_by_rivals(boxes.T, order, rivals[0], self.nms_threshold)
+            kept = suppress_by_rivals(boxes, order, rivals[0], self.nms_threshold)
         else:
-            kept = order[suppress(boxes.T.take(order, 1), self.nms_threshold)]
-        # Label 0 is left for the background.
-        return _rows(labels[kept] + 1, scores[kept], boxes.take(kept, 0).T)
+            kept = order[suppress(boxes[:, order], self.nms_threshold)]
+        return np.asarray(rows.take(kept, 0))
 
     def forward(self, *inputs: Array) -> Array:
-        fronts = self.lower_front(*[ir.constant(x[None]) for x in inputs])[:3]
+        fronts = self.lower_front(*[ir.constant(x[None]) for x in inputs])[:1]
         return self.finish(*[x[0] for x in ir.evaluate(fronts, {})])
 
     def _decode(self, number: int, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

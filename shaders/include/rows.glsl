@@ -52,7 +52,7 @@
             precise vec4 deviation = choose(real[n], values[n] - own_mean, vec4(0));      \
             own_count += vec4(real[n]);                                                   \
             drift += deviation;                                                           \
-            own_squares += deviation * deviation;                                         \
+            own_squares = fma(deviation, deviation, own_squares);                         \
         }                                                                                 \
         precise vec4 shift = drift / max(own_count, 1.0);                                 \
         own_mean += shift;                                                                \

@@ -18,16 +18,25 @@ int row_number() {
 #define PRODUCT(a, b) ((a) * (b))
 
 // Combines `value` over the team, for all its members. The whole workgroup must come here.
-// A short row's time is mostly that of its barriers, so each round combines up to RADIX values.
+// Each round combines up to RADIX values, which saves barriers. Until the last round, only as many members as
+// there are results do any work, which saves reads of shared memory.
 #define RADIX 8
-#define COMBINE_TEAM(combine, value)                                                              \
-    for (int count = team; count > 1; count = divide(count + RADIX - 1, RADIX)) {                 \
-        int self = int(gl_LocalInvocationID.x), left = divide(count + RADIX - 1, RADIX);          \
-        int first = self - (member() - (member() & left - 1)) * teams_abreast();                  \
-        partial[self] = SHARE(value);                                                             \
-        barrier();                                                                                \
-        value = T(partial[first]);                                                                \
-        [[unroll]] for (int n = 1; n < RADIX; n++)                                                \
-            if (n < count) value = combine(value, T(partial[first + n * left * teams_abreast()]));\
-        barrier();                                                                                \
+#define COMBINE_TEAM(combine, value)                                                                      \
+    if (team > 1) {                                                                                       \
+        int self = int(gl_LocalInvocationID.x), leader = self - member() * teams_abreast(), count = team; \
+        partial[self] = SHARE(value);                                                                     \
+        barrier();                                                                                        \
+        for (; count > RADIX; count /= RADIX) {                                                           \
+            int left = count / RADIX;                                                                     \
+            if (member() < left) {                                                                        \
+                [[unroll]] for (int n = 1; n < RADIX; n++)                                                \
+                    value = combine(value, T(partial[self + n * left * teams_abreast()]));                \
+                partial[self] = SHARE(value);                                                             \
+            }                                                                                             \
+            barrier();                                                                                    \
+        }                                                                                                 \
+        value = T(partial[leader]);                                                                       \
+        [[unroll]] for (int n = 1; n < RADIX; n++)                                                        \
+            if (n < count) value = combine(value, T(partial[leader + n * teams_abreast()]));              \
+        barrier();                                                                                        \
     }

@@ -10,7 +10,7 @@ from ...ir.symbolic import fixed, hint, room
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Kind, Launch, ShaderBuilder
 from ..codegen.index_space import Space
-from ..ops import Convert
+from ..ops import Convert, PackedWeights
 from ..target import Target
 from .bounds import MOST_TURNS, PORTABLE_THREADS
 from .chooser import candidate, general, written_as
@@ -69,6 +69,10 @@ def _fits_a_workgroup(t: Tensor, target: Target) -> float | None:
 @candidate("recurrent", ir.Recurrent, cost=_fits_a_workgroup, optional=True)
 def in_runs(t: Tensor, target: Target) -> Tensor:
     drive, weights, table = t.inputs
+    # In row-major order, neighbouring invocations load neighbouring weights.
+    is_half = isinstance(weights.op, ir.Constant) and weights.op.array.dtype == "float16"
+    element = "i8" if weights.dtype == "int8" else "f16" if is_half else "f32"
+    weights = ir.apply(PackedWeights(element), weights)
     steps, run = t.shape[1], _longest_run(t, target)
     if steps <= run:
         return ir.apply(t.op, ir.apply(Convert(3), drive), weights, table)

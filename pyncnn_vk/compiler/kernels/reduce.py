@@ -16,7 +16,7 @@ from .launching import launcher
 
 _THREADS = 256
 _LONG_ROW_THREADS = 1024
-_LONG_ROW = 2048
+_LONG_ROW = 4096
 _MOST_STEPS = 256  # of one invocation along its row
 
 

@@ -21,7 +21,7 @@ def _on_the_device(t: Tensor, target: Target) -> float | None:
 @candidate("rivals", ir.Rivals, cost=_on_the_device, optional=True)
 def by_all_pairs(t: Tensor, target: Target) -> Tensor:
     boxes, scores = t.inputs
-    return ir.apply(t.op, ir.apply(Convert(2), boxes), ir.apply(Convert(1), scores))
+    return ir.apply(t.op, ir.apply(Convert(2), boxes), scores)
 
 
 @candidate("rivals-unknown", ir.Rivals, cost=general, optional=False)
@@ -37,7 +37,7 @@ def rivals(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     op, (boxes, scores) = anchor.op, anchor.inputs
     assert isinstance(op, ir.Rivals)
     accessors.define_load("load_box", boxes, 2)
-    accessors.define_load("load_scores", scores, 1)
+    accessors.define_load("load_score", scores, None)
     accessors.define_number("threshold", op.threshold)
     accessors.define_number("least", op.least)
     walk, count = Space(shader, anchor.shape).walk((0, 2, 1))

@@ -26,7 +26,7 @@ class Rivals(Anchor):
 
     The operands are boxes (n, count, 4) and scores (n, count). Of equal scores, the earlier is the better.
     The result, (n, count, LISTS, LENGTH), holds the rivals' numbers, highest first, and then -1. Rival j
-    belongs in list j // 4 % LISTS. A full list may have left some out.
+    belongs in list j % LISTS. A full list may have left some out.
     """
 
     threshold: float
@@ -55,7 +55,7 @@ class Rivals(Anchor):
         return result
 
     def _enter(self, lists: Array, boxes: Array, rivals: Array) -> None:
-        rows = boxes * self.LISTS + rivals // 4 % self.LISTS
+        rows = boxes * self.LISTS + rivals % self.LISTS
         order = np.lexsort((-rivals, rows))
         rows, rivals = rows[order], rivals[order]
         places = np.arange(len(rows)) - np.searchsorted(rows, rows)

@@ -9,7 +9,7 @@ from ...ir import Array, overlap
 # Boxes are settled in blocks, each a multiple of 8: small ones cost more calls, and large ones more pairs.
 _FIRST_BLOCK, _LARGEST_BLOCK = 128, 512
 _LEVELS = 128  # the rough test rounds to so many values
-_MOST_PAIRS = 1 << 16  # that are compared one by one, to complete a device's lists of rivals
+_MOST_PAIRS = 1 << 18  # that are compared one by one, to complete a device's lists of rivals
 _SAFETY = 0.999  # on the threshold of the rough test, so that rounding never hides a pair from the exact one
 
 
@@ -61,7 +61,7 @@ def suppress(boxes: Array, threshold: float, most: int = -1, labels: Array | Non
 def suppress_by_rivals(boxes: Array, order: Array, rivals: Array, threshold: float) -> Array:
     """The boxes of `order`, which is best first, that survive suppression. `rivals` comes from ir.Rivals."""
     lists = rivals.take(order, 0)
-    (crowded,) = (lists[:, :, -1].max(1) >= 0).nonzero()
+    crowded = np.unique((lists[:, :, -1] >= 0).nonzero()[0])
     if len(crowded) * len(order) > _MOST_PAIRS:
         return np.asarray(order[suppress(boxes.take(order, 1), threshold)])
     lists[crowded] = -1
@@ -70,7 +70,9 @@ def suppress_by_rivals(boxes: Array, order: Array, rivals: Array, threshold: flo
     if len(crowded):
         ranked = boxes.take(order, 1)
         meet = overlap(ranked[:, crowded, None], ranked[:, None], threshold)
-        rows, columns = (meet & (np.arange(len(order)) < crowded[:, None])).nonzero()
+        rows, columns = np.divmod(
+            np.flatnonzero(meet & (np.arange(len(order)) < crowded[:, None])), len(order)
+        )
         worse, better = np.append(worse, order[crowded[rows]]), np.append(better, order[columns])
 
     # In each round, the boxes with no living rival left are safe, and they suppress all whose rival they are.

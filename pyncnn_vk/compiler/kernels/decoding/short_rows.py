@@ -1,4 +1,4 @@
-"""The normalisation of one token's heads. So little work is done again wherever it is read."""
+"""Normalises one token's heads wherever they are read, as that is less work than a dispatch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from ....ir import Array, Box, DType, Shape, Tensor
 from ....ir.symbolic import fixed
 from ...codegen.accessors import Accessors, moved, reader
 from ...codegen.addressing import Position
+from ...codegen.builder import Kind
 from ...target import Target
 from ..chooser import candidate
 
@@ -67,15 +68,24 @@ def read_normalized(
     code: Accessors, t: Tensor, op: NormalizedOnDemand, axis: int | None, position: Position
 ) -> list[str]:
     (x,), last, length = t.inputs, t.rank - 1, fixed(t.shape[-1])
+    count = code.shader.parameter(length, kind=Kind.FIXED)
     along = f"[[unroll]] for (int i = 0; i < {length}; i += 4)"
     quad = f"fill_spare({code.call(x, last, moved(position, last, 'i'))} - mean, i, {length}, 0)"
-    lines = ["float mean = 0;", "vec4 sum = vec4(0), squares = vec4(0);"]
+    statistics = ["float mean = 0;", "vec4 sum = vec4(0), squares = vec4(0);"]
     if op.norm.centre:
-        lines += [f"{along} sum += {quad};", f"mean = (sum.x + sum.y + (sum.z + sum.w)) / {length};"]
-    return [
-        *lines,
+        statistics += [f"{along} sum += {quad};", f"mean = (sum.x + sum.y + (sum.z + sum.w)) / {count};"]
+    statistics += [
         f"{along} {{ vec4 d = {quad}; squares = fma(d, d, squares); }}",
-        f"float variance = (squares.x + squares.y + (squares.z + squares.w)) / {length};",
-        f"vec4 factor = inversesqrt(variance + {code.number(op.norm.eps, 'float32')});",
-        f"return ({code.call(x, axis, position)} - mean) * factor;",
+        f"float variance = (squares.x + squares.y + (squares.z + squares.w)) / {count};",
+    ]
+    # An invocation remembers its last row: a rotary embedding asks for two quads of each.
+    known, row = f"{count}_known_statistics", f"ivec3({', '.join(position[:last])})"
+    code.shader.code += [f"ivec3 {known}_row = ivec3(-1);", f"vec2 {known};"]
+    return [
+        f"if ({row} != {known}_row) {{",
+        *(f"    {line}" for line in statistics),
+        f"    {known} = vec2(mean, inversesqrt(variance + {code.number(op.norm.eps, 'float32')}.x));",
+        f"    {known}_row = {row};",
+        "}",
+        f"return ({code.call(x, axis, position)} - {known}.x) * {known}.y;",
     ]
