@@ -34,7 +34,7 @@ Operand operand(Inputs x) {
 {% for slot, channel in fragments.inputs.elements %}
     {% set quad = "x.quads[%d]" % (slot * fragments.inputs.quads + channel // 4) %}
     {% if int8 %}
-    matrix[{{ loop.index0 }}] = unpack8(int({{ quad }}))[{{ channel % 4 }}];
+    matrix[{{ loop.index0 }}] = int8_t(int({{ quad }}) >> {{ channel % 4 * 8 }});
     {% else %}
     matrix[{{ loop.index0 }}] = unpackFloat2x16({{ quad }}[{{ channel % 4 // 2 }}])[{{ channel % 2 }}];
     {% endif %}
@@ -47,7 +47,7 @@ Sums multiply_add(Operand x, Weights w, Sums sum) {
     {{ "Right" if fragments.pixels_are_rows else "Left" }} matrix;
 {% for e in range(fragments.weight_elements) %}
     {% if int8 %}
-    matrix[{{ e }}] = unpack8(int(w.words[{{ e // 16 }}][{{ e % 16 // 4 }}]))[{{ e % 4 }}];
+    matrix[{{ e }}] = int8_t(int(w.words[{{ e // 16 }}][{{ e % 16 // 4 }}]) >> {{ e % 4 * 8 }});
     {% else %}
     matrix[{{ e }}] = unpackFloat2x16(w.words[{{ e // 8 }}][{{ e % 8 // 2 }}])[{{ e % 2 }}];
     {% endif %}
