@@ -1,4 +1,4 @@
-"""The outcome of a command on a single input, to its file or to standard output."""
+"""Sends the outcome of a command on a single input to its file, or to standard output."""
 
 import sys
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""From a model's results to files."""
+"""Writes a model's results to files, whole or not at all, and never over an input."""
 
 import io
 import json

@@ -158,7 +158,7 @@ def layer_to_index(type: str) -> int:
 
 
 def type_name_of(kind: str | int) -> str:
-    """As a graph names it: a .param.bin has only indices, and a custom one stands for itself."""
+    """The type's name in a graph. A .param.bin has only indices, so a custom index is its own name."""
     return TYPE_NAMES[kind] if isinstance(kind, int) and 0 <= kind < len(TYPE_NAMES) else str(kind)
 
 

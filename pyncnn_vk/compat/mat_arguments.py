@@ -20,7 +20,7 @@ _SIZE_NAMES = {1: "w", 2: "wh", 3: "whc", 4: "whdc"}
 
 
 def shape_from(args: Sequence[Any], keywords: Mapping[str, Any]) -> Shape:
-    """In NumPy's order, from sizes in ncnn's: given one by one, by name or as a tuple."""
+    """Turns sizes in ncnn's order, given one by one, by name or as a tuple, into a NumPy shape."""
     named = {name: value for name, value in keywords.items() if name != "allocator"}
     if "shape" in named:
         args = [*args, named.pop("shape")]

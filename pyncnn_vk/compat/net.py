@@ -194,7 +194,7 @@ class Net:
         ]
 
     def _shape_of(self, blob: str) -> Mat:
-        """From the shape hints of the blob's producer. As in the wheel, an Input's sizes do not count."""
+        """The shape that the blob's producer hints at. As in the wheel, an Input's sizes do not count."""
         graph = self._loaded_graph()
         spec = graph.layers[graph.producers[blob]] if blob in graph.producers else None
         hints = spec.params.get(SHAPE_HINTS_KEY) if spec else None

@@ -72,7 +72,7 @@ def set_kmp_blocktime(time_ms: int) -> None: ...
 
 
 def get_kmp_blocktime() -> int:
-    """As in a wheel that is built without LLVM's OpenMP."""
+    """A wheel that is built without LLVM's OpenMP gives 0 too."""
     return 0
 
 
@@ -111,7 +111,7 @@ class Option:
     use_subgroup_ops: bool = True
     use_tensor_storage: bool = False
 
-    # Those of older wheels.
+    # Only older wheels have these options.
     use_image_storage: bool = False
     use_shader_pack8: bool = False
     use_subgroup_basic: bool = False

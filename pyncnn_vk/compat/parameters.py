@@ -52,7 +52,7 @@ class ParamDict:
 
 
 class DataReaderFromEmpty:
-    """For `Net.load_model`: every weight is zero."""
+    """Makes `Net.load_model` read every weight as zero."""
 
 
 class ZeroWeights(WeightReader):

@@ -1,4 +1,4 @@
-"""From bytes to float planes, with the wheel's integer arithmetic, so that values match exactly."""
+"""Turns bytes into float planes, with the wheel's integer arithmetic, so that values match exactly."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SHIFT = 16
 _GREY_WEIGHTS = {"R": 77, "G": 150, "B": 29}  # in 256ths
 _WEIGHT_ONE = 2048
 
-# By pixel type: its name, and the channels before and after, where Y is grey.
+# Each pixel type has a name, and the channels before and after the conversion. Y is grey.
 _TYPES = {
     low | (0 if source == target else high << _SHIFT): (
         f"PIXEL_{source}" if source == target else f"PIXEL_{source}2{target}",

@@ -26,7 +26,7 @@ class Runner:
         self.net = net
         self._caches = model.caches
         self._residency = Residency()
-        # By the blobs that were fed and the first that was asked for: all that were then asked for.
+        # Maps the fed blobs and the first extracted one to all the blobs that were extracted with it.
         self._habits: dict[tuple[tuple[str, ...], str], frozenset[str]] = {}
         self._refused_as_volumes: object = None  # the last such call, to spare its repeats the attempt
 
@@ -50,7 +50,7 @@ class Runner:
         return habit
 
     def _outputs_beside(self, name: str, fed: Blobs) -> list[str]:
-        """Who asks for an output mostly wants the others. Who asks for an inner blob may want no more."""
+        """A program that extracts an output mostly wants the others too, but not after an inner blob."""
         outputs = self.graph.output_names
         if name not in outputs:
             return []

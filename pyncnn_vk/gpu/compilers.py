@@ -58,7 +58,7 @@ class Compiler(ABC):
 
 
 def installed() -> Iterator[Compiler]:
-    """Best first. Whether each one works is not known yet."""
+    """The compilers that are there, best first. Whether each one works is not known yet."""
     for folder in slang_files.folders():
         if library := slang_files.library_in(folder, slang_files.COMPILER):
             yield _Slang(library)

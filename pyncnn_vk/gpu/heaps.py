@@ -21,7 +21,7 @@ class Heaps:
 
     @classmethod
     def of(cls, properties: Any, unified: bool) -> "Heaps":
-        """From a VkPhysicalDeviceMemoryProperties."""
+        """Reads a VkPhysicalDeviceMemoryProperties."""
         types = enumerate(properties.memoryTypes[0 : properties.memoryTypeCount])
         return cls(
             [heap.size for heap in properties.memoryHeaps[0 : properties.memoryHeapCount]],

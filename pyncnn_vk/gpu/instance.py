@@ -29,7 +29,7 @@ def validation_messages() -> list[str]:
 class Instance:
     raw: Any
     version: int
-    minimal: bool  # of Vulkan 1.1, and its devices are to use no optional extension
+    minimal: bool  # it is held to Vulkan 1.1, and its devices use no optional extension
 
     def function(self, name: str) -> Any:
         """An extension's function, which the loader does not export."""

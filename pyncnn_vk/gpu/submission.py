@@ -165,7 +165,7 @@ class Submission:
             # A time that includes waking up would make the next wait oversleep too.
             self._expected_seconds = (perf_counter() - began) * (0.9 if overslept else 1)
         context.check(result, call)
-        if context.lost:  # as another thread found: then a wait may succeed though the work was not done
+        if context.lost:  # another thread found the loss, which this wait need not report
             context.check_usable()
 
     def close(self) -> None:

@@ -60,7 +60,7 @@ class Picture:
         return Resizer(self.method, self.sampling, self.align_corners, self.antialias)
 
     def _layer(self, is_fed: bool) -> PictureLayer:
-        """`upscaling` has pictures that do more."""
+        """The layer that converts the blob. `upscaling` overrides this with layers that do more."""
         return _FromBytes(self) if is_fed else _ToBytes(self)
 
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
@@ -109,9 +109,9 @@ def _as_numbers(name: str, value: object, counts: Sequence[int] = CHANNELS) -> t
 class PictureLayer(Layer):
     """Its helpers take (n, c, h, w)."""
 
-    is_bytes = True  # the caller's side of it
+    is_bytes = True  # the caller gives or gets uint8
     also_reads: tuple[str, ...] = ()  # blobs that a wanted picture is made of, beside its own
-    needs_fp32 = False  # in every layer of the model
+    needs_fp32 = False  # if so, every layer of the model runs in fp32
 
     def __init__(self, picture: Picture) -> None:
         self.picture = picture

@@ -107,7 +107,7 @@ def tap_count(name: str, extent: int, widening: float) -> int:
 
 
 def filter_taps(name: str, centres: Array, extent: int, widening: float) -> tuple[Array, Array]:
-    """Those of one of Pillow's filters, around the coordinates `centres` on an axis of `extent` pixels."""
+    """The taps of one of Pillow's filters, around the coordinates `centres` on an axis of `extent` pixels."""
     lobes, weigh = _FILTERS[name]
     radius, centres = widening * lobes, centres[:, None]
     taps = tap_count(name, extent, widening)

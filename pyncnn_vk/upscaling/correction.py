@@ -11,7 +11,7 @@ from .geometry import Geometry
 
 _SIDE = 12  # small, so that NumPy is done before a device could have compiled
 _FLAT_VALUES = (0.8, 0.4)  # each is a grey to a model for 0..1, and to one for -1..1
-_NEXT_TO_NOTHING = 0.1  # of the input
+_NEXT_TO_NOTHING = 0.1  # as a share of the input's value
 
 
 def gives_a_correction(net: Net, geometry: Geometry, full_scale: float) -> bool:

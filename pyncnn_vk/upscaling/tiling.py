@@ -15,9 +15,9 @@ def _round_up(number: Fraction | int, multiple: int) -> int:
 class Span:
     """A tile along one axis."""
 
-    source: range  # of the picture, beyond whose ends it may reach
-    kept: slice  # of what the model makes of that
-    target: slice  # of the result
+    source: range  # the picture's pixels that go in; it may reach beyond the picture's ends
+    kept: slice  # the part of the model's result that is used
+    target: slice  # where that part goes in the finished picture
 
 
 @dataclass(frozen=True)

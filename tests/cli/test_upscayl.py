@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
-from pyncnn_vk import RuntimeNotice
+from pyncnn_vk import RuntimeNotice, gpu
+from pyncnn_vk.autotune import verdicts
 from pyncnn_vk.cli import realesrgan
+from pyncnn_vk.gpu import api
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)
 ORIENTATION = ExifTags.Base.Orientation
@@ -108,6 +110,13 @@ def test_a_batch_is_counted_and_harmless_warnings_do_not_stop_it(upscayl, monkey
     monkeypatch.setattr(realesrgan.Net, "load", load_with_a_warning)
     seen = upscayl("in", "out", "jpg")
     assert (seen.has_failed, seen.files, seen.text.count("warning:")) == (False, 3, 4)
+
+
+def test_the_warning_of_a_refused_shader_does_not_say_failed():
+    refusal = gpu.ShaderFailed("refused")
+    refusal.__cause__ = api.CallFailed("vkCreateComputePipelines failed with VK_ERROR_UNKNOWN")
+    problem = verdicts.fault_of(refusal).problem
+    assert "VK_ERROR_UNKNOWN" in problem and not any(word in problem for word in FAILURE_WORDS)
 
 
 def test_a_failure_is_seen(upscayl):

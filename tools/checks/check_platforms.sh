@@ -13,12 +13,13 @@ if [ ! -f "${NCNN_CORPUS:-../shared/corpus}/manifest.json" ]; then
 fi
 
 wheels() {
-  note "Every dependency has a wheel for Windows, Macs and Arm Linux"
-  local pair found
+  note "Every dependency has a wheel for Windows, Macs, Arm Linux and Alpine"
+  local pair found built=$stand_ins/dist
+  run_uv build --quiet --clear --out-dir "$built"  # as it would be published, by way of an sdist
   for pair in x86_64-pc-windows-msvc:1 aarch64-pc-windows-msvc:0 aarch64-apple-darwin:1 x86_64-apple-darwin:0 \
-    aarch64-manylinux_2_34:1; do
-    found=$(MACOSX_DEPLOYMENT_TARGET=15.0 run_uv pip compile --quiet pyproject.toml --python-version 3.12 \
-      --python-platform "${pair%:*}" --only-binary :all:)
+    aarch64-manylinux_2_28:0 x86_64-unknown-linux-musl:0; do
+    found=$(MACOSX_DEPLOYMENT_TARGET=15.0 run_uv pip compile --quiet - --python-version 3.12 \
+      --python-platform "${pair%:*}" --only-binary :all: <<<"$(ls "$built"/*.whl)")
     [ "$(grep -c ^slangpy <<<"$found")" = "${pair#*:}" ] || fail "slangpy is wrongly in or out on ${pair%:*}"
   done
 }
