@@ -12,7 +12,19 @@ from statistics import geometric_mean
 from typing import Any
 from unittest import mock
 
-from benchmarks import encoders, jobs, probes, pytorch, quantized, report, streams, sweep, tuning, upscaling
+from benchmarks import (
+    encoders,
+    jobs,
+    probes,
+    pytorch,
+    quantized,
+    report,
+    starting,
+    streams,
+    sweep,
+    tuning,
+    upscaling,
+)
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import WorkerError, usable_cores
@@ -21,6 +33,7 @@ from pyncnn_vk.cli.terminal import say, show_table
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
 SECTIONS += ("shapes", "tokens", "frames", "encoders", "quantized", "tuning", "sweep", *UPSCALING)
+SECTIONS += ("first", "picture", "large", "lines")
 BESIDE_A_BASELINE = ("baseline", "winograd")
 _CONVOLUTIONAL = ("waifu2x_upconv7_x2", "realsr_rrdb_x4", "vgg16", "sd15_vae_decoder")
 
@@ -253,6 +266,19 @@ class Targets:
         rates = self._upscaling(upscaling.video)
         slowest = min(rates[f"{stage}, frames/s"] for stage in ("decoding", "the model", "encoding"))
         yield "A video's pace over its slowest stage's", rates["the whole, frames/s"] / slowest, ">=", 0.8
+
+    def first(self) -> Iterator[Figure]:
+        return starting.first_results(self._bench, self._case, self.document.setdefault("first", {}))
+
+    def picture(self) -> Iterator[Figure]:
+        return starting.one_picture(self._bench, upscaling.Sizes(), self.document.setdefault("picture", {}))
+
+    def large(self) -> Iterator[Figure]:
+        return starting.large_models(self._bench, self._case, self.document.setdefault("large", {}))
+
+    def lines(self) -> Iterator[Figure]:
+        case = self._case("ppocrv5_mobile_rec")
+        return starting.text_lines(self._bench, case, self.document.setdefault("lines", {}))
 
     def load(self) -> Iterator[Figure]:
         """One model and one contender at a time, each with caches of its own.
