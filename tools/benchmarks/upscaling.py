@@ -80,7 +80,7 @@ def scenes(sizes: Sizes, count: int) -> list[np.ndarray]:
     return [np.ascontiguousarray(pixels[:, _PAN * n :][:, : sizes.width]) for n in range(count)]
 
 
-def check_levels(
+def _check(
     what: str, result: np.ndarray, expected: np.ndarray, most: float, of: Callable[..., Any] = np.max
 ) -> None:
     error = of(np.abs(result.astype(np.int16) - expected)) if result.shape == expected.shape else np.inf
@@ -88,10 +88,10 @@ def check_levels(
         raise RuntimeError(f"{what} is wrong by {error:g} levels")
 
 
-def check_corner(model: Path, sizes: Sizes, source: np.ndarray, result: np.ndarray) -> None:
+def _check_corner(model: Path, sizes: Sizes, source: np.ndarray, result: np.ndarray) -> None:
     seen, kept = _CHECKED_SIDE + sizes.layers, _CHECKED_SIDE * len(result) // len(source)
     expected = Net.load(model, device="cpu").extract("out", source[:seen, :seen], pictures=_BYTES)
-    check_levels("the model's result", result[:kept, :kept], expected[:kept, :kept], 2)
+    _check("the model's result", result[:kept, :kept], expected[:kept, :kept], 2)
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -115,10 +115,10 @@ def call(folder: Path, sizes: Sizes) -> Steps:
             "upscale(scale=2), ms": partial(upscale, net, pixels, scale=2),
         }
         own, natural, resized = (run() for run in runs.values())
-        check_corner(model, sizes, pixels, own)
-        check_levels("upscale()", natural, own, 1)
+        _check_corner(model, sizes, pixels, own)
+        _check("upscale()", natural, own, 1)
         expected = Image.fromarray(own).resize((2 * sizes.width, 2 * sizes.height), Image.Resampling.LANCZOS)
-        check_levels("upscale(scale=2)", resized, np.asarray(expected), 2)
+        _check("upscale(scale=2)", resized, np.asarray(expected), 2)
         rounds = [{what: median_ms(run, sizes.seconds / 2) for what, run in runs.items()} for _ in range(2)]
     yield {what: min(times[what] for times in rounds) for what in runs}
 
@@ -156,8 +156,8 @@ def pngs(folder: Path, sizes: Sizes) -> Steps:
     results = _on_all_cores(lambda name: read_unpacked(folder / "large" / name, "PNG"), names)
     figures["writing a PNG, s"], _ = _timed(partial(results[0].encode, "PNG", ""))
     for frame, result in zip(frames, results, strict=True):  # each is of its own picture
-        check_levels("a PNG", result.pixels[::16, ::16], frame[::8, ::8], 6, np.mean)
-    check_corner(model, sizes, frames[-1], results[-1].pixels)
+        _check("a PNG", result.pixels[::16, ::16], frame[::8, ::8], 6, np.mean)
+    _check_corner(model, sizes, frames[-1], results[-1].pixels)
 
     def growth(n: int) -> float:
         usual = io.BytesIO()
@@ -207,7 +207,7 @@ def video(folder: Path, sizes: Sizes) -> Steps:
         seconds["the model with both colour conversions"], _ = _timed(lambda: sum(1 for _ in stream(planes)))
         enlarged = [converter.from_yuv420(result.copy()) for result in stream(planes)]
         expected = net.extract("out", converter.to_rgb(frames[-1]), pictures=_BYTES)
-        check_corner(model, sizes, converter.to_rgb(frames[-1]), expected)
+        _check_corner(model, sizes, converter.to_rgb(frames[-1]), expected)
         alone = (net.run(x, pictures=_BYTES) for x in pixels)
         seconds["the model"], _ = _timed(lambda: sum(1 for _ in alone))
         whole = partial(upscale_video, upscaler, source, output, output, Encoding(), lambda *_: None)
@@ -222,5 +222,5 @@ def video(folder: Path, sizes: Sizes) -> Steps:
     if [frame.time for frame in written] != [frame.time for frame in frames]:
         raise RuntimeError("the video's timestamps are wrong")
     last = Converter(written[0], quick.pixel_format, size).to_rgb(written[-1])
-    check_levels("the video's last frame", last, expected, 3, np.mean)  # the codec is lossy
+    _check("the video's last frame", last, expected, 3, np.mean)  # the codec is lossy
     yield {f"{what}, frames/s": sizes.frames / spent for what, spent in seconds.items()}
