@@ -106,7 +106,7 @@ class VulkanPlan(Plan):
         self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]
     ) -> tuple[list[Result], str | None]:
         run, submission = self._prepare(rung, workspace, workspace.lane, arguments)
-        submission.run()
+        submission.run(run.wrap_caches)
         return run.results(), run.loss()
 
     def _start(self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]) -> _Started:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -59,11 +59,13 @@ class Submission:
         self._ended_well = True  # If the last run did, nothing is pending and `_fence` is unsignalled.
         self._handles = [*fences, *(recording.handle for recording in recordings)]
 
-    def run(self) -> None:
-        """Submit and wait. However this ends, the device has finished with the recordings."""
+    def run(self, meanwhile: Callable[[], None] | None = None) -> None:
+        """Submit, call `meanwhile`, and wait. However this ends, the device has finished with the work."""
         with self._lock:
             try:
                 self.start()
+                if meanwhile:
+                    meanwhile()
                 self.wait()
             except BaseException:
                 self.settle()

@@ -51,6 +51,7 @@ class Run:
         self._leases: list[Lease] = []  # of each of those
         self._moves: list[tuple[Region, Region, int]] = []  # the old cache, the new one, and the bytes
         self._targets: dict[int, tuple[Slot | Lease, Any]] = {}  # by download, with the result
+        self._wrapped: dict[int, DeviceArray] = {}  # the caches as results, by download
         self._faint_input: str | None = None
 
     def prepare(self, arguments: Sequence[Argument]) -> Recorded:
@@ -217,19 +218,27 @@ class Run:
             int(np.flatnonzero(replay.flag_bytes)[0])
         )
 
+    def wrap_caches(self) -> None:
+        """Makes the results that are caches. A decoder has dozens, so it can precede the wait."""
+        if self._caches and not self._wrapped:
+            shapes, dtypes = self._sizes.shapes, self._executable.dtypes
+            self._wrapped = {
+                n: DeviceArray(shapes[n], dtypes[n], self._caches[x.place], self._leases[x.place])
+                for n, x in enumerate(self._plan.downloads)
+                if x.route == "cache"
+            }
+
     def results(self) -> list[Result]:
         """The submission must have ended."""
         self._replay.readback.invalidate()
-        results: list[Result] = []
-        for number, view in enumerate(self._views.results):
-            results.append(self._unstaged(number) if view is None else view.copy())
-        return results
+        self.wrap_caches()
+        wrapped = self._wrapped
+        return [
+            wrapped.get(number) or self._unstaged(number) if view is None else view.copy()
+            for number, view in enumerate(self._views.results)
+        ]
 
     def _unstaged(self, number: int) -> Result:
-        download = self._plan.downloads[number]
-        if download.route == "cache":
-            shape, dtype, place = self._sizes.shapes[number], self._executable.dtypes[number], download.place
-            return DeviceArray(shape, dtype, self._caches[place], self._leases[place])
         return self._from_target(number) if number in self._targets else self._passed_on(number)
 
     def _from_target(self, number: int) -> Result:
