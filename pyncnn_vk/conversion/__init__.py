@@ -1,1 +1,1 @@
-"""From ONNX and TorchScript to ncnn's files, through pnnx."""
+"""From ONNX, TorchScript and .pt2 files to ncnn's files, checked against the original."""

@@ -6,11 +6,12 @@ from ..errors import ModelError
 from ..model import Graph, LayerSpec, format_param
 
 _ATTENTION = ("SDPA", "MultiHeadAttention")
-_MASK_KEY, _CACHE_KEY = 5, 7  # of both
+_BORROWING_SHAPES = ("Reshape", "Crop", "Expand")  # their further inputs only lend their extents
+_MASK_KEY, _CACHE_KEY = 5, 7  # the same in both types
 
 
-def with_caches(graph: Graph) -> tuple[bytes, int]:
-    """The new .param, and its count of caches: the nth takes cache_k{n} and gives out_cache_k{n}."""
+def with_caches(graph: Graph) -> bytes:
+    """The new .param, whose nth attention layer takes cache_k{n} and gives out_cache_k{n}."""
     layers, names = [], list[str]()
     for index, spec in enumerate(graph.layers):
         if _can_cache(graph, index):
@@ -25,10 +26,15 @@ def with_caches(graph: Graph) -> tuple[bytes, int]:
         layers.append(spec)
     if not names:
         raise ModelError(
-            f"{graph.source} has no SDPA or MultiHeadAttention layer that lacks a cache. pnnx makes them of "
+            f"{graph.source} has no SDPA or MultiHeadAttention layer that lacks a cache. They are made of "
             "F.scaled_dot_product_attention and nn.MultiheadAttention."
         )
-    return format_param([LayerSpec("Input", "kv_cache", (), names), *layers]).encode(), len(names) // 2
+    if counting := [index for index in range(len(layers)) if _counts_positions(graph, index)]:
+        raise ModelError(
+            f"{graph.locate(counting[0])}: it counts positions from the input's length, which would start "
+            "at 0 again for each new token. Export the model with its positions and its mask as inputs."
+        )
+    return format_param([LayerSpec("Input", "kv_cache", (), names), *layers]).encode()
 
 
 def _can_cache(graph: Graph, index: int) -> bool:
@@ -48,6 +54,13 @@ def _can_cache(graph: Graph, index: int) -> bool:
     return True
 
 
+def _counts_positions(graph: Graph, index: int) -> bool:
+    """Whether the layer is an `arange`, or cuts a stored table to the input's length."""
+    spec = graph.layers[index]
+    is_cut = spec.type == "Crop" and len(spec.inputs) > 1 and not _token_inputs(graph, spec.inputs[0])
+    return is_cut or spec.type == "Range"
+
+
 def _token_inputs(graph: Graph, blob: str) -> set[str]:
     """The inputs whose tokens the blob follows. What attention gives follows its queries alone."""
     seen, pending = set(), [blob]
@@ -57,5 +70,5 @@ def _token_inputs(graph: Graph, blob: str) -> set[str]:
             seen.add(name)
             if name in graph.producers:
                 spec = graph.layers[graph.producers[name]]
-                pending += spec.inputs[:1] if spec.type in _ATTENTION else spec.inputs
+                pending += spec.inputs[:1] if spec.type in (*_ATTENTION, *_BORROWING_SHAPES) else spec.inputs
     return seen.intersection(graph.input_names)

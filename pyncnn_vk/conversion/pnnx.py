@@ -1,58 +1,25 @@
-"""Runs pnnx, and holds what it makes against the original."""
+"""Runs pnnx, the ncnn project's converter, on a copy of the model that avoids its known faults."""
 
-import glob
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
 from ..extras import require
-from ..ir import Array
-from ..net import Net
+from .checking import Failure
+from .converted import Converted
 from .samples import Sample
 
 _NO_BATCH_AXIS = 233
 # In the script that pnnx writes beside a model, which alone says which axis it took for the batch.
 _BATCH_AXIS = re.compile(r"\b((?:in|out)\d+)\.numpy\(\)?(?:, )?batch_index=(\d+)")
-_LOG_LINES = 4
-
-
-@dataclass(frozen=True)
-class Converted:
-    param: bytes
-    weights: bytes
-    batch_axes: dict[str, int]  # of the original's inputs and outputs that have one, by blob name
-
-    def batch_first(self, blob: str, array: Array) -> Array:
-        axis = self.batch_axes.get(blob)
-        return np.atleast_1d(array)[None] if axis is None else np.moveaxis(array, axis, 0)
-
-    def error(self, net: Net, sample: Sample, expected: Sequence[Array]) -> float:
-        """The largest relative L2 error among the outputs. It is infinite where they cannot be compared."""
-        fed = {f"in{n}": self.batch_first(f"in{n}", x) for n, x in enumerate(sample)}
-        names = [f"out{n}" for n in range(len(expected))]
-        results = net.run({name: x for name, x in fed.items() if name in net.input_names}, names, batch=True)
-        return max(
-            _relative_error(results[name].squeeze(), self.batch_first(name, wanted).squeeze())
-            for name, wanted in zip(names, expected, strict=True)
-        )
-
-
-def _relative_error(result: Array, expected: Array) -> float:
-    if result.shape != expected.shape:
-        return np.inf
-    finite = np.isfinite(expected)
-    if not np.array_equal(result[~finite], expected[~finite], equal_nan=True):
-        return np.inf
-    expected = expected[finite].astype(np.float64)
-    error = np.linalg.norm(result[finite] - expected) / (np.linalg.norm(expected) or 1)
-    return float(error) if np.isfinite(error) else np.inf
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_INVENTED_IDS = 16  # pnnx runs an ONNX graph on random integers below this, whatever it is given
+_MOST_INLINE_BYTES = 1 << 30  # a protobuf holds at most 2 GiB
 
 
 def find_program() -> str:
@@ -61,24 +28,59 @@ def find_program() -> str:
     return str(next(folder.glob("pnnx.exe"), folder / "pnnx"))
 
 
-def run_pnnx(source: Path, suffix: str, samples: Sequence[Sample], fp16: bool) -> Converted:
-    """pnnx leaves many files beside its input, so it works on a copy."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for data in filter(Path.is_file, source.parent.glob(glob.escape(source.name) + "?data")):
-            shutil.copy(data, folder)  # where ONNX keeps large weights
-        shutil.copy(source, folder / f"model{suffix}")
-        command = [find_program(), f"model{suffix}", f"fp16={int(fp16)}"]
-        for key, sample in zip(("input", "input2"), samples, strict=False):
-            names = [f"{key}_{n}.npy" for n in range(len(sample))]
-            for name, array in zip(names, sample, strict=True):
-                np.save(folder / name, np.ascontiguousarray(array))
-            command.append(f"{key}={','.join(names)}")
-        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        made = [folder / name for name in ("model.ncnn.param", "model.ncnn.bin", "model_ncnn.py")]
-        if run.returncode or not all(map(Path.is_file, made)):
-            log = "\n".join(line[:200] for line in run.stderr.strip().splitlines()[-_LOG_LINES:])
-            raise ModelError(f"pnnx cannot convert {source} (exit status {run.returncode}). It ends:\n{log}")
-        param, weights, script = map(Path.read_bytes, made)
+def run_pnnx(source: Path, is_onnx: bool, samples: Sequence[Sample], fp16: bool, folder: Path) -> Converted:
+    """It leaves many files in `folder`. The extents in which two samples differ stay free."""
+    model = folder / ("model.onnx" if is_onnx else "model.pt")
+    if is_onnx:
+        _prepare_onnx(source, model)
+        samples = [[x.astype(np.float32) if x.dtype.kind == "f" else x for x in sample] for sample in samples]
+    else:
+        shutil.copyfile(source, model)
+    command = [find_program(), model.name, f"fp16={int(fp16)}"]
+    for key, sample in zip(("input", "input2"), samples, strict=False):
+        names = [f"{key}_{n}.npy" for n in range(len(sample))]
+        for name, array in zip(names, sample, strict=True):
+            np.save(folder / name, np.ascontiguousarray(array))
+        command.append(f"{key}={','.join(names)}")
+    made = [folder / name for name in ("model.ncnn.param", "model.ncnn.bin", "model_ncnn.py")]
+    for path in made:
+        path.unlink(missing_ok=True)
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    (folder / "pnnx.log").write_text(run.stderr, "utf-8")
+    if run.returncode or not all(map(Path.is_file, made)):
+        last = _COLOUR.sub("", run.stderr).strip().rpartition("\n")[2][:300]
+        raise Failure(f"it stops with exit status {run.returncode}, after: {last}")
+    param, weights, script = map(Path.read_bytes, made)
     axes = {blob: int(axis) for blob, axis in _BATCH_AXIS.findall(script.decode(errors="replace"))}
     return Converted(param, weights, {blob: axis for blob, axis in axes.items() if axis != _NO_BATCH_AXIS})
+
+
+def _prepare_onnx(source: Path, copy: Path) -> None:
+    """pnnx takes no fp16 weights, finds external ones only by one name, and invents ids."""
+    import onnx
+    from onnx import TensorProto, numpy_helper
+
+    graph = (model := onnx.load(source, "protobuf", load_external_data=False)).graph
+    tables = {
+        node.input[0]
+        for node in graph.node
+        if node.op_type == "Gather" and not any(x.i for x in node.attribute)
+    }
+    tables -= {name for node in graph.node for name in node.input[node.op_type == "Gather" :]}
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    size = 0
+    for tensor in (*graph.initializer, *(x.t for x in attributes if x.HasField("t"))):
+        array: Any = numpy_helper.to_array(tensor, str(source.parent))
+        array = array.astype(np.float32) if array.dtype == np.float16 else array
+        if tensor.name in tables and array.ndim == 2 and len(array) < _INVENTED_IDS:
+            # ncnn gives the last row for any larger id, so repeating that row changes nothing.
+            array = np.pad(array, [(0, _INVENTED_IDS - len(array)), (0, 0)], "edge")
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        size += array.nbytes
+    del graph.value_info[:]
+    for end in (x.type.tensor_type for x in (*graph.input, *graph.output)):
+        end.elem_type = TensorProto.FLOAT if end.elem_type == TensorProto.FLOAT16 else end.elem_type
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.FLOAT
+    onnx.save(model, copy, save_as_external_data=size > _MOST_INLINE_BYTES, location=f"{copy.name}.data")

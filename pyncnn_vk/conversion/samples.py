@@ -1,79 +1,201 @@
-"""The inputs on which a model is converted and checked."""
+"""The inputs on which a model is converted and checked, with the original's results for them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, ModelError
 from ..ir import Array, Shape, ShapeError, check_size
 from .originals import InputSpec, Original
 
 Sample = list[Array]  # an array for each input
+Axis = tuple[int, int]  # an input's number, and one of its axes
 
-_FREE_EXTENT = 64  # a multiple of the usual strides
+# For a free extent, in turn: a multiple of the usual strides, the usual picture, and a second of sound.
+_FREE_EXTENTS = 64, 224, 256, 512, 16_000
+_MOST_GUESSED_VALUES = 1 << 24
 _SHAPE = re.compile(r"([1-9]\d{0,8}(?:[,x][1-9]\d{0,8})*)(?::(float32|float16|int32|int64|bool))?")
 
 
-def choose_samples(original: Original, first: Sequence[str], second: Sequence[str]) -> list[Sample]:
-    """One sample, or two of different shapes, from which pnnx learns the extents that vary."""
+@dataclass(frozen=True)
+class Case:
+    sample: Sample
+    expected: list[Array]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [x.shape for x in self.sample]
+
+    def __str__(self) -> str:
+        return ", ".join("x".join(map(str, shape)) or "a scalar" for shape in self.shapes)
+
+
+@dataclass(frozen=True)
+class Cases:
+    seen: list[Case]  # one or two, which the converter gets
+    given: list[Case]  # those that the user asked for; the result must take them all
+    unseen: list[Case]  # of smaller and larger shapes, which the original takes
+    free_axes: frozenset[Axis]
+
+    def __iter__(self) -> Iterator[Case]:
+        return iter({id(case): case for case in (*self.seen, *self.given, *self.unseen)}.values())
+
+
+def choose_cases(original: Original, first: Sequence[str], second: Sequence[str]) -> Cases:
+    """`first` and `second` are the values of --shape and --shape2."""
     slots = original.slots
-    given = [_parse_sample(texts, slots, seed) for seed, texts in enumerate((first, second)) if texts]
     if not first and not slots:
         raise InputError("the file does not give its inputs' shapes: add, say, --shape 1,3,224,224")
-    if not first or (original.is_traced and _shapes(given[0]) != [slot.shape for slot in slots]):
-        given = [[noise(_filled(slot), slot.dtype, 0) for slot in slots], *given[-1:]]
-    if len(given) == 1 and slots:
-        given.append([_with_other_free_extents(x, slot) for x, slot in zip(given[0], slots, strict=True)])
-    return given[:1] if _shapes(given[0]) == _shapes(given[-1]) else given
+    samples = [_parse_sample(texts, slots, seed) for seed, texts in enumerate((first, second)) if texts]
+    given = [Case(sample, original.run(sample)) for sample in samples]
+    # pnnx takes no first shapes but those of a trace.
+    is_traced = original.kind == "torchscript" and bool(slots)
+    if first and not (is_traced and given[0].shapes != [slot.example for slot in slots]):
+        base = given[0]
+    else:
+        base = _own_case(original, given[0].sample if given else None)
+    if any(x.ndim != y.ndim for case in given for x, y in zip(base.sample, case.sample, strict=True)):
+        raise InputError("each input needs the same number of axes in all of its shapes")
+    others = [case for case in given if case.shapes != base.shapes]
+    free = {axis for case in others for axis in _axes(base) if _extent(case, axis) != _extent(base, axis)}
+    if not second:
+        free |= _declared_free(slots, base)
+        others = others or _first_accepted(original, base, free, [lambda n, _: 2 * n, lambda n, _: n + 32])
+    seen = [base, *others[-1:]]
+    return Cases(seen, given, _unseen(original, seen, free), frozenset(free))
 
 
-def unseen_sample(first: Sample, second: Sample) -> Sample:
-    """A step beyond the two that pnnx saw."""
-    if any(a.ndim != b.ndim for a, b in zip(first, second, strict=True)):
-        raise InputError("each input needs as many axes in --shape2 as in --shape")
-    return [
-        noise([max(m, n) + abs(m - n) for m, n in zip(a.shape, b.shape, strict=True)], a.dtype.name, 2)
-        for a, b in zip(first, second, strict=True)
+def _axes(case: Case) -> list[Axis]:
+    return [(number, axis) for number, shape in enumerate(case.shapes) for axis in range(len(shape))]
+
+
+def _extent(case: Case, axis: Axis) -> int:
+    return int(case.sample[axis[0]].shape[axis[1]])
+
+
+def _usual_extent(slots: Sequence[InputSpec], axis: Axis) -> int | None:
+    """The extent of an axis that is declared free but is the batch, or a picture's channels."""
+    shape = slots[axis[0]].shape
+    name = str(shape[axis[1]])
+    batch_names = {slot.shape[0] for slot in slots if len(slot.shape) > 1} - {"?"}
+    if axis[1] == 0 and (len(shape) > 1 or name in batch_names or "batch" in name.lower()):
+        return 1
+    return 1 if "batch" in name.lower() else 3 if "channel" in name.lower() else None
+
+
+def _declared_free(slots: Sequence[InputSpec], base: Case) -> set[Axis]:
+    """The channels do not count, and nor does a batch of one, which a blob does not have."""
+    declared = [
+        (number, axis)
+        for number, slot in enumerate(slots)
+        for axis, n in enumerate(slot.shape)
+        if isinstance(n, str) and len(slot.shape) == base.sample[number].ndim
     ]
+    usual = {axis: _usual_extent(slots, axis) for axis in declared}
+    return {axis for axis, n in usual.items() if n is None or (n == 1 and _extent(base, axis) > 1)}
+
+
+def _own_case(original: Original, like: Sample | None) -> Case:
+    """The shapes that the file gives, with the first guess for its free extents that the original takes."""
+    slots, errors = original.slots, list[ModelError]()
+    for guess in _FREE_EXTENTS:
+        shapes = [
+            [
+                n
+                if isinstance(n, int)
+                else _usual_extent(slots, (number, axis)) or (slot.example or [guess] * (axis + 1))[axis]
+                for axis, n in enumerate(slot.shape)
+            ]
+            for number, slot in enumerate(slots)
+        ]
+        if errors and max(np.prod(shape, dtype=float) for shape in shapes) > _MOST_GUESSED_VALUES:
+            break
+        sample = [noise(shape, slot.dtype, 0) for shape, slot in zip(shapes, slots, strict=True)]
+        if like and [x.ndim for x in like] == [x.ndim for x in sample]:
+            sample = list(map(_resized, like, shapes))
+        try:
+            return Case(sample, original.run(sample))
+        except ModelError as error:
+            errors.append(error)
+    raise ModelError(f"{errors[0]}\nGive each input's shape with --shape, or its values in a .npy file.")
+
+
+def _unseen(original: Original, seen: Sequence[Case], free: set[Axis]) -> list[Case]:
+    """A much smaller shape, an odd one and a larger one, as far as the original takes such shapes."""
+
+    def along(share: float) -> Callable[[int, Axis], int]:
+        """Extents on the line through the seen ones, which keeps relations such as total = past + new."""
+        return lambda _, axis: round(low(axis) + share * (high(axis) - low(axis) or low(axis)))
+
+    def low(axis: Axis) -> int:
+        return min(_extent(case, axis) for case in seen)
+
+    def high(axis: Axis) -> int:
+        return max(_extent(case, axis) for case in seen)
+
+    def divided(parts: int) -> Callable[[int, Axis], int]:
+        return lambda _, axis: max(low(axis) // parts, 2)
+
+    def odd(skew: int) -> Callable[[int, Axis], int]:
+        return lambda _, axis: (low(axis) * 3 // 4 | 1) + skew * (axis[1] > 2)
+
+    smaller = [divided(8), divided(4), divided(2), along(-1), along(-0.5)]
+    kinds = smaller, [odd(2), odd(0)], [along(2), along(1.5)]
+    cases = [case for kind in kinds for case in _first_accepted(original, seen[0], free, kind)]
+    known = [case.shapes for case in seen]
+    return [case for n, case in enumerate(cases) if case.shapes not in known + [x.shapes for x in cases[:n]]]
+
+
+def _first_accepted(
+    original: Original, base: Case, free: set[Axis], rules: Iterable[Callable[[int, Axis], int]]
+) -> list[Case]:
+    """Changes the free extents of `base` by each rule in turn, and gives the first case that runs, if any."""
+    for rule in rules if free else ():
+        shapes = [
+            [rule(n, (number, axis)) if (number, axis) in free else n for axis, n in enumerate(shape)]
+            for number, shape in enumerate(base.shapes)
+        ]
+        if all(n > 0 for shape in shapes for n in shape):
+            sample = list(map(_resized, base.sample, shapes))
+            with suppress(ModelError):
+                return [Case(sample, original.run(sample))]
+    return []
+
+
+def _resized(x: Array, shape: Sequence[int]) -> Array:
+    """Repeats or cuts the values, so that real ids stay valid ones.
+
+    Floats are also scaled at random, since repeats would tie in a top-k, and hide a wrong position.
+    """
+    if x.shape == tuple(shape):
+        return x
+    _check_size(shape, x.dtype.name)
+    resized: Array = x[np.ix_(*(np.arange(new) % old for new, old in zip(shape, x.shape, strict=True)))]
+    if x.dtype.kind != "f":
+        return resized
+    return np.asarray(resized * np.random.default_rng(1).uniform(0.75, 1, shape), x.dtype)
+
+
+def _check_size(shape: Sequence[int], dtype: str) -> None:
+    try:
+        check_size(shape)
+        np.dtype(dtype)
+    except (ShapeError, TypeError) as error:
+        raise InputError(f"cannot make an input of {dtype} {tuple(shape)}: {error}") from error
 
 
 def noise(shape: Sequence[int], dtype: str, seed: int) -> Array:
     """Floats lie in 0..1. Integers are 0 or 1, which suits ids and masks alike, and start with a 1."""
-    try:
-        check_size(shape)
-        kind = np.dtype(dtype).kind
-    except (ShapeError, TypeError) as error:
-        raise InputError(f"cannot make an input of {dtype} {tuple(shape)}: {error}") from error
+    _check_size(shape, dtype)
     values = np.array(np.random.default_rng(seed).random(shape, np.float32))
-    if kind != "f":
+    if np.dtype(dtype).kind != "f":
         values = np.array(values > 0.25)
         values.flat[:1] = True
     return values.astype(dtype)
-
-
-def _shapes(sample: Sample) -> list[Shape]:
-    return [x.shape for x in sample]
-
-
-def _is_free(slot: InputSpec, axis: int) -> bool:
-    """A free first axis is the batch, which an ncnn graph does not have."""
-    return isinstance(slot.shape[axis], str) and (axis > 0 or len(slot.shape) == 1)
-
-
-def _filled(slot: InputSpec) -> Shape:
-    return tuple(
-        n if isinstance(n, int) else _FREE_EXTENT if _is_free(slot, axis) else 1
-        for axis, n in enumerate(slot.shape)
-    )
-
-
-def _with_other_free_extents(x: Array, slot: InputSpec) -> Array:
-    if x.ndim != len(slot.shape):
-        return x
-    shape = [2 * n if _is_free(slot, axis) else n for axis, n in enumerate(x.shape)]
-    return noise(shape, x.dtype.name, 1)
 
 
 def _parse_sample(texts: Sequence[str], slots: Sequence[InputSpec], seed: int) -> Sample:
@@ -85,9 +207,9 @@ def _parse_sample(texts: Sequence[str], slots: Sequence[InputSpec], seed: int) -
         if text.lower().endswith(".npy"):
             try:
                 array = np.load(text, allow_pickle=False)
-            except (ValueError, EOFError) as error:
+                sample.append(array.astype(slot.dtype) if slot else array)
+            except (ValueError, TypeError, EOFError) as error:
                 raise InputError(f"{text} is damaged, or is not a NumPy file of numbers") from error
-            sample.append(array.astype(slot.dtype) if slot else array)
         elif match := _SHAPE.fullmatch(text):
             dtype = match[2] or (slot.dtype if slot else "float32")
             sample.append(noise(list(map(int, re.split("[,x]", match[1]))), dtype, seed))

@@ -79,7 +79,7 @@ class _HostTensor:
         self._source, self._is_bfloat16 = source, False
 
     def read(self) -> Array:
-        array = np.from_dlpack(self)  # type: ignore[arg-type]
+        array = np.from_dlpack(self)
         return np.left_shift(array, 16, dtype=np.uint32).view(np.float32) if self._is_bfloat16 else array
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
-"""`convert`, with the real pnnx. The `dev` extra has all that these tests need."""
+"""`convert`, with the real pnnx and PyTorch. The `dev` extra has all that these tests need."""
 
+import re
 import warnings
 import zipfile
 from importlib.util import find_spec
@@ -9,60 +10,187 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from pyncnn_vk import Net, extras
-from pyncnn_vk.cli.commands import convert
+from pyncnn_vk.conversion import from_onnx, routes
+from pyncnn_vk.conversion.converted import Converted
 from pyncnn_vk.layers.loading.random_weights import random_weights
 
 needs_pnnx = pytest.mark.skipif(not find_spec("pnnx"), reason="needs the convert extra")
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(4, 3, 1, 1)).astype(np.float32)
+FREE = "batch", 3, "height", "width"
 
 
-def write_onnx(last="Relu", shape=("batch", 3, "height", "width")):
+def save_onnx(nodes, inputs, constants, dtype=np.float32, **options):
+    """Writes a-b.onnx, whose output is y. `inputs` maps each name to a type and a shape."""
+    ends = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape)
+        for name, (kind, shape) in {**inputs, "y": (dtype, None)}.items()
+    ]
+    stored = [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()]
+    graph = helper.make_graph(nodes, "model", ends[:-1], ends[-1:], stored)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, "a-b.onnx", **options)
+
+
+def write_onnx(last="Relu", shape=FREE, dtype=np.float32, **options):
     nodes = [
         helper.make_node("Conv", ["x", "w"], ["c"], kernel_shape=[1, 1]),
         helper.make_node(last, ["c"], ["y"]),
     ]
-    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in (("x", shape), ("y", None)))
-    graph = helper.make_graph(nodes, "model", [x], [y], [numpy_helper.from_array(WEIGHTS, "w")])
-    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), "a-b.onnx")
+    save_onnx(nodes, {"x": (dtype, shape)}, {"w": WEIGHTS.astype(dtype)}, dtype, **options)
 
 
 def files():
     return sorted(path.name for path in Path().iterdir())
 
 
-@needs_pnnx
-def test_an_onnx_file_is_converted_and_checked_at_a_shape_that_pnnx_never_saw(cli):
+def assert_converted_well(tolerance):
+    x = RANDOM.random((3, 5, 7), np.float32)
+    expected = np.einsum("oc,chw->ohw", WEIGHTS[..., 0, 0], x).clip(0)
+    assert_allclose(Net.load("a-b.param", device="cpu").extract("out0", x), expected, atol=tolerance)
+
+
+@pytest.fixture
+def only_pnnx(monkeypatch):
+    def refuse(*arguments):
+        raise from_onnx.Unsupported("the test turned it off")
+
+    monkeypatch.setattr(from_onnx, "translate", refuse)
+
+
+@pytest.fixture
+def pnnx_gives(monkeypatch, only_pnnx):
+    """Stands in for pnnx, with the layers for one sample and those for two."""
+
+    def set_results(*graphs):
+        def run(source, is_onnx, samples, fp16, folder):
+            lines = ["Input in0 0 1 in0", *graphs[len(samples) - 1].split(";")]
+            param = "\n".join(["7767517", f"{len(lines)} {len(lines)}", *lines]).encode()
+            (folder / "model.ncnn.param").write_bytes(param)
+            return Converted(param, b"", {"in0": 0, "out0": 0})
+
+        save_onnx([helper.make_node("ReduceMean", ["x"], ["y"], axes=[1])], {"x": (np.float32, [1, "n"])}, {})
+        monkeypatch.setattr(routes, "run_pnnx", run)
+
+    return set_results
+
+
+def test_an_onnx_file_is_checked_at_smaller_odd_and_larger_shapes(cli):
     write_onnx()
     result = cli("convert a-b.onnx --fp32")
     assert (result.status, result.err) == (0, "")
     assert "Input: in0 3x64x64" in result.out
-    assert "Checked: 1x3x192x192" in result.out
+    assert re.findall(r"Checked: 1x3x(\S+)", result.out) == ["64x64", "128x128", "8x8", "49x51", "192x192"]
+    assert "needs pyncnn_vk" not in result.out
     assert files() == ["a-b.bin", "a-b.onnx", "a-b.param"]
-    x = RANDOM.random((3, 5, 7), np.float32)
-    expected = np.einsum("oc,chw->ohw", WEIGHTS[..., 0, 0], x).clip(0)
-    assert_allclose(Net.load("a-b.param", device="cpu").extract("out0", x), expected, atol=1e-6)
+    assert_converted_well(1e-6)
     assert "a-b.param exists" in cli("convert a-b.onnx").err
 
 
-@needs_pnnx
-def test_a_conversion_that_differs_is_not_written(cli, monkeypatch):
-    def with_another_activation(*arguments, run=convert.run_pnnx):
-        write_onnx("Sigmoid")
-        return run(*arguments)
+@pytest.mark.parametrize("route", ["direct translation", pytest.param("pnnx", marks=needs_pnnx)])
+def test_fp16_weights_in_a_file_of_their_own_are_converted(cli, request, route):
+    if route == "pnnx":
+        request.getfixturevalue("only_pnnx")
+    write_onnx(dtype=np.float16, save_as_external_data=True, location="weights", size_threshold=0)
+    assert f"Converted by {route}\n" in cli("convert a-b.onnx").out
+    assert_converted_well(3e-3)
 
-    write_onnx()
-    monkeypatch.setattr(convert, "run_pnnx", with_another_activation)
-    result = cli("convert a-b.onnx --shape 1,3,8,8")
+
+@pytest.mark.parametrize("route", ["direct translation", pytest.param("pnnx", marks=needs_pnnx)])
+def test_real_ids_are_used_for_a_table_of_two_rows(cli, request, route):
+    if route == "pnnx":
+        request.getfixturevalue("only_pnnx")
+    table = RANDOM.random((2, 8), np.float32)
+    nodes = [helper.make_node("Gather", ["table", "ids"], ["rows"]), helper.make_node("Neg", ["rows"], ["y"])]
+    save_onnx(nodes, {"ids": (np.int64, [1, 5])}, {"table": table})
+    np.save("ids.npy", [[0, 1, 1, 0, 0]])
+    assert f"Converted by {route}\n" in cli("convert a-b.onnx --shape ids.npy --fp32").out
+    assert_allclose(
+        Net.load("a-b.param", device="cpu").extract("out0", np.array([1, 0, 0, 0, 1]))[:2], -table[::-1]
+    )
+
+
+def test_the_given_values_are_checked_and_not_only_their_shape(cli, pnnx_gives):
+    pnnx_gives(*["Reduction mean 1 1 in0 m 0=3;AbsVal wrong 1 1 m out0"] * 2)
+    np.save("x.npy", -np.ones((1, 9)))
+    assert "differs from the original" in cli("convert a-b.onnx --shape x.npy").err
+
+
+def test_a_length_that_is_wrong_only_when_smaller_is_found(cli, pnnx_gives):
+    pnnx_gives(*["Reduction sum 1 1 in0 out0 2=0.0001"] * 2)
+    result = cli("convert a-b.onnx --shape 1,10000 --shape2 1,10010 --keep kept")
     assert result.status == 1
-    assert "differs from the original" in result.err
-    assert files() == ["a-b.onnx"]
+    assert re.search(
+        r"at 1x1250, out0 differs from the original by 8\..e-01, though it agrees at 1x10000", result.err
+    )
+    assert files() == ["a-b.onnx", "kept"]
+    assert Path("kept/pnnx/model.ncnn.param").is_file()
+    assert "new or empty folder" in cli("convert a-b.onnx --keep kept").err
 
 
-@needs_pnnx
+def test_where_two_shapes_fail_one_may_give_a_free_result(cli, pnnx_gives):
+    pnnx_gives("Reduction mean 1 1 in0 out0 0=3", "pnnx.Expression size 1 1 in0 out0")
+    result = cli("convert a-b.onnx")
+    assert (result.status, result.err) == (0, "")
+    assert "Converted by pnnx with one shape" in result.out
+    assert "Checked: 1x8 " in result.out
+
+
+def test_a_result_for_one_shape_is_written_only_if_no_other_was_asked_for(cli, pnnx_gives):
+    pnnx_gives(*["Reshape fixed 1 1 in0 x 0=64;Reduction mean 1 1 x out0 0=3"] * 2)
+    assert "refuses inputs of 1x70" in cli("convert a-b.onnx --shape2 1,70").err
+    result = cli("convert a-b.onnx")
+    assert result.status == 0
+    assert "the original takes 1x128, but the result refuses that: Reshape 'fixed'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("graph", "cause"),
+    [
+        ("torch.frexp left 1 1 in0 out0", "operators that no layer computes: torch.frexp"),
+        ("Noop same 1 1 in0 out0", "out0 has the shape (64,), where the original gives (1, 1)"),
+        ("Reduction sum 1 1 in0 x 2=-1.0;UnaryOp log 1 1 x out0 0=8", "infinities or NaN"),
+        ("Reduction sum 1 1 in0 out0", "rounding is not the cause"),
+        ("Permute bad 1 1 in0 out0 0=99", "does not load: Permute 'bad': order_type"),
+    ],
+)
+def test_a_failure_names_its_cause(cli, pnnx_gives, graph, cause):
+    pnnx_gives(graph, graph)
+    result = cli("convert a-b.onnx")
+    assert (result.status, files()) == (1, ["a-b.onnx"])
+    assert cause in result.err
+    assert "By direct translation: the test turned it off" in result.err
+    assert not re.search(r"by inf|line \d", result.err)
+
+
+def test_weights_that_fp16_spoils_stay_in_fp32(cli):
+    nodes = [helper.make_node("MatMul", ["x", w], [w * 2]) for w in "ab"] + [
+        helper.make_node("Sub", ["aa", "bb"], ["y"])
+    ]
+    matrix = RANDOM.random((4, 4), np.float32)
+    save_onnx(nodes, {"x": (np.float32, [1, 4])}, {"a": matrix + np.float32(1e-3), "b": matrix})
+    assert "stay in 32 bits" in cli("convert a-b.onnx").out
+    assert_allclose(Net.load("a-b.param", device="cpu").extract("out0", np.ones(4)), 4e-3, 1e-3)
+
+
+def test_a_result_that_ncnn_cannot_run_says_so(cli):
+    nodes = [
+        helper.make_node("Less", ["x", "zero"], ["c"]),
+        helper.make_node("Where", ["c", "zero", "x"], ["y"]),
+    ]
+    save_onnx(nodes, {"x": (np.float32, FREE)}, {"zero": np.float32(0.5)})
+    assert "needs pyncnn_vk: ncnn lacks the layer types CompareOp, Where" in cli("convert a-b.onnx").out
+
+
+def test_a_free_extent_grows_until_the_original_takes_it(cli):
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"], strides=[100])]
+    save_onnx(nodes, {"x": (np.float32, ["batch", 1, "samples"])}, {"w": np.ones((2, 1, 400), np.float32)})
+    assert "Input: in0 1x512" in cli("convert a-b.onnx").out
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -72,8 +200,10 @@ def test_a_conversion_that_differs_is_not_written(cli, monkeypatch):
         ("a-b.onnx --shape 1,3,8,8 --shape 1,3,8,8", "1 input"),
         ("a-b.onnx --shape large", "a shape is like"),
         ("a-b.onnx --shape 1,3,99999,99999", "cannot make an input"),
-        ("a-b.onnx --kv-cache --shape 1,3,8,8", "no SDPA"),
+        pytest.param("a-b.onnx --kv-cache --shape 1,3,8,8", "no SDPA", marks=needs_pnnx),
         ("a-b.onnx -o model.onnx", "names the .param"),
+        ("a-b.onnx --bits 5", "4 or 8"),
+        ("a-b.onnx --bits 4", "nothing to quantise"),
     ],
 )
 def test_a_mistake_is_named(cli, arguments, cause):
@@ -88,6 +218,41 @@ def test_without_the_extra_the_error_names_it(cli, monkeypatch):
     write_onnx()
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
     assert "pyncnn-vk[convert]" in cli("convert a-b.onnx").err
+
+
+@pytest.mark.slow
+@needs_pnnx
+@pytest.mark.parametrize("form", ["pt", "pt2"])
+def test_a_pytorch_file_with_tied_weights_and_a_mask_is_converted_as_it_is(cli, form):
+    torch = pytest.importorskip("torch", reason="needs the convert extra")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.norm = torch.nn.Embedding(9, 8), torch.nn.RMSNorm(8)
+            self.head = torch.nn.Linear(8, 9, bias=False)
+            self.head.weight = self.embed.weight
+
+        def forward(self, ids, mask):
+            changes = torch.diff(ids, prepend=ids[:, :1]) != 0
+            x = self.norm(self.embed(ids)) + changes[..., None] * torch.arange(ids.shape[1])[:, None]
+            return {"logits": torch.where(mask[..., None], self.head(x), -1.0)}
+
+    torch.manual_seed(0)
+    model, example = Model().eval(), (torch.arange(6)[None], torch.arange(6)[None] < 4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if form == "pt":
+            torch.jit.trace(model, example, strict=False).save("m.pt")
+        else:
+            free = {name: {1: torch.export.Dim.AUTO} for name in ("ids", "mask")}
+            program = torch.export.export(model, example[:1], {"mask": example[1]}, dynamic_shapes=free)
+            torch.export.save(program, "m.pt2")
+    result = cli(f"convert m.{form} --fp32" + " --shape2 1,8 --shape2 1,8" * (form == "pt"))
+    assert (result.status, result.err) == (0, "")
+    ids, mask = torch.tensor([[8, 8, 2, 5] * 5]), torch.arange(20)[None] < 17
+    found = Net.load("m.param", device="cpu").extract("out0", {"in0": ids[0], "in1": mask[0]})
+    assert_allclose(found, model(ids, mask)["logits"][0].detach(), atol=1e-4)
 
 
 def assert_steps_equal_one_run(cached, whole, tokens, **others):
@@ -120,6 +285,10 @@ def test_a_cache_that_would_be_wrong_is_not_added(cli, write_model):
     assert "self 5 3 x x x cache_k0 cache_v0" in Path("kv.param").read_text()
     write_model(*inputs, "BinaryOp add 2 1 in0 in1 x", "MultiHeadAttention self 3 1 x x in0 y 0=8 2=64")
     assert "would not grow" in cli("convert m.param --kv-cache -o kv.param").err
+    write_model(
+        inputs[0], 'Range places 1 1 in0 p 6="0w"', "BinaryOp add 2 1 in0 p x", "SDPA self 3 1 x x x y"
+    )
+    assert "counts positions" in cli("convert m.param --kv-cache -o kv.param").err
 
 
 @needs_pnnx

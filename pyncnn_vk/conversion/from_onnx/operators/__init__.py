@@ -1,0 +1,16 @@
+"""The translation of each ONNX operator. Importing a module registers those that it holds."""
+
+from . import arithmetic, control, fusions, indexing, products, recurrent, reshaping, rows, slicing, windows
+
+__all__ = [
+    "arithmetic",
+    "control",
+    "fusions",
+    "indexing",
+    "products",
+    "recurrent",
+    "reshaping",
+    "rows",
+    "slicing",
+    "windows",
+]

@@ -1,0 +1,273 @@
+"""Operators on maps: convolutions, pooling, resizing and sampling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ....ir import Window
+from ....layers.convolution import SAME_LOWER, SAME_UPPER
+from ..extents import Extent, Shape, is_fixed, product, quotient, whole_steps
+from ..translator import Translator, translates
+from ..values import FLOAT, INTEGER, Node, Unsupported, Value
+from ..writer import Formulas, Tagged
+
+_SUFFIXES = {1: "1D", 2: "", 3: "3D"}
+# For w, h and d: the keys of the kernel, the stride, the dilation, and the pads before and after.
+_FILTER_KEYS = (1, 3, 2, 4, 15), (11, 13, 12, 14, 16), (21, 23, 22, 24, 17)
+_POOLING_KEYS = (1, 2, None, 3, 14), (11, 12, None, 13, 15), (21, 22, None, 23, 16)
+_AUTOMATIC_PADS = {"SAME_UPPER": SAME_UPPER, "SAME_LOWER": SAME_LOWER}
+_POOLING_PAD_MODES = {"SAME_UPPER": 2, "SAME_LOWER": 3}
+_INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
+_CUBIC = -0.75  # the coefficient of ncnn's bicubic kernel
+
+
+def _windows(node: Node, kernel: Sequence[int]) -> list[Window]:
+    rank = len(kernel)
+    if rank not in _SUFFIXES:
+        raise Unsupported(f"it has {rank} spatial axes, and a layer has at most 3")
+    pads = node.get("pads") or [0] * 2 * rank
+    strides, dilations = (node.get(name) or [1] * rank for name in ("strides", "dilations"))
+    return list(map(Window, kernel, strides, dilations, pads[:rank], pads[rank:]))
+
+
+def _window_params(windows: Sequence[Window], keys: Sequence[Sequence[int | None]]) -> dict[int, Any]:
+    return {
+        key: value
+        for w, own in zip(reversed(windows), keys, strict=False)
+        for key, value in zip(own, (w.kernel, w.stride, w.dilation, w.before, w.after), strict=True)
+        if key is not None
+    }
+
+
+def _rounded_up(extent: Extent, w: Window) -> Extent:
+    return whole_steps(extent + w.before + w.after - w.span + w.stride, w.stride)
+
+
+def _slid(t: Translator, node: Node, windows: Sequence[Window]) -> Shape:
+    """The spatial extents of the result."""
+
+    def extent(n: Extent, w: Window) -> Extent:
+        if node.get("auto_pad") in _AUTOMATIC_PADS:
+            return whole_steps(n, w.stride)
+        if not node.get("ceil_mode"):
+            return quotient(n + w.before + w.after - w.span + w.stride, w.stride)
+        count = _rounded_up(n, w)
+        # No window may start in the padding at the end.
+        return sympy.Min(count, whole_steps(n + w.before, w.stride)) if w.span - w.after < w.stride else count
+
+    return tuple(
+        t.extents.named(extent(n, w)) for n, w in zip(node.inputs[0].shape[2:], windows, strict=True)
+    )
+
+
+def _filter(
+    t: Translator, node: Node, name: str, weights: Value, stored: Shape, params: dict[int, Any]
+) -> Value:
+    """What the two directions share. Constant `weights` are in ncnn's order; the others are in ONNX's."""
+    x, bias, groups = node.inputs[0], node.input(2), node.get("group", 1)
+    layer_type = name + "DepthWise" * (groups > 1) + _SUFFIXES[len(stored) - 1]
+    params = {0: stored[0]} | params | ({7: groups} if groups > 1 else {})
+    blobs, arrays = [], list[Any]()
+    if isinstance(weights, np.ndarray):
+        stores_bias = isinstance(bias, np.ndarray)
+        params |= {5: int(stores_bias), 6: weights.size}
+        arrays, bias = ([Tagged(weights), bias], None) if stores_bias else ([Tagged(weights)], bias)
+    elif len(stored) == 4 or not is_fixed(*weights.shape):
+        raise Unsupported("its weights are computed, which needs a fixed size and at most two spatial axes")
+    else:
+        params[19 if name == "Convolution" else 28] = 1
+        blobs = [t.blob(weights, weights.shape)]
+    y = t.per_item(x, lambda item: t.layer(layer_type, [item, *blobs], params, stored=stored, weights=arrays))
+    return y if bias is None else t.op("Add", y, t.reshape(bias, stored[:1] + (1,) * (len(stored) - 1)))
+
+
+@translates("Conv")
+def _convolution(t: Translator, node: Node) -> Value:
+    x, weights = node.inputs[:2]
+    t.extents.common(x.shape[1], weights.shape[1] * node.get("group", 1))
+    windows = _windows(node, weights.shape[2:])
+    stored = weights.shape[0], *_slid(t, node, windows)
+    if pad := _AUTOMATIC_PADS.get(node.get("auto_pad")):
+        windows = [Window(w.kernel, w.stride, w.dilation, pad, pad) for w in windows]
+    return _filter(t, node, "Convolution", weights, stored, _window_params(windows, _FILTER_KEYS))
+
+
+@translates("ConvTranspose")
+def _transposed_convolution(t: Translator, node: Node) -> Value:
+    (x, weights), groups = node.inputs[:2], node.get("group", 1)
+    inputs, outputs, *kernel = weights.shape
+    windows, extra = _windows(node, kernel), node.get("output_padding") or [0] * len(kernel)
+    whole = [(n - 1) * w.stride + w.span + pad for n, w, pad in zip(x.shape[2:], windows, extra, strict=True)]
+    if node.get("output_shape") or node.get("auto_pad") in _AUTOMATIC_PADS:
+        wanted = node.get("output_shape") or [n * w.stride for n, w in zip(x.shape[2:], windows, strict=True)]
+        cuts = [t.extents.named(m - n) for m, n in zip(whole, wanted[-len(kernel) :], strict=True)]
+        if not is_fixed(*cuts) or min(cuts) < 0:
+            raise Unsupported("its output's size is not a fixed amount less than the whole result")
+        leads = [(cut + (node.get("auto_pad") != "SAME_UPPER")) // 2 for cut in cuts]
+        windows = [
+            Window(w.kernel, w.stride, w.dilation, a, n - a)
+            for w, a, n in zip(windows, leads, cuts, strict=True)
+        ]
+    stored = (
+        outputs * groups,
+        *(t.extents.named(n - w.before - w.after) for n, w in zip(whole, windows, strict=True)),
+    )
+    if isinstance(weights, np.ndarray):
+        weights = weights.reshape(groups, inputs // groups, outputs, -1).swapaxes(1, 2)
+    params = _window_params(windows, _FILTER_KEYS) | dict(zip((18, 19, 20), extra[::-1], strict=False))
+    return _filter(t, node, "Deconvolution", weights, stored, params)
+
+
+@translates("MaxPool", "AveragePool")
+def _pooling(t: Translator, node: Node) -> Value:
+    x, windows = node.inputs[0], _windows(node, node.get("kernel_shape"))
+    is_average, counts_pads = node.op == "AveragePool", node.get("count_include_pad", 0)
+    if any(w.dilation != 1 for w in windows):
+        raise Unsupported("it is dilated, and ncnn's pooling is not")
+    wanted = stored = x.shape[1], *_slid(t, node, windows)
+    if node.get("ceil_mode") and node.get("auto_pad") not in _POOLING_PAD_MODES:
+        # Unlike ONNX, ncnn keeps a last window that starts in the padding.
+        stored = (
+            x.shape[1],
+            *(t.extents.named(_rounded_up(n, w)) for n, w in zip(x.shape[2:], windows, strict=True)),
+        )
+        if is_average and counts_pads:
+            # ONNX counts the declared pads but not what rounding up adds, and ncnn counts both or neither.
+            x = t.op("Pad", x, [0, 0, *(w.before for w in windows), 0, 0, *(w.after for w in windows)])
+            windows, counts_pads = [Window(w.kernel, w.stride) for w in windows], 0
+    pad_mode = _POOLING_PAD_MODES.get(node.get("auto_pad"), 1 - node.get("ceil_mode", 0))
+    params = {0: int(is_average), 5: pad_mode, 6: counts_pads} | _window_params(windows, _POOLING_KEYS)
+
+    def pooled(maps: Value) -> Value:
+        y = t.per_item(
+            maps, lambda item: t.layer(f"Pooling{_SUFFIXES[len(windows)]}", [item], params, stored=stored)
+        )
+        return y if wanted == stored else t.op("Slice", y, [0] * len(y.shape), [y.shape[0], *wanted])
+
+    if is_average and not counts_pads and node.get("auto_pad") in _POOLING_PAD_MODES:
+        # ncnn's average always counts automatic padding, so it is divided by the share that is data.
+        return t.op("Div", pooled(x), pooled(t.op("Add", t.op("Mul", x, 0), 1)))
+    return pooled(x)
+
+
+@translates("STFT")
+def _short_time_fourier(t: Translator, node: Node) -> Value:
+    """A convolution whose filters are the windowed waves. Unlike Spectrogram, it takes any window."""
+    x, (hop,) = node.inputs[0], node.numbers("frame_step", 1)
+    (size,) = node.numbers("frame_length", 3) or node.inputs[2].shape
+    if product(x.shape[2:]) != 1:
+        raise Unsupported("its signal is complex")
+    window = 1 if node.input(2) is None else node.constant(2, "window")
+    bins = size // 2 + 1 if node.get("onesided", 1) else size
+    angles = np.outer(np.arange(bins), np.arange(size)) * (-2 * np.pi / size)
+    waves = (np.stack([np.cos(angles), np.sin(angles)], 1) * window).reshape(-1, 1, size).astype(FLOAT)
+    y = t.op("Conv", t.reshape(x, (x.shape[0], 1, x.shape[1])), waves, strides=[hop])
+    return t.reshape(t.op("Transpose", y, perm=[0, 2, 1]), (x.shape[0], y.shape[2], bins, 2))
+
+
+@translates("GlobalAveragePool", "GlobalMaxPool")
+def _global_pooling(t: Translator, node: Node) -> Value:
+    (x,), is_average = node.inputs, node.op == "GlobalAveragePool"
+    if len(x.shape) != 4 or x.shape[0] != 1:
+        return t.op("ReduceMean" if is_average else "ReduceMax", x, list(range(2, len(x.shape))))
+    return t.layer(
+        "Pooling", [t.blob(x)], {0: int(is_average), 4: 1}, stored=x.shape[1:2], shape=(*x.shape[:2], 1, 1)
+    )
+
+
+@translates("Resize", "Upsample")
+def _resize(t: Translator, node: Node) -> Value:
+    x, is_old = node.inputs[0], node.opset < 11
+    rank, mode = len(x.shape), node.get("mode", "nearest").removeprefix("bi")
+    transform = "asymmetric" if is_old else node.get("coordinate_transformation_mode", "half_pixel")
+    rounding = "floor" if is_old else node.get("nearest_mode", "round_prefer_floor")
+    if node.get("antialias") or node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unsupported("it smooths before it shrinks or keeps the aspect ratio, and Interp does neither")
+    axes = [axis % rank for axis in node.get("axes") or range(rank)]
+    sizes = dict(zip(axes, node.numbers("sizes", 3), strict=False))
+    scales = {} if sizes else dict(zip(axes, node.numbers("scales", 1 if is_old else 2), strict=True))
+    shape = tuple(
+        t.extents.named(sizes[axis] if axis in sizes else sympy.floor(n * scales.get(axis, 1)))
+        for axis, n in enumerate(x.shape)
+    )
+    changed = [axis for axis in range(rank) if shape[axis] != x.shape[axis] or scales.get(axis, 1) != 1]
+    if mode == "nearest":
+        is_ncnns = (transform, rounding) == ("asymmetric", "floor")
+    else:
+        is_ncnns = transform in ("half_pixel", "align_corners") or (
+            transform == "pytorch_half_pixel" and 1 not in shape[2:]
+        )
+        is_ncnns &= mode == "linear" or (
+            node.get("cubic_coeff_a", _CUBIC) == _CUBIC and not node.get("exclude_outside")
+        )
+    has_fixed_scales = all(sympy.sympify(scale).is_Number for scale in scales.values())
+    if changed and is_ncnns and rank in (3, 4) and min(changed) >= 2 and has_fixed_scales:
+        params: dict[int, Any] = {0: _INTERP_TYPES[mode], 6: int(transform == "align_corners")}
+        if scales:
+            params |= {1: float(scales.get(2, 1) if rank == 4 else 1), 2: float(scales.get(rank - 1, 1))}
+        elif is_fixed(*shape[2:]):
+            params |= {3: shape[2] if rank == 4 else 1, 4: shape[-1]}
+        else:
+            params[9] = Formulas(shape[:1:-1])
+        return t.per_item(x, lambda item: t.layer("Interp", [item], params, stored=shape[1:]))
+    if changed and mode == "cubic":
+        raise Unsupported("its bicubic kernel or coordinates differ from PyTorch's, which Interp has")
+    for axis in changed:
+        places = _source_places(t, transform, x.shape[axis], shape[axis], scales.get(axis))
+        x = _nearest(t, x, axis, places, rounding) if mode == "nearest" else _blended(t, x, axis, places)
+    return x
+
+
+def _source_places(t: Translator, transform: str, old: Extent, new: Extent, scale: Extent | None) -> Value:
+    """Where each output samples the input."""
+    places = t.cast(t.count(new), FLOAT)
+
+    def shrunk(y: Value) -> Value:
+        return t.op(
+            "Div", y, t.op("Div", t.cast(t.op("Identity", new), FLOAT), old) if scale is None else scale
+        )
+
+    if transform == "align_corners":
+        return t.op("Div", t.op("Mul", places, old - 1), sympy.Max(new - 1, 1))
+    if transform == "asymmetric" or (transform == "pytorch_half_pixel" and new == 1):
+        return shrunk(places)
+    if transform == "tf_half_pixel_for_nn":
+        return shrunk(t.op("Add", places, 0.5))
+    if transform not in ("half_pixel", "pytorch_half_pixel"):
+        raise Unsupported(f"its coordinates are {transform}, which has no translation")
+    return t.op("Sub", shrunk(t.op("Add", places, 0.5)), 0.5)
+
+
+def _at(t: Translator, x: Value, axis: int, places: Value) -> Value:
+    return t.op("Gather", x, t.cast(t.op("Clip", places, 0, x.shape[axis] - 1), INTEGER), axis=axis)
+
+
+def _nearest(t: Translator, x: Value, axis: int, places: Value, rounding: str) -> Value:
+    op, shift = {
+        "floor": ("Floor", 0),
+        "ceil": ("Ceil", 0),
+        "round_prefer_floor": ("Ceil", -0.5),
+        "round_prefer_ceil": ("Floor", 0.5),
+    }[rounding]
+    return _at(t, x, axis, t.op(op, t.op("Add", places, shift)))
+
+
+def _blended(t: Translator, x: Value, axis: int, places: Value) -> Value:
+    below = t.op("Floor", places)
+    share = t.reshape(t.op("Sub", places, below), places.shape + (1,) * (len(x.shape) - 1 - axis))
+    first, second = _at(t, x, axis, below), _at(t, x, axis, t.op("Add", below, 1))
+    return t.op("Add", first, t.op("Mul", t.op("Sub", second, first), share))
+
+
+@translates("GridSample")
+def _grid_sample(t: Translator, node: Node) -> Value:
+    x, grid = node.inputs
+    params = {
+        0: ("linear", "nearest", "cubic").index(node.get("mode", "linear").removeprefix("bi")) + 1,
+        1: ("zeros", "border", "reflection").index(node.get("padding_mode", "zeros")) + 1,
+        2: node.get("align_corners", 0),
+    }
+    stored = x.shape[1], *grid.shape[1:-1]
+    return t.per_item(x, lambda item: t.layer("GridSample", [item, t.items(grid)], params, stored=stored))

@@ -1,0 +1,126 @@
+"""Exports a TorchScript or .pt2 file to ONNX.
+
+This runs as a process of its own, as PyTorch's exporters print whole graphs when they fail, and may crash.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+_OPSET = 20  # the last that the TorchScript exporter has
+_MARK = "error: "
+
+
+def export(
+    source: Path, kind: str, inputs: Collection[Path], free_axes: Collection[tuple[int, int]], onnx: Path
+) -> str | None:
+    """Writes `onnx` and a log beside it, for inputs in .npy files. It gives the cause if it fails."""
+    job = json.dumps([str(source), kind, list(map(str, inputs)), list(free_axes), str(onnx)])
+    # With -c, the folder of this file stays off the import path, where its pnnx.py would hide the package.
+    command = [sys.executable, "-c", "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"]
+    run = subprocess.run(
+        [*command, __file__, job], capture_output=True, text=True, errors="replace", cwd=onnx.parent
+    )
+    onnx.with_suffix(".log").write_text(run.stdout + run.stderr, "utf-8")
+    if not run.returncode:
+        return None
+    causes = [line.removeprefix(_MARK) for line in run.stderr.splitlines() if line.startswith(_MARK)]
+    return causes[-1][:400] if causes else f"it stops with exit status {run.returncode}"
+
+
+def _export(source: str, kind: str, inputs: list[str], free_axes: list[list[int]], onnx: str) -> None:
+    import numpy as np
+    import torch
+
+    if kind == "pt2":
+        with open(source, "rb") as file:
+            torch.onnx.export(torch.export.load(file), f=onnx, dynamo=True, verbose=False)
+        return
+    for name, symbolic in (
+        ("diff", _diff),
+        ("rms_norm", _rms_norm),
+        ("__ior_", _logical("Or")),
+        ("__iand_", _logical("And")),
+    ):
+        torch.onnx.register_custom_op_symbolic(f"aten::{name}", symbolic, _OPSET)
+    names = [f"in{n}" for n in range(len(inputs))]
+    axes = {
+        name: {axis: f"{name}_{axis}" for number, axis in free_axes if number == n}
+        for n, name in enumerate(names)
+    }
+    arguments = tuple(torch.from_numpy(np.load(path)) for path in inputs)
+    module = torch.jit.load(source, map_location="cpu").eval()
+    _return_tuples(module.graph)
+    torch.onnx.export(
+        module, arguments, onnx, dynamo=False, opset_version=_OPSET, input_names=names, dynamic_axes=axes
+    )
+
+
+def _return_tuples(graph: Any) -> None:
+    """The exporter takes no dict of results, which is what a traced Hugging Face model returns."""
+    import torch
+
+    def leaves(value: Any) -> list[Any]:
+        parts = list(value.node().inputs())
+        if value.node().kind() == "prim::DictConstruct":
+            return [leaf for part in parts[1::2] for leaf in leaves(part)]
+        is_sequence = value.node().kind() in ("prim::TupleConstruct", "prim::ListConstruct")
+        return [leaf for part in parts for leaf in leaves(part)] if is_sequence else [value]
+
+    results = leaves(next(graph.outputs()))
+    joined = graph.insertNode(graph.create("prim::TupleConstruct", results)).output()
+    graph.eraseOutput(0)
+    graph.registerOutput(joined.setType(torch.TupleType([value.type() for value in results])))
+
+
+# The TorchScript exporter is no longer developed, and lacks these operators of today's transformers.
+
+
+def _integers(g: Any, *values: int) -> Any:
+    import torch
+
+    return g.op("Constant", value_t=torch.tensor(values))
+
+
+def _diff(g: Any, x: Any, times: Any, axis: Any, before: Any, after: Any) -> Any:
+    from torch.onnx.symbolic_helper import _is_none, _parse_arg
+
+    axis = _parse_arg(axis, "i")
+    x = g.op("Concat", *(part for part in (before, x, after) if not _is_none(part)), axis_i=axis)
+    for _ in range(_parse_arg(times, "i")):
+        bounds = (1, sys.maxsize, axis), (0, -1, axis)
+        x = g.op("Sub", *(g.op("Slice", x, *(_integers(g, n) for n in part)) for part in bounds))
+    return x
+
+
+def _rms_norm(g: Any, x: Any, shape: Any, gain: Any, eps: Any) -> Any:
+    import torch
+    from torch.onnx.symbolic_helper import _is_none, _parse_arg
+
+    def number(value: float) -> Any:
+        return g.op("Constant", value_t=torch.tensor(value))
+
+    axes = _integers(g, *range(-len(_parse_arg(shape, "is")), 0))
+    floor = number(torch.finfo().eps if _is_none(eps) else _parse_arg(eps, "f"))
+    y = g.op(
+        "Div", x, g.op("Sqrt", g.op("Add", g.op("ReduceMean", g.op("Pow", x, number(2.0)), axes), floor))
+    )
+    return y if _is_none(gain) else g.op("Mul", y, gain)
+
+
+def _logical(op: str) -> Any:
+    return lambda g, a, b: g.op(op, a, b)
+
+
+if __name__ == "__main__":
+    try:
+        _export(*json.loads(sys.argv[2]))
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        print(_MARK + (str(cause).strip() or type(cause).__name__).splitlines()[0], file=sys.stderr)
+        raise
