@@ -1,33 +1,42 @@
-"""Rank sentences by their likeness to the first, with all-MiniLM-L6-v2.
+"""Rank sentences by their likeness to the first. The first run downloads the model and converts it.
 
-tools/check_sequences.py converts it into build/sequences/embed.
-
-python examples/embed.py build/sequences/embed "A cat sleeps." "The kitten is napping." "Prices rose."
+pip install '.[convert]' transformers
+python examples/embed.py sentence-transformers/all-MiniLM-L6-v2 "A cat sleeps." "A kitten naps." "Oil rose."
 """
 
-import sys
-from collections.abc import Iterable
-from pathlib import Path
+import argparse
+from collections.abc import Sequence
 
 import numpy as np
-from tokenizers import Tokenizer
+from hub import converted
+from transformers import AutoTokenizer
 
 from pyncnn_vk import Net
 
+BATCH, MOST_TOKENS = 32, 256
 
-def embed(net: Net, tokenizer: Tokenizer, sentences: Iterable[str]) -> np.ndarray:
-    """A unit vector for each. They need no padding, as one plan serves a range of lengths."""
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
-    ids = (np.int32(tokenizer.encode(sentence).ids) for sentence in sentences)
-    items = ({"in0": x, "in1": np.arange(len(x), dtype=np.int32)} for x in ids)
-    means = np.stack([results["out0"].mean(0) for results in net.stream(items)])
-    return means / np.linalg.norm(means, axis=1, keepdims=True)
+
+def embed(name: str, sentences: Sequence[str], **options: str) -> np.ndarray:
+    """A unit vector for each sentence: the mean over its tokens."""
+    tokenizer, vectors = AutoTokenizer.from_pretrained(name), []
+    with Net.load(converted(name, "encoder") / "encoder.param", **options) as net:
+        for start in range(0, len(sentences), BATCH):
+            # A batch is padded to its longest sentence, and the mask hides the padding from the others.
+            batch = tokenizer(
+                sentences[start : start + BATCH], padding=True, truncation=True, max_length=MOST_TOKENS
+            )
+            ids, mask = np.array(batch.input_ids), np.array(batch.attention_mask)
+            tokens = net.extract("out0", {"in0": ids, "in1": mask}, batch=True)
+            vectors += list((tokens * mask[..., None]).sum(1))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 if __name__ == "__main__":
-    folder, sentences = Path(sys.argv[1]), sys.argv[2:]
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    vectors = embed(Net.load(folder / "encoder.param"), tokenizer, sentences)
-    for cosine, sentence in sorted(zip(vectors @ vectors[0], sentences, strict=True), reverse=True):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("name", help="a model whose sentence vector is the mean of its tokens'")
+    parser.add_argument("sentences", nargs="+")
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    vectors = embed(arguments.name, arguments.sentences, device=arguments.device)
+    for cosine, sentence in sorted(zip(vectors @ vectors[0], arguments.sentences, strict=True), reverse=True):
         print(f"{cosine:6.3f}  {sentence}")

@@ -1,13 +1,15 @@
-"""Transcribe English with whisper-tiny. tools/check_sequences.py converts it into build/sequences/transcribe.
+"""Transcribe English with a Whisper from Hugging Face. The first run downloads and converts it.
 
-python examples/transcribe.py build/sequences/transcribe speech.mp3
+pip install '.[convert,video]' transformers
+python examples/transcribe.py openai/whisper-tiny speech.mp3
 """
 
-import sys
-from pathlib import Path
+import argparse
 
 import av
 import numpy as np
+from hub import converted
+from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from pyncnn_vk import Net
@@ -41,9 +43,18 @@ def transcribe(encoder: Net, decoder: Net, tokenizer: Tokenizer, sound: np.ndarr
     return tokenizer.decode(ids).strip()
 
 
+def load(name: str, **options: str) -> tuple[Net, Net, Tokenizer]:
+    folder = converted(name, "whisper")
+    encoder, decoder = (Net.load(folder / f"{part}.param", **options) for part in ("encoder", "decoder"))
+    return encoder, decoder, Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+
+
 if __name__ == "__main__":
-    folder, sound = Path(sys.argv[1]), read_sound(sys.argv[2])
-    nets = [Net.load(folder / name) for name in ("encoder.param", "decoder.param")]
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("name", help="a multilingual Whisper")
+    parser.add_argument("sound")
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    sound, model = read_sound(arguments.sound), load(arguments.name, device=arguments.device)
     for start in range(0, len(sound), WINDOW):
-        print(transcribe(*nets, tokenizer, sound[start : start + WINDOW]))
+        print(transcribe(*model, sound[start : start + WINDOW]), flush=True)

@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         default=Path("encoders"),
         metavar="FOLDER",
-        help="the graphs that tools/convert_encoders.py made, for that target (default: %(default)s)",
+        help="the graphs that tools/models/convert_encoders.py made, for that target (default: %(default)s)",
     )
     add("--baseline", type=Path, metavar="FOLDER", help="a checkout of another version, to compare with")
     add("--chart", type=Path, metavar="FILE.svg", help="also draw the speed-ups")

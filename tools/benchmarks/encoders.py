@@ -68,7 +68,7 @@ ENCODERS = {
 def case_of(name: str, folder: Path) -> Case:
     encoder, param = ENCODERS[name], folder / f"{name}.param"
     if not param.is_file():
-        raise WorkerError(f"there is no {param}; make it with tools/convert_encoders.py")
+        raise WorkerError(f"there is no {param}; make it with tools/models/convert_encoders.py")
     shapes = {"in0": list(encoder.shape)}
     entry: dict[str, Any] = {"bin": None, "input_range": (0, 1)}
     if encoder.takes_tokens:

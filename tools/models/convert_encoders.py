@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.encoders import ENCODERS, Encoder
 from pyncnn_vk.conversion.pnnx import run_pnnx
@@ -34,9 +35,9 @@ def graph_of(encoder: Encoder) -> bytes:
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         for weights in model.parameters():  # pnnx leaves out biases of zero, and merges equal weights
             weights += 0.01 * torch.randn_like(weights)
-        traced = Path(scratch) / "model.pt"
+        traced = Path(scratch) / "traced.pt"
         torch.jit.trace(model, inputs, check_trace=False).save(traced)
-        return run_pnnx(traced, ".pt", [[x.numpy() for x in inputs]], fp16=True).param
+        return run_pnnx(traced, False, [[x.numpy() for x in inputs]], True, Path(scratch)).param
 
 
 def main() -> None:

@@ -1,1 +1,0 @@
-"""The models of the examples on sequences. Each module has `convert` and `compare`."""
