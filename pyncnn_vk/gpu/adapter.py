@@ -25,12 +25,14 @@ _LAYERED = "VK_MSFT_layered_driver"
 _HOST_IMPORT = "VK_EXT_external_memory_host"
 _BUDGET = "VK_EXT_memory_budget"
 _ROBUSTNESS = "VK_EXT_pipeline_robustness"
+_FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 _PORTABILITY = "VK_KHR_portability_subset"
 _CORE_SINCE = {
     _FLOAT16: VULKAN_1_2,
     _BYTES: VULKAN_1_2,
     _MEMORY_MODEL: VULKAN_1_2,
     _DRIVER: VULKAN_1_2,
+    _FLOAT_CONTROLS: VULKAN_1_2,
     _DOT: VULKAN_1_3,
     _SIZE_CONTROL: VULKAN_1_3,
     _MAINTENANCE4: VULKAN_1_3,
@@ -78,6 +80,13 @@ class Adapter:
         # NVIDIA's driver checks every load's bounds unless a pipeline says not to, which slows products.
         self.checks_unasked = properties.vendorID == NVIDIA and bool(
             self._feature("PipelineRobustnessFeaturesEXT", _ROBUSTNESS).pipelineRobustness
+        )
+        # Mesa's driver for Intel flushes fp16's subnormals to zero unless a shader asks it to keep them.
+        controls = self._property("FloatControlsProperties", _FLOAT_CONTROLS)
+        self.asks_for_subnormals = (
+            properties.vendorID == INTEL
+            and bool(controls.shaderDenormPreserveFloat16)
+            and controls.denormBehaviorIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         )
         self.import_alignment = self._import_alignment()
         memory = struct("PhysicalDeviceMemoryProperties")
@@ -132,6 +141,7 @@ class Adapter:
     def requirements(self, capabilities: Capabilities, host_import: bool) -> tuple[list[str], list[Any]]:
         """The extensions and feature structs to create a device with `capabilities`."""
         extensions = [_PORTABILITY, _BUDGET] + [_HOST_IMPORT] * host_import
+        extensions += [_FLOAT_CONTROLS] * self.asks_for_subnormals
         features = []
 
         def enable(extension: str, name: str, **flags: int) -> None:
@@ -260,7 +270,9 @@ class Adapter:
             byte_storage=bool(self._feature("8BitStorageFeatures", _BYTES).storageBuffer8BitAccess),
             fp16_storage=storage16,
             fp16_arithmetic=float16,
-            fp16_doubled=float16 and self.family in families.WITH_DOUBLED_FP16,
+            fp16_doubled=float16
+            and self.family in families.WITH_DOUBLED_FP16
+            and (self.asks_for_subnormals or self.family != families.XE),
             # Nothing is accelerated on a CPU, but there the same kernels can be tested.
             int8_dot=bool(dot and (software or self._dots.integerDotProduct4x8BitPackedSignedAccelerated)),
             matrix=matrix,

@@ -35,7 +35,7 @@ VIDEOCORE = Family("VideoCore", 16384, 64, 50 * _MEGA, 1, 1)
 SOFTWARE = Family("software", 65536, 1024, 2000 * _MEGA, 1, 1)
 UNKNOWN = Family("unknown", 16384, 64, 125 * _MEGA, 2, 8)
 
-# These multiply pairs of halves at the rate of single floats, and keep subnormal products.
+# These multiply pairs of halves at the rate of single floats, and can keep subnormal products.
 WITH_DOUBLED_FP16 = (GEFORCE, RDNA, XE)
 
 _BY_VENDOR = {

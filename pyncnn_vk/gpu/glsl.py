@@ -21,6 +21,8 @@ _MAGIC = bytes.fromhex("03022307")
 _HEADER_WORDS = 5
 # SourceContinued, Source, SourceExtension, Name, MemberName, String, Line, NoLine and ModuleProcessed.
 _DEBUG_OPCODES = {2, 3, 4, 5, 6, 7, 8, 317, 330}
+_CAPABILITY, _EXTENSION, _ENTRY_POINT, _EXECUTION_MODE = 17, 10, 15, 16  # opcodes
+_DENORM_PRESERVE_CAPABILITY, _DENORM_PRESERVE_MODE = 4464, 4459
 
 _cache = DiskCache("spirv", 64 << 20)
 
@@ -92,6 +94,24 @@ def _without_names(code: bytes) -> bytes:
         if opcode not in _DEBUG_OPCODES:
             kept.extend(words)
     return code[: 4 * _HEADER_WORDS] + kept.tobytes()
+
+
+def keeping_half_subnormals(code: bytes) -> bytes:
+    """The module with the execution mode DenormPreserve for fp16, which GLSL has no word for."""
+
+    def instruction(opcode: int, *operands: int) -> "array[int]":
+        return array("I", [len(operands) + 1 << 16 | opcode, *operands])
+
+    words, has_asked = array("I"), False
+    for opcode, own in instructions(code):
+        if opcode != _CAPABILITY and not has_asked:  # extensions come straight after the capabilities
+            words += instruction(_CAPABILITY, _DENORM_PRESERVE_CAPABILITY)
+            words += instruction(_EXTENSION, *array("I", b"SPV_KHR_float_controls\0\0"))
+            has_asked = True
+        words.extend(own)
+        if opcode == _ENTRY_POINT:
+            words += instruction(_EXECUTION_MODE, own[2], _DENORM_PRESERVE_MODE, 16)
+    return code[: 4 * _HEADER_WORDS] + words.tobytes()
 
 
 def _quote(source: str, diagnostics: str) -> str:

@@ -14,7 +14,7 @@ from ..errors import DeviceError, OutOfMemoryError
 from .api import CallFailed, Handle, chain, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
-from .glsl import ShaderFailed
+from .glsl import ShaderFailed, keeping_half_subnormals
 
 _RECENT_PIPELINES = 512  # kept although nothing may refer to them
 _PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
@@ -180,6 +180,8 @@ class PipelineStore:
 
     def _create_pipeline(self, spec: PipelineSpec, layout: PipelineLayout) -> Pipeline:
         context, cache, code = self._context, self._cache, spec.code
+        if context.adapter.asks_for_subnormals:
+            code = keeping_half_subnormals(code)
         module = context.create("ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
         count = len(spec.constants)
         constants = struct(

@@ -9,7 +9,7 @@ import pytest
 
 from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
 from pyncnn_vk.capabilities import MatrixShape
-from pyncnn_vk.gpu import api, discovery, families, import_check, instance, memory, overrides
+from pyncnn_vk.gpu import api, discovery, families, glsl, import_check, instance, memory, overrides
 from pyncnn_vk.gpu.adapter import Adapter
 from pyncnn_vk.gpu.api import ffi, struct, vk
 from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
@@ -380,3 +380,29 @@ def test_every_kind_of_memory_gives_right_results(monkeypatch, memory):
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeNotice)
         assert (net.extract("y", np.ones((4, 4, 4))) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "can_keep", "asks"), [(INTEL, 1, True), (INTEL, 0, False), (NVIDIA, 1, False)]
+)
+def test_intel_multiplies_packed_halves_only_if_it_can_be_asked_to_keep_subnormals(
+    monkeypatch, vendor, can_keep, asks
+):
+    controls = {"shaderDenormPreserveFloat16": can_keep, "denormBehaviorIndependence": 1}
+    adapter = made_up(
+        monkeypatch, vendor, FloatControlsProperties=controls, ShaderFloat16Int8Features={"shaderFloat16": 1}
+    )
+    assert adapter.asks_for_subnormals == asks
+    assert adapter.capabilities.fp16_doubled == (asks or vendor == NVIDIA)
+
+
+def test_a_shader_that_keeps_subnormals_says_so_in_the_right_places():
+    code = gpu.compile_glsl("#version 450\nvoid main() {}")
+    plain, asking = (
+        [list(words) for _, words in glsl.instructions(x)] for x in (code, glsl.keeping_half_subnormals(code))
+    )
+    capability, extension, mode = added = [words for words in asking if words not in plain]
+    (entry,) = (words for words in plain if words[0] & 0xFFFF == 15)
+    assert [words for words in asking if words not in added] == plain
+    assert asking[1:3] == [capability, extension] and asking[asking.index(entry) + 1] == mode
+    assert (capability[1:], mode[1:]) == ([4464], [entry[2], 4459, 16])
