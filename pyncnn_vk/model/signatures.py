@@ -21,7 +21,7 @@ class Signature:
         return f"It is {self.kind}. {self.advice}"
 
 
-_CONVERT = "Convert it with pnnx, and load the .ncnn.param and .ncnn.bin that it writes."
+_CONVERT = "Convert it with `pyncnn-vk convert` or pnnx, and load the .param that is written."
 _FETCH = "Download the raw file, not the page that shows it."
 _UNPACK = "Unpack it, and load the .param and .bin inside."
 _SWAP = "Give the .param first and the .bin second."

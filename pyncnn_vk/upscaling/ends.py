@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .. import ir
+from ..catalogue import Border
 from ..errors import ModelError
 from ..ir import Array, Tensor
 from ..ir.symbolic import computed_many
@@ -62,12 +63,26 @@ class _End(PictureLayer):
         return planes if self.is_bytes else planes * (255 / self.ends.white)
 
     def padded(self, x: Tensor) -> Tensor:
-        """Repeats a whole picture's edge as far as the model needs. A tile comes padded."""
+        """Extends a whole picture as far as the model needs. A tile comes padded."""
         if not self.ends.is_whole:
             return x
         pads = self.ends.geometry.rows.pads(x.shape[2]), self.ends.geometry.columns.pads(x.shape[3])
-        before, after = ((0, 0, *side) for side in zip(*pads, strict=True))
-        return ir.pad(x, before, after, "edge")
+        for axis, sides in enumerate(pads, 2):
+            x = _extended(x, axis, sides, self.ends.geometry.border)
+        return x
+
+
+def _extended(x: Tensor, axis: int, sides: tuple[int, int], border: Border) -> Tensor:
+    """A reflection reaches only across the picture, so a tiny picture is reflected several times."""
+    nothing, reach = (0,) * x.rank, x.shape[axis] - 1
+    if border == "edge" or reach == 0:
+        return ir.pad(x, *(ir.with_extent(nothing, axis, n) for n in sides), "edge")
+    while True:
+        steps = [n if n <= reach else reach for n in sides]
+        x = ir.pad(x, *(ir.with_extent(nothing, axis, n) for n in steps), "reflect")
+        if all(n <= reach for n in sides):
+            return x
+        sides = sides[0] - steps[0], sides[1] - steps[1]
 
 
 class _Entry(_End):

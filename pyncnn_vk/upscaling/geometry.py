@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NoReturn
 
+from ..catalogue import Border, border_of
 from ..errors import InputError, ModelError, collected_notices
 from ..ir import Tensor
 from ..layers.loading.loader import LoadedModel
@@ -33,6 +34,7 @@ class Geometry:
     is_local: bool  # if not, no overlap makes tiles act as the whole picture
     bytes_per_pixel: float  # that all blobs take for one pixel of the input
     has_statistics: bool = False  # it takes means or their like over the picture, which tiles must share
+    border: Border = "edge"  # how a picture is extended for a model that needs more of it
 
     def result_size(self, width: int, height: int) -> tuple[int, int]:
         return self.columns.result_length(width), self.rows.result_length(height)
@@ -70,6 +72,7 @@ def measure(model: LoadedModel, output: str | None, side: int | None = None) -> 
 class _Probe:
     def __init__(self, model: LoadedModel, output: str | None) -> None:
         self._model, self.source, graph = model, model.graph.source, model.graph
+        self.border = border_of(graph.contents)
         self.channels, self.first_failure = PICTURE_CHANNELS[0], ""
         self._results: dict[tuple[int, int, int], Tensor | None] = {}
         if output is None and len(graph.output_names) != 1:
@@ -148,6 +151,7 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
         is_local,
         _footprint(wide),
         bool(statistics),
+        probe.border,
     )
 
 

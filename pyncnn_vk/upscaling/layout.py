@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from .. import limits
+from ..catalogue import Border
 from ..ir import Array, Shape
 from ..pictures.picture import Picture
 from ..pictures.resize import Size
@@ -39,6 +40,7 @@ class Layout:
     channels: int  # that are fed; alpha is not among them if it is resized by itself
     size: Size  # of the finished picture
     pictures: dict[str, Picture]  # for `Net.run`
+    border: Border
 
     @property
     def count(self) -> int:
@@ -49,7 +51,7 @@ class Layout:
         return len(self.rows[0].source), len(self.columns[0].source), self.channels
 
     def cut(self, pixels: Array) -> Iterator[Array]:
-        """Beyond the picture, its edge repeats."""
+        """Beyond the picture, its edge is repeated or reflected."""
         if self.is_whole:
             yield pixels
             return
@@ -57,7 +59,7 @@ class Layout:
             inside = pixels[(*(slice(max(s.source.start, 0), s.source.stop) for s in (row, column)),)]
             pads = _beyond(row, pixels.shape[0]), _beyond(column, pixels.shape[1])
             inside = inside[..., : self.channels]
-            yield np.pad(inside, [*pads, (0, 0)], "edge") if np.any(pads) else inside
+            yield np.pad(inside, [*pads, (0, 0)], self.border) if np.any(pads) else inside
 
 
 def _beyond(span: Span, extent: int) -> tuple[int, int]:
@@ -112,4 +114,4 @@ def lay_out(
         yuv=kind.yuv,
     )
     pictures: dict[str, Picture] = dict.fromkeys((geometry.input, geometry.output), ends)
-    return Layout(rows, columns, is_whole, channels, size, pictures)
+    return Layout(rows, columns, is_whole, channels, size, pictures, geometry.border)

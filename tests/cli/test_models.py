@@ -9,11 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from pyncnn_vk import InputError, ModelError, Net, bundled, fetch
+from pyncnn_vk import InputError, ModelError, Net, bundled, fetch, upscale
 from pyncnn_vk.catalogue import catalogue
 from pyncnn_vk.catalogue.entries import git_hash
+from support.harness import load
 
 PARAM, WEIGHTS = (bundled(f"upscale2x.{suffix}").read_bytes() for suffix in ("param", "bin"))
 SOURCE = "owner/repository/0123/models/net"
@@ -117,6 +119,20 @@ def test_offline_the_error_says_what_to_put_where(server, cli):
     for address, path in steps:
         Path(path).write_bytes(server.files[address.removeprefix(server.address)])
     assert cli("info tiny").status == 0
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.vulkan)])
+@pytest.mark.parametrize(("size", "tile"), [((40, 50), None), ((40, 50), 16), ((1, 2), None)])
+def test_a_listed_border_applies_to_any_copy_of_the_graph(monkeypatch, device, size, tile):
+    param = b"7767517\n2 2\nInput in 0 1 in0\nPooling blur 1 1 in0 out0 0=1 1=7 5=1\n"
+    listed = replace(catalogue()["realcugan-x2"], param_hash=git_hash(param))
+    monkeypatch.setitem(catalogue(), "realcugan-x2", listed)
+    picture = np.random.default_rng(0).random((*size, 3), np.float32)
+    for contents, mode in (param, "reflect"), (param.replace(b"blur", b"other"), "edge"):
+        padded = np.pad(picture, [(3, 3), (3, 3), (0, 0)], mode)
+        expected = np.lib.stride_tricks.sliding_window_view(padded, (7, 7), (0, 1)).mean((3, 4))
+        net = load(contents, b"", device=device, precision="fp32")
+        np.testing.assert_allclose(upscale(net, picture, tile=tile), expected, atol=1e-5)
 
 
 def test_every_entry_is_pinned_and_documented():
