@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .pictures.resize import resize
     from .runtime.device_array import DeviceArray
     from .upscaling import upscale
+    from .video import process_video
 
 __version__ = "0.1.0"
 
@@ -35,6 +36,7 @@ __all__ = [
     "devices",
     "fetch",
     "interpolate",
+    "process_video",
     "resize",
     "upscale",
 ]
@@ -51,6 +53,7 @@ _MODULES = {
     "resize": ".pictures.resize",
     "DeviceArray": ".runtime.device_array",
     "upscale": ".upscaling",
+    "process_video": ".video",
 }
 
 

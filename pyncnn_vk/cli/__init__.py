@@ -14,6 +14,7 @@ from pyncnn_vk.cli.commands.devices import devices
 from pyncnn_vk.cli.commands.doctor import doctor
 from pyncnn_vk.cli.commands.info import info
 from pyncnn_vk.cli.commands.install_compiler import install_compiler
+from pyncnn_vk.cli.commands.interpolate import interpolate
 from pyncnn_vk.cli.commands.models import models
 from pyncnn_vk.cli.commands.profile import profile
 from pyncnn_vk.cli.commands.run import run
@@ -42,6 +43,7 @@ app = typer.Typer(
 for command in (
     run,
     upscale,
+    interpolate,
     models,
     convert,
     bench,

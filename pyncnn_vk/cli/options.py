@@ -9,6 +9,7 @@ import typer
 
 from pyncnn_vk.bundle import bundled
 from pyncnn_vk.catalogue import catalogue, fetch, suggestion
+from pyncnn_vk.cluster import LOCAL_RAY
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.layers.loading.loader import LoadedModel
 from pyncnn_vk.model import sibling_weights
@@ -17,7 +18,6 @@ from pyncnn_vk.options import Options, Precision, StorageMode
 from pyncnn_vk.planning.checks import check_blob_names
 from pyncnn_vk.planning.hints import declared_shape, suggested_shape
 
-LOCAL_RAY = "local"
 _MOST_SUGGESTIONS = 8
 _RAY_ADDRESS = re.compile(rf"auto|{LOCAL_RAY}|\w+://.+|[^/\\-][^/\\]*:\d+")
 
@@ -101,7 +101,7 @@ Ray = Annotated[
     str | None,
     typer.Option(
         metavar="[ADDRESS]",
-        help="For a folder: a worker on each GPU of this machine, or of the Ray at HOST:PORT or auto.",
+        help="For a folder or a video: a worker on each GPU here, or of the Ray at HOST:PORT or auto.",
     ),
 ]
 Workers = Annotated[

@@ -1,40 +1,80 @@
-"""What `upscale` does to one picture, which may be animated."""
+"""What `upscale` and `interpolate` do to one picture, which may be animated."""
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
+import numpy as np
+from PIL import Image
+
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
+from pyncnn_vk.errors import InputError
+from pyncnn_vk.interpolation.animation import interpolated
 from pyncnn_vk.ir import Array
-from pyncnn_vk.net import Net
-from pyncnn_vk.pictures import tiff
-from pyncnn_vk.pictures.files import Unpacked, read_unpacked
+from pyncnn_vk.pictures.animation import FORMATS
+from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked
+from pyncnn_vk.upscaling.chain import Chain
 from pyncnn_vk.upscaling.target import Target
-from pyncnn_vk.upscaling.upscaler import Progress, Settings, Upscaler
+from pyncnn_vk.upscaling.upscaler import Progress, Upscaler
+from pyncnn_vk.video.settings import Models, VideoSettings
 
 
-class UpscaleJob:
-    def __init__(self, file_format: str, settings: Settings, net: Net) -> None:
-        self._file_format = file_format
-        self.upscaler = Upscaler(net, settings)
+class PictureJob:
+    """With `needs_motion` a still picture is refused. Otherwise it is only enlarged."""
 
-    def read(self, task: Task) -> Unpacked:
-        picture = read_unpacked(task.source, self._format_of(task))
-        picture.check_fits(self._format_of(task), self.upscaler.result_size(*picture.size))
-        return picture
+    def __init__(self, file_format: str, settings: VideoSettings, models: Models, needs_motion: bool) -> None:
+        self._file_format, self._needs_motion = file_format, needs_motion
+        self._pace, self._target, self._interpolator = settings.pace, settings.target, models.interpolator
+        upscalers = [Upscaler(*each) for each in models.upscalers]
+        self._chain = Chain(upscalers, self._target) if upscalers else None
 
-    def compute(self, data: Unpacked, progress: Progress | None = None) -> Unpacked:
-        return enlarge(self.upscaler, data, progress)
+    def read(self, task: Task) -> tuple[Unpacked, str]:
+        """Gives the picture with the format that it will be written as."""
+        file_format = self._format_of(task)
+        if self._needs_motion and file_format not in FORMATS:
+            raise InputError(f"{file_format} holds no animation; write a GIF, WebP, PNG or a video")
+        picture = read_unpacked(task.source, file_format)
+        if self._needs_motion and not picture.timing:
+            raise InputError(f"{task.source} is a still picture, so there is nothing to interpolate")
+        picture.check_fits(file_format, self._result_size(picture))
+        return picture, file_format
 
-    def stream(self, items: Iterable[Unpacked]) -> Generator[Unpacked, None, None]:
-        return enlarge_all(self.upscaler, items)
+    def compute(self, data: tuple[Unpacked, str], progress: Progress | None = None) -> Unpacked:
+        (result,) = self.stream([data], progress)
+        return result
+
+    def stream(
+        self, items: Iterable[tuple[Unpacked, str]], progress: Progress | None = None
+    ) -> Generator[Unpacked, None, None]:
+        pictures = (self._interpolated(*item) for item in items)
+        return (
+            enlarge_all(self._chain, pictures, progress)
+            if self._chain
+            else (self._resized(x) for x in pictures)
+        )
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
         return Outcome(task, result.encode(self._format_of(task), task.output))
 
     def _format_of(self, task: Task) -> str:
-        """In a folder, a TIFF of several pages stays one."""
-        return "TIFF" if task.output and task.output.suffix.lower() in tiff.SUFFIXES else self._file_format
+        """In a folder, a TIFF of several pages stays one, and so does an interpolated GIF or WebP."""
+        return (task.output and picture_format(task.output.suffix)) or self._file_format
+
+    def _result_size(self, picture: Unpacked) -> tuple[int, int]:
+        if self._chain:
+            return self._chain.result_size(*picture.size)
+        return self._target.of(*picture.size) if self._target else picture.size
+
+    def _interpolated(self, picture: Unpacked, file_format: str) -> Unpacked:
+        if not (self._interpolator and self._pace and picture.timing):
+            return picture
+        return interpolated(picture, self._interpolator, self._pace, is_gif=file_format == "GIF")
+
+    def _resized(self, picture: Unpacked) -> Unpacked:
+        size, lanczos = self._result_size(picture), Image.Resampling.LANCZOS
+        return picture.enlarged(
+            *(np.asarray(Image.fromarray(x).resize(size, lanczos)) for x in picture.frames)
+        )
 
 
 def enlarge(
@@ -45,7 +85,7 @@ def enlarge(
 
 
 def enlarge_all(
-    upscaler: Upscaler,
+    upscaler: Upscaler | Chain,
     pictures: Iterable[Unpacked],
     progress: Progress | None = None,
     target: Target | None = None,

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..errors import warn
 from ..ir import Array
+from ..net import Net
 from ..overlap import tagged
 from ..pictures.files import Unpacked
 from .cuts import THUMBNAIL, is_cut
@@ -26,15 +27,12 @@ def durations_of(animation: Unpacked) -> list[Fraction]:
     return [Fraction((n or _UNTIMED) / 1000).limit_denominator(0xFFFF) for n in milliseconds]
 
 
-def pace_for(animation: Unpacked, pace: Pace) -> Pace:
-    first, *others = set(durations_of(animation))
-    return pace.suited_to(None if others else 1 / first, Fraction(0))
-
-
-def interpolated(animation: Unpacked, interpolator: Interpolator, pace: Pace, is_gif: bool) -> Unpacked:
+def interpolated(animation: Unpacked, net: Net, pace: Pace, is_gif: bool) -> Unpacked:
     """In an animation that loops, the last frame leads on to the first."""
     assert animation.timing
     durations = durations_of(animation)
+    pace = pace.suited_to(1 / durations[0] if len(set(durations)) == 1 else None, Fraction(0))
+    interpolator = Interpolator(net, pace.step)
     *starts, end = itertools.accumulate(durations, initial=Fraction(0))
     timed = list(zip(starts, durations, animation.frames, strict=True))
     if animation.timing.plays != 1:

@@ -7,8 +7,8 @@ from ..ir import Array
 
 THUMBNAIL = 64, 48  # the width and the height of the RGB bytes that are compared
 _BLOCK = 8
-_REACH = 6, 10  # how far a block may have moved, down and across
-_NOISE = 2  # levels by which a block that is found may differ in any case
+_NEAR, _FAR = (1, 2), (6, 10)  # how far a block is looked for, down and across
+_NOISE = 1.25  # levels by which a block that is found may differ in any case
 _LIKENESS = 0.4  # and the share of its own contrast by which it may differ beyond those
 _LOST_SHARE = 0.5  # in a cut, more than this share of the blocks that show anything are not found
 _LEAST_LOST = 0.15  # and more than this share of all blocks
@@ -25,11 +25,12 @@ def is_cut(before: Array, after: Array) -> bool:
         showing = lost | (contrast > _NOISE)
         return bool(lost.sum() > max(_LOST_SHARE * showing.sum(), _LEAST_LOST * lost.size))
 
-    # Most frames pass the first test, and are spared the search.
+    # Most frames pass one of the first two tests, and are spared the long searches.
     return (
         are_lost(_by_block(np.abs(a - b)))
-        and are_lost(_least_errors(a, b))
-        and are_lost(_least_errors(_lit_like(a, b), b))
+        and are_lost(_least_errors(a, b, _NEAR))
+        and are_lost(_least_errors(a, b, _FAR))
+        and are_lost(_least_errors(_lit_like(a, b), b, _FAR))
     )
 
 
@@ -43,16 +44,16 @@ def _smoothed(thumbnail: Array) -> Array:
 
 def _by_block(x: Array, each_channel: bool = False) -> Array:
     """The mean of each block of (..., 3, h, w)."""
-    x = x if each_channel else x.mean(-3)
     *others, height, width = x.shape
     rows = x.reshape(*others, height // _BLOCK, _BLOCK, width).sum(-2)
-    means: Array = rows.reshape(*others, height // _BLOCK, width // _BLOCK, _BLOCK).sum(-1) / _BLOCK**2
+    rows = rows if each_channel else rows.mean(-3)
+    means: Array = sum(rows[..., n::_BLOCK] for n in range(_BLOCK)) / np.float32(_BLOCK**2)
     return means
 
 
-def _least_errors(a: Array, b: Array) -> Array:
+def _least_errors(a: Array, b: Array, reach: tuple[int, int]) -> Array:
     """For each block of `b`, its mean difference from the place in `a` that is most like it."""
-    padded = np.pad(a, [(0, 0), *((n, n) for n in _REACH)], "edge")
+    padded = np.pad(a, [(0, 0), *((n, n) for n in reach)], "edge")
     moved = sliding_window_view(padded, b.shape)[0]
     errors: Array = np.min([_by_block(np.abs(row - b)).min(0) for row in moved], 0)
     return errors

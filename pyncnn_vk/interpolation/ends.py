@@ -54,8 +54,8 @@ class _Entry(_End):
             alpha = ir.narrow(planes, 1, self.colours, 1)
             x = ir.concat([x * alpha, ir.broadcast(alpha, x.shape)], 0)
         after = 0, 0, signature.padded(height) - height, signature.padded(width) - width
-        x = ir.pad(x, (0, 0, 0, 0), after, "edge")
-        return x - signature.grey if signature.grey else x
+        # The models' own programs pad with zeros too, which a model takes for the end of the picture.
+        return ir.pad(x - signature.grey if signature.grey else x, (0, 0, 0, 0), after)
 
 
 class _Exit(_End):

@@ -49,13 +49,13 @@ class Interpolator:
 
     def __init__(self, net: Net, step: float | None = 0.5) -> None:
         """Every time that will be asked for is a multiple of `step`. None allows any time."""
-        model = planner_of(net).model
+        model, remembered = planner_of(net).model, planner_of(net).remembered
         if net not in _findings:
-            _findings[net] = _Findings(signature_of(model))
+            _findings[net] = _Findings(remembered(partial(signature_of, model), "interpolation"))
         self._net, self._found, self._halves = net, _findings[net], False
         if step not in (0, 0.5, 1):
             if self._found.heeds_time is None:
-                self._found.heeds_time = heeds_time(model, self._found.signature)
+                self._found.heeds_time = remembered(partial(heeds_time, model, self._found.signature), "time")
             self._halves = not self._found.heeds_time
         if self._halves and (step is None or step * _FINEST_HALVING % 1):
             raise InputError(

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..errors import InputError
 
@@ -75,6 +75,7 @@ class Shown(Generic[_Picture]):
     duration: Fraction  # this counts only for the last frame, as the others last until the next
     picture: _Picture
     is_cut: bool = False  # it begins a scene, so nothing lies between it and the frame before
+    tag: Any = None  # whatever else the caller wants back with each step
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,11 @@ class Step(Generic[_Picture]):
     share: float = 0
 
     def repeats(self, other: "Step[_Picture] | None") -> bool:
-        is_original = other is not None and other.following is None and self.following is None
-        return is_original and other is not None and other.source.picture is self.source.picture
+        return (
+            other is not None
+            and other.source.picture is self.source.picture
+            and self.share == other.share == 0
+        )
 
 
 def steps_of(frames: Iterable[Shown[_Picture]], pace: Pace) -> Iterator[Step[_Picture]]:

@@ -1,146 +1,98 @@
-"""All of a video file but its moving picture: sound, subtitles, fonts, covers, chapters and tags."""
+"""What the scan finds out about each track other than the moving picture."""
 
-import io
-import re
-from collections.abc import Callable, Iterable
-from fractions import Fraction
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
-import av
+from .files import codec_of, is_cover
+from .sampling import decode
+from .timeline import SOUND_BREAK, Stretch
 
-from ..errors import warn
-
-Recoder = Callable[[Any], Iterable[Any]]  # from a packet that was read to those to write
-_Adder = Callable[[Any, Any, str], tuple[Any, Recoder]]  # adds to an output a stream like one, in a codec
-
-# For a track that the container cannot hold as it is: the first of these that it can.
-_SOUND_CODECS = ("aac", "libopus")
-_SUBTITLE_CODECS = ("mov_text", "ass", "webvtt")
-_TEXT_SUBTITLES = ("ass", "ssa", "srt", "subrip", "mov_text", "webvtt", "text")
-_BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
-_BITS_A_CHANNEL = 96_000
-_PRE_ROLL = Fraction(1, 10)  # seconds of sound that a decoder needs to settle
-# Tags that describe the old encoding or container.
-_STALE = re.compile(
-    r"(encoder|alpha_mode|duration|bps|number_of_\w+|_statistics_\w+|\w+_brands?|minor_version)(-\w+)?", re.I
-)
+HELD_BACK = 3  # a parser keeps up to so many of a stream's last packets until the whole file ends
+_SAMPLED = 8  # one packet of sound in so many is decoded, to see whether the format has changed
+_JITTER = 0.003  # seconds by which a packet's time may be off through rounding alone
 
 
-def lasting_tags(tags: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in tags.items() if not _STALE.fullmatch(key)}
+@dataclass(frozen=True)
+class SoundFormat:
+    codec: str
+    rate: int
+    layout: str
+    samples: str  # FFmpeg's name for their format
 
 
-class Tracks:
-    """Reads the file by itself, so that no packet waits in memory for the frames around it."""
+@dataclass
+class Track:
+    streams: list[int]  # there are several where one takes over from another
+    kind: str
+    codec: str  # empty if there is no decoder
+    is_cover: bool
+    packets: int = 0
+    first: int = 0  # the serial of its first packet
+    latest: tuple[int, ...] = ()  # those of its last few
+    end: float = 0  # in seconds of the file's own clock
+    # The next three are for sound.
+    stretches: list[Stretch] = field(default_factory=list)
+    formats: list[SoundFormat] = field(default_factory=list)
+    has_gaps: bool = False  # or overlaps, however short
+    is_text: bool = True  # each of its packets is a line of UTF-8
+    cover: bytes = b""
+    _longest_frame: float = 0
 
-    def __init__(self, source: Any, video_index: int, output: Any, name: object) -> None:
-        self._output, self._name = output, name
-        self._routes: dict[int, tuple[Any, Recoder]] = {}
-        output.metadata.update(lasting_tags(source.metadata))
-        output.set_chapters(source.chapters())
-        for stream in source.streams:
-            if stream.index != video_index:
-                self._add(stream)
-        streams = [source.streams[index] for index in self._routes]
-        self._packets = source.demux(streams) if streams else iter(())
-        self._next: Any = None
+    @classmethod
+    def of(cls, stream: Any) -> "Track":
+        return cls([stream.index], stream.type, codec_of(stream), is_cover(stream))
 
-    def _add(self, stream: Any) -> None:
-        if stream.type == "data" and stream.name == "bin_data":
-            return  # MP4's chapters, which the muxer makes again
-        what = f"{stream.type} track {stream.index} ({stream.name or 'of an unknown kind'})"
-        ways: list[tuple[_Adder, str]] = [(_copy, "")]
-        if stream.codec_context and stream.type == "audio":
-            ways += [(_recode_sound, codec) for codec in _SOUND_CODECS]
-        elif stream.codec_context and stream.name in _TEXT_SUBTITLES:
-            ways += [(_recode_subtitles, codec) for codec in _SUBTITLE_CODECS]
-        for add, codec in ways:
-            if self._holds(stream, add, codec):
-                added, recode = add(self._output, stream, codec)
-                added.metadata.update(lasting_tags(stream.metadata))
-                added.disposition = stream.disposition
-                if stream.type != "attachment":
-                    self._routes[stream.index] = added, recode
-                if codec:
-                    warn(f"{self._name} cannot hold {what} as it is, so it was converted to {codec}")
-                return
-        warn(f"{self._name} cannot hold {what}, which is left out")
-
-    def _holds(self, stream: Any, add: _Adder, codec: str) -> bool:
-        """Only writing a header tells. Those that take anything would store it where no player finds it."""
-        muxer = self._output.format.name
-        if stream.type == "attachment":
-            return bool(muxer == "matroska")
-        if stream.type == "data" or (stream.type == "video" and muxer not in ("mp4", "matroska")):
-            return False
-        if muxer in ("mpegts", "avi") and stream.type == "subtitle":
-            return muxer == "mpegts" and stream.name in ("dvbsub", "dvb_teletext")
-        if muxer == "mpegts" and (codec or stream.codec_context.codec.canonical_name) not in _BROADCAST_SOUND:
-            return False
-        try:
-            with av.open(io.BytesIO(), "w", format=muxer) as trial:
-                add(trial, stream, codec)
-                trial.start_encoding()
-        except (av.FFmpegError, ValueError):
-            return False
-        return True
-
-    def copy_until(self, seconds: Fraction | float) -> None:
-        while (packet := self._next or next(self._packets, None)) is not None:
-            self._next = None
-            if packet.size and packet.dts is not None and packet.dts * packet.time_base > seconds:
-                self._next = packet
-                return
-            if self._is_cut_off(packet):
-                continue
-            stream, recode = self._routes[packet.stream.index]
-            for made in recode(packet):
-                made.stream = stream
-                self._output.mux(made)
-
-    def _is_cut_off(self, packet: Any) -> bool:
-        """A trimmed MP4 keeps sound from before its start, which other containers would play."""
-        if not packet.is_discard or self._output.format.name in ("mp4", "mov"):
-            return False
-        return bool((packet.pts + packet.duration) * packet.time_base < -_PRE_ROLL)
-
-
-def _copy(output: Any, stream: Any, _codec: str) -> tuple[Any, Recoder]:
-    # The demuxer ends each stream with an empty packet.
-    return output.add_stream_from_template(
-        stream, opaque=True
-    ), lambda packet: [packet] if packet.size else []
-
-
-def _recode_sound(output: Any, stream: Any, codec: str) -> tuple[Any, Recoder]:
-    rates = av.Codec(codec, "w").audio_rates
-    rate = stream.rate if not rates or stream.rate in rates else 48_000
-    layout = av.AudioLayout(f"{stream.channels}c")  # the usual one for that count
-    added = output.add_stream(codec, rate, layout=layout, bit_rate=_BITS_A_CHANNEL * stream.channels)
-
-    def recode(packet: Any) -> Iterable[Any]:
-        frames = [*packet.decode(), *[None] * (packet.size == 0)]
-        return [made for frame in frames for made in added.encode(frame)]
-
-    return added, recode
-
-
-def _recode_subtitles(output: Any, stream: Any, codec: str) -> tuple[Any, Recoder]:
-    stream.codec_context.open(strict=False)  # which makes the header
-    added = output.add_stream(codec, time_base=Fraction(1, 1000))
-    added.codec_context.subtitle_header = stream.codec_context.subtitle_header
-
-    def recode(packet: Any) -> Iterable[Any]:
-        subtitles = stream.codec_context.decode2(packet) if packet.size else None
-        if not subtitles:
-            return []
-        made = added.codec_context.encode_subtitle(subtitles)
-        made.time_base, made.pts, made.dts, made.duration = (
-            packet.time_base,
-            packet.pts,
-            packet.pts,
-            packet.duration,
+    def add(self, serial: int, packet: Any, unit: float) -> None:
+        """`unit` is the stream's time base in seconds."""
+        stamp = packet.dts if packet.pts is None else packet.pts
+        duration = max(packet.duration or 0, 0) * unit
+        if stamp is not None:
+            self.end = max(self.end, stamp * unit + duration)
+        if self.kind == "audio":
+            self._add_sound(serial, packet, None if stamp is None else stamp * unit, duration)
+        elif self.is_cover:
+            self.cover = bytes(packet)
+        elif self.kind == "subtitle" and self.is_text and not self.codec:
+            text = bytes(packet).decode(errors="surrogateescape")
+            self.is_text = "".join(text.split()).isprintable()
+        self.first, self.latest = (
+            self.first if self.packets else serial,
+            (*self.latest[1 - HELD_BACK :], serial),
         )
-        return [made]
+        self.packets += 1
 
-    return added, recode
+    def _add_sound(self, serial: int, packet: Any, time: float | None, duration: float) -> None:
+        expected = self.stretches[-1].end if self.stretches else None
+        time = (expected or 0) if time is None else time
+        error = math.inf if expected is None else abs(time - expected)
+        if self.codec and (error > _JITTER or self.packets % _SAMPLED == 0 or not self.formats):
+            for frame in decode(packet.stream.codec_context, packet) or []:
+                found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
+                self.formats += [found] * (found not in self.formats)
+                self._longest_frame = max(self._longest_frame, frame.samples / frame.rate)
+        # MP4 cannot have a gap, so it gives the packet before one a long duration.
+        if not self.codec.startswith("pcm") and self._longest_frame and duration > 8 * self._longest_frame:
+            duration = self._longest_frame
+        if error > SOUND_BREAK:
+            self.stretches.append(Stretch(self.streams[0], serial, serial, time, time))
+        self.has_gaps |= expected is not None and error > _JITTER
+        self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self._longest_frame)
+
+    def goes_on_in(self, other: "Track") -> None:
+        self.streams, self.latest = self.streams + other.streams, other.latest
+        self.stretches, self.has_gaps = self.stretches + other.stretches, True
+        self.formats += [found for found in other.formats if found not in self.formats]
+        self.packets += other.packets
+
+
+def joined_tracks(tracks: list[Track], may_take_over: bool) -> list[Track]:
+    """In recordings that were joined, sound that begins once other sound has ended is the same track."""
+    joined: list[Track] = []
+    for track in tracks:
+        ended = (x for x in joined if x.formats and x.latest[0] < track.first)
+        if before := next(ended, None) if may_take_over and track.formats else None:
+            before.goes_on_in(track)
+        else:
+            joined.append(track)
+    return joined

@@ -4,12 +4,25 @@ from pathlib import Path
 
 import pytest
 
+from support.interpolators import write_blender
+
+
+@pytest.fixture(autouse=True)
+def _tools_on_the_path(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools")
+
 
 @pytest.mark.vulkan
-@pytest.mark.parametrize(("job", "figure"), [("call", "upscale(), ms"), ("video", "the whole, frames/s")])
-def test_a_job_gives_its_figures(job, figure, monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools")
+def test_a_call_gives_its_figures(tmp_path):
     from benchmarks import upscaling
 
-    sizes = upscaling.Sizes(64, 48, frames=6, channels=8, layers=3, seconds=0.01)
-    assert next(getattr(upscaling, job)(tmp_path, sizes))[figure] > 0
+    sizes = upscaling.Sizes(64, 48, channels=8, layers=3, seconds=0.01)
+    assert next(upscaling.call(tmp_path, sizes))["upscale(), ms"] > 0
+
+
+@pytest.mark.vulkan
+def test_an_interpolated_video_gives_its_figures(tmp_path):
+    from benchmarks import upscaling, video
+
+    sizes = upscaling.Sizes(64, 48, frames=6, channels=8, layers=3)
+    assert next(video.whole(tmp_path, sizes, write_blender(tmp_path)))["the whole, frames/s"] > 0

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.batch.ledger import LEDGER_NAME
-from pyncnn_vk.cli.commands.upscale import UpscaleJob
+from pyncnn_vk.cli.upscale_job import PictureJob
 
 BOTH = pytest.mark.parametrize("command", ["upscale", "run"])
 ARGUMENTS = " m.param --device cpu in -o out"
@@ -147,7 +147,7 @@ def test_run_pairs_each_file_with_the_other_inputs(cli, write_model):
 
 def test_ctrl_c_leaves_whole_files_and_a_rerun_finishes(cli, monkeypatch, ctrl_c):
     make_pictures(*(f"in/{n:02}.png" for n in range(12)))
-    stream = UpscaleJob.stream
+    stream = PictureJob.stream
 
     def interrupted(job, pictures):
         for result in stream(job, pictures):
@@ -156,7 +156,7 @@ def test_ctrl_c_leaves_whole_files_and_a_rerun_finishes(cli, monkeypatch, ctrl_c
             yield result
 
     with monkeypatch.context() as patch:
-        patch.setattr(UpscaleJob, "stream", interrupted)
+        patch.setattr(PictureJob, "stream", interrupted)
         result = cli("upscale" + ARGUMENTS)
     assert (result.status, result.err) == (130, "")
     assert f"Files: {len(widths())} done, {12 - len(widths())} left for a rerun" in result.out

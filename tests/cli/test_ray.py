@@ -14,10 +14,10 @@ import pytest
 from PIL import Image
 
 from pyncnn_vk import DeviceError
-from pyncnn_vk.cli.batch.cluster_gpus import device_for
-from pyncnn_vk.cli.batch.cluster_worker import Tally, work_with_care
-from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.options import with_ray_address
+from pyncnn_vk.cluster import Failure
+from pyncnn_vk.cluster.gpus import device_for
+from pyncnn_vk.cluster.worker import Tally, work_with_care
 from support.processes import finish, start_python
 
 MODEL = Path(__file__).parents[2] / "models" / "upscale2x.param"
@@ -60,16 +60,14 @@ def test_without_ray_the_error_says_how_to_get_it(cli, monkeypatch):
 
 
 def test_a_file_that_kills_every_worker_fails_alone():
-    def compute(task):
-        return sys.exit() if task.source == "deadly" else None
+    def work(tasks):
+        return [sys.exit() if task == "deadly" else task.upper() for task in tasks]
 
-    job = SimpleNamespace(read=lambda task: task, compute=compute, encode=lambda task, _: Outcome(task))
-    job.stream = lambda tasks: (compute(task) for task in tasks)
-    tasks, tally, outcomes = [Task(name, None) for name in ("good", "deadly", "fine")], Tally(), []
+    tally, results = Tally(), []
     for _ in range(5):  # as Ray does, but it never stops
         with contextlib.suppress(SystemExit):
-            outcomes = work_with_care(job, tasks, tally.add)
-    assert [outcome.error for outcome in outcomes] == [None, "3 workers died while they worked on it", None]
+            results = work_with_care(work, ["good", "deadly", "fine"], tally.add)
+    assert results == ["GOOD", Failure("3 workers died while they worked on it"), "FINE"]
 
 
 def contents(folder):

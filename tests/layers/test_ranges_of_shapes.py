@@ -38,7 +38,7 @@ MAPS = """
 CASES = {
     MAPS: lambda h, w: [(8, h, w)],
     """
-    BinaryOp 0=2; Eltwise 0=2; Concat 0=2; rife.Warp; MatMul 0=1
+    BinaryOp 0=2; Eltwise 0=2; Concat 0=2; rife.Warp; ifrnet.Warp; MatMul 0=1
     Einsum -23300=12,105,106,107,44,105,108,107,45,62,105,106,108
     """: lambda h, w: [(8, h, w)] * 2,
     "Gather 0=2; GatherElements 0=1": lambda h, w: [(4, h, w), (4, h - 1, w)],

@@ -24,6 +24,7 @@ from benchmarks import (
     sweep,
     tuning,
     upscaling,
+    video,
 )
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
@@ -34,6 +35,7 @@ SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", 
 UPSCALING = ("pngs", "call", "video")  # these need no corpus
 SECTIONS += ("shapes", "tokens", "frames", "encoders", "quantized", "tuning", "sweep", *UPSCALING)
 SECTIONS += ("first", "picture", "large", "lines")
+SECTIONS += ("interpolation", "smoothed")
 BESIDE_A_BASELINE = ("baseline", "winograd")
 _CONVOLUTIONAL = ("waifu2x_upconv7_x2", "realsr_rrdb_x4", "vgg16", "sd15_vae_decoder")
 
@@ -263,9 +265,39 @@ class Targets:
         yield "The same with scale=", resized / own, "<=", 1.5
 
     def video(self) -> Iterator[Figure]:
-        rates = self._upscaling(upscaling.video)
-        slowest = min(rates[f"{stage}, frames/s"] for stage in ("decoding", "the model", "encoding"))
-        yield "A video's pace over its slowest stage's", rates["the whole, frames/s"] / slowest, ">=", 0.8
+        yield "A video's pace over its slowest stage's", self._pace("video", None), ">=", 0.85
+
+    def smoothed(self) -> Iterator[Figure]:
+        yield "The same, interpolated and enlarged", self._pace("smoothed", self._rife()), ">=", 0.85
+
+    def _pace(self, title: str, rife: Path | None) -> float:
+        folder = Path(tempfile.mkdtemp(dir=self._bench.scratch))
+        rates = self.document[title] = self._bench.run(video.whole, folder, video.FILM, rife)
+        show_table([title, "measured"], [[what, f"{rate:.3g}"] for what, rate in rates.items()])
+        return rates["the whole, frames/s"] / min(x for what, x in rates.items() if "whole" not in what)
+
+    def _rife(self, graph: Path | None = None) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self._bench.scratch))
+        return video.rife_in(folder, graph or self._corpus / "graphs" / "wild" / "rife_v4_6_flownet.param")
+
+    def interpolation(self) -> Iterator[Figure]:
+        param, sizes = self._rife(), video.FULL_HD
+        (ours, made), (peer, expected) = (
+            self._bench.run(job, param, sizes) for job in (video.ours, video.peer)
+        )
+        if (likeness := min(map(video.psnr, made, expected))) < 30:
+            raise WorkerError(f"our frames and the C++'s agree only to {likeness:.1f} dB")
+        self.document["interpolation"] = {"ours": ours, "the C++": peer}
+        show_table(["RIFE 4.6", "ours", "the C++"], [[x, f"{ours[x]:.3g}", f"{peer[x]:.3g}"] for x in ours])
+        yield "1080p interpolation over the C++ at its best", min(peer.values()) / min(ours.values()), ">=", 7
+        if trained := os.environ.get("TRAINED_RIFE"):
+            param, sizes = self._rife(Path(trained)), replace(sizes, frames=4, seconds=0.01)
+            found = [
+                video.quality(self._bench.run(job, param, sizes)[1], sizes)
+                for job in (video.ours, video.peer)
+            ]
+            self.document["interpolation"]["PSNR, ours and the C++'s"] = found
+            yield "Trained weights: dB below the C++ against the truth", found[1] - found[0], "<=", 0.5
 
     def first(self) -> Iterator[Figure]:
         return starting.first_results(self._bench, self._case, self.document.setdefault("first", {}))

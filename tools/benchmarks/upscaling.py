@@ -1,4 +1,4 @@
-"""What the host adds to an upscaler's own time: in `upscale()`, on a folder of PNGs, and on a video.
+"""What the host adds to an upscaler's own time: in `upscale()`, and on a folder of PNGs.
 
 It makes its own models and pictures. Results are held against NumPy at fp32.
 """
@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,16 +19,11 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.jobs import median_ms
-from benchmarks.measure import ROUNDS
 from benchmarks.worker import Steps, usable_cores
 from pyncnn_vk import Net, Picture, upscale
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, format_param
 from pyncnn_vk.pictures.files import read_unpacked
-from pyncnn_vk.upscaling.target import Target
-from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
-from pyncnn_vk.upscaling.yuv import YuvEnds
-from pyncnn_vk.video import Encoding
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _BYTES = {"b0": Picture(), "out": Picture()}
@@ -80,7 +74,7 @@ def scenes(sizes: Sizes, count: int) -> list[np.ndarray]:
     return [np.ascontiguousarray(pixels[:, _PAN * n :][:, : sizes.width]) for n in range(count)]
 
 
-def _check(
+def check(
     what: str, result: np.ndarray, expected: np.ndarray, most: float, of: Callable[..., Any] = np.max
 ) -> None:
     error = of(np.abs(result.astype(np.int16) - expected)) if result.shape == expected.shape else np.inf
@@ -88,19 +82,19 @@ def _check(
         raise RuntimeError(f"{what} is wrong by {error:g} levels")
 
 
-def _check_corner(model: Path, sizes: Sizes, source: np.ndarray, result: np.ndarray) -> None:
+def check_corner(model: Path, sizes: Sizes, source: np.ndarray, result: np.ndarray) -> None:
     seen, kept = _CHECKED_SIDE + sizes.layers, _CHECKED_SIDE * len(result) // len(source)
     expected = Net.load(model, device="cpu").extract("out", source[:seen, :seen], pictures=_BYTES)
-    _check("the model's result", result[:kept, :kept], expected[:kept, :kept], 2)
+    check("the model's result", result[:kept, :kept], expected[:kept, :kept], 2)
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
 
 
-def _on_all_cores(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def on_all_cores(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     with ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(function, items))
 
@@ -115,10 +109,10 @@ def call(folder: Path, sizes: Sizes) -> Steps:
             "upscale(scale=2), ms": partial(upscale, net, pixels, scale=2),
         }
         own, natural, resized = (run() for run in runs.values())
-        _check_corner(model, sizes, pixels, own)
-        _check("upscale()", natural, own, 1)
+        check_corner(model, sizes, pixels, own)
+        check("upscale()", natural, own, 1)
         expected = Image.fromarray(own).resize((2 * sizes.width, 2 * sizes.height), Image.Resampling.LANCZOS)
-        _check("upscale(scale=2)", resized, np.asarray(expected), 2)
+        check("upscale(scale=2)", resized, np.asarray(expected), 2)
         rounds = [{what: median_ms(run, sizes.seconds / 2) for what, run in runs.items()} for _ in range(2)]
     yield {what: min(times[what] for times in rounds) for what in runs}
 
@@ -128,14 +122,14 @@ def pngs(folder: Path, sizes: Sizes) -> Steps:
     model, frames = write_model(folder, 2, sizes), scenes(sizes, sizes.pictures)
     names = [f"{n:03}.png" for n in range(len(frames))]
     (folder / "small").mkdir()
-    _on_all_cores(lambda n: Image.fromarray(frames[n]).save(folder / "small" / names[n]), range(len(names)))
+    on_all_cores(lambda n: Image.fromarray(frames[n]).save(folder / "small" / names[n]), range(len(names)))
 
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
 
     def command(*arguments: object) -> float:
         line = [sys.executable, "-m", "pyncnn_vk", *map(str, arguments)]
-        seconds, ending = _timed(partial(subprocess.run, line, cwd=_CHECKOUT, capture_output=True, text=True))
+        seconds, ending = timed(partial(subprocess.run, line, cwd=_CHECKOUT, capture_output=True, text=True))
         if ending.returncode:
             raise RuntimeError(ending.stderr)
         return seconds
@@ -152,75 +146,16 @@ def pngs(folder: Path, sizes: Sizes) -> Steps:
         "upscale", model, folder / "small", "-o", folder / "large", "--device", "vulkan"
     )
 
-    figures["reading a PNG, s"], _ = _timed(partial(read_unpacked, folder / "small" / names[0], "PNG"))
-    results = _on_all_cores(lambda name: read_unpacked(folder / "large" / name, "PNG"), names)
-    figures["writing a PNG, s"], _ = _timed(partial(results[0].encode, "PNG", ""))
+    figures["reading a PNG, s"], _ = timed(partial(read_unpacked, folder / "small" / names[0], "PNG"))
+    results = on_all_cores(lambda name: read_unpacked(folder / "large" / name, "PNG"), names)
+    figures["writing a PNG, s"], _ = timed(partial(results[0].encode, "PNG", ""))
     for frame, result in zip(frames, results, strict=True):  # each is of its own picture
-        _check("a PNG", result.pixels[::16, ::16], frame[::8, ::8], 6, np.mean)
-    _check_corner(model, sizes, frames[-1], results[-1].pixels)
+        check("a PNG", result.pixels[::16, ::16], frame[::8, ::8], 6, np.mean)
+    check_corner(model, sizes, frames[-1], results[-1].pixels)
 
     def growth(n: int) -> float:
         usual = io.BytesIO()
         results[n].to_image().save(usual, "PNG")
         return (folder / "large" / names[n]).stat().st_size / usual.tell()
 
-    yield figures | {"size over Pillow's default": max(_on_all_cores(growth, range(0, len(names), 8)))}
-
-
-def video(folder: Path, sizes: Sizes) -> Steps:
-    """Frames a second. The encoder alone gets the very frames that it gets in the whole, ready in memory."""
-    import av
-
-    from pyncnn_vk.video.colours import Converter
-    from pyncnn_vk.video.encoders import Encoder
-    from pyncnn_vk.video.transcode import upscale_video
-
-    model, pixels = write_model(folder, 2, sizes), scenes(sizes, sizes.frames)
-    source, output, size = folder / "small.mkv", folder / "large.mkv", (2 * sizes.width, 2 * sizes.height)
-
-    def encode(path: Path, encoder: Encoder, frames: list[Any]) -> None:
-        with av.open(path, "w") as container:
-            stream = encoder.add_to(container, 25, (frames[0].width, frames[0].height), Fraction(1, 25))
-            for number, frame in enumerate(frames):
-                frame.pts = number
-                container.mux(stream.encode(frame))
-            container.mux(stream.encode())
-
-    def decode(path: Path) -> list[Any]:
-        with av.open(path) as container:
-            container.streams.video[0].codec_context.thread_type = "AUTO"
-            return list(container.decode())
-
-    quick = Encoder("libx264", av.VideoFormat("yuv420p"), {"preset": "veryfast", "crf": "18"})
-    frames = _on_all_cores(
-        lambda x: av.VideoFrame.from_ndarray(x).reformat(format="yuv420p", threads=1), pixels
-    )
-    encode(source, quick, frames)
-    seconds = {}
-    seconds["decoding"], frames = _timed(partial(decode, source))
-
-    with Net.load(model, device="vulkan") as net:
-        upscaler, converter = Upscaler(net, Settings()), Converter(frames[0], quick.pixel_format, size)
-        planes = list(map(converter.to_yuv420, frames))
-        yuv = converter.source.on_device()
-        stream = upscaler.whole_stream((sizes.width, sizes.height), YuvEnds(yuv, yuv), Target(size), False)
-        seconds["the model with both colour conversions"], _ = _timed(lambda: sum(1 for _ in stream(planes)))
-        enlarged = [converter.from_yuv420(result.copy()) for result in stream(planes)]
-        expected = net.extract("out", converter.to_rgb(frames[-1]), pictures=_BYTES)
-        _check_corner(model, sizes, converter.to_rgb(frames[-1]), expected)
-        alone = (net.run(x, pictures=_BYTES) for x in pixels)
-        seconds["the model"], _ = _timed(lambda: sum(1 for _ in alone))
-        whole = partial(upscale_video, upscaler, source, output, output, Encoding(), lambda *_: None)
-        rounds = []
-        for _ in range(ROUNDS):
-            spent, summary = _timed(whole)
-            encoding, _ = _timed(partial(encode, folder / "alone.mkv", summary.encoder, enlarged))
-            rounds.append((spent, encoding))
-    seconds["the whole"], seconds["encoding"] = map(min, zip(*rounds, strict=True))
-    del enlarged
-    written = decode(output)
-    if [frame.time for frame in written] != [frame.time for frame in frames]:
-        raise RuntimeError("the video's timestamps are wrong")
-    last = Converter(written[0], quick.pixel_format, size).to_rgb(written[-1])
-    _check("the video's last frame", last, expected, 3, np.mean)  # the codec is lossy
-    yield {f"{what}, frames/s": sizes.frames / spent for what, spent in seconds.items()}
+    yield figures | {"size over Pillow's default": max(on_all_cores(growth, range(0, len(names), 8)))}

@@ -1,129 +1,45 @@
-"""Spreads a folder's files over Ray Data actors. They read and compute; this process writes."""
+"""Spreads a folder's files over Ray's workers."""
 
-import logging
-import math
-import os
-import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
-from pyncnn_vk import gpu
-from pyncnn_vk.cli.batch.cluster_gpus import gpus_among
-from pyncnn_vk.cli.batch.cluster_worker import Tally, Worker
-from pyncnn_vk.cli.batch.jobs import JobMaker, Outcomes, Task
-from pyncnn_vk.cli.options import LOCAL_RAY
+from pyncnn_vk.cli.batch.jobs import JobMaker, Outcome, Outcomes, Task, work_through
 from pyncnn_vk.cli.terminal import say
-from pyncnn_vk.errors import DeviceError, InputError, warn
+from pyncnn_vk.cluster import Cluster, Failure
 from pyncnn_vk.net import Net, loader_of
 
 _MOST_IN_A_BATCH = 4  # within a batch, reading and encoding overlap with the GPU
-# Ray reads these when it is imported.
-_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1"}
-# Despite its name, this keeps Ray on loopback on any system, and from finding its address by a public one.
-_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_GPU_MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+
+
+def cluster_at(address: str, workers: int | None, device: str) -> Cluster:
+    return Cluster(address, workers, device, lambda worker: say(f"Worker: {worker}"))
 
 
 def spread(
     net: Net, make_job: JobMaker, tasks: list[Task], address: str, workers: int | None, device: str
 ) -> Outcomes:
-    """An outcome for each task, in any order. Each worker loads `net` anew, on its own device."""
-    with _connected(address, workers, device) as ray:
-        workers, gpus_each = _size_pool(ray, workers, device)
-        workers = min(workers, len(tasks))
-        size = min(_MOST_IN_A_BATCH, math.ceil(len(tasks) / workers / 2))
-        rows = [{"pickle": pickle.dumps(tasks[n : n + size])} for n in range(0, len(tasks), size)]
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.execution_no_progress_timeout_s = -1  # a huge picture may take any time
-        tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Tally).remote()
-        replies = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
-            Worker,
-            fn_constructor_args=(loader_of(net), make_job, device, Path.cwd(), tally),
-            compute=ray.data.ActorPoolStrategy(size=workers),
-            num_cpus=0 if gpus_each else 1,
-            num_gpus=gpus_each,
+    """Gives an outcome for each task, in any order. Each worker loads `net` anew, on its own device."""
+    opener = partial(_FileWork, loader_of(net), make_job, Path.cwd())
+    with closing(cluster_at(address, workers, device).spread(opener, tasks, _MOST_IN_A_BATCH)) as results:
+        for task, result in results:
+            yield (
+                Outcome(task, error=result.message)
+                if isinstance(result, Failure)
+                else replace(result, task=task)
+            )
+
+
+class _FileWork:
+    """`folder` is the command's working folder."""
+
+    def __init__(self, load: Callable[..., Net], make_job: JobMaker, folder: Path, device: int | str) -> None:
+        net = load(device=device)
+        self.device, self._job, self._folder = net.device, make_job(net), folder
+
+    def __call__(self, tasks: list[Task]) -> list[Outcome]:
+        return list(
+            work_through(self._job, [replace(task, source=self._folder / task.source) for task in tasks])
         )
-        announced = set()
-        for batch in replies.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            for reply in map(pickle.loads, batch["pickle"].to_pylist()):
-                if reply.fatal:
-                    raise DeviceError(f"{reply.worker}: {reply.fatal}")
-                if reply.worker not in announced:
-                    announced.add(reply.worker)
-                    say(f"Worker: {reply.worker}")
-                for notice in reply.notices:
-                    warn(notice)
-                yield from reply.outcomes
-
-
-def _size_pool(ray: Any, workers: int | None, device: str) -> tuple[int, int]:
-    """How many workers there are, and how many GPUs each gets. Ray would wait for ever for too many."""
-    resources = ray.cluster_resources()
-    gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
-    most, kind = (gpus, "GPU") if gpus else (int(resources.get("CPU", 0)), "CPU")
-    workers = workers or gpus or 1
-    if workers > most:
-        raise InputError(f"Ray has {most} {kind}(s), too few for {workers} worker(s)")
-    if not gpus and device != "cpu":
-        notice = (
-            f"Ray knows of no GPU, so each of {workers} worker(s) takes its machine's default device, "
-            "which they may share. A node declares GPUs with `ray start --num-gpus N`."
-        )
-        warn(notice)
-    return workers, min(gpus, 1)
-
-
-@contextmanager
-def _connected(address: str, workers: int | None, device: str) -> Iterator[Any]:
-    os.environ.update(_NO_REPORTS | (_LOOPBACK if address == LOCAL_RAY else {}))
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data makes its core log a harmless error
-    try:
-        import ray.data
-    except ImportError as error:
-        raise InputError(f"--ray needs Ray ({error}): pip install 'pyncnn-vk[ray]'") from error
-    connect = partial(ray.init, address, log_to_driver=False)
-    logging.disable()  # Ray logs its progress and tracebacks to the terminal
-    try:
-        try:
-            if address == LOCAL_RAY:
-                _start_locally(connect, workers, device)
-            else:
-                connect()
-        except (OSError, ValueError, RuntimeError, ImportError) as error:
-            raise InputError(f"cannot use the Ray at '{address}': {error}") from error
-        yield ray
-    except ray.exceptions.RayError as error:
-        raise DeviceError(f"Ray failed: {str(error).strip().splitlines()[-1]}") from error
-    finally:
-        ray.shutdown()
-        logging.disable(logging.NOTSET)
-
-
-def _start_locally(init: Callable[..., object], workers: int | None, device: str) -> None:
-    """A Ray for this command alone, which neither listens nor calls beyond this machine."""
-    from ray._private.node import Node
-
-    # With its dashboard and statistics off, Ray still starts the dashboard's process, which asks three cloud
-    # providers' metadata addresses where it is. No option prevents that.
-    with mock.patch.object(Node, "start_api_server"):
-        init(
-            include_dashboard=False,
-            num_cpus=workers or 1,
-            num_gpus=0 if device == "cpu" else _count_gpus(),
-            resources={"TPU": 0},  # a TPU that Ray found would be looked up in the cloud's metadata too
-        )
-
-
-def _count_gpus() -> int | None:
-    """Ray misses GPUs without a vendor's own library. It still counts them if a variable masks some."""
-    if any(mask in os.environ for mask in _GPU_MASKS):
-        return None
-    try:
-        return len(gpus_among(gpu.list_devices()))
-    except DeviceError:
-        return 0

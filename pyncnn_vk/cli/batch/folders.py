@@ -33,7 +33,7 @@ _NOT_IN_RESULTS = {
     *("model", "weights", "allow_unused_weights", "source", "inputs", "output", "file_format"),
     *("device", "storage", "tune", "tile", "ray", "workers", "overwrite", "skip_existing"),
 }
-_ONLY_IN_VIDEOS = ("codec", "quality")
+_ONLY_IN_VIDEOS = ("codec", "quality", "start", "end", "deinterlace")
 
 
 def options_in_results(context: typer.Context) -> dict[str, str]:
@@ -56,9 +56,9 @@ class FolderOptions:
     skip_existing: bool = False
     in_results: Mapping[str, str] = field(default_factory=dict)  # from `options_in_results`
 
-    def check(self, is_folder: bool) -> None:
-        if not is_folder and self.ray:
-            raise InputError("--ray is for a folder of inputs")
+    def check(self, is_folder: bool, is_video: bool = False) -> None:
+        if not (is_folder or is_video) and self.ray:
+            raise InputError("--ray is for a folder of inputs, or for a video")
         if self.overwrite and self.skip_existing:
             raise InputError("--overwrite and --skip-existing contradict each other")
         if not is_folder and self.skip_existing:

@@ -1,17 +1,17 @@
-"""From the GPU that Ray gives a worker to its Vulkan device. Vulkan ignores CUDA_VISIBLE_DEVICES."""
+"""Finds the Vulkan device of the GPU that Ray gives a worker. Vulkan ignores CUDA_VISIBLE_DEVICES."""
 
 import subprocess
 from collections.abc import Sequence
 
-from pyncnn_vk.errors import DeviceError
-from pyncnn_vk.gpu import DeviceInfo
+from ..errors import DeviceError
+from ..gpu import DeviceInfo
 
 _QUERY = ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
 _QUERY_SECONDS = 60
 
 
 def gpus_among(devices: Sequence[DeviceInfo]) -> list[DeviceInfo]:
-    """Those that count as a machine's GPUs: an integrated one does not, beside a better one."""
+    """Picks the devices that count as GPUs. An integrated one does not, beside a better one."""
     for kinds in (("discrete", "virtual"), ("integrated",)):
         if found := [device for device in devices if device.kind in kinds]:
             return found
@@ -19,7 +19,7 @@ def gpus_among(devices: Sequence[DeviceInfo]) -> list[DeviceInfo]:
 
 
 def nvidia_uuids() -> list[str]:
-    """In the order in which Ray counts NVIDIA's GPUs; none without their driver."""
+    """Lists NVIDIA's GPUs in the order in which Ray counts them. Without their driver there are none."""
     try:
         return subprocess.check_output(
             _QUERY, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True, timeout=_QUERY_SECONDS

@@ -1,0 +1,242 @@
+"""Carries the other tracks into the result. They are copied where that works, and converted otherwise."""
+
+import bisect
+import heapq
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, Protocol
+
+import av
+
+from .files import fraction, packets_of
+from .scan import Scan
+from .sound import SoundCodec, SoundEncoder, codecs_for
+from .subtitles import TEXT_CODECS, TextEncoder, is_text
+from .timeline import era_at
+from .tracks import Track
+
+COPY = "copy"
+Way = str | SoundCodec  # a copy, the name of a subtitle codec, or a way to encode sound
+
+_BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
+_SELF_DESCRIBING = ("ac3", "eac3", "dts", "mp2", "mp3")  # each of their packets says which channels it has
+_PRE_ROLL = 0.1  # seconds of sound that a decoder needs to settle
+_IN_STEP = 0.025  # sound that is off by fewer seconds is taken to be in step
+_MOST_SKEW = 30  # seconds by which one track may lag behind another in a file
+# Tags that describe the old encoding or container.
+_STALE = re.compile(
+    r"(encoder|alpha_mode|duration|bps|number_of_\w+|_statistics_\w+|\w+_brands?|minor_version)(-\w+)?", re.I
+)
+
+
+def lasting_tags(tags: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in tags.items() if not _STALE.fullmatch(key)}
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of the timeline that the result holds, in seconds."""
+
+    origin: float = 0
+    length: float = math.inf
+
+    @property
+    def is_part(self) -> bool:
+        return self != Window()
+
+
+class Carrier(Protocol):
+    stream: Any
+
+    def packets(self, packet: Any, time: float) -> Iterator[Any]:
+        """Gives what is to be written for a packet that was read, and that falls at `time` in the result."""
+
+    def finish(self) -> Iterator[Any]: ...
+
+
+def needs_encoding(track: Track, muxer: str, window: Window) -> bool:
+    """Whether a copy of a sound track would be out of step or would not play in such a container."""
+    if not track.formats:
+        return False
+    is_pcm, first = track.codec.startswith("pcm"), track.stretches[0]
+    codecs, rates = {x.codec for x in track.formats}, {x.rate for x in track.formats}
+    may_change = muxer == "mpegts" or (
+        muxer == "matroska" and track.codec in _SELF_DESCRIBING and len(rates) == 1
+    )
+    if len(codecs) > 1 or (len(track.formats) > 1 and not may_change):
+        return True
+    # AVI has no timestamps, and MP4 has none for plain samples: both play one packet after another.
+    if muxer == "avi" and (track.has_gaps or first.start + first.offset - window.origin > _IN_STEP):
+        return True
+    return is_pcm and (window.is_part or (track.has_gaps and muxer in ("mp4", "mov")))
+
+
+def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
+    """The ways to try, the best first. Some containers would store a track where no player looks."""
+    if track.kind == "audio":
+        may_copy = muxer != "mpegts" or track.codec in _BROADCAST_SOUND
+        copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
+        return [*copy, *codecs_for(track, muxer)]
+    if track.kind == "subtitle":
+        if muxer in ("mpegts", "avi"):
+            return [COPY] * (
+                muxer == "mpegts" and (track.codec == "dvb_subtitle" or not (track.codec or is_text(track)))
+            )
+        return [COPY, *[TEXT_CODECS[muxer]] * is_text(track)]
+    holders = {"attachment": ("matroska",), "video": ("matroska", "mp4")}.get(track.kind, ())
+    return [COPY] * (muxer in holders)
+
+
+def add_carrier(output: Any, source: Any, track: Track, way: Way, window: Window) -> Carrier | None:
+    """Adds a stream to the output. None is returned for one that has no packets, such as a font."""
+    stream, muxer = source.streams[track.streams[0]], output.format.name
+    carrier: Carrier
+    if track.kind == "attachment":
+        output.add_stream_from_template(stream)
+        return None
+    if track.is_cover and muxer == "matroska":  # whose covers are attachments
+        kind = "png" if track.codec == "png" else "jpeg"
+        name, mimetype = (
+            stream.metadata.get(*x) for x in (("filename", f"cover.{kind}"), ("mimetype", f"image/{kind}"))
+        )
+        output.add_attachment(name, mimetype, track.cover)
+        return None
+    if isinstance(way, SoundCodec):
+        carrier = SoundEncoder(output, way, window.length, starts_at_zero=muxer == "avi")
+    elif way == COPY:
+        carrier = _Copier(output, stream, track, window)
+    else:
+        carrier = TextEncoder(output, stream.codec_context, way, window.length)
+    carrier.stream.metadata.update(lasting_tags(stream.metadata))
+    carrier.stream.disposition = stream.disposition
+    return carrier
+
+
+def header_takes(source: Any, track: Track, way: Way, muxer: str, window: Window) -> bool:
+    try:
+        with av.open(io.BytesIO(), "w", format=muxer) as trial:
+            add_carrier(trial, source, track, way, window)
+            trial.start_encoding()
+    except (av.FFmpegError, ValueError):
+        return track.kind == "attachment" or (
+            track.is_cover and muxer == "matroska"
+        )  # they are no tracks there
+    return True
+
+
+class _Copier:
+    def __init__(self, output: Any, stream: Any, track: Track, window: Window) -> None:
+        self._track, self._window, self._muxer = track, window, output.format.name
+        if stream.codec_context:
+            self.stream = output.add_stream_from_template(stream, opaque=True)
+        else:  # PyAV copies no stream that it has no decoder for, but a bitstream filter copies any
+            stand_in = (
+                output.default_audio_codec
+                if track.kind == "audio"
+                else TEXT_CODECS.get(self._muxer, "dvbsub")
+            )
+            self.stream = output.add_mux_stream(stand_in, time_base=stream.time_base)
+            av.BitStreamFilterContext("null", stream, self.stream)
+        self._next = -math.inf  # the earliest time at which the next packet may be decoded
+
+    def packets(self, packet: Any, time: float) -> Iterator[Any]:
+        unit, tick = float(fraction(packet.time_base)), fraction(self.stream.time_base)
+        duration, kind = max(packet.duration or 0, 0) * unit, self._track.kind
+        lead = 0 if None in (packet.pts, packet.dts) or kind != "video" else (packet.pts - packet.dts) * unit
+        if self._track.is_cover:
+            time = 0
+        elif time >= self._window.length or self._is_too_early(packet, time, duration):
+            return
+        elif kind == "subtitle":
+            time, duration = max(time, 0), min(time + duration, self._window.length) - max(time, 0)
+        # Packets that have one time, or go back a little, are fitted in, and the later ones keep their times.
+        decoded = max(time - lead, self._next)
+        is_strict = self._muxer not in ("matroska", "webm")
+        self._next = decoded + max(duration / 2 * (kind == "audio"), float(tick) * is_strict)
+        packet.time_base, packet.duration = tick, round(duration / tick)
+        packet.dts, packet.pts = round(decoded / tick), round(max(time, decoded) / tick)
+        yield packet
+
+    def _is_too_early(self, packet: Any, time: float, duration: float) -> bool:
+        if self._track.kind == "video":
+            return self._next == -math.inf and (time < 0 or not packet.is_keyframe)
+        if self._track.kind != "audio":
+            return time < 0 and time + duration <= 0
+        if self._muxer == "avi":
+            return time + duration / 2 < 0
+        # Sound from before the start lets the decoder settle. Only MP4 can hide a lot of it.
+        if self._muxer in ("mp4", "mov"):
+            return self._window.is_part and time + duration < -_PRE_ROLL
+        return time + duration <= (0 if self._window.is_part else -_PRE_ROLL)
+
+    def finish(self) -> Iterator[Any]:
+        yield from ()
+
+
+def carried(
+    scan: Scan,
+    carriers: Sequence[tuple[Track, Carrier]],
+    window: Window,
+    most_converted: float,
+    stack: ExitStack,
+) -> Iterator[tuple[float, Any]]:
+    """Gives the packets that are to be written, each with the time at which it is due.
+
+    A rehearsal converts only the first `most_converted` packets of a track. `stack` closes the files.
+    """
+    # A parser keeps a stream's last packets until the file ends. So streams that take turns are read apart.
+    groups = [{track.streams[0]: (track, x) for track, x in carriers if len(track.streams) == 1}]
+    groups += [
+        {index: (track, x)} for track, x in carriers if len(track.streams) > 1 for index in track.streams
+    ]
+    passes = (_read(scan, stack.enter_context(scan.source.open()), x, window) for x in groups if x)
+    counts = dict.fromkeys((id(carrier) for _, carrier in carriers), 0)
+    due = 0.0
+    for due, carrier, packet, time in heapq.merge(*passes, key=itemgetter(0)):
+        counts[id(carrier)] += 1
+        if isinstance(carrier, _Copier) or counts[id(carrier)] <= most_converted:
+            yield from ((due, _for(carrier, made)) for made in carrier.packets(packet, time))
+    for _, carrier in carriers:
+        yield from ((due, _for(carrier, made)) for made in carrier.finish())
+
+
+def _for(carrier: Carrier, packet: Any) -> Any:
+    packet.stream = carrier.stream
+    return packet
+
+
+def _read(
+    scan: Scan, container: Any, wanted: dict[int, tuple[Track, Carrier]], window: Window
+) -> Iterator[tuple[float, Carrier, Any, float]]:
+    """Gives some streams' packets, each with when it is due and its time in the result."""
+    stretches = {
+        index: [x for x in track.stretches if x.stream == index] for index, (track, _) in wanted.items()
+    }
+    units = {index: float(fraction(container.streams[index].time_base)) for index in wanted}
+    expected, eras = dict.fromkeys(wanted, 0.0), scan.cadence.eras
+    heard = -math.inf if any(stretches.values()) else math.inf  # how far the sound has come
+    for serial, packet in packets_of(container):
+        if (index := packet.stream.index) not in wanted:
+            continue
+        stamp = packet.dts if packet.pts is None else packet.pts
+        time = expected[index] if stamp is None else stamp * units[index]
+        duration = max(packet.duration or 0, 0) * units[index]
+        expected[index] = time + duration
+        if own := stretches[index]:
+            stretch = own[max(bisect.bisect(own, serial, key=lambda x: x.first) - 1, 0)]
+            time += stretch.correction + stretch.offset
+            if time + duration / 2 < stretch.not_before:
+                continue
+            heard = time = time - window.origin
+            if time > window.length + _MOST_SKEW:
+                return
+            if time < -_MOST_SKEW:
+                continue
+        else:
+            time += eras[era_at(eras, serial, time)].offset - window.origin
+        yield min(time, heard), wanted[index][1], packet, time

@@ -1,0 +1,62 @@
+"""Measures how much of a video is missing, so that a file that lacks much is refused before the work."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import av
+import numpy as np
+
+from ..errors import InputError, warn
+from ..ir import Array
+from .cadence import MISSING, Cadence
+from .files import fraction, may_leap
+
+# A file is refused if it lacks this share of its length, or so many seconds, but never for a frame or two.
+_MUCH_SHARE, _MUCH_SECONDS, _FEW_FRAMES = 0.1, 60, 2.5
+
+
+@dataclass(frozen=True)
+class Damage:
+    cut_off: float  # seconds that the header promises beyond the end
+    holes: float  # seconds that are lost within
+
+    def check(self, name: str, cadence: Cadence, is_accepted: bool) -> None:
+        lacking = self.cut_off + self.holes
+        if lacking * cadence.rate < _FEW_FRAMES:
+            return
+        promised = float(cadence.end - cadence.start) + self.cut_off
+        problem = f"{name} is damaged: it lacks {lacking:.1f} s of its {promised:.1f} s"
+        if lacking > min(_MUCH_SHARE * promised, _MUCH_SECONDS) and not is_accepted:
+            raise InputError(f"{problem}. Repair it, or take what there is with --end {-(-cadence.end // 1)}")
+        warn(problem)
+
+
+def is_complaint(demuxer: str, message: str) -> bool:
+    """Two demuxers go on past a hole or an early end, and only log it. MP4's logs trifles too."""
+    return demuxer.startswith("matroska") or "partial file" in message
+
+
+def promised_end(container: Any, stream: Any, packets: int, has_faults: bool) -> float:
+    """When the header says that the file ends. Headers err too, so it counts only beside other evidence."""
+    if container.format.name == "avi":
+        # FFmpeg shortens the duration of a file that has fewer bytes than it says.
+        is_short = has_faults or (stream.duration or 0) < stream.frames or packets < len(stream.index_entries)
+        return float(stream.frames * fraction(stream.time_base)) if is_short else 0
+    return (container.duration or 0) / av.time_base if has_faults and not may_leap(container) else 0
+
+
+def seconds_in_holes(
+    cadence: Cadence, keys: Array, spoilt: Array, blank: Array, after_faults: Array
+) -> float:
+    """The arrays hold numbers of packets. A key frame that is `spoilt` takes all up to the next with it."""
+    count, is_lost = len(cadence.times), np.zeros(len(cadence.times), bool)
+    is_lost[blank] = True
+    for first, end in zip(
+        spoilt, np.append(keys, count)[np.searchsorted(keys, spoilt, "right")], strict=True
+    ):
+        is_lost[first:end] = True
+    times = np.where(cadence.times == MISSING, np.nan, cadence.times)
+    reached, resumed = np.fmax.accumulate(times + cadence.durations), np.fmin.accumulate(times[::-1])[::-1]
+    at = np.unique(after_faults[(after_faults > 0) & (after_faults < count)])
+    gaps = np.nansum(np.maximum(resumed[at] - reached[at - 1], 0))
+    return float(cadence.durations[is_lost].sum() + gaps) * float(cadence.tick)

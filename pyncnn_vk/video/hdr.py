@@ -1,0 +1,53 @@
+"""HDR's static metadata: the display that a video was mastered on, and its brightest light."""
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from .looks import side_data
+
+_SCENE_METADATA = ("DYNAMIC_HDR_PLUS", "DYNAMIC_HDR_VIVID", "DOVI_METADATA", "DOVI_RPU_BUFFER")
+_MASTERING = struct.Struct("20i2i")  # FFmpeg's AVMasteringDisplayMetadata: ten rationals and two flags
+_LIGHT = struct.Struct("2I")
+
+
+@dataclass(frozen=True)
+class Hdr:
+    # The x and y of red, green, blue and white, and then the most and the least luminance in cd/m².
+    display: tuple[float, ...] = ()
+    light: tuple[int, ...] = ()  # MaxCLL and MaxFALL
+    has_scene_metadata: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.display or self.light)
+
+    def completed_by(self, frame: Any) -> "Hdr":
+        display, light = self.display, self.light
+        if not display and (data := side_data(frame, "MASTERING_DISPLAY_METADATA")):
+            *numbers, has_primaries, has_luminance = _MASTERING.unpack_from(data)
+            *points, least, most = (
+                a / b if b else 0 for a, b in zip(numbers[::2], numbers[1::2], strict=True)
+            )
+            display = (*points, most, least) if has_primaries or has_luminance else ()
+        if not light and (data := side_data(frame, "CONTENT_LIGHT_LEVEL")):
+            light = _LIGHT.unpack_from(data)
+        has_scene_metadata = self.has_scene_metadata or any(side_data(frame, x) for x in _SCENE_METADATA)
+        return Hdr(display, light, has_scene_metadata)
+
+    def parameters_for(self, encoder: str) -> list[str]:
+        """Settings for an encoder's own library. PyAV cannot hand FFmpeg's wrapper the metadata itself."""
+        names = {
+            "libx264": ("mastering-display", "cll"),
+            "libx265": ("master-display", "max-cll"),
+            "libsvtav1": ("mastering-display", "content-light"),
+        }.get(encoder)
+        if not names:
+            return []
+        parameters = [f"{names[1]}={self.light[0]},{self.light[1]}"] if self.light else []
+        if self.display:
+            units = [50_000] * 8 + [10_000] * 2  # those of H.264's and HEVC's messages
+            whole = [round(x * unit) for x, unit in zip(self.display, units, strict=True)]
+            numbers = [f"{x:.5f}" for x in self.display] if encoder == "libsvtav1" else whole
+            text = "G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*numbers)
+            parameters.append(f"{names[0]}={text}")
+        return parameters
