@@ -21,7 +21,7 @@ vec4 share(int p[RANK], int member) {
 shared ivec4 exchanged[THREADS];
 {% endif %}
 
-// The shares lie `distance` apart.
+// Adds up the members' shares, which lie `distance` apart, and stores the mean.
 void complete(int p[RANK], int first, int distance) {
     vec4 total = intBitsToFloat(exchanged[first]);
     for (int member = 1; member < team; member++) total += intBitsToFloat(exchanged[first + member * distance]);

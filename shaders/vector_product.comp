@@ -1,8 +1,21 @@
-{# One row times stored weights. See compiler/kernels/decoding/vector_product.py.
+{#
+One row times stored weights: result[channels] = input[LENGTH] * weights[LENGTH, channels].
+See compiler/kernels/decoding/vector_product.py.
 
-   A workgroup takes ROWS rows of fragments. TEAM workers of LANES invocations share each row, and take
-   DEPTH fragments each in a round. They ask for those first, and while they wait, the workgroup puts the
-   round's inputs into shared memory. #}
+The weights lie in fragments of N channels by K inputs, as the kernel for many rows stores them. LANES invocations
+hold one fragment together, and are a worker. An invocation has WORDS words of 16 bytes of it.
+
+                  inputs ->    STEPS fragments
+                +-------------------+-------------------+
+     channels   | 0  1  2  0  1  2  | 0  1  2  0  1  2  |   One workgroup's weights. Each number is a fragment, and
+        |       | 3  4  5  3  4  5  | 3  4  5  3  4  5  |   names its worker. Here ROWS = 2, TEAM = 3 (really it is
+        v       +-------------------+-------------------+   a power of two), DEPTH = 2 and ROUNDS = 2.
+                       round 0             round 1
+
+In each round, the workers first ask for their DEPTH fragments. While those are on their way, the workgroup puts the
+round's inputs into shared memory, normalised if `norm` is set. After the last round, each channel has TERMS partial
+sums. They are added up through shared memory, first into PARTS parts and then into one.
+#}
 #define LENGTH {{ length }}
 #define AT(i) {{ "0, " * (rank - 1) }}i
 #define LANES {{ fragments.threads }}
@@ -20,7 +33,6 @@
 #define ROUND_QUADS (TEAM * DEPTH * K / 4)
 #define LOADS ((ROUND_QUADS + THREADS - 1) / THREADS)
 #define CHANNELS (ROWS * N)
-// The sums of one channel are added in two stages: first into PARTS parts.
 #define TERMS (TEAM * {{ lanes.sharers }})
 #define PARTS min(min(THREADS / CHANNELS, TERMS), 8)
 
@@ -75,9 +87,12 @@ float input_at(int step, int offset) {
 }
 
 {% if norm %}
-#define GATHERERS min(THREADS, 16)
+#define RADIX 16
+#define partial parts
+{% include "include/combine.glsl" %}
 
-// The mean of the whole input less `centre`, or of the squares of that. The whole workgroup must come here.
+
+// Returns the mean of the input's deviations from `centre`, or of their squares. The whole workgroup must come here.
 float mean_of(float centre, bool squares) {
     vec4 sum = vec4(0);
     [[unroll]] for (int n = 0; n < (QUADS + THREADS - 1) / THREADS; n++) {
@@ -86,17 +101,8 @@ float mean_of(float centre, bool squares) {
         x = fill_spare(x - centre, 4 * quad, LENGTH, 0);
         if (quad < QUADS) sum += squares ? x * x : x;
     }
-    terms[self()] = sum.x + sum.y + (sum.z + sum.w);
-    barrier();
-    if (self() < GATHERERS) {
-        float part = 0;
-        [[unroll]] for (int n = 0; n < min(THREADS, QUADS + GATHERERS - 1) / GATHERERS; n++)
-            part += terms[n * GATHERERS + self()];
-        parts[self()] = part;
-    }
-    barrier();
-    float total = 0;
-    [[unroll]] for (int n = 0; n < GATHERERS; n++) total += parts[n];
+    float total = sum.x + sum.y + (sum.z + sum.w);
+    COMBINE(SUM, total, float, float, THREADS, self(), 1)
     return total / LENGTH;
 }
 {% endif %}

@@ -268,6 +268,12 @@ def _overlapping_boxes() -> list[Tensor]:
     return [ir.apply(ir.Rivals(0.52, -0.5), boxes, _given(1, 150, name="scores"))]
 
 
+@trial("one-pixel")
+def _convolved_mean() -> list[Tensor]:
+    mean = ir.reduce(_given(1, 10, 3, 5), "mean", [2, 3])
+    return [ir.conv(mean, _weights(1, 6, 10, 1, 1), [Window()] * 2)]
+
+
 @trial("upsampled-conv")
 def _enlarged_convolution() -> list[Tensor]:
     x = _given(1, 6, 4, 5)

@@ -1,4 +1,12 @@
-{# What reductions, normalisation and softmax share. A quad lies along its row, or across four rows. #}
+{#
+The frame of reductions, normalisation and softmax. A row is all the elements that one result depends on.
+
+A team of `team` invocations shares each of `rows` rows, and its members take the row's `row_steps` loads by turns.
+If the tensor is packed along an axis of the row (`quad_axis`), a load is four of the row's `row_elements`, and the
+lanes are combined at the end. Otherwise a load is one element each of four neighbouring rows.
+
+A kernel fills in the block `row` from the macros below, with its position in `p`.
+#}
 {% import "include/space.glsl" as space %}
 {{ space.positions(across.rank) }}
 {{ space.locator("locate_row", across) }}

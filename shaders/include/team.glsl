@@ -14,29 +14,6 @@ int row_number() {
     return (invocation() >> findLSB(abreast * team)) * abreast + (invocation() & abreast - 1);
 }
 
-#define SUM(a, b) ((a) + (b))
-#define PRODUCT(a, b) ((a) * (b))
+{% include "include/combine.glsl" %}
 
-// Combines `value` over the team, for all its members. The whole workgroup must come here.
-// Each round combines up to RADIX values, which saves barriers. Until the last round, only as many members as
-// there are results do any work, which saves reads of shared memory.
-#define RADIX 8
-#define COMBINE_TEAM(combine, value)                                                                      \
-    if (team > 1) {                                                                                       \
-        int self = int(gl_LocalInvocationID.x), leader = self - member() * teams_abreast(), count = team; \
-        partial[self] = SHARE(value);                                                                     \
-        barrier();                                                                                        \
-        for (; count > RADIX; count /= RADIX) {                                                           \
-            int left = count / RADIX;                                                                     \
-            if (member() < left) {                                                                        \
-                [[unroll]] for (int n = 1; n < RADIX; n++)                                                \
-                    value = combine(value, T(partial[self + n * left * teams_abreast()]));                \
-                partial[self] = SHARE(value);                                                             \
-            }                                                                                             \
-            barrier();                                                                                    \
-        }                                                                                                 \
-        value = T(partial[leader]);                                                                       \
-        [[unroll]] for (int n = 1; n < RADIX; n++)                                                        \
-            if (n < count) value = combine(value, T(partial[leader + n * teams_abreast()]));              \
-        barrier();                                                                                        \
-    }
+#define COMBINE_TEAM(combine, value) COMBINE(combine, value, T, SHARE, team, member(), teams_abreast())

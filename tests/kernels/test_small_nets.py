@@ -86,6 +86,15 @@ def test_the_mean_of_a_map(height, width, channels):
     assert {"map_mean", "chain"} & set(shaders_of(net)) or height * width == 1
 
 
+@pytest.mark.parametrize("int8", [0, 2])
+def test_a_convolution_of_a_mean_is_a_row_product(int8):
+    x = random_array(np.random.default_rng(0), (10, 5, 4))
+    text = f"Pooling 1 1 x a 0=1 7=1 8=1; Convolution 1 1 a y 0=7 1=1 5=1 6=70 8={int8}"
+    (net, _), (other, _) = run(text, x, "one-pixel", "fp32")
+    ranks = [launches_of(each)[-1].piece.group.domain.rank for each in (net, other)]
+    assert ranks == [3, 4] or capabilities_of(net).storage_buffers < 8
+
+
 @few_examples
 @given(st.sampled_from([(2, 2), (3, 2), (1, 4)]), st.sampled_from([3, 5]), st.integers(0, 2))
 def test_a_convolution_behind_a_nearest_resize_has_fewer_taps(factors, kernel, pad):

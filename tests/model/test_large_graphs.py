@@ -132,7 +132,7 @@ def test_a_graph_of_10000_layers_of_each_kind_compiles():
         assert len(used) >= 5000, name
 
 
-def test_blobs_stay_apart_among_more_gaps_than_the_allocator_tries():
+def test_blobs_stay_apart_among_many_gaps():
     """Every other large blob dies early, and leaves a gap that a small one does not quite fill."""
     lifetimes = {Storage(512): (0, 2 * (n % 2)) for n in range(1000)}
     lifetimes |= {Storage(384): (1, 2) for _ in range(1000)}

@@ -10,13 +10,13 @@ from ..codegen.addressing import Position
 from ..target import Target
 from .chooser import candidate
 
-_REACH = 4  # to either side, so that a quad's sums need only the quads next to it
-_COST = 0.25  # a pooling has its channels in the lanes of a quad, and here there is only one
+_REACH = 4  # channels to either side; a quad's sums then need only the quads next to it
+_COST = 0.25  # the pooling kernel would use one lane of each quad, as its operand has one channel
 
 
 @dataclass(frozen=True)
 class NeighbourSum(ir.Aligned):
-    """Each element plus so many `before` and `after` it along `axis`."""
+    """The sum of each element with the `before` elements ahead of it on `axis`, and the `after` behind."""
 
     axis: int
     before: int
@@ -95,5 +95,5 @@ def read_sums(
 
 
 def _sum_of(terms: Iterable[str]) -> list[str]:
-    """Precise, or which squares are fused into it would depend on the extent being a constant."""
+    """The sum is precise. Otherwise a driver would fuse other squares into it once it knows the extent."""
     return [f"precise vec4 sum = {' + '.join(terms)};", "return sum;"]

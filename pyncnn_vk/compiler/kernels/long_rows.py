@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Tensor
 from ..passes.boundary import exceeds_binding
 from ..target import Target
@@ -55,7 +56,7 @@ def _passes_a_limit(x: Tensor, axes: tuple[int, ...], target: Target) -> bool:
 
 
 def _first_stage_axes(x: Tensor, axes: tuple[int, ...]) -> tuple[int, ...]:
-    """All of `axes` but a picture's rows, so that each row is one workgroup's; () if that leaves none."""
+    """Returns `axes` without a picture's height, so that the first stage reduces each line; or none."""
     wide = [a for a in axes if x.shape[a] > 1]
     return tuple(a for a in wide if a != wide[-2]) if len(wide) > 1 else ()
 
@@ -71,7 +72,7 @@ def _staged_reduce(x: Tensor, op: ir.Reduce, target: Target) -> Tensor:
     length = x.shape[axis]
     if length <= _LONGEST_ROW:
         return ir.apply(op, x)
-    parts = -(-length // _STAGE_LENGTH)
+    parts = ceil_div(length, _STAGE_LENGTH)
     after = tuple(parts * _STAGE_LENGTH - length if a == axis else 0 for a in range(x.rank))
     identity = _IDENTITY.get(op.kind)
     padded = ir.pad(x, (0,) * x.rank, after, "edge" if identity is None else "constant", identity or 0.0)

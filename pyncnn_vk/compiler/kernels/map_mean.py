@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Array, Tensor, Window
 from ...ir.symbolic import computed
 from ...plan.plain_data import host_function
@@ -19,8 +20,8 @@ from .bounds import PORTABLE_THREADS
 from .chooser import candidate
 from .launching import launcher
 
-_SMALL_MAP = 64  # pixels. A larger one is first summed in blocks, which the tiles of a chain hold whole.
-_SIDES = (4, 8)  # of a block
+_SMALL_MAP = 64  # a map with more pixels is first summed in blocks, which fit the tiles of a chain
+_SIDES = (4, 8)  # the sides that a block may have
 _MOST_BLOCKS = 1024
 _MEMBER_STEPS = 8
 _LARGEST_TEAM = 32
@@ -29,7 +30,7 @@ _COST, _ON_A_CPU = 0.5, 2.0  # a CPU has no chains
 
 @dataclass(frozen=True)
 class MapMean(ir.Reduce):
-    """Of a map of `pixels`, from the means of its blocks of `area`, which count the padding as zeros."""
+    """The mean of a map of `pixels`, given the means of its blocks of `area` pixels, padded with zeros."""
 
     area: int
     pixels: int
@@ -42,7 +43,7 @@ class MapMean(ir.Reduce):
 
 
 def team_for(length: int) -> int:
-    """The invocations that share a sum. Each takes every so many terms, and their sums are added in turn."""
+    """Returns how many invocations share a sum. They take its terms by turns."""
     return computed(_team, length)
 
 
@@ -64,7 +65,7 @@ def _is_mean_of_maps(t: Tensor, target: Target) -> float | None:
 
 
 def _blocks(x: Tensor, side: int) -> int:
-    return math.prod(-(-extent // side) for extent in x.shape[2:])
+    return math.prod(ceil_div(extent, side) for extent in x.shape[2:])
 
 
 @candidate("map-mean", ir.Reduce, cost=_is_mean_of_maps, optional=True)
@@ -97,4 +98,6 @@ def map_mean(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     anchor = shader.piece.group.domain
     walk, quads = Space(shader, anchor.shape).walk((0, 1), 1)
     team = define_mean(accessors, anchor, quads)
-    return shader.launch("map_mean.comp", PORTABLE_THREADS, -(-quads * team // PORTABLE_THREADS), walk=walk)
+    return shader.launch(
+        "map_mean.comp", PORTABLE_THREADS, ceil_div(quads * team, PORTABLE_THREADS), walk=walk
+    )

@@ -1,6 +1,7 @@
 """The kernel of a group without an anchor, and the GLSL of the remaps that any kernel may read through."""
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Tensor
 from ...ir.symbolic import fixed
 from ..codegen.accessors import Accessors, moved, reader
@@ -41,7 +42,7 @@ def as_a_tree(concat: Tensor, target: Target) -> Tensor:
 
 
 def _rejoined(concat: Tensor) -> list[Tensor]:
-    """Its parts, but a tensor in place of all the slices that it was cut into."""
+    """Returns the parts. Where a run of them is all the slices of one tensor, that tensor replaces it."""
     assert isinstance(concat.op, ir.Concat)
     axis, parts = concat.op.axis, list[Tensor]()
     first = covered = 0  # the part at which the present run of slices starts, and their length
@@ -80,7 +81,7 @@ def pointwise(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     elempack = group.root.shape[group.axis] if layout.order[-1] == group.axis else layout.elempack
     walk, count = Space(shader, group.root.shape).walk(layout.order, group.axis, elempack)
     shader.parameter(count, "invocations")
-    return shader.launch("pointwise.comp", PORTABLE_THREADS, -(-count // PORTABLE_THREADS), walk=walk)
+    return shader.launch("pointwise.comp", PORTABLE_THREADS, ceil_div(count, PORTABLE_THREADS), walk=walk)
 
 
 @reader(ir.Pad)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ... import ir
 from ...capabilities import Capabilities
+from ...integers import ceil_div, round_up
 from ...ir import Tensor
 from ...ir.symbolic import fixed, hint, room
 from ..codegen.accessors import Accessors
@@ -18,10 +19,10 @@ from .launching import launcher
 
 _MOST_THREADS, _MOST_SPLITS = 1024, 8
 _WARPS = 64  # a workgroup is a multiple of this, the widest of common subgroups
-_MOST_REGISTERS, _OTHER_REGISTERS = 224, 32  # of an invocation: in all, and for what is no weight
+_MOST_REGISTERS, _OTHER_REGISTERS = 224, 32  # an invocation's total, and those that hold no weights
 _FEWEST_STEPS = 3  # for fewer, the whole device's matrix-vector kernel is quicker
 _KERNEL_COST = 0.1
-_MORE_RUNS = 1.5  # than a sequence needs, in a plan that is to serve longer ones too
+_MORE_RUNS = 1.5  # a plan has up to this factor more dispatches than it needs, to serve longer sequences
 
 
 class Share(NamedTuple):
@@ -40,10 +41,10 @@ def share_for(gates: int, width: int, capabilities: Capabilities) -> Share | Non
     room = capabilities.shared_bytes // 16 - 2 * quads
     if gates * quads > room:
         return None
-    run = max(-(-quads // min(max(min(most, room) // (gates * quads), 1), _MOST_SPLITS)), min(quads, 2))
-    splits = -(-quads // run)
+    run = max(ceil_div(quads, min(max(min(most, room) // (gates * quads), 1), _MOST_SPLITS)), min(quads, 2))
+    splits = ceil_div(quads, run)
     jobs = splits * gates * quads
-    threads = min(-(-jobs // _WARPS) * _WARPS, most)
+    threads = min(round_up(jobs, _WARPS), most)
     registers = min(capabilities.core_registers // threads, capabilities.tile_registers, _MOST_REGISTERS)
     held = max(registers - _OTHER_REGISTERS, 0) // 16 if jobs <= threads else 0
     # Loading the rest takes the registers of two more quads.
@@ -58,7 +59,7 @@ def _longest_run(t: Tensor, target: Target) -> int:
     if share_for(gates, width, target.capabilities) is None or max(weights.size, table.size) > floats:
         return 0
     # This bounds the turns of a step's loops, in the smallest workgroup.
-    turns = (-(-gates * width // (4 * PORTABLE_THREADS)) + 3) * (width // 4 + 8)
+    turns = (ceil_div(gates * width, 4 * PORTABLE_THREADS) + 3) * (width // 4 + 8)
     return min(MOST_TURNS // 2 // turns, floats // (gates * width) - 1)
 
 
@@ -78,8 +79,8 @@ def in_runs(t: Tensor, target: Target) -> Tensor:
         return ir.apply(t.op, ir.apply(Convert(3), drive), weights, table)
     state, parts = _first_state(t), []
     # The state passes between runs unrounded, so their number changes no bit.
-    runs = room(-(-steps // run), _MORE_RUNS, hint(steps) // _FEWEST_STEPS)
-    length = -(-steps // runs)
+    runs = room(ceil_div(steps, run), _MORE_RUNS, hint(steps) // _FEWEST_STEPS)
+    length = ceil_div(steps, runs)
     drive = ir.pad(drive, (0,) * 4, (0, runs * length - steps, 0, 0))
     for number in range(runs):
         part = ir.recurrent_drive(state, ir.narrow(drive, 1, 1 + number * length, length))

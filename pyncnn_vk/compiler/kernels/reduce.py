@@ -3,6 +3,7 @@
 import math
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Tensor
 from ...ir.symbolic import computed
 from ...plan.plain_data import host_function
@@ -17,11 +18,11 @@ from .launching import launcher
 _THREADS = 256
 _LONG_ROW_THREADS = 1024
 _LONG_ROW = 4096
-_MOST_STEPS = 256  # of one invocation along its row
+_MOST_STEPS = 256  # the most loads that one invocation makes along its row
 
 
 def team_size(shader: ShaderBuilder, rows: int, length: int, threads: int) -> int:
-    """As many invocations for each row as it takes to keep the device busy."""
+    """Returns how many invocations share a row: as many as it takes to keep the device busy."""
     return computed(
         _team_size, shader.target.capabilities.cores * BUSY_THREADS_PER_CORE, rows, length, threads
     )
@@ -71,7 +72,7 @@ def rows(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     return shader.launch(
         template,
         threads,
-        -(-row_count * team // threads),
+        ceil_div(row_count * team, threads),
         across=across,
         within=within,
         quad_axis=axis if axis in along else None,

@@ -1,6 +1,7 @@
 """The kernel that finds which of a detector's boxes overlap."""
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Tensor
 from ..codegen.accessors import Accessors
 from ..codegen.builder import Launch, ShaderBuilder
@@ -43,4 +44,4 @@ def rivals(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     walk, count = Space(shader, anchor.shape).walk((0, 2, 1))
     shader.parameter(count, "invocations")
     shader.parameter(anchor.shape[1], "boxes")
-    return shader.launch("rivals.comp", PORTABLE_THREADS, -(-count // PORTABLE_THREADS), walk=walk, op=op)
+    return shader.launch("rivals.comp", PORTABLE_THREADS, ceil_div(count, PORTABLE_THREADS), walk=walk, op=op)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Array, Box, DType, Shape, Tensor, Window
 from ...ir.symbolic import hint
 from ..codegen.accessors import Accessors
@@ -25,7 +26,7 @@ _DEPTHWISE_COST = 0.05  # a GEMM would pad each channel to a whole fragment
 
 @dataclass(frozen=True)
 class Depthwise(ir.Windowed):
-    """(x, weights: (1 or n, channels, *kernel)): each channel convolved with a kernel of its own."""
+    """Convolves each channel of x with a kernel of its own. The weights are (1 or n, channels, *kernel)."""
 
     windows: tuple[Window, ...]  # one for each axis of x
     stores_wide = False
@@ -92,7 +93,7 @@ def _too_many_taps(pool: Tensor, target: Target) -> float | None:
 
 @candidate("pool-by-axes", ir.Pool, cost=_too_many_taps, optional=False)
 def by_axes(pool: Tensor, target: Target) -> Tensor:
-    """Axis by axis, and along a long axis in parts."""
+    """Pools along one axis at a time, and cuts a very long window into parts."""
     op, (x,) = pool.op, pool.inputs
     assert isinstance(op, ir.Pool)
     passes = [windows for windows in op.passes(x.shape) if any(w != Window() for w in windows)]
@@ -112,7 +113,7 @@ def by_axes(pool: Tensor, target: Target) -> Tensor:
 
 
 def define_window(accessors: Accessors, anchor: Tensor) -> tuple[str, str]:
-    """Gives the template its operands. Returns its name, and how it combines taps."""
+    """Gives the template its operands. Returns the template's name, and how it combines taps."""
     accessors.define_load("load", anchor.inputs[0], 1)
     if isinstance(anchor.op, Depthwise):
         accessors.define_load("weight", anchor.inputs[1], 1)
@@ -151,7 +152,7 @@ def window(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     return shader.launch(
         template,
         PORTABLE_THREADS,
-        -(-count // PORTABLE_THREADS),
+        ceil_div(count, PORTABLE_THREADS),
         walk=walk,
         windows=axis_windows(shader, windows, x.shape, column_axis),
         rows=column_rows(None if column_axis is None else windows[column_axis], stack),

@@ -67,7 +67,7 @@ def _weighted(weights: Tensor, turned: bool, v: Tensor, readers: Counter[Tensor]
 
 
 def _scale_or_mask(t: Tensor) -> tuple[Tensor, float, Tensor | None] | None:
-    """The scores that go into `t`, the number that it multiplies them by, and what it adds."""
+    """Returns the scores that go into `t`, the number that it multiplies them by, and what it adds."""
     function = t.op.function if isinstance(t.op, ir.Elementwise) else ""
     if function not in ("add", "sub", "mul", "div"):
         return None
@@ -93,7 +93,7 @@ def _follows_product(t: Tensor, steps: int = 8) -> bool:
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, scale: float, masks: list[Tensor], stack: ir.Shape) -> Tensor:
-    """The axes of `stack` behind the batch become the heads."""
+    """Builds the Attention. The axes of `stack` behind the batch become its heads."""
 
     def by_head(x: Tensor, shared: bool = False) -> Tensor:
         own = x.shape[1:-2] if shared and math.prod(x.shape[1:-2]) == 1 else stack[1:]
@@ -106,7 +106,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, scale: float, masks: list[Tensor
 
 
 def _restacked(x: Tensor, old: ir.Shape, new: ir.Shape) -> Tensor:
-    """An operand that broadcasts to a stack of matrices, for another shape of that stack."""
+    """Reshapes an operand that broadcasts to the stack of matrices `old`, so that it fits `new`."""
     if old == new:
         return x
     if math.prod(x.shape[:-2]) == 1:

@@ -13,7 +13,7 @@ from ...ir.symbolic import is_symbolic
 from ..target import Target
 
 SIBLINGS = "siblings"  # the name of its off switch
-_FARTHEST_MEETING = 48  # nodes behind a product
+_FARTHEST_MEETING = 48  # how many nodes behind a product are searched for its siblings' results
 
 Consumers = Mapping[Tensor, list[Tensor]]
 
@@ -55,7 +55,7 @@ def join_siblings(outputs: Sequence[Tensor], target: Target) -> Sequence[Tensor]
 
 
 def _is_projection(t: Tensor) -> bool:
-    """Rows times one stored matrix, with results in whole quads."""
+    """Whether `t` multiplies rows by one stored matrix, and gives whole quads."""
     if not isinstance(t.op, ir.MatMul) or t.dtype != "float32":
         return False
     weights = t.inputs[1]
@@ -64,7 +64,7 @@ def _is_projection(t: Tensor) -> bool:
 
 
 def _meeting(products: list[Tensor], consumers: Consumers) -> list[list[Tensor]]:
-    """The families among products of one input. The others gain more from epilogues of their own."""
+    """Groups the products whose results meet again. The others gain more from epilogues of their own."""
     families: list[tuple[list[Tensor], set[Tensor]]] = []
     for product in products:
         places = set(_meeting_places(product, consumers))
@@ -78,7 +78,7 @@ def _meeting(products: list[Tensor], consumers: Consumers) -> list[list[Tensor]]
 
 
 def _meeting_places(product: Tensor, consumers: Consumers) -> Iterator[Tensor]:
-    """Where the result is multiplied by something, before the next layer of weights."""
+    """Yields the nodes that multiply the product's result by something, up to the next layer of weights."""
     reached = [product]
     for t in reached:
         for consumer in consumers[t]:
@@ -98,7 +98,7 @@ def _is(t: Tensor, function: str) -> bool:
 
 
 def constant_operand(t: Tensor, function: str) -> tuple[Tensor, Tensor] | None:
-    """If `t` is `function` of a tensor and a constant that varies only along the last axis: those two."""
+    """Returns the operands if `t` is `function` of a tensor and a constant that varies only by channel."""
     if not _is(t, function):
         return None
     x, constant = sorted(t.inputs, key=lambda operand: operand.is_constant)

@@ -1,4 +1,4 @@
-"""Attention for one query or a few: workgroups share each query's keys, and whoever reads the result merges.
+"""Attention for one query or a few. Workgroups split the keys, and the result's reader merges their parts.
 
 Keys and values are read where they lie. Each query head has workgroups of its own, and the shares follow
 from the number of keys, so the bits depend neither on how heads are grouped nor on a cache's memory.
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .... import ir
 from ....capabilities import Capabilities
+from ....integers import ceil_div, round_up
 from ....ir import Array, Box, DType, Shape, Tensor
 from ....ir.symbolic import computed, fixed, larger
 from ....plan.plain_data import host_function
@@ -28,18 +29,18 @@ _MOST_QUERIES, _KEYS_PER_QUERY = 8, 16  # with more than one query, there must b
 _MOST_FEATURES = 512
 _MOST_KEYS = 1 << 17
 _MOST_SPLITS = 8
-_FEWEST_KEYS = 64  # of a split that another follows
+_FEWEST_KEYS = 64  # in each split but the last
 _THREADS, _FEWEST_LANES = 512, 16
-_QUADS = 8  # of keys, and as many of values, that an invocation has in flight
+_QUADS = 8  # an invocation has so many quads of keys in flight, and as many of values
 
 
 def _record(features: int) -> int:
-    """What a split leaves: the weighted sum of its values, then a quad with its top score and its weight."""
-    return -(-features // 4) * 4 + 4
+    """The length of a split's record: its weighted sum of values, then a quad with top score and weight."""
+    return round_up(features, 4) + 4
 
 
 def _split_keys(keys: int, splits: int) -> int:
-    return larger(-(-keys // splits), _FEWEST_KEYS)
+    return larger(ceil_div(keys, splits), _FEWEST_KEYS)
 
 
 @dataclass(frozen=True)
@@ -128,13 +129,13 @@ def _few_queries(attention: Tensor, target: Target) -> float | None:
     features = max(q.shape[3], v.shape[3])
     if len(attention.inputs) > target.read_budget or features > _MOST_FEATURES or keys > _MOST_KEYS:
         return None
-    # By the queries' heads, as the choice must not depend on how the keys' are stored.
+    # The size counts the queries' heads, so that the choice does not depend on how the keys are stored.
     return _COST if 4 * n * heads * (keys + _MOST_SPLITS) * _record(features) <= target.binding_room else None
 
 
 @host_function
 def _splits_for(rows: int, cores: int) -> int:
-    """About one workgroup for each core. More would only add to the merge."""
+    """Aims at one workgroup for each core, as more would only add to the merge."""
     return max(min((cores + rows // 2) // rows, _MOST_SPLITS), 1)
 
 
@@ -144,22 +145,22 @@ def in_splits(attention: Tensor, target: Target) -> Tensor:
     (_, heads, _, features), keys = attention.shape, attention.inputs[1].shape[2]
     splits = fixed(computed(_splits_for, heads, target.capabilities.cores))
     records = ir.apply(AttentionSplits(attention.op.scale, splits), *attention.inputs)
-    return ir.apply(MergedSplits(heads, features, splits, -(-keys // _split_keys(keys, splits))), records)
+    return ir.apply(MergedSplits(heads, features, splits, ceil_div(keys, _split_keys(keys, splits))), records)
 
 
 class Share(NamedTuple):
-    """A workgroup goes through its keys in blocks."""
+    """How a workgroup shares out its keys; see the header of shaders/attention_splits.comp."""
 
     threads: int
     block: int
     key_lanes: int  # the invocations that share a key
-    value_lanes: int  # likewise a value: one for each quad
+    value_lanes: int  # the invocations that share a value, one for each quad
 
 
 def share_for(features: int, capabilities: Capabilities) -> Share:
     threads = min(_THREADS, capabilities.workgroup_threads, capabilities.shared_bytes // 64)
     threads = 128 if capabilities.software else 1 << threads.bit_length() - 1
-    lanes = max(bucket(-(-features // 4)), _FEWEST_LANES)
+    lanes = max(bucket(ceil_div(features, 4)), _FEWEST_LANES)
     return Share(threads, threads * _QUADS // lanes, lanes // _QUADS, lanes)
 
 

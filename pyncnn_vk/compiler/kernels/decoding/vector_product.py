@@ -13,6 +13,7 @@ import numpy as np
 
 from .... import ir
 from ....capabilities import Capabilities
+from ....integers import ceil_div
 from ....ir import Array, Box, DType, Shape, Tensor
 from ....ir.symbolic import is_symbolic
 from ...codegen.accessors import Accessors
@@ -22,25 +23,29 @@ from ...fragments import PLAIN_FLOAT, Fragments, split_by_thread
 from ...passes.siblings import constant_operand
 from ...target import Target
 from ..bounds import LONGEST_LOOP, PORTABLE_THREADS
-from ..chooser import candidate
+from ..chooser import candidate, written_as
 from ..gemm.candidates import with_matrix_units, without_matrix_units
 from ..gemm.op import Contract
 from ..gemm.quantized import QuantizedWeights, define_weights
 from ..launching import launcher
 
 _COST = 0.05
-_FEWEST_WEIGHTS = 1 << 19  # of a product that is no token's. A smaller one may be fused with its neighbours.
-_FARTHEST_MEAN = 16  # nodes before a product
+# Unless it is a token's, a product with fewer weights is left to a kernel that a chain can hold.
+_FEWEST_WEIGHTS = 1 << 19
+_FARTHEST_MEAN = 16  # how many nodes before a product are searched for a mean
 _LONGEST_NORM = 1 << 14
 _THREADS, _MOST_THREADS = 256, 1024
-_FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64  # of a workgroup, which computes the whole input for them
-_WORKGROUPS_PER_CORE = 8  # with more, they take more channels each
-_MOST_WORDS = 8  # of 16 bytes, that an invocation has in flight
+_FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64  # in a workgroup; each workgroup computes the whole input again
+_WORKGROUPS_PER_CORE = 8  # if there would be more, each takes more channels instead
+_MOST_WORDS = 8  # the most loads of 16 bytes that an invocation has in flight
 
 
 @dataclass(frozen=True)
 class VectorProduct(ir.Anchor):
-    """(x, arranged weights, [gain, [offset]]). With `norm`, it multiplies norm(x) * gain + offset."""
+    """Its operands are x, the arranged weights, and optionally a gain and then an offset.
+
+    With `norm`, the row that it multiplies is norm(x) * gain + offset.
+    """
 
     channels: int
     fragments: Fragments
@@ -71,24 +76,24 @@ class VectorProduct(ir.Anchor):
         return [*[None] * (t.rank - 1), self.fragments.n]
 
     def rereads(self, t: Tensor, cores: int) -> int:
-        return 1  # in each workgroup, but while that waits for its weights
+        return 1  # each workgroup reads it all, but does so while it waits for its weights
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
         return ()
 
 
 class Lanes(NamedTuple):
-    """What each of the invocations that share a fragment of weights holds of it.
+    """Says which weights of a fragment each invocation holds.
 
-    Its first channel, its first input and its number among those with the same channels are each a sum of
-    one term for each set bit of its own number.
+    An invocation has a first channel, a first input, and a rank among the invocations that hold the same
+    channels. Each of the three is a sum of terms, one for each set bit of the invocation's number.
     """
 
     channel_terms: tuple[int, ...]
     input_terms: tuple[int, ...]
     sharer_terms: tuple[int, ...]
-    channels: tuple[int, ...]  # from its first
-    weights: tuple[tuple[int, int], ...]  # for each: the index in `channels`, and the input from its first
+    channels: tuple[int, ...]  # the channels that it holds, counted from its first
+    weights: tuple[tuple[int, int], ...]  # each weight's index in `channels`, and its input's offset
 
     @property
     def sharers(self) -> int:
@@ -118,12 +123,12 @@ def lanes_of(fragments: Fragments) -> Lanes | None:
 
 
 def _takes_matrix_layout(product: Tensor, target: Target) -> bool:
-    """A token does, as its prompt will have."""
+    """A token reads the weights in the layout that its prompt has put on the device."""
     return bool(target.matrix) and product.rank > 2
 
 
 def _follows_a_mean(x: Tensor) -> bool:
-    """As in a squeeze-and-excite block, whose one row is no token."""
+    """Whether the row is a map's mean, as in a squeeze-and-excite block, and so is no token."""
     for _ in range(_FARTHEST_MEAN):
         if isinstance(x.op, ir.Reduce) and len(x.op.axes) > 1:
             return True
@@ -153,8 +158,27 @@ def as_vector_product(product: Tensor, target: Target) -> Tensor:
     return ir.apply(op, x, contract.inputs[1], *affine)
 
 
+def _on_one_pixel(conv: Tensor, target: Target) -> float | None:
+    op, (x, weights) = conv.op, conv.inputs
+    assert isinstance(op, ir.Conv)
+    is_pointwise = op.groups == 1 and all(window == ir.Window() for window in op.windows)
+    return (
+        _COST
+        if is_pointwise and weights.is_constant and x.size == x.shape[1] and _follows_a_mean(x)
+        else None
+    )
+
+
+@candidate("one-pixel", ir.Conv, cost=_on_one_pixel, optional=True)
+def as_a_row_product(conv: Tensor, target: Target) -> Tensor:
+    """A 1x1 convolution of a map's mean is an InnerProduct, and as one it can join a chain."""
+    x, weights = conv.inputs
+    matrix = ir.transpose(ir.reshape(weights, weights.shape[:3]), (0, 2, 1))
+    return written_as(ir.reshape(ir.matmul(ir.reshape(x, (1, 1, -1)), matrix), conv.shape), conv, target)
+
+
 def _before_norm(x: Tensor, target: Target) -> tuple[Tensor, ir.Normalize | None, list[Tensor]]:
-    """The operand of a normalisation that ends in `x`, with its gain and offset. Otherwise just `x`."""
+    """If `x` is a normalised row, returns the norm's operand, the norm, and its gain and offset."""
     t, affine = x, list[Tensor]()
     for function in ("add", "mul"):
         while isinstance(t.op, ir.Reshape | ir.Slice) and t.inputs[0].size == t.inputs[0].shape[-1] == x.size:
@@ -171,7 +195,7 @@ def _before_norm(x: Tensor, target: Target) -> tuple[Tensor, ir.Normalize | None
 
 
 class Share(NamedTuple):
-    """A workgroup takes `rows` rows of fragments. A team shares each, and goes along it in rounds."""
+    """How a workgroup shares out its weights; the header of shaders/vector_product.comp draws it."""
 
     rows: int
     team: int
@@ -192,10 +216,10 @@ def share_for(fragments: Fragments, rows: int, steps: int, words: int, capabilit
     while threads < most and rows // together * threads < cores * BUSY_THREADS_PER_CORE:
         threads *= 2
     team = min(threads // lanes // together, bucket(steps))
-    team = max(team, -(-fragments.n // lanes))  # the sums are added up by an invocation for each channel
+    team = max(team, ceil_div(fragments.n, lanes))  # the sums are added up by an invocation for each channel
     room = capabilities.shared_bytes // 2 // (4 * fragments.k * team)
-    rounds = -(-steps // (team * max(min(_MOST_WORDS // words, room), 1)))
-    return Share(together, team, -(-steps // (team * rounds)))
+    rounds = ceil_div(steps, team * max(min(_MOST_WORDS // words, room), 1))
+    return Share(together, team, ceil_div(steps, team * rounds))
 
 
 @launcher(VectorProduct)
@@ -209,7 +233,7 @@ def vector_product(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     element, words = define_weights(accessors, weights, fragments)
     if op.norm:
         accessors.define_number("eps", op.norm.eps)
-    rows, steps = weights.shape[0], -(-int(x.size) // fragments.k)
+    rows, steps = weights.shape[0], ceil_div(int(x.size), fragments.k)
     share = share_for(fragments, rows, steps, words, shader.target.capabilities)
     first, last = Space(shader, anchor.shape).box[axis]
     shader.parameter(first // fragments.n, "first_row", Kind.FIXED)
@@ -217,7 +241,7 @@ def vector_product(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     return shader.launch(
         "vector_product.comp",
         share.rows * share.team * fragments.threads,
-        -(-(last + 1 - first) // (share.rows * fragments.n)),
+        ceil_div(last + 1 - first, share.rows * fragments.n),
         note="x".join(map(str, share)),
         rank=anchor.rank,
         length=int(x.size),
