@@ -23,6 +23,8 @@ registers, and loads operands straight from the tensors, through the cache.
 Written into the source (kernels/gemm/launch.py renders it; PYNCNN_VK_DUMP shows the result):
   M_FRAGMENTS, N_FRAGMENTS, STACK   a worker's tile
   UNROLL, ahead                     steps in one round of the loop; how many are loaded before they are needed
+  region, winograd                  with a region, the loop is that of include/tall_tiles.glsl
+  half_sums                         the matrix units add in fp16, so T is four halves
   loads_together                    all of a step's or a round's loads come before its products
   early_extras                      the epilogue's operands, such as a bias, are loaded before the loop
   tap_depth                         channels of one tap in a step: under FRAGMENT_K, several taps share a step
@@ -42,19 +44,32 @@ axes; see include/space.glsl.
 #}
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
-{{ space.locator("locate_pixel", walk) }}
+{{ space.locator("locate_picture" if region else "locate_pixel", walk) }}
 {{ space.locator("locate_slice", slices) }}
 {{ space.sliding(windows, walk, rows) }}
 {% include "include/product.glsl" %}
 
-#define UNROLL {{ unroll }}
+#define SUM_ROWS (M_FRAGMENTS * STACK{{ " * 2" if winograd }})
+
 bool real_pixel[M_FRAGMENTS * SLOTS];
 int own_n_fragment;
-Inputs inputs[UNROLL][M_FRAGMENTS * ROWS];
-Weights weights[UNROLL][COLUMN * N_FRAGMENTS];
-Sums sums[M_FRAGMENTS * STACK * N_FRAGMENTS];
+int split;
+Sums sums[SUM_ROWS * N_FRAGMENTS];
 
 int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
+// Whether every worker that computes anything has N_FRAGMENTS fragments of channels, and whether all those are full.
+bool whole_fragments() {
+    return {{ (region is not none and not fragments.staged) | lower }} && (last_n_fragment() + 1 - first_n_fragment) % N_FRAGMENTS == 0;
+}
+bool whole_channels() { return whole_fragments() && n_end % {{ fragments.n }} == 0; }
+int n_fragment_at(int t) { return whole_fragments() ? own_n_fragment + t : min(own_n_fragment + t, last_n_fragment()); }
+
+{% if region %}
+{% include "include/tall_tiles.glsl" %}
+{% else %}
+#define UNROLL {{ unroll }}
+Inputs inputs[UNROLL][M_FRAGMENTS * ROWS];
+Weights weights[UNROLL][COLUMN * N_FRAGMENTS];
 
 {% macro load_step(round, slot) %}
 {
@@ -79,7 +94,7 @@ int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
     int step = (whole_rounds ? k_step : min(k_step, k_steps - 1)) * COLUMN;
     [[unroll]] for (int k = 0; k < COLUMN; k++)
     [[unroll]] for (int t = 0; t < N_FRAGMENTS; t++)
-        weights[slot][k * N_FRAGMENTS + t] = own_weights(min(own_n_fragment + t, last_n_fragment()), step + k);
+        weights[slot][k * N_FRAGMENTS + t] = own_weights(n_fragment_at(t), step + k);
 }
 {% endmacro %}
 
@@ -99,7 +114,7 @@ int last_n_fragment() { return divide(n_end - 1, {{ fragments.n }}); }
 {% endmacro %}
 
 // Each split takes a run of `steps_per_split` k_steps, so the order of a sum depends on nothing else in the tile.
-void accumulate(int split) {
+void accumulate() {
     int rounds = divide(steps_per_split + UNROLL - 1, UNROLL);
     // The first term is a constant even where split_k follows the shape.
     bool whole_rounds = k_steps % (UNROLL * TAPS * THREADS / {{ fragments.threads }}) == 0
@@ -132,16 +147,45 @@ void accumulate(int split) {
 {% endfor %}
     }
 }
+{% endif %}
 
-#define TOTALS (M_FRAGMENTS * STACK * N_FRAGMENTS * FRAGMENT_QUADS)
+#define ROW_QUADS (N_FRAGMENTS * FRAGMENT_QUADS)
+#define TOTALS (M_FRAGMENTS * STACK * ROW_QUADS)
 T totals[TOTALS];
+
+// Takes the tile's results out of the fragments of sums.
+void collect_totals() {
+    [[unroll]] for (int n = 0; n < TOTALS; n++) {
+{% if winograd %}
+        int row = n / ROW_QUADS, first = (row / 2 * 4 + row % 2) * N_FRAGMENTS + n % ROW_QUADS / FRAGMENT_QUADS;
+        T m[3];
+        [[unroll]] for (int k = 0; k < 3; k++) m[k] = sum_quad(sums[first + k * N_FRAGMENTS], n % FRAGMENT_QUADS);
+        T total = row % 2 == 0 ? m[1] + m[2] + m[0] : m[0] - m[1] - m[2];
+{% else %}
+        T total = sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+{% endif %}
+        totals[n] = total;
+    }
+{% if region and folded is not none %}
+    {# NVIDIA's compiler unrolls no loop around a shuffle under a condition, so the template does. #}
+    {% set quads = (fragments.sums.pixel_offsets | length) * fragments.sums.quads %}
+    {% for t in range(n_fragments) %}
+    if (own_n_fragment + {{ t }} == {{ folded }}) {
+        {% for n in range(walk.stack * n_fragments * quads) if n // quads % n_fragments == t %}
+        totals[{{ n }}] = unfolded(totals[{{ n }}]);
+        {% endfor %}
+    }
+    {% endfor %}
+{% endif %}
+    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = checked(totals[n]);
+}
 
 {% if exchange %}
 {% set totals = m_fragments * walk.stack * n_fragments * (fragments.inputs.pixel_offsets | length) * fragments.sums.quads %}
 shared T exchanged[{{ [totals, exchange] | min }} * THREADS];
 
 // Leaves the whole sums with split 0. NVIDIA's compiler unrolls no loop around a barrier, so the template does.
-void add_splits(int split) {
+void add_splits() {
     int self = worker() * {{ fragments.threads }} + thread(), distance = THREADS >> findLSB(split_k);
     {% for first in range(0, totals, exchange) %}
     {% set count = [totals - first, exchange] | min %}
@@ -154,24 +198,54 @@ void add_splits(int split) {
 }
 {% endif %}
 
-// The position of quad n among a row of the tile's fragments. False if it lies outside the result.
-bool locate_total(int a, int s, int n, out int p[RANK]) {
-    int t = n / FRAGMENT_QUADS, slot = n % FRAGMENT_QUADS / SUM_QUADS;
+// Finds the position of quad n in a row of the tile. Returns false if it lies outside the result.
+bool locate_total(int row, int n, bool to_store, out int p[RANK]) {
+    int t = n / FRAGMENT_QUADS, slot = row / STACK * SLOTS + n % FRAGMENT_QUADS / SUM_QUADS;
     int channel = (own_n_fragment + t) * {{ fragments.n }} + n_in_fragment(n % SUM_QUADS);
-    p = pixel_at[a * SLOTS + slot];
-    p[{{ axis }}] = min(channel, n_end - 1 & ~3);
-    bool real_row = descend(p, s);
-    return real_row && real_pixel[a * SLOTS + slot] && channel < n_end;
+    p = pixel_at[slot];
+{% if region and fills_packs %}
+    // The spare quads of the last pack are stored too, as writing part of a sector makes the cache read the rest.
+    bool real_channel = whole_fragments() || own_n_fragment + t <= last_n_fragment();
+    p[{{ axis }}] = whole_channels() || to_store ? channel : min(channel, n_end - 1 & ~3);
+{% else %}
+    bool real_channel = whole_channels() || channel < n_end;
+    p[{{ axis }}] = whole_channels() ? channel : min(channel, n_end - 1 & ~3);
+{% endif %}
+{% if region == "interior" %}
+    p[{{ walk.stack_axis }}] += row;
+    return real_channel;
+{% else %}
+    bool real_row = descend(p, row % STACK);
+    return real_row && real_pixel[slot] && real_channel;
+{% endif %}
 }
 
-void kernel() {
-    if (workgroup() >= workgroups) return;
+{% if early_extras %}
+Extras extras[TOTALS];
+{% endif %}
+
+// A row's epilogues all come before its stores, so that their loads are in flight together.
+void store_totals() {
+    [[unroll]] for (int row = 0; row < M_FRAGMENTS * STACK; row++) {
+        RESULT results[ROW_QUADS];
+        int p[RANK];
+        [[unroll]] for (int n = 0; n < ROW_QUADS; n++) {
+            locate_total(row, n, false, p);
+            Extras own = {{ "extras[row * ROW_QUADS + n]" if early_extras else "fetch_extras(AT(p))" }};
+            results[n] = finish_with(AT(p), totals[row * ROW_QUADS + n], own);
+        }
+        [[unroll]] for (int n = 0; n < ROW_QUADS; n++)
+            if (locate_total(row, n, true, p)) store(AT(p), results[n]);
+    }
+}
+
+void compute_tile(int number) {
     // Shifts stand for divisions, as in a plan for many shapes the numbers of workers are no constants.
     int m_worker = worker() & m_workers - 1;
     int n_worker = worker() >> findLSB(m_workers) & n_workers - 1;
-    int split = split_k == 1 ? 0 : worker() >> findLSB(m_workers * n_workers);
-    int block = divide(workgroup(), n_blocks);
-    own_n_fragment = first_n_fragment + (modulo(workgroup(), n_blocks) * n_workers + n_worker) * N_FRAGMENTS;
+    split = split_k == 1 ? 0 : worker() >> findLSB(m_workers * n_workers);
+    int block = divide(number, n_blocks);
+    own_n_fragment = first_n_fragment + (modulo(number, n_blocks) * n_workers + n_worker) * N_FRAGMENTS;
 
     int slice[RANK] = ORIGIN;
     locate_slice(divide(block, m_blocks), slice);
@@ -188,31 +262,17 @@ void kernel() {
 
 {% if early_extras %}
     // These loads are then under way with the first round's. The branch holds them here.
-    Extras extras[TOTALS];
     [[dont_flatten]] if (split <= int(unseen_bits())) [[unroll]] for (int n = 0; n < TOTALS; n++) {
-        int p[RANK], row = n / (N_FRAGMENTS * FRAGMENT_QUADS);
-        locate_total(row / STACK, row % STACK, n % (N_FRAGMENTS * FRAGMENT_QUADS), p);
+        int p[RANK];
+        locate_total(n / ROW_QUADS, n % ROW_QUADS, false, p);
         extras[n] = fetch_extras(AT(p));
     }
 {% endif %}
-    accumulate(split);
-    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] = checked(sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS));
+    accumulate();
+    collect_totals();
 {% if exchange %}
-    if (split_k > 1) add_splits(split);
+    if (split_k > 1) add_splits();
     if (split > 0) return;
 {% endif %}
-
-    // A row's epilogues all come before its stores, so that their loads are in flight together.
-    [[unroll]] for (int row = 0; row < M_FRAGMENTS * STACK; row++) {
-        const int QUADS = N_FRAGMENTS * FRAGMENT_QUADS;
-        RESULT results[QUADS];
-        int p[RANK];
-        [[unroll]] for (int n = 0; n < QUADS; n++) {
-            locate_total(row / STACK, row % STACK, n, p);
-            Extras own = {{ "extras[row * QUADS + n]" if early_extras else "fetch_extras(AT(p))" }};
-            results[n] = finish_with(AT(p), totals[row * QUADS + n], own);
-        }
-        [[unroll]] for (int n = 0; n < QUADS; n++)
-            if (locate_total(row / STACK, row % STACK, n, p)) store(AT(p), results[n]);
-    }
+    store_totals();
 }

@@ -1,2 +1,6 @@
-{# A product without matrix units. It has a name of its own so that profiles tell the two apart. #}
+{# A product without matrix units. #}
 {% include "contract.glsl" %}
+
+void kernel() {
+    if (workgroup() < workgroups) compute_tile(workgroup());
+}

@@ -16,7 +16,8 @@ void main() {
     (operand, "operands", packed, shape.m, shape.k, "A"),
     (operand, "operands", packed, shape.k, shape.n, "B"),
     ("int" if int8 else "float", "sums", 1, shape.m, shape.n, "Accumulator"),
-) %}
+    ("float16_t", "operands", 1, shape.m, shape.n, "Accumulator"),
+)[:4 if half_sums else 3] %}
     {
         coopmat<{{ type }}, gl_ScopeSubgroup, {{ rows }}, {{ columns }}, gl_MatrixUse{{ use }}> high, low;
         coopMatLoad(high, {{ data }}, 0, {{ columns // packed }}, gl_CooperativeMatrixLayoutRowMajor);

@@ -27,7 +27,8 @@ def matrix_fragments(device: gpu.Device, int8: bool = False) -> Fragments | None
 def _probe(device: gpu.Device, shape: MatrixShape, int8: bool) -> Fragments | None:
     numbers = np.arange(max(shape.m, shape.n, shape.k) ** 2)
     room = max(_MOST_OWNERS * len(numbers) // shape.subgroup_size, 1)
-    unowned = np.full((3, shape.subgroup_size, room), -1, np.int32)
+    half_sums = device.capabilities.half_sums and not int8
+    unowned = np.full((3 + half_sums, shape.subgroup_size, room), -1, np.int32)
     if unowned.nbytes > device.capabilities.binding_bytes:
         return None
     digits = np.concatenate(np.divmod(numbers, _BASE))
@@ -35,11 +36,14 @@ def _probe(device: gpu.Device, shape: MatrixShape, int8: bool) -> Fragments | No
     arrays: list[Array] = [digits.astype(operands), digits.astype(sums), unowned]
     buffers = [device.buffer(array.nbytes, "readback") for array in arrays]
     device.upload([(buffer, 0, array) for buffer, array in zip(buffers, arrays, strict=True)])
-    source = render("probe.comp", shape=shape, room=room, int8=int8, count=len(numbers), base=_BASE)
+    source = render(
+        "probe.comp", shape=shape, room=room, int8=int8, half_sums=half_sums, count=len(numbers), base=_BASE
+    )
     spec = gpu.PipelineSpec(gpu.compile_glsl(source), ("storage",) * 3, subgroup_size=shape.subgroup_size)
     ranges = [gpu.Range(buffer, 0, buffer.size) for buffer in buffers]
     dispatch = gpu.Dispatch(device.pipelines([spec])[0], ranges, b"", (1, 1, 1))
     device.submission([device.record([dispatch])]).run()
     buffers[-1].invalidate()
-    a, b, c = (table[:, table[0] >= 0] for table in buffers[-1].array.view(np.int32).reshape(unowned.shape))
-    return fragments_from_probe(shape, a, b, c, int8)
+    tables = buffers[-1].array.view(np.int32).reshape(unowned.shape)
+    a, b, c, *halves = (table[:, table[0] >= 0] for table in tables)
+    return fragments_from_probe(shape, a, b, c, int8, *halves)

@@ -93,6 +93,18 @@ def _large_convolution() -> list[Tensor]:
     return [ir.conv(_given(1, 32, 64, 64), _weights(1, 64, 32, 3, 3), [_THREE] * 2)]
 
 
+@trial("matrix-tall", "matrix-winograd", "matrix-tall-half-sums", "matrix-winograd-half-sums")
+def _wide_picture() -> list[Tensor]:
+    """Some tiles lie in the interior and some on each edge, and the last channels fill no block."""
+    y = ir.conv(_given(1, 20, 19, 66), _weights(1, 20, 20, 3, 3), [_THREE] * 2) + _weights(1, 20, 1, 1)
+    return [ir.pool(ir.elementwise("max", y, y * 0.25), "max", [Window(2)] * 2)]
+
+
+@trial("matrix-half-sums")
+def _projection() -> list[Tensor]:
+    return [ir.matmul(_given(1, 19, 40), _weights(1, 40, 20))]
+
+
 @trial("gemm-split")
 def _deep_product() -> list[Tensor]:
     return [ir.matmul(_given(1, 9, 2048), _weights(1, 2048, 16))]

@@ -52,6 +52,7 @@ class Fragments:
     matrix: MatrixShape | None = None  # None: one invocation does it alone
     pixels_are_rows: bool = True
     staged: bool = False  # no invocation owns quads of inputs, so they do pass through shared memory
+    has_half_sums: bool = False  # an invocation owns the same sums whether they are fp16 or fp32
 
     @property
     def threads(self) -> int:
@@ -67,6 +68,15 @@ class Fragments:
     def weight_elements(self) -> int:
         """How many of those its share of a matrix has. The rest is padding."""
         return len(set(self.weight_order[: self.owned_weights].tolist()))
+
+    @property
+    def can_fold(self) -> bool:
+        """Whether the sums lie as on NVIDIA's GPUs, where each half of a matrix is an instruction of its own.
+
+        Four neighbouring invocations share a pixel, and each holds two columns of either half.
+        """
+        in_pairs = tuple(2 * share + column for share in range(4) for column in (0, 1, 8, 9))
+        return self.pixels_are_rows and self.sums.places == in_pairs and self.sums.channel_terms[:2] == (4, 8)
 
     def operand_registers(self, inputs: Any, weights: Any) -> Any:
         """What so many fragments of each take in one invocation, once they are unpacked."""
@@ -87,9 +97,13 @@ PLAIN_INT8 = Fragments(1, 4, 4, np.arange(16, dtype=np.int32))
 
 
 def fragments_from_probe(
-    shape: MatrixShape, a: Array, b: Array, c: Array, int8: bool = False
+    shape: MatrixShape, a: Array, b: Array, c: Array, int8: bool = False, half_c: Array | None = None
 ) -> Fragments | None:
-    """Reads (thread, element) tables of row-major positions. None if no thread owns quads of sums."""
+    """Reads (thread, element) tables of row-major positions. Returns None if no thread owns quads of sums.
+
+    The tables are those of the left operand, the right one, the sums, and the sums in fp16 if there are such.
+    """
+    has_half_sums = half_c is not None and np.array_equal(c, half_c)
     a_m, a_k = np.divmod(a, shape.k)
     b_k, b_n = np.divmod(b, shape.n)
     c_m, c_n = np.divmod(c, shape.n)
@@ -113,7 +127,18 @@ def fragments_from_probe(
         if int8 and order.shape[1] % 16:  # weights are loaded 16 bytes at a time
             order = np.tile(order, 2)
         found.append(
-            Fragments(pixels, channels, shape.k, order.ravel(), inputs, sums, shape, pixels_are_rows, staged)
+            Fragments(
+                pixels,
+                channels,
+                shape.k,
+                order.ravel(),
+                inputs,
+                sums,
+                shape,
+                pixels_are_rows,
+                staged,
+                has_half_sums,
+            )
         )
     return min(found, key=lambda fragments: fragments.staged, default=None)
 

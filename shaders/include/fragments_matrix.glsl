@@ -5,7 +5,7 @@ int thread() { return int(gl_SubgroupInvocationID); }
 
 #define Left coopmat<{{ "int8_t" if int8 else "float16_t" }}, gl_ScopeSubgroup, {{ shape.m }}, {{ shape.k }}, gl_MatrixUseA>
 #define Right coopmat<{{ "int8_t" if int8 else "float16_t" }}, gl_ScopeSubgroup, {{ shape.k }}, {{ shape.n }}, gl_MatrixUseB>
-#define Sums coopmat<{{ "int" if int8 else "float" }}, gl_ScopeSubgroup, {{ shape.m }}, {{ shape.n }}, gl_MatrixUseAccumulator>
+#define Sums coopmat<{{ "int" if int8 else "float16_t" if half_sums else "float" }}, gl_ScopeSubgroup, {{ shape.m }}, {{ shape.n }}, gl_MatrixUseAccumulator>
 #define NO_SUMS Sums(0)
 
 #define Operand {{ "Left" if fragments.pixels_are_rows else "Right" }}

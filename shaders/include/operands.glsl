@@ -13,10 +13,7 @@ Weights load_weights(int p[RANK], int n_fragment, int step, int first) {
 // Spare lanes may hold anything, and an infinity there would survive its zero weight.
 vec4 real_channels(vec4 x, int first) { return fill_spare(x, first, input_channels, 0); }
 uint real_channels(uint x, int first) { return x; }
-uvec2 real_channels(uvec2 x, int first) {
-    uvec4 masks = uvec4(real_lanes(first, input_channels)) * uvec4(0xffffu, 0xffff0000u, 0xffffu, 0xffff0000u);
-    return x & (masks.xz | masks.yw);
-}
+uvec2 real_channels(uvec2 x, int first) { return zero_spare_halves(x, first, input_channels); }
 
 {% if element == "i8" %}
 #define QUAD uint
@@ -27,11 +24,10 @@ T multiply_add(QUAD x, Weights w, T sum) {
 }
 {% elif fragments is defined and fragments.matrix %}
 #define QUAD uvec2
-#define T vec4
+#define T {{ "f16vec4" if half_sums else "vec4" }}
 {% elif half_products %}
 #define QUAD uvec2
 #define T vec4
-f16vec4 as_halves(uvec2 v) { return f16vec4(unpackFloat2x16(v.x), unpackFloat2x16(v.y)); }
 
 // Only four terms are added in fp16, so that a long sum keeps its digits.
 T multiply_add(QUAD x, Weights w, T sum) {
@@ -55,10 +51,10 @@ T multiply_add(QUAD x, Weights w, T sum) {
 }
 {% endif %}
 
-// An overflow in an fp16 product shows only as a sum that is not finite.
+// An overflow in fp16 arithmetic shows only as a sum that is not finite. An epilogue in fp16 has its own checks.
 T checked(T sum) {
-{% if half_products %}
-    watch(choose(lessThan(abs(sum), vec4(-LOWEST)), vec4(0), vec4(LOWEST)));
+{% if half_products or checks_sums %}
+    require_finite(sum);
 {% endif %}
     return sum;
 }

@@ -63,6 +63,10 @@ bvec4 real_lanes(int first, int extent) {
 }
 vec4 fill_spare(vec4 v, int first, int extent, float fill) { return choose(real_lanes(first, extent), v, vec4(fill)); }
 ivec4 fill_spare(ivec4 v, int first, int extent, int fill) { return choose(real_lanes(first, extent), v, ivec4(fill)); }
+uvec2 zero_spare_halves(uvec2 v, int first, int extent) {
+    uvec4 masks = uvec4(real_lanes(first, extent)) * uvec4(0xffffu, 0xffff0000u, 0xffffu, 0xffff0000u);
+    return v & (masks.xz | masks.yw);
+}
 
 vec4 unpack_halves(uvec2 v) { return vec4(unpackHalf2x16(v.x), unpackHalf2x16(v.y)); }
 uvec2 pack_halves(vec4 v) { return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw)); }
@@ -96,6 +100,23 @@ void watch(vec4 v) {
 void watch(vec4 v) {}
 {% endif %}
 
+{% if "matrix" in features or "half_arithmetic" in features %}
+f16vec4 as_halves(uvec2 v) { return f16vec4(unpackFloat2x16(v.x), unpackFloat2x16(v.y)); }
+uvec2 as_words(f16vec4 v) { return uvec2(packFloat2x16(v.xy), packFloat2x16(v.zw)); }
+{% endif %}
+{% if "finite_check" in features %}
+// Arithmetic in fp16 overflows to an infinity. A value times zero is NaN unless it is finite, so these two sums
+// stay zero until that happens.
+vec4 float_residue = vec4(0);
+f16vec4 half_residue = f16vec4(0);
+void require_finite(vec4 v) { float_residue = fma(v, vec4(unseen_zero()), float_residue); }
+void require_finite(f16vec4 v) { half_residue = fma(v, as_halves(uvec2(unseen_bits())), half_residue); }
+bool all_were_finite() {
+    uvec4 floats = floatBitsToUint(float_residue) << 1;
+    return floats == uvec4(0) && (as_words(half_residue) & 0x7fff7fffu) == uvec2(0);
+}
+{% endif %}
+
 // Vulkan lets a conversion to fp16 truncate, which would shrink the values a little in every layer.
 vec4 rounded_for_halves(vec4 v) {
 {% if rounds_halves %}
@@ -123,5 +144,8 @@ void main() {
     kernel();
 {% if guarded %}
     if (nearest_overflow < INFINITE - FIRST_OVERFLOW) overflowed = 1u;
+    {% if "finite_check" in features %}
+    if (!all_were_finite()) overflowed = 1u;
+    {% endif %}
 {% endif %}
 }

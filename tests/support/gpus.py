@@ -28,10 +28,12 @@ H100 = Capabilities(
     defers_loads=True,
 )
 
-# Each thread holds pairs of neighbours in the four 8x8 quarters of a matrix; the right operand is transposed.
+# As measured on an H200. Each thread holds pairs of neighbours in the four 8x8 quarters of a matrix, row by
+# row; the right operand is transposed.
 _thread, _element = np.ogrid[:32, :8]
-_row, _column = _thread // 4 + _element // 2 % 2 * 8, _thread % 4 * 2 + _element % 2 + _element // 4 * 8
-NVIDIA_FRAGMENTS = fragments_from_probe(_SHAPE, _row * 16 + _column, _column * 16 + _row, _row * 16 + _column)
+_row, _column = _thread // 4 + _element // 4 * 8, _thread % 4 * 2 + _element % 2 + _element // 2 % 2 * 8
+_by_rows = _row * 16 + _column
+NVIDIA_FRAGMENTS = fragments_from_probe(_SHAPE, _by_rows, _column * 16 + _row, _by_rows, half_c=_by_rows)
 
 # With RADV on RDNA3, two threads hold each row of the left operand and each column of the right one.
 _thread, _element = np.ogrid[:32, :16]

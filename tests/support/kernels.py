@@ -30,6 +30,7 @@ def preferring(kernel, **changes):
 def any_tiles(seed):
     """Within it, the cost models rank the tiles at random. What they remember is dropped."""
     from pyncnn_vk.compiler.kernels.attention.candidates import _best_order
+    from pyncnn_vk.compiler.kernels.gemm.methods import _cycles
     from pyncnn_vk.compiler.kernels.gemm.tiles import _ranking
     from pyncnn_vk.compiler.kernels.shared_gemm.candidates import _verdict
 
@@ -38,11 +39,11 @@ def any_tiles(seed):
 
     try:
         with mock.patch.object(TileSpace, "cycles", at_random):
-            for remembering in (_best_order, _ranking, _verdict):
+            for remembering in (_best_order, _cycles, _ranking, _verdict):
                 remembering.cache_clear()
             yield
     finally:
-        for remembering in (_best_order, _ranking, _verdict):
+        for remembering in (_best_order, _cycles, _ranking, _verdict):
             remembering.cache_clear()
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ... import ir
@@ -17,7 +17,7 @@ from ...ir.symbolic import computed
 from ...plan.plain_data import host_function
 from ..ops import Repacking
 from ..passes.fusion import Group, is_scalar
-from . import functions, views
+from . import functions, half_epilogue, views
 from .addressing import Addressing, Position
 from .builder import Kind, ShaderBuilder
 from .functions import quad_type
@@ -53,6 +53,13 @@ def moved(position: Position, axis: int, coordinate: str) -> Position:
     return [*position[:axis], coordinate, *position[axis + 1 :]]
 
 
+class _Place(NamedTuple):
+    """Where a quad lies in a tensor."""
+
+    axis: int
+    position: Position
+
+
 class _Fetch(NamedTuple):
     """A load in two steps. Unpacking is a use of the value, and so would wait for it."""
 
@@ -72,6 +79,7 @@ class Accessors:
         self._names: dict[tuple[Tensor, int | None, bool], str] = {}
         self._extents: dict[tuple[Tensor, int], str] = {}
         self._qualifier = ""  # of the values in an expression
+        self.finishes_in_halves = False  # the epilogue is in fp16, and checks its own values for overflow
 
     def define_load(self, name: str, t: Tensor, axis: int | None, packed: bool = False) -> None:
         """Gives the template `name(position)`. With `packed`, a quad comes as four halves or four bytes."""
@@ -91,6 +99,30 @@ class Accessors:
             "uvec4", name, _signature(t.rank), [f"return {self._addressing.words(t, _own_position(t))};"]
         )
 
+    def define_word_index(self, name: str, t: Tensor) -> None:
+        """After `define_words`, gives the template that load in two steps; see `define_quad_index`."""
+        self._define_steps("uvec4", name, t)
+
+    def define_quad_index(self, name: str, t: Tensor, axis: int) -> bool:
+        """After a packed `define_load`, gives the template `name_index(position)` and `name_at(index)`.
+
+        The index grows evenly along all axes but `axis`. Returns false and defines nothing, unless `t` is a
+        buffer of fp16 quads under 2 GiB.
+        """
+        while t in self._group.members and isinstance(t.op, Repacking):
+            (t,) = t.inputs
+        if t in self._group.members or not self._lies_in_halves(t, axis):
+            return False
+        if self.shader.placements[t].storage.nbytes >= 1 << 31:
+            return False
+        self._define_steps("uvec2", name, t)
+        return True
+
+    def _define_steps(self, unit_type: str, name: str, t: Tensor) -> None:
+        index, unit = self._addressing.in_two_steps(t, _own_position(t), "index")
+        self._define("int", f"{name}_index", _signature(t.rank), [f"return {index};"])
+        self._define(unit_type, f"{name}_at", "int index", [f"return {unit};"])
+
     def define_result(self) -> None:
         """Gives the template `finish(position, value)`, the fused epilogue, and `store(position, value)`.
 
@@ -99,29 +131,41 @@ class Accessors:
         `finish_with(position, value, extras)` does the rest.
         """
         group = self._group
-        root, anchor, axis = group.root, group.anchor, group.axis
-        position = _own_position(group.domain)
+        root, anchor = group.root, group.anchor
+        places = [_Place(group.axis, _own_position(group.domain))]
         moves, conditions = [], ["true"]
         for step, view in enumerate(group.views):
             assert isinstance(view.op, ir.View)
-            index_map, extents = view.op.map_of(view), self._extents_of(view)
+            index_map, extents, (axis, position) = view.op.map_of(view), self._extents_of(view), places[-1]
             coordinates = views.result_position(self.shader, index_map, position, extents, conditions)
             position = [f"v{step}_{a}" for a in range(view.rank)]
             moves += [f"int {name} = {value};" for name, value in zip(position, coordinates, strict=True)]
             turned = index_map.result_axis(axis)
             assert turned is not None
-            axis = turned
-        signature = _signature(group.domain.rank)
-        result = quad_type(root.dtype)
+            places.append(_Place(turned, position))
+        (axis, position), signature = places[-1], _signature(group.domain.rank)
+        self.finishes_in_halves = (
+            isinstance(group.domain.op, ir.Anchor)
+            and group.domain.op.gives_halves
+            and self._is_stored_in_halves(root, axis)
+            and half_epilogue.suits(group, lambda x: self._lies_in_halves(x, axis))
+        )
+        result = "uvec2" if self.finishes_in_halves else quad_type(root.dtype)
         if anchor:
-            self._define_epilogue(anchor, axis, position, moves)
+            self._define_epilogue(anchor, places, moves, result)
         else:
             self._define(result, "finish", signature, self._expression(root, axis, position, {}))
-        stores = self._addressing.store(root, position, axis, self.extent(root, axis))
-        stores += self._mapped_stores(axis, position)
+        store = self._addressing.store_halves if self.finishes_in_halves else self._addressing.store
+        stores = store(root, position, axis, self.extent(root, axis)) + self._mapped_stores(axis, position)
         guard = f"if (!({' && '.join(conditions)})) return;"
         self._define("void", "store", f"{signature}, {result} value", [*moves, guard, *stores])
         self.shader.code.append(f"#define RESULT {result}")
+
+    def may_fill_packs(self, size: int) -> bool:
+        """Whether `store` also takes the spare quads, up to the next multiple of `size` channels."""
+        group, layout = self._group, self._addressing.layout(self._group.root)
+        is_plain = not (group.views or group.mapped or self.shader.piece.box)
+        return is_plain and self._is_stored_in_halves(group.root, group.axis) and layout.elempack % size == 0
 
     def define_store(self, name: str, t: Tensor, axis: int) -> None:
         """Gives the template `name(position, value)`, which stores a quad of a side result."""
@@ -143,30 +187,47 @@ class Accessors:
             lines.append(f"store_side{n}({place}, side{n}({place}, {as_stored}));")
         return lines
 
-    def _define_epilogue(self, anchor: Tensor, axis: int, position: Position, moves: list[str]) -> None:
+    def _define_epilogue(self, anchor: Tensor, places: list[_Place], moves: list[str], result: str) -> None:
+        """`places` has the quad's place in the anchor, and then in each of the views behind it."""
         group = self._group
-        given = {group.views[-1] if group.views else anchor: "value"}
         extras: list[_Fetch] = []
 
-        def read(x: Tensor) -> str:
+        def read(place: _Place, x: Tensor) -> str:
             if is_scalar(x):
-                return self.call(x, axis, position)
-            extras.append(self._fetch(x, axis, position))
+                return self.call(x, *place)
+            extras.append(self._fetch(x, *place))
             return extras[-1].unpacked.format(f"extras.x{len(extras) - 1}")
 
-        lines = self._expression(group.root, axis, position, given, read)
+        def read_halves(x: Tensor) -> str:
+            quad = read(places[0], x)
+            if self._lies_in_halves(x, group.axis):
+                return f"as_halves(extras.x{len(extras) - 1})"
+            return f"f16vec4(rounded_for_halves({quad}))"
+
+        if self.finishes_in_halves:
+            lines = half_epilogue.statements(group, read_halves)
+        else:
+            lines, value = [], f"{quad_type(anchor.dtype)}(value)"
+            for number, ((first, last), place) in enumerate(zip(group.runs_of_maps, places, strict=True)):
+                more, value = self._statements(last, {first: value}, partial(read, place), f"r{number}_")
+                lines += more
+            lines.append(f"return {value};")
         extras = extras or [_Fetch("int", "0", "")]  # a struct cannot be empty
         self.shader.code.append(
             f"struct Extras {{ {' '.join(f'{x.type} x{n};' for n, x in enumerate(extras))} }};"
         )
-        signature, result = _signature(anchor.rank), quad_type(group.root.dtype)
+        assert isinstance(anchor.op, ir.Anchor)
+        signature, given = (
+            _signature(anchor.rank),
+            "f16vec4" if anchor.op.gives_halves else quad_type(anchor.dtype),
+        )
         self._define(
             "Extras",
             "fetch_extras",
             signature,
             [*moves, f"return Extras({', '.join(x.call for x in extras)});"],
         )
-        signature, own = f"{signature}, {quad_type(anchor.dtype)} value", signature.replace("int ", "")
+        signature, own = f"{signature}, {given} value", signature.replace("int ", "")
         self._define(result, "finish_with", f"{signature}, Extras extras", lines)
         self._define(result, "finish", signature, [f"return finish_with({own}, value, fetch_extras({own}));"])
 
@@ -177,11 +238,14 @@ class Accessors:
 
     def _lies_in_halves(self, t: Tensor, axis: int | None) -> bool:
         """Whether its quads along `axis` are those of a buffer of fp16."""
-        if axis is None or t.shape[axis] == 1:
+        if axis is None or t.shape[axis] == 1 or is_scalar(t):
             return False
         if t in self._group.members:
             passes_on = isinstance(t.op, ir.View | Repacking)
             return passes_on and self._lies_in_halves(t.inputs[0], _operand_axis(t, axis))
+        return self._is_stored_in_halves(t, axis)
+
+    def _is_stored_in_halves(self, t: Tensor, axis: int) -> bool:
         layout, is_image = self._addressing.layout(t), self.shader.placements[t].storage.image
         return layout.element == "f16" and layout.elempack > 1 and layout.axis == axis and not is_image
 
@@ -268,14 +332,16 @@ class Accessors:
         return [f"return {quad_type(t.dtype)}({', '.join(self.call(t, None, p) + '.x' for p in places)});"]
 
     def _expression(
-        self,
-        t: Tensor,
-        axis: int | None,
-        position: Position,
-        given: dict[Tensor, str],
-        read: Callable[[Tensor], str] | None = None,
+        self, t: Tensor, axis: int | None, position: Position, given: dict[Tensor, str]
     ) -> list[str]:
-        """The elementwise nodes behind `t`, each computed once, and the `return` of its value."""
+        """Statements that compute the elementwise nodes behind `t`, and return its value."""
+        lines, value = self._statements(t, given, lambda x: self.call(x, axis, position), "t")
+        return [*lines, f"return {value};"]
+
+    def _statements(
+        self, t: Tensor, given: dict[Tensor, str], read: Callable[[Tensor], str], prefix: str
+    ) -> tuple[list[str], str]:
+        """Computes each elementwise node behind `t` once. Returns the statements and the value of `t`."""
         values, lines = dict(given), []
         members = self._group.members
 
@@ -284,20 +350,20 @@ class Accessors:
                 return values[x]
             op = x.op
             if x not in members or not isinstance(op, ir.Map):
-                formula = read(x) if read else self.call(x, axis, position)
+                formula = read(x)
             elif isinstance(op, ir.Cast):
                 formula = functions.cast(value_of(x.inputs[0]), x.inputs[0].dtype, x.dtype)
             else:
                 assert isinstance(op, ir.Elementwise)
                 if op.function in functions.LIBRARY:
                     self.shader.features.add("math")
-                formula = functions.GLSL[op.function].format(*map(value_of, x.inputs), T=quad_type(x.dtype))
-            values[x] = f"t{len(values)}"
+                form = functions.glsl_of(op.function, has_infinities=self.shader.target.matrix is not None)
+                formula = form.format(*map(value_of, x.inputs), T=quad_type(x.dtype))
+            values[x] = f"{prefix}{len(values)}"
             lines.append(f"{self._qualifier}{quad_type(x.dtype)} {values[x]} = {formula};")
             return values[x]
 
-        result = value_of(t)
-        return [*lines, f"return {result};"]
+        return lines, value_of(t)
 
     def _passed_on(self, t: Tensor, position: Position) -> Position | None:
         """Where the operand holds the element at `position`, if the node only passes elements on."""

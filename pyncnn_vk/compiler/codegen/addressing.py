@@ -1,6 +1,7 @@
 """GLSL that reads and writes stored tensors. It hides elempack, element type and placement."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ...ir import Tensor
 from ...ir.symbolic import is_symbolic
@@ -30,10 +31,24 @@ _TEXELS = {
 Position = list[str]  # a GLSL expression for each coordinate
 
 
+@dataclass(frozen=True)
+class _Buffer:
+    """A bound tensor. Called with a position, it gives the unit there."""
+
+    element: str  # a format for the unit at an index
+    index: Callable[[Position], str]
+    last: str | None  # the last index, if a position may lie outside the binding
+
+    def __call__(self, position: Position) -> str:
+        index = self.index(position)
+        return self.element.format(f"clamp({index}, 0, {self.last})" if self.last else index)
+
+
 class Addressing:
     def __init__(self, shader: ShaderBuilder) -> None:
         self._shader = shader
         self._arrays: dict[Tensor, Callable[[Position], str]] = {}
+        self._words: dict[Tensor, Callable[[Position], str]] = {}
 
     def layout(self, t: Tensor) -> Layout:
         return self._shader.placements[t].layout
@@ -62,7 +77,14 @@ class Addressing:
 
     def words(self, t: Tensor, position: Position) -> str:
         """The 16 bytes of packed weights at `position`, whatever their type."""
-        return self._bind(t, "uvec4", "readonly", 16 // self.layout(t).unit_bytes)(position)
+        self._words[t] = self._bind(t, "uvec4", "readonly", 16 // self.layout(t).unit_bytes)
+        return self._words[t](position)
+
+    def in_two_steps(self, t: Tensor, position: Position, index: str) -> tuple[str, str]:
+        """Splits a load from a bound buffer into the index of `position`, and the unit at `index`."""
+        buffer = self._words.get(t) or self._arrays[t]
+        assert isinstance(buffer, _Buffer)
+        return buffer.index(position), buffer.element.format(index)
 
     def store(self, t: Tensor, position: Position, axis: int, extent: str) -> list[str]:
         """Statements that write the quad `value`, which lies along `axis`."""
@@ -86,6 +108,11 @@ class Addressing:
             single = f"{_SINGLES[layout.element]}(value[{lane}])"
             lines.append(f"if ({moved[axis]} < {extent}) {write(moved, single)}")
         return lines
+
+    def store_halves(self, t: Tensor, position: Position, axis: int, extent: str) -> list[str]:
+        """As `store`, for a buffer of fp16 quads and a `value` that is one already."""
+        place = self._bind(t, "uvec2", "writeonly")(position)
+        return [f"{place} = zero_spare_halves(value, {position[axis]}, {extent});"]
 
     def _image(self, t: Tensor) -> ImageKind | None:
         return self._shader.placements[t].storage.image
@@ -152,7 +179,6 @@ class Addressing:
                         terms.append(f"({i} >> 2 & (1 << {quads_log}) - 1)")
                     i = f"({i} >> {shift} + {quads_log})"
                 terms.append(f"{i} * {stride}")
-            address = " + ".join(terms)
-            return element.format(f"clamp({address}, 0, {last})" if last else address)
+            return " + ".join(terms)
 
-        return index
+        return _Buffer(element, index, last)

@@ -28,8 +28,8 @@ _TEXELS = {
     "uint": ("R32_UINT", "utextureBuffer", "x"),
 }
 
-# Of a function, a struct or an array, outside any function.
-_DEFINITION = re.compile(r"^(?:const |shared )?\w+ (\w+)(?:\(|\[| \{)", re.MULTILINE)
+# Matches the name of a function, a struct or a variable that is defined outside any function.
+_DEFINITION = re.compile(r"^(?:const |shared )?\w+ (\w+)(?:\(|\[| \{|;)", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 # A Net's record of its unspecialised kernels. It decides which pipeline serves a new shape, never the bits.

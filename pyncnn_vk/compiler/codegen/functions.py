@@ -41,6 +41,11 @@ LIBRARY = frozenset((*_OUR_OWN, "round_away", "erf", "erfc", "pow", "atan2", "fm
 _RANGES = {"int32": (-2147483648, 2147483520), "int8": (-128, 127), "uint8": (0, 255)}
 
 
+def glsl_of(function: str, has_infinities: bool) -> str:
+    """A function's format. Every GPU with matrix units has infinities, where a sigmoid needs no limit."""
+    return "(1.0 / (1.0 + exp(-{0})))" if function == "sigmoid" and has_infinities else GLSL[function]
+
+
 def quad_type(dtype: DType) -> str:
     return "vec4" if dtype == "float32" else "ivec4"
 

@@ -41,6 +41,12 @@ class Group:
         return self.anchor or self.root
 
     @property
+    def runs_of_maps(self) -> list[tuple[Tensor, Tensor]]:
+        """The first and the last tensor of each stretch of the epilogue. The views lie between them."""
+        lasts = [*(view.inputs[0] for view in self.views), self.root]
+        return list(zip((self.domain, *self.views), lasts, strict=True))
+
+    @property
     def writes(self) -> tuple[Tensor, ...]:
         return (*self.appended, *self.mapped, self.root)
 

@@ -14,7 +14,8 @@ from ...passes.fusion import Group
 from ...target import Target
 from ..gemm.launch import is_matvec, problem_of
 from ..gemm.op import Contract
-from ..gemm.tiles import Tile, choose_tile, steps_per_split
+from ..gemm.problem import USUAL, Tile
+from ..gemm.tiles import choose_tile, steps_per_split
 from ..gemm.weights import StoredWeights
 from ..map_mean import MapMean, team_for
 from ..window import Depthwise, column_axis_of
@@ -99,7 +100,7 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
     elif type(op) is Contract:
         if op.weight_axes or is_matvec(anchor) or type(anchor.inputs[1].op) is not StoredWeights:
             return None
-        if not _tiles_alike(op.fragments, target.matrix or PLAIN_FLOAT):
+        if op.method != USUAL or not _tiles_alike(op.fragments, target.matrix or PLAIN_FLOAT):
             return None
         if anchor.dtype == "float32" and op.fragments.matrix is None and target.precision.half_arithmetic:
             return None

@@ -3,6 +3,7 @@
 import math
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Tensor, Window
 from ....ir.symbolic import pin
 from ...fragments import PLAIN_FLOAT, PLAIN_INT8, Fragments
@@ -12,14 +13,14 @@ from ...tunings import Numbers
 from ..bounds import LONGEST_LOOP
 from ..chooser import NECESSARY, candidate, general, written_as
 from ..tile_space import TileSpace
-from .launch import is_matvec, present_problem
+from .launch import is_matvec, problem_of
 from .op import Contract
+from .problem import USUAL, Method
 from .quantized import kept_quantized
 from .tiles import space_of
 from .weights import Arrangement, StoredWeights
 
-_LONGEST_COLUMN = 5  # a column of taps is unrolled, and its inputs are all in registers at once
-_MATRIX_COST, _INT8_MATRIX_COST = 0.15, 0.4
+MATRIX_COST, _INT8_MATRIX_COST = 0.15, 0.4
 INT8_MATRIX = "gemm-matrix-int8"
 
 
@@ -30,27 +31,27 @@ def _on_matrix_units(product: Tensor, target: Target) -> float | None:
         is_vector = product.size == product.shape[1]
     else:  # a sequence of one token keeps the matrix layout, so that long and short calls share their weights
         is_vector = product.rank == 2 and product.size == product.shape[_channel_axis(product)]
-    return None if is_vector else _MATRIX_COST
+    return None if is_vector else MATRIX_COST
 
 
-def _tiles_of(rewritten: Tensor, target: Target) -> TileSpace:
+def tiles_of(rewritten: Tensor, target: Target) -> TileSpace:
     contract = rewritten if isinstance(rewritten.op, Contract) else rewritten.inputs[0]
-    space = space_of(present_problem(contract), target.capabilities)
+    space = space_of(problem_of(contract).present, target.capabilities)
     return space._replace(tiles=space.tiles[:0]) if is_matvec(contract) else space
 
 
 def _matrix_tiles(product: Tensor, target: Target) -> TileSpace:
-    return _tiles_of(with_matrix_units(product, target), target)
+    return tiles_of(with_matrix_units(product, target), target)
 
 
 def plain_tiles(product: Tensor, target: Target) -> TileSpace:
-    return _tiles_of(without_matrix_units(product, target), target)
+    return tiles_of(without_matrix_units(product, target), target)
 
 
 @candidate("gemm-matrix", ir.Conv, ir.MatMul, cost=_on_matrix_units, optional=True, tiles=_matrix_tiles)
 def with_matrix_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
     assert target.matrix
-    return _as_contract(product, target.matrix, target, tile)
+    return as_contract(product, target.matrix, target, tile)
 
 
 def _on_integer_units(product: Tensor, target: Target) -> float | None:
@@ -61,18 +62,18 @@ def _on_integer_units(product: Tensor, target: Target) -> float | None:
 
 
 def _integer_tiles(product: Tensor, target: Target) -> TileSpace:
-    return _tiles_of(with_integer_units(product, target), target)
+    return tiles_of(with_integer_units(product, target), target)
 
 
 @candidate(INT8_MATRIX, ir.Conv, ir.MatMul, cost=_on_integer_units, optional=True, tiles=_integer_tiles)
 def with_integer_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
     assert target.int8_matrix
-    return _as_contract(product, target.int8_matrix, target, tile)
+    return as_contract(product, target.int8_matrix, target, tile)
 
 
 @candidate("gemm", ir.Conv, ir.MatMul, cost=general, optional=False, tiles=plain_tiles)
 def without_matrix_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
-    return _as_contract(product, PLAIN_INT8 if product.dtype == "int32" else PLAIN_FLOAT, target, tile)
+    return as_contract(product, PLAIN_INT8 if product.dtype == "int32" else PLAIN_FLOAT, target, tile)
 
 
 def _too_deep(product: Tensor, target: Target) -> float | None:
@@ -80,7 +81,7 @@ def _too_deep(product: Tensor, target: Target) -> float | None:
     depth, taps = (
         (b.shape[2], math.prod(b.shape[3:])) if isinstance(product.op, ir.Conv) else (a.shape[-1], 1)
     )
-    return NECESSARY if -(-depth // 4) * taps > LONGEST_LOOP else None
+    return NECESSARY if ceil_div(depth, 4) * taps > LONGEST_LOOP else None
 
 
 @candidate("gemm-halves", ir.Conv, ir.MatMul, cost=_too_deep, optional=False)
@@ -95,12 +96,12 @@ def in_halves(product: Tensor, target: Target) -> Tensor:
 
 
 def _halves(extent: int) -> list[tuple[int, int]]:
-    """The start and the size of each."""
+    """The start and the size of each half."""
     return [(0, extent // 2), (extent // 2, extent - extent // 2)]
 
 
 def _halves_of_conv(conv: Tensor, op: ir.Conv) -> list[Tensor]:
-    """Cut along the longest of the input channels and the kernel's axes."""
+    """Cuts the convolution along its input channels or an axis of its kernel, whichever is longest."""
     x, weights = conv.inputs
     axis = max(range(2, weights.rank), key=weights.shape.__getitem__)
     halves = []
@@ -116,11 +117,13 @@ def _halves_of_conv(conv: Tensor, op: ir.Conv) -> list[Tensor]:
 
 
 def _channel_axis(matmul: Tensor) -> int:
-    """The constant side is the one worth rearranging."""
+    """The result's axis that comes from the weights. A constant operand is the one worth rearranging."""
     return matmul.rank - (2 if matmul.inputs[0].is_constant else 1)
 
 
-def _as_contract(product: Tensor, fragments: Fragments, target: Target, tile: Numbers) -> Tensor:
+def as_contract(
+    product: Tensor, fragments: Fragments, target: Target, tile: Numbers, method: Method = USUAL
+) -> Tensor:
     op, still = product.op, Window()
     if not isinstance(op, ir.Conv):
         a, b = product.inputs
@@ -128,16 +131,16 @@ def _as_contract(product: Tensor, fragments: Fragments, target: Target, tile: Nu
         x, weights = (b, a) if a.is_constant else (a, ir.transpose(b, swap))
         x = ir.broadcast(x, (*product.shape[:-2], *x.shape[-2:]))
         return _contract(
-            product, x, _channel_axis(product), weights, (still,) * x.rank, fragments, target, tile
+            product, x, _channel_axis(product), weights, (still,) * x.rank, fragments, method, target, tile
         )
     x, weights = product.inputs
     x = ir.broadcast(x, (product.shape[0], *x.shape[1:]))
     if op.groups == 1:
-        return _contract(product, x, 1, weights, (still, still, *op.windows), fragments, target, tile)
+        return _contract(product, x, 1, weights, (still, still, *op.windows), fragments, method, target, tile)
     copies, outputs, depth, *kernel = weights.shape
     x = ir.reshape(x, (x.shape[0], op.groups, depth, *x.shape[2:]))
     weights = ir.reshape(weights, (copies, op.groups, outputs // op.groups, depth, *kernel))
-    y = _contract(product, x, 2, weights, (still, still, still, *op.windows), fragments, target, tile)
+    y = _contract(product, x, 2, weights, (still, still, still, *op.windows), fragments, method, target, tile)
     return ir.reshape(y, product.shape)
 
 
@@ -148,6 +151,7 @@ def _contract(
     weights: Tensor,
     windows: tuple[Window, ...],
     fragments: Fragments,
+    method: Method,
     target: Target,
     tile: Numbers,
 ) -> Tensor:
@@ -157,18 +161,7 @@ def _contract(
     copies = [weights.shape[a] for a in weight_axes]
     channels, depth = weights.shape[leading : leading + 2]
     kernel = [window.kernel for window in windows]
-    taps = math.prod(kernel)
-
-    tap_depth = fragments.k
-    while taps > 1 and tap_depth > 4 and tap_depth >= 2 * depth:
-        tap_depth //= 2
-    column_axis = x.rank - 2
-    if tap_depth < fragments.k or not 1 < kernel[column_axis] <= _LONGEST_COLUMN:
-        column, before = 1, taps
-    else:
-        column, before = kernel[column_axis], math.prod(kernel[:column_axis])
-
-    arrangement = Arrangement(fragments, tap_depth, (before, column, taps // before // column))
+    taps, arrangement = math.prod(kernel), Arrangement.of(fragments, method, kernel, depth)
     weights = ir.reshape(weights, (-1, channels, depth, taps))
     element = "i8" if product.dtype == "int32" else "f16" if target.precision.half_quads else "f32"
     if weights.is_constant:
@@ -181,7 +174,5 @@ def _contract(
         weights = arrangement.apply(weights, spare=isinstance(product.op, ir.MatMul))
         packed = ir.apply(PackedWeights(element), ir.reshape(weights, (*copies, *weights.shape[1:])))
 
-    op = Contract(
-        axis, channels, windows, weight_axes, column_axis if column > 1 else None, tap_depth, fragments, tile
-    )
+    op = Contract(axis, channels, windows, weight_axes, arrangement, method, tile)
     return ir.apply(op, ir.apply(Convert(axis), x), packed)

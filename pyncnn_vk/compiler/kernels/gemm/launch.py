@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ....capabilities import Capabilities
+from ....integers import ceil_div
 from ....ir import Tensor
 from ....ir.symbolic import computed, dims_in, hint
 from ...codegen.accessors import Accessors
@@ -13,12 +14,15 @@ from ..launching import launcher
 from ..reduce import team_size
 from ..tile_space import rounded
 from .op import Contract
+from .problem import Method, Problem, Tile
 from .quantized import define_weights
-from .tiles import EXCHANGE_BYTES, Problem, Tile, choose_tile, steps_per_split, tile_for_range
+from .regions import define_regions
+from .tiles import EXCHANGE_BYTES, choose_tile, steps_per_split, tile_for_range
+from .weights import Arrangement
 
 _MATVEC_THREADS = 128
 _FEW_FRAGMENTS = 2
-_LIGHT_TILE = 4  # fragments of a worker. A core has the registers for many such workgroups.
+_LIGHT_TILE = 4  # with at most so many fragments for a worker, a core has the registers for many workgroups
 
 
 @launcher(Contract)
@@ -26,7 +30,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     anchor, capabilities = shader.piece.group.domain, shader.target.capabilities
     op, (x, weights) = anchor.op, anchor.inputs
     assert isinstance(op, Contract)
-    fragments = op.fragments
+    fragments, method = op.fragments, op.method
     element, words = define_weights(accessors, weights, fragments)
     half_products = element == "f16" and shader.target.precision.half_arithmetic and not fragments.matrix
     accessors.define_load(
@@ -34,6 +38,8 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     )
     if half_products:
         shader.features.add("half_arithmetic")
+    if half_products or method.half_sums or method.winograd:
+        shader.features.add("finite_check")
         shader.guarded = True
     if fragments.matrix:
         shader.features.update(("matrix", "int8_matrix") if element == "i8" else ("matrix",))
@@ -42,15 +48,12 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
 
     space = Space(shader, anchor.shape)
     first_channel, last_channel = space.box[op.axis]
-    n_fragments = -(-space.length(op.axis) // fragments.n)
+    n_fragments = ceil_div(space.length(op.axis), fragments.n)
     slices, slice_count = space.walk(op.weight_axes)
-    pixel_axes = [a for a in range(anchor.rank) if a != op.axis and a not in op.weight_axes]
-    column = None if op.column_axis is None else op.windows[op.column_axis]
     problem = problem_of(anchor)
-    k_steps = problem.k_steps
     kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
     shader.parameter(x.shape[op.axis], "input_channels", kind)
-    shader.parameter(k_steps, "k_steps", kind)
+    shader.parameter(problem.k_steps, "k_steps", kind)
     shader.parameter(first_channel // fragments.n, "first_n_fragment", kind)
     shader.parameter(last_channel + 1, "n_end", kind)
     settings: dict[str, Any] = {
@@ -59,15 +62,19 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         "weight_axes": op.weight_axes,
         "element": element,
         "half_products": half_products,
+        "half_sums": method.half_sums,
+        "checks_sums": (method.half_sums or method.winograd) and not accessors.finishes_in_halves,
         "words": words,
     }
 
     if is_matvec(anchor):
         rows = n_fragments * slice_count
-        team = team_size(shader, rows, k_steps * 4, _MATVEC_THREADS)
+        team = team_size(shader, rows, problem.k_steps * 4, _MATVEC_THREADS)
         for name, value in (("team", team), ("rows", rows), ("n_fragments", n_fragments)):
             shader.parameter(value, name)
-        return shader.launch("matvec.comp", _MATVEC_THREADS, -(-rows * team // _MATVEC_THREADS), **settings)
+        return shader.launch(
+            "matvec.comp", _MATVEC_THREADS, ceil_div(rows * team, _MATVEC_THREADS), **settings
+        )
 
     variants = None if op.tuned else shader.variants()
     if op.tuned:
@@ -77,49 +84,73 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     else:
         tile, cycles = choose_tile(problem, capabilities, variants), (0, 0)
     shown = Tile(*map(hint, vars(tile).values()))
-    pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
-    m_blocks = -(-count // (tile.m_workers * tile.m_fragments * fragments.m))
-    n_blocks = -(-n_fragments // (tile.n_workers * tile.n_fragments))
+    n_blocks = ceil_div(n_fragments, tile.n_workers * tile.n_fragments)
     for name, value in (
-        ("m_total", count),
         ("m_workers", tile.m_workers),
         ("n_workers", tile.n_workers),
         ("split_k", tile.split_k),
-        ("steps_per_split", steps_per_split(problem, tile.split_k)),
-        ("m_blocks", m_blocks),
         ("n_blocks", n_blocks),
     ):
         shader.parameter(value, name)
-    own_fragments = shown.m_fragments * shown.stack * shown.n_fragments
-    is_small = is_bound_by_latency(own_fragments, capabilities)
-    # A pipeline for many shapes holds this memory even where it splits nothing, and crowds others out.
-    exchange = EXCHANGE_BYTES // (2 if variants is not None and own_fragments <= _LIGHT_TILE else 1)
-    threads = shown.workers * fragments.threads
+    settings |= {
+        "fragments": fragments,
+        "windows": axis_windows(shader, op.windows, x.shape, op.column_axis if tile.stack > 1 else None),
+        "m_fragments": tile.m_fragments,
+        "n_fragments": tile.n_fragments,
+        "winograd": method.winograd,
+    }
+    if method.tall:
+        workgroups = define_regions(accessors, space, problem, tile, n_blocks * slice_count, settings)
+        settings = {}
+    else:
+        m_blocks, loop = _usual_loop(shader, space, problem, tile, serves_many=variants is not None)
+        workgroups, settings = m_blocks * n_blocks * slice_count, settings | loop
     return shader.launch(
         "contract_matrix.comp" if fragments.matrix else "contract_plain.comp",
-        threads,
-        m_blocks * n_blocks * slice_count,
-        note=shown.describe(fragments),
+        shown.workers * fragments.threads,
+        workgroups,
+        note=shown.describe(fragments) + "".join(f" {word}" for word in method.words),
         cycles=cycles,
         subgroup_size=fragments.threads if fragments.matrix else None,
-        walk=pixels,
-        windows=axis_windows(shader, op.windows, x.shape, op.column_axis if tile.stack > 1 else None),
-        rows=column_rows(column, tile.stack),
-        fragments=fragments,
-        m_fragments=tile.m_fragments,
-        n_fragments=tile.n_fragments,
-        unroll=tile.unroll,
-        ahead=tile.ahead,
-        loads_together=capabilities.defers_loads
-        and fragments.matrix
-        and (not problem.is_matmul or (is_small and not tile.ahead)),
-        early_extras=is_small,
-        tap_depth=op.tap_depth,
-        exchange=min(capabilities.shared_bytes // (1 + fragments.staged), exchange) // (threads * 16)
-        if variants is not None or tile.split_k > 1
-        else 0,
+        tall=method.tall,
         **settings,
     )
+
+
+def _usual_loop(
+    shader: ShaderBuilder, space: Space, problem: Problem, tile: Tile, serves_many: bool
+) -> tuple[int, dict[str, Any]]:
+    """Sets the parameters of a product whose tiles are not tall. Returns its m_blocks and its settings."""
+    anchor, capabilities, fragments = shader.piece.group.domain, shader.target.capabilities, problem.fragments
+    op = anchor.op
+    assert isinstance(op, Contract)
+    pixel_axes = [a for a in range(anchor.rank) if a != op.axis and a not in op.weight_axes]
+    pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
+    m_blocks = ceil_div(count, tile.m_workers * tile.m_fragments * fragments.m)
+    shader.parameter(count, "m_total")
+    shader.parameter(m_blocks, "m_blocks")
+    shader.parameter(steps_per_split(problem, tile.split_k), "steps_per_split")
+
+    own_fragments = tile.m_fragments * tile.stack * tile.n_fragments
+    is_small = is_bound_by_latency(own_fragments, capabilities)
+    exchange = 0
+    if op.method.splits_k and (serves_many or tile.split_k > 1):
+        # A pipeline for many shapes holds this memory even where it splits nothing, and crowds others out.
+        nbytes = EXCHANGE_BYTES // (2 if serves_many and own_fragments <= _LIGHT_TILE else 1)
+        nbytes = min(nbytes, capabilities.shared_bytes // (1 + fragments.staged))
+        exchange = nbytes // (hint(tile.workers) * fragments.threads * 16)
+    holds_loads = capabilities.defers_loads and bool(fragments.matrix)
+    return m_blocks, {
+        "region": None,
+        "walk": pixels,
+        "rows": column_rows(None if op.column_axis is None else op.windows[op.column_axis], tile.stack),
+        "unroll": tile.unroll,
+        "ahead": tile.ahead,
+        "loads_together": holds_loads and (not problem.is_matmul or (is_small and not tile.ahead)),
+        "early_extras": is_small,
+        "tap_depth": op.arrangement.tap_depth,
+        "exchange": exchange,
+    }
 
 
 def is_bound_by_latency(fragments: int, capabilities: Capabilities) -> bool:
@@ -142,21 +173,44 @@ def problem_of(product: Tensor) -> Problem:
     op, (x, weights) = product.op, product.inputs
     assert isinstance(op, Contract)
     column = None if op.column_axis is None else op.windows[op.column_axis]
-    taps = math.prod(w.kernel for a, w in enumerate(op.windows) if a != op.column_axis)
-    blocks = -(-x.shape[op.axis] // op.tap_depth)
-    return Problem(
-        op.fragments,
-        computed(rounded, _pixel_count(product, op)),
-        -(-op.channels // op.fragments.n),
-        math.prod(weights.shape[:-3]),
-        -(-blocks * op.tap_depth * taps // op.fragments.k),
-        taps,
-        column.kernel if column else 1,
-        column.stride if column else 1,
-        computed(rounded, product.shape[product.rank - 2]) if column else 1,
+    return problem_for(
+        op.arrangement,
+        op.method,
+        depth=x.shape[op.axis],
+        channels=op.channels,
+        slices=math.prod(weights.shape[:-3]),
+        stride=column.stride if column else 1,
+        pixels=computed(rounded, _pixel_count(product, op)),
+        height=computed(rounded, product.shape[-2]) if column else 1,
+        width=computed(rounded, product.shape[-1]) if op.method.tall else 1,
     )
 
 
-def present_problem(product: Tensor) -> Problem:
-    fragments, *extents = vars(problem_of(product)).values()
-    return Problem(fragments, *map(hint, extents))
+def problem_for(
+    arrangement: Arrangement,
+    method: Method,
+    *,
+    depth: int,
+    channels: int,
+    slices: int,
+    stride: int,
+    pixels: int,
+    height: int,
+    width: int,
+) -> Problem:
+    fragments, (k_steps, tail_steps) = arrangement.fragments, arrangement.steps(depth)
+    taps, column, n_fragments = arrangement.columns, arrangement.taps[1], ceil_div(channels, fragments.n)
+    return Problem(
+        fragments,
+        pixels,
+        n_fragments,
+        slices,
+        k_steps,
+        taps,
+        column,
+        stride,
+        height,
+        method,
+        tail_steps,
+        width,
+    )

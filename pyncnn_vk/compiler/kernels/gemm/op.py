@@ -8,6 +8,8 @@ from ....ir import Array, Box, DType, Shape, Tensor, Window
 from ....ir.symbolic import computed
 from ....plan.plain_data import host_function
 from ...fragments import Fragments
+from .problem import USUAL, Method
+from .weights import Arrangement
 
 _CHEAP_LOADS_PER_CORE = 16384  # so many fused operand loads take about as long as one more dispatch
 
@@ -16,20 +18,31 @@ _CHEAP_LOADS_PER_CORE = 16384  # so many fused operand loads take about as long 
 class Contract(ir.Windowed):
     """Convolution and matrix product in one: sums over `axis` of x, and over a window on the other axes.
 
-    The weights are (*extents of `weight_axes`, fragments along N, fragments along K, a fragment). K goes
-    through blocks of input channels, within those through the window's taps, and last down its
-    `column_axis`. A block fills a fragment, or has `tap_depth` channels where few make taps share one.
+    The weights are (*extents of `weight_axes`, fragments along N, fragments along K, a fragment), in the
+    order that `arrangement` describes.
     """
 
     axis: int
     channels: int  # N
     windows: tuple[Window, ...]  # one for each axis of x
     weight_axes: tuple[int, ...]  # along these, each position has weights of its own
-    column_axis: int | None
-    tap_depth: int
-    fragments: Fragments
+    arrangement: Arrangement
+    method: Method = USUAL
     tuned: tuple[int, ...] = ()  # the fields of its Tile, if timing has chosen one
     stores_wide = False
+
+    @property
+    def fragments(self) -> Fragments:
+        return self.arrangement.fragments
+
+    @property
+    def column_axis(self) -> int | None:
+        """The axis down which a column of taps lies, if the taps form columns."""
+        return len(self.windows) - 2 if self.arrangement.taps[1] > 1 else None
+
+    @property
+    def gives_halves(self) -> bool:
+        return self.method.half_sums
 
     @property
     def axis_windows(self) -> tuple[Window, ...]:
@@ -59,7 +72,9 @@ class Contract(ir.Windowed):
         ]
 
     def grains(self, t: Tensor) -> Sequence[int | None]:
-        return ir.with_extent((1,) * t.rank, self.axis, self.fragments.n)
+        # Winograd computes the upper and the lower row of a pair differently, so pairs stay together.
+        grains = ir.with_extent((1,) * t.rank, t.rank - 2, 2 if self.method.winograd else 1)
+        return ir.with_extent(grains, self.axis, self.fragments.n)
 
     def rereads(self, t: Tensor, cores: int) -> int:
         if self.overlaps:

@@ -1,7 +1,7 @@
 """Chooses how a product is shared out: the tile that a model of a GPU's core predicts to be fastest."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import lru_cache
 from itertools import product
 from types import SimpleNamespace
@@ -10,68 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....capabilities import Capabilities
+from ....integers import ceil_div
 from ....ir import Array
-from ....ir.symbolic import computed_many, hint, require
+from ....ir.symbolic import computed_many, require
 from ....plan.plain_data import host_function
-from ...fragments import Fragments
 from ..tile_space import WARP, TileSpace
+from . import tall_tiles
+from .budgets import multiply_slowdown, sum_registers, within_budget
+from .problem import Problem, Tile, Variant
 
 EXCHANGE_BYTES = 32768  # of shared memory, for adding up the splits of K
-_BASIC_REGISTERS = 12  # beside a tile's sums, its operands and the positions of its pixels
-_OVER_BUDGET = 100  # so that a tile with too many registers is taken only if all have
 _LONGEST_ROUND = 4
-_TOLERATED_SLOWDOWN = 2.5  # of a pipeline that exists, before another is made
+_TOLERATED_SLOWDOWN = 2.5  # an existing pipeline is reused unless it is this much slower than the best
 _TOLERATED_IN_A_RANGE = 1.15  # likewise for a plan that will serve many shapes
-
-Variant = tuple[int, ...]  # the fields of a Tile that are written into the shader's source
-
-
-@dataclass(frozen=True)
-class Problem:
-    fragments: Fragments
-    m: int  # pixels
-    n_fragments: int  # along the output channels
-    slices: int  # independent products, each with its own weights
-    k_steps: int  # columns of taps along K
-    taps: int  # k_steps in one block of input channels
-    column: int  # taps in a column
-    stride: int  # down the column
-    height: int  # of the result, along the column
-
-    @property
-    def is_matmul(self) -> bool:
-        """Then no input is loaded twice, and the time is mostly that of waiting for memory."""
-        return self.taps == self.column == 1
-
-
-@dataclass(frozen=True)
-class Tile:
-    """A workgroup's share of the result; the header of shaders/contract.glsl draws it."""
-
-    m_fragments: int  # a worker's fragments of neighbouring pixels
-    stack: int  # times this many rows, which share their loads
-    n_fragments: int  # a worker's fragments of channels
-    unroll: int  # k_steps in one round of the loop
-    ahead: int  # k_steps loaded before they are needed; 0 loads a round and then multiplies it
-    m_workers: int
-    n_workers: int
-    split_k: int  # workers that share one sum
-
-    @property
-    def workers(self) -> int:
-        return self.m_workers * self.n_workers * self.split_k
-
-    @property
-    def variant(self) -> Variant:
-        return self.m_fragments, self.stack, self.n_fragments, self.unroll, self.ahead
-
-    def describe(self, fragments: Fragments) -> str:
-        shape = f"{self.m_fragments * fragments.m}x{self.stack}x{self.n_fragments * fragments.n}"
-        return f"{shape} by {self.m_workers}x{self.n_workers}x{self.split_k}"
 
 
 class Costs(NamedTuple):
-    """In cycles of one core, for one warp."""
+    """Cycles of one core for one warp, unless a comment says otherwise."""
 
     multiply: float  # one fragment by another
     input_load: float
@@ -94,18 +49,82 @@ class Costs(NamedTuple):
     lockstep: float  # and for each warp along M, as a workgroup's warps all wait at the same time
 
 
-# Fitted to the times of 1,100, 2,900 and 600 tiles on an H100.
+# These three were fitted to the times of 1,100, 2,900 and 600 tiles on an H100.
 MATRIX_COSTS = Costs(
-    2.7, 5.8, 1.6, 3.2, 7.2, 550, 8.3, 43, 23, 51, 9.8, 35, 4.33, 3.5, 0.94, 70, 0.13, 0.029, 0.018
+    multiply=2.7,
+    input_load=5.8,
+    weight_load=1.6,
+    input_fetch=3.2,
+    weight_fetch=7.2,
+    latency=550,
+    set_up=8.3,
+    store=43,
+    exchange=23,
+    code=51,
+    launch=9.8,
+    spare_registers=35,
+    operand_registers=4.33,
+    alone=3.5,
+    prefetch=0.94,
+    drain=70,
+    serial=0.13,
+    crowding=0.029,
+    lockstep=0.018,
 )
 MATMUL_COSTS = Costs(
-    2.4, 1.3, 1.1, 5.1, 4.9, 580, 0.49, 46, 25, 62, 13, 34, 5.38, 1.5, 0.59, 240, 0.49, 0.028, 0.011
+    multiply=2.4,
+    input_load=1.3,
+    weight_load=1.1,
+    input_fetch=5.1,
+    weight_fetch=4.9,
+    latency=580,
+    set_up=0.49,
+    store=46,
+    exchange=25,
+    code=62,
+    launch=13,
+    spare_registers=34,
+    operand_registers=5.38,
+    alone=1.5,
+    prefetch=0.59,
+    drain=240,
+    serial=0.49,
+    crowding=0.028,
+    lockstep=0.011,
 )
 PLAIN_COSTS = Costs(
-    5.1, 2.2, 4.6, 3.3, 1.6, 590, 0.78, 31, 6.7, 120, 26, 32, 4.05, 3, 0.42, 56, 0.64, 0.022, 0.0069
+    multiply=5.1,
+    input_load=2.2,
+    weight_load=4.6,
+    input_fetch=3.3,
+    weight_fetch=1.6,
+    latency=590,
+    set_up=0.78,
+    store=31,
+    exchange=6.7,
+    code=120,
+    launch=26,
+    spare_registers=32,
+    operand_registers=4.05,
+    alone=3,
+    prefetch=0.42,
+    drain=56,
+    serial=0.64,
+    crowding=0.022,
+    lockstep=0.0069,
 )
-# A CPU hides nothing, and there `code` stands for the time to compile.
-SOFTWARE_COSTS = Costs(100, 120, 400, 0, 0, 0, 400, 300, 3000, 12000, 500, 0, 4, 0, 0, 0, 0, 0, 0)
+# A CPU hides nothing, so it has no costs of waiting. There `code` stands for the time to compile.
+SOFTWARE_COSTS = Costs._make([0] * len(Costs._fields))._replace(
+    multiply=100,
+    input_load=120,
+    weight_load=400,
+    set_up=400,
+    store=300,
+    exchange=3000,
+    code=12000,
+    launch=500,
+    operand_registers=4,
+)
 
 
 def choose_tile(
@@ -133,14 +152,13 @@ def choose_tile(
 def tile_for_range(
     problem: Problem, capabilities: Capabilities, variants: set[Variant], serves_few: bool
 ) -> tuple[Tile, tuple[int, int]]:
-    """For a problem with Dims: the variant that suits the present shape, and workers that follow each shape.
+    """Chooses a tile for a problem with Dims. Its variant suits the present shape; its workers follow each.
 
-    Also gives the cycles of that variant and of the best one.
+    Also returns the cycles of that variant and of the best one.
     """
     extents = tuple(vars(problem).values())
-    present = Problem(problem.fragments, *map(hint, extents[1:]))
     tile = choose_tile(
-        present, capabilities, variants, _TOLERATED_SLOWDOWN if serves_few else _TOLERATED_IN_A_RANGE
+        problem.present, capabilities, variants, _TOLERATED_SLOWDOWN if serves_few else _TOLERATED_IN_A_RANGE
     )
     *workers, own, best = computed_many(5, _workers, capabilities, tile.variant, *extents)
     require(math.prod(workers) == tile.workers)
@@ -158,20 +176,22 @@ def _workers(capabilities: Capabilities, variant: Variant, *extents: Any) -> tup
 def _ranking(
     problem: Problem, capabilities: Capabilities
 ) -> tuple[Tile, dict[Variant, tuple[float, list[int]]]]:
-    """The best tile, and for each variant, fastest first, its time and tile in the largest workgroup."""
+    """Returns the best tile, and each variant's time and tile in the largest workgroup, fastest first."""
     space = space_of(problem, capabilities)
     tiles, times = space.tiles, space.cycles()
     best = Tile(*tiles[np.argmin(times)].tolist())
     workers = tiles[:, 5:].prod(1)
     (rows,) = np.nonzero((tiles[:, 7] == best.split_k) & (workers == workers.max()))
     rows = rows[np.argsort(times[rows], kind="stable")]
-    _, firsts = np.unique(tiles[rows, :5] @ 16 ** np.arange(5), return_index=True)
+    _, firsts = np.unique(tiles[rows, :5] @ 64 ** np.arange(5), return_index=True)
     rows = rows[np.sort(firsts)]
     ranked = zip(times[rows].tolist(), tiles[rows].tolist(), strict=True)
     return best, {tuple(tile[:5]): (time, tile) for time, tile in ranked}
 
 
 def space_of(problem: Problem, capabilities: Capabilities) -> TileSpace:
+    if problem.method.tall:
+        return tall_tiles.space_of(problem, capabilities)
     tiles = candidates(problem, capabilities)
     return TileSpace(cycles, problem, tiles, capabilities, costs_of(problem, capabilities))
 
@@ -192,7 +212,7 @@ def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     _, _, n_fragments, _, _, _, n_workers, split_k = tiles.T
     most_splits_work = split_k // 2 * steps_per_split(problem, split_k) < problem.k_steps
     has_work = (n_fragments * n_workers < 2 * problem.n_fragments) & (split_k <= problem.k_steps)
-    useful: Array = tiles[has_work & most_splits_work]
+    useful: Array = tiles[has_work & most_splits_work & ((split_k == 1) | problem.method.splits_k)]
     return useful
 
 
@@ -223,7 +243,7 @@ def _candidates(worker_threads: int, threads: int, stacks: bool, three_taps: boo
 def steps_per_split(problem: Problem, split_k: Any) -> Any:
     """The steps along K of one split. It starts with a block if a round may hold whole blocks."""
     grain = problem.taps if problem.taps <= _LONGEST_ROUND else 1
-    return -(-problem.k_steps // (split_k * grain)) * grain
+    return ceil_div(problem.k_steps, split_k * grain) * grain
 
 
 def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Costs) -> Array:
@@ -244,15 +264,12 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     inputs = t.m_fragments * (problem.column + (t.stack - 1) * min(problem.stride, problem.column))
     weights = problem.column * t.n_fragments
     in_flight = np.where(t.ahead > 0, t.ahead + 1, t.unroll)
-    sum_registers = 4 * len(f.sums.pixel_offsets) * f.sums.quads
-    registers = (
-        sums * sum_registers
-        + in_flight * (inputs + weights * (1 if f.matrix else 2)) * costs.operand_registers
-    )
+    of_sums = sums * sum_registers(problem)
+    registers = of_sums + in_flight * (inputs + weights * (1 if f.matrix else 2)) * costs.operand_registers
     registers = registers + costs.spare_registers
     resident = np.clip(capabilities.core_registers // (registers * warps * WARP), 1, 64 // warps)
 
-    multiplying = sums * problem.column * costs.multiply
+    multiplying = sums * problem.column * costs.multiply * multiply_slowdown(problem, capabilities)
     loading = inputs * costs.input_load + weights * costs.weight_load
     ends = (
         t.m_fragments * costs.set_up
@@ -274,11 +291,10 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     )
     waiting = np.ceil(workgroups / resident) * alone
     spills = np.maximum(registers / np.minimum(255, capabilities.core_registers / (warps * WARP)), 1) ** 8
-    exchanged = np.minimum(sums * sum_registers * 4 * WARP, EXCHANGE_BYTES / warps) * (t.split_k > 1)
+    exchanged = np.minimum(of_sums * 4 * WARP, EXCHANGE_BYTES / warps) * (t.split_k > 1)
     slowdown = (1 + exchanged / 1024 * costs.crowding) * (1 + t.m_workers / workers_per_warp * costs.lockstep)
     total: Array = np.hypot(busy, waiting) * spills * slowdown + t.unroll * sums * problem.column * costs.code
 
     # The count above was fitted to a compiler that keeps operands packed. Others unpack them as they arrive.
-    live = sums * sum_registers + in_flight * f.operand_registers(inputs, weights)
-    excess = (live + 4 * t.m_fragments + _BASIC_REGISTERS) / capabilities.tile_registers
-    return np.where(excess > 1, total * _OVER_BUDGET * excess**2, total)
+    live = of_sums + in_flight * f.operand_registers(inputs, weights) + 4 * t.m_fragments
+    return within_budget(total, live, capabilities)

@@ -16,6 +16,7 @@ from ..chooser import candidate
 from ..gemm import tiles as direct
 from ..gemm.candidates import without_matrix_units
 from ..gemm.op import Contract
+from ..gemm.problem import Problem as DirectProblem
 from ..gemm.weights import StoredWeights
 from ..tile_space import TileSpace, rounded
 from .kernel import Staged
@@ -71,7 +72,7 @@ def _verdict(problem: Problem) -> tuple[float, int]:
     """The best tile's time as a share of the plain kernel's, and its place."""
     form, space = problem.form, space_of(problem)
     pixels, steps = problem.height * problem.width * problem.others, -(-problem.channels // 4) * problem.taps
-    plain = direct.Problem(
+    plain = DirectProblem(
         PLAIN_FLOAT, pixels, problem.quads, 1, steps, problem.taps, form.column, form.stride, problem.height
     )
     cycles = space.cycles()
