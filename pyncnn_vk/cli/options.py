@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
-import typer
-
 from pyncnn_vk.bundle import bundled
 from pyncnn_vk.catalogue import catalogue, fetch, suggestion
+from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.cluster import LOCAL_RAY
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.layers.loading.loader import LoadedModel
@@ -41,76 +40,72 @@ def model_path(argument: str | Path) -> Path:
 
 Model = Annotated[
     Path,
-    typer.Argument(
+    Argument(
         metavar="MODEL",
         callback=model_path,
         help="A .param file, a name from `pyncnn-vk models`, or bundled:upscale2x.param.",
     ),
 ]
 Weights = Annotated[
-    Path | None, typer.Option("--bin", help="The model's weights. Default: the .bin beside the .param.")
+    Path | None, Option("--bin", help="The model's weights. Default: the .bin beside the .param.")
 ]
 AllowUnusedWeights = Annotated[
-    bool, typer.Option("--allow-unused-weights", help="Run a .param whose last layers were cut off.")
+    bool, Option("--allow-unused-weights", help="Run a .param whose last layers were cut off.")
 ]
 Tune = Annotated[
     bool,
-    typer.Option("--tune", help="First time the kernels for up to a minute. Later runs use the winners."),
+    Option("--tune", help="First time the kernels for up to a minute. Later runs use the winners."),
 ]
 DeviceName = Annotated[
-    str, typer.Option(help="auto, vulkan, cpu, or a device's index or part of its name (see `devices`).")
+    str, Option(help="auto, vulkan, cpu, or a device's index or part of its name (see `devices`).")
 ]
 PrecisionName = Annotated[
     str,
-    typer.Option(help=f"{', '.join(get_args(Precision))}. auto is fp16 on hardware that has it."),
+    Option(help=f"{', '.join(get_args(Precision))}. auto is fp16 on hardware that has it."),
 ]
 StorageName = Annotated[
-    str, typer.Option(help=f"Where blobs live on the device: {' or '.join(get_args(StorageMode))}.")
+    str, Option(help=f"Where blobs live on the device: {' or '.join(get_args(StorageMode))}.")
 ]
 BlobNames = Annotated[
     list[str] | None,
-    typer.Option("--blob", metavar="NAME", help="A blob to extract; repeatable. Default: all outputs."),
+    Option("--blob", metavar="NAME", help="A blob to extract; repeatable. Default: all outputs."),
 ]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--shape",
         metavar="[NAME=]C,H,W",
         help="An input's shape; repeatable. Default: what its Input layer says.",
     ),
 ]
-Mean = Annotated[
-    str | None, typer.Option(metavar="A[,B,C]", help="Subtracted from the pixels, which are 0..255.")
-]
+Mean = Annotated[str | None, Option(metavar="A[,B,C]", help="Subtracted from the pixels, which are 0..255.")]
 Norm = Annotated[
     str | None,
-    typer.Option(metavar="A[,B,C]", help="Then multiplies them. With neither, pictures become 0..1."),
+    Option(metavar="A[,B,C]", help="Then multiplies them. With neither, pictures become 0..1."),
 ]
-Bgr = Annotated[bool, typer.Option("--bgr", help="The model's channels are blue, green, red.")]
-Gray = Annotated[bool, typer.Option("--gray", help="Feed pictures as one channel.")]
+Bgr = Annotated[bool, Option("--bgr", help="The model's channels are blue, green, red.")]
+Gray = Annotated[bool, Option("--gray", help="Feed pictures as one channel.")]
 PictureSize = Annotated[
-    str | None, typer.Option(metavar="WxH", help="Resize pictures; 'model' is the size in the Input layer.")
+    str | None, Option(metavar="WxH", help="Resize pictures; 'model' is the size in the Input layer.")
 ]
 Format = Annotated[
     str | None,
-    typer.Option(
-        "--format", metavar="TYPE", help="For a folder: the outputs' file type, such as png or jpg."
-    ),
+    Option("--format", metavar="TYPE", help="For a folder: the outputs' file type, such as png or jpg."),
 ]
 Ray = Annotated[
     str | None,
-    typer.Option(
+    Option(
         metavar="[ADDRESS]",
         help="For a folder or a video: a worker on each GPU here, or of the Ray at HOST:PORT or auto.",
     ),
 ]
 Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="With --ray: how many. Default: one to a GPU.")
+    int | None, Option(min=1, metavar="N", help="With --ray: how many. Default: one to a GPU.")
 ]
 
 
 def with_ray_address(arguments: Sequence[str]) -> list[str]:
-    """Gives a bare --ray its value, as Typer has no options whose value is optional."""
+    """Gives a bare --ray its value, so that an input after it is not taken for an address."""
     return [
         f"--ray={LOCAL_RAY}" if word == "--ray" and not _RAY_ADDRESS.fullmatch(following) else word
         for word, following in zip(arguments, [*arguments[1:], ""], strict=False)

@@ -6,11 +6,6 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 _UNLIMITED_WIDTH = 10_000  # a table is never cut to fit: its figures matter more than its looks
 # Control characters, the marks that end a line or reverse its direction, and the surrogates that stand for a
 # file name's undecodable bytes.
@@ -48,6 +43,11 @@ def show_warning(message: Warning | str, *_where: object, **_options: object) ->
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box  # it is slow to import, and most commands show no table
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))

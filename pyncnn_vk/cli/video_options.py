@@ -2,34 +2,27 @@
 
 from typing import Annotated, cast
 
-import typer
-
+from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.interpolation.schedule import Pace
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.video.settings import Deinterlace, VideoSettings, seconds_of
 
-Times = Annotated[
-    int | None, typer.Option(metavar="N", help="Interpolate to N times the frames. Default: 2.")
-]
+Times = Annotated[int | None, Option(metavar="N", help="Interpolate to N times the frames. Default: 2.")]
 Fps = Annotated[
-    str | None, typer.Option(metavar="R", help="Interpolate to R frames a second, such as 60 or 60000/1001.")
+    str | None, Option(metavar="R", help="Interpolate to R frames a second, such as 60 or 60000/1001.")
 ]
-Start = Annotated[str | None, typer.Option(metavar="T", help="For video: begin here, in seconds or H:MM:SS.")]
-End = Annotated[str | None, typer.Option(metavar="T", help="For video: stop here.")]
-Width = Annotated[
-    int | None, typer.Option(metavar="N", help="The result's width. By itself, it keeps the shape.")
-]
-Height = Annotated[int | None, typer.Option(metavar="N", help="The result's height, likewise.")]
+Start = Annotated[str | None, Option(metavar="T", help="For video: begin here, in seconds or H:MM:SS.")]
+End = Annotated[str | None, Option(metavar="T", help="For video: stop here.")]
+Width = Annotated[int | None, Option(metavar="N", help="The result's width. By itself, it keeps the shape.")]
+Height = Annotated[int | None, Option(metavar="N", help="The result's height, likewise.")]
 Codec = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="For video: h264, hevc, av1, vp9, ffv1, prores or FFmpeg's name."),
+    Option(metavar="NAME", help="For video: h264, hevc, av1, vp9, ffv1, prores or FFmpeg's name."),
 ]
 Quality = Annotated[
-    int | None, typer.Option(metavar="CRF", help="For video: lower is better and larger. h264 has 18.")
+    int | None, Option(metavar="CRF", help="For video: lower is better and larger. h264 has 18.")
 ]
-Deinterlacing = Annotated[
-    str, typer.Option(help="For interlaced video: frames, fields (twice the rate) or off.")
-]
+Deinterlacing = Annotated[str, Option(help="For interlaced video: frames, fields (twice the rate) or off.")]
 
 
 def settings_from(

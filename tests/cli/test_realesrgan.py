@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from pyncnn_vk.cli import realesrgan
+from pyncnn_vk.cli.realesrgan import job
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 70, 3), dtype=np.uint8)
 
@@ -97,14 +98,14 @@ def test_two_devices_work_at_once(command, monkeypatch):
     Path("in").mkdir()
     for number in range(6):
         Image.new("RGB", (2, 2)).save(f"in/{number}.png")
-    both, used, enlarge = threading.Barrier(2, timeout=20), set(), realesrgan.enlarge
+    both, used, enlarge = threading.Barrier(2, timeout=20), set(), job.enlarge
 
     def meeting(upscaler, *arguments):
         used.add(upscaler._net)
         both.wait()
         return enlarge(upscaler, *arguments)
 
-    monkeypatch.setattr(realesrgan, "enlarge", meeting)
+    monkeypatch.setattr(job, "enlarge", meeting)
     assert command("-i in -o out -g -1,-1 -t 0,32 -j 1:2,2:2").status == 0
     assert (len(used), len(list(Path("out").iterdir()))) == (2, 6)
 

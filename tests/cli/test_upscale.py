@@ -90,6 +90,6 @@ def test_a_mistake_is_named_and_changes_no_file(cli, arguments, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-@pytest.mark.parametrize("name", [command.callback.__name__ for command in app.registered_commands])
+@pytest.mark.parametrize("name", app.list_commands(None))
 def test_each_help_has_an_example(cli, name):
     assert f"\n    pyncnn-vk {name}" in cli(f"{name} --help").out

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 from pyncnn_vk import RuntimeNotice, gpu
 from pyncnn_vk.autotune import verdicts
 from pyncnn_vk.cli import realesrgan
+from pyncnn_vk.cli.realesrgan import job
 from pyncnn_vk.gpu import api
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)
@@ -101,13 +102,13 @@ def test_a_batch_is_counted_and_harmless_warnings_do_not_stop_it(upscayl, monkey
     text.add_text("Title", "which a JPEG loses with a warning")
     for name in ("bread", "Error 404", "failed"):
         Image.fromarray(PIXELS).save(f"in/{name}.png", pnginfo=text)
-    load = realesrgan.Net.load
+    load = job.Net.load
 
     def load_with_a_warning(*arguments, **keywords):
         warnings.warn("the driver says: compilation failed", RuntimeNotice, stacklevel=1)
         return load(*arguments, **keywords)
 
-    monkeypatch.setattr(realesrgan.Net, "load", load_with_a_warning)
+    monkeypatch.setattr(job.Net, "load", load_with_a_warning)
     seen = upscayl("in", "out", "jpg")
     assert (seen.has_failed, seen.files, seen.text.count("warning:")) == (False, 3, 4)
 

@@ -10,8 +10,6 @@ import inspect
 import json
 from contextlib import suppress
 
-import typer
-
 MODULES = ("pyncnn_vk", "pyncnn_vk.custom", "pyncnn_vk.compat")
 OPTIONAL = ", optional"
 # Only the package makes these objects, and a tensor's place in the graph is the compiler's business.
@@ -28,9 +26,10 @@ def surface():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             found.update(_entries(f"{module.__name__}.{name}", getattr(module, name)))
-    program = typer.main.get_command(importlib.import_module("pyncnn_vk.cli").app)
+    program = importlib.import_module("pyncnn_vk.cli").app
+    commands = {name: program.get_command(None, name) for name in program.list_commands(None)}
     found["pyncnn-vk"] = dict(_flags(program))
-    found.update({f"pyncnn-vk {name}": dict(_flags(command)) for name, command in program.commands.items()})
+    found.update({f"pyncnn-vk {name}": dict(_flags(command)) for name, command in commands.items()})
     return {name: arguments for name, arguments in found.items() if name not in _INTERNAL}
 
 
@@ -101,7 +100,8 @@ def _flags(command):
     positions = [p for p in command.params if p.param_type_name == "argument"]
     for p in command.params:
         kind = "switch" if getattr(p, "is_flag", False) else "values" if p.nargs != 1 else "value"
-        kind += " repeated" * p.multiple + ("" if p.required else f"{OPTIONAL}: {_literal(p.default)}")
+        default = p.to_info_dict()["default"]
+        kind += " repeated" * p.multiple + ("" if p.required else f"{OPTIONAL}: {_literal(default)}")
         for flag in [f"argument {positions.index(p)}"] if p in positions else [*p.opts, *p.secondary_opts]:
             yield flag, kind
 

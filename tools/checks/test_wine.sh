@@ -18,10 +18,9 @@ if [ ! -f "$windows_python/python.exe" ]; then
 fi
 if ! cmp -s pyproject.toml "$windows_python/installed.toml"; then
   note "Installing the dependencies' Windows wheels"
-  # Later typers need a pydantic that Wine 8 cannot load.
   run_uv pip install --quiet --python python3 --python-platform windows --python-version 3.11 \
     --only-binary :all: --target "$windows_python/Lib/site-packages" \
-    --requirements pyproject.toml --extra test 'typer<0.17'
+    --requirements pyproject.toml --extra test
   cp pyproject.toml "$windows_python/installed.toml"
 fi
 

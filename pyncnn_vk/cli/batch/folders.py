@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+import click
 
 from pyncnn_vk.cli.batch.jobs import JobMaker, Outcome, Outcomes, Task, failure, work_through
 from pyncnn_vk.cli.batch.ledger import Ledger, digest_of
 from pyncnn_vk.cli.batch.listing import Listing, list_folder
 from pyncnn_vk.cli.outputs import write_atomically
+from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.cli.terminal import complain, say
 from pyncnn_vk.errors import Error, InputError
 from pyncnn_vk.net import Net
@@ -21,10 +22,10 @@ from pyncnn_vk.pictures.files import PIPE, picture_format
 from pyncnn_vk.progress import progress_bar
 
 Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="For a folder: replace outputs that something else made.")
+    bool, Option("--overwrite", help="For a folder: replace outputs that something else made.")
 ]
 SkipExisting = Annotated[
-    bool, typer.Option("--skip-existing", help="For a folder: keep every output, whatever made it.")
+    bool, Option("--skip-existing", help="For a folder: keep every output, whatever made it.")
 ]
 
 # These parameters name files, which the ledger knows by their contents, or say where and how the work is
@@ -36,7 +37,7 @@ _NOT_IN_RESULTS = {
 _ONLY_IN_VIDEOS = ("codec", "quality", "start", "end", "deinterlace")
 
 
-def options_in_results(context: typer.Context) -> dict[str, str]:
+def options_in_results(context: click.Context) -> dict[str, str]:
     """The command's options that shape its outputs. Defaults are left out, so a release may add options."""
     defaults = {parameter.name: parameter.default for parameter in context.command.params}
     return {
@@ -129,7 +130,7 @@ def process_folder(
         counts |= {"left for a rerun": left, "of other kinds ignored": listing.others}
         say(", ".join([f"Files: {done} done", *(f"{n} {what}" for what, n in counts.items() if n)]))
     if failed:
-        raise typer.Exit(1)
+        raise click.exceptions.Exit(1)
 
 
 def _outcomes(

@@ -4,9 +4,8 @@ import statistics
 import time
 from typing import Annotated
 
-import typer
-
 from pyncnn_vk.cli import options
+from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.cli.random_data import noise_inputs, weights_or_noise
 from pyncnn_vk.cli.terminal import format_time, say
 from pyncnn_vk.cli.timing import time_calls
@@ -15,7 +14,7 @@ from pyncnn_vk.cli.timing import time_calls
 def bench(
     model: options.Model,
     shape: options.Shapes = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 2.0,
+    seconds: Annotated[float, Option(min=0, help="How long to keep running.")] = 2.0,
     blobs: options.BlobNames = None,
     weights: options.Weights = None,
     allow_unused_weights: options.AllowUnusedWeights = False,

@@ -9,10 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.outputs import check_writable, write_atomically
+from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.cli.random_data import noise_inputs
 from pyncnn_vk.cli.terminal import format_bytes, format_shape, say
 from pyncnn_vk.errors import InputError, ModelError, warn
@@ -34,18 +33,18 @@ _TOLERANCE, _FP16_TOLERANCE = 1e-3, 1e-2
 def convert(
     source: Annotated[
         Path,
-        typer.Argument(
+        Argument(
             metavar="MODEL",
             help="An ONNX, TorchScript or .pt2 file; with --bits or --kv-cache, a .param too.",
         ),
     ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE.param", help="Default: beside the model, by its name."),
+        Option("--output", "-o", metavar="FILE.param", help="Default: beside the model, by its name."),
     ] = None,
     shape: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="N,C,H,W[:TYPE]",
             help="An input's shape as the original takes it, or a .npy file; one for each input. "
             "Default: what the file says.",
@@ -53,24 +52,22 @@ def convert(
     ] = None,
     shape2: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="N,C,H,W[:TYPE]", help="A second shape for each. Extents that differ stay free."
-        ),
+        Option(metavar="N,C,H,W[:TYPE]", help="A second shape for each. Extents that differ stay free."),
     ] = None,
-    fp32: Annotated[bool, typer.Option("--fp32", help="Store the weights in 32 bits, not 16.")] = False,
+    fp32: Annotated[bool, Option("--fp32", help="Store the weights in 32 bits, not 16.")] = False,
     bits: Annotated[
-        int | None, typer.Option(metavar="4|8", help="Quantise the matrices in blocks, to so many bits.")
+        int | None, Option(metavar="4|8", help="Quantise the matrices in blocks, to so many bits.")
     ] = None,
     kv_cache: Annotated[
-        bool, typer.Option("--kv-cache", help="Give the attention layers key/value caches.")
+        bool, Option("--kv-cache", help="Give the attention layers key/value caches.")
     ] = False,
     tolerance: Annotated[
         float | None,
-        typer.Option(min=0, help=f"Of the relative error. Default: {_FP16_TOLERANCE}; {_TOLERANCE} in fp32."),
+        Option(min=0, help=f"Of the relative error. Default: {_FP16_TOLERANCE}; {_TOLERANCE} in fp32."),
     ] = None,
     keep: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Keep each attempt's files and logs in a new folder."),
+        Option(metavar="FOLDER", help="Keep each attempt's files and logs in a new folder."),
     ] = None,
 ) -> None:
     """Convert an ONNX or PyTorch model, and check it against the original.

@@ -3,18 +3,19 @@
 import json
 from typing import Annotated, Any
 
-import typer
+import click
 
 from pyncnn_vk import __version__
+from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.cli.terminal import format_bytes, say, show_table
 from pyncnn_vk.progress import progress_bar
 
 
 def doctor(
     device: Annotated[
-        str, typer.Option(help="The device to test: its index or part of its name (see `devices`).")
+        str, Option(help="The device to test: its index or part of its name (see `devices`).")
     ] = "auto",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of text.")] = False,
 ) -> None:
     """Describe this machine for a bug report, and test every kernel against NumPy.
 
@@ -35,7 +36,7 @@ def doctor(
     else:
         _show(report)
     if report["problems"]:
-        raise typer.Exit(1)
+        raise click.exceptions.Exit(1)
 
 
 def _show(report: dict[str, Any]) -> None:

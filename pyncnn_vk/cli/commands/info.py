@@ -4,10 +4,9 @@ import json
 from dataclasses import asdict
 from typing import Annotated, Any
 
-import typer
-
 from pyncnn_vk import gpu
 from pyncnn_vk.cli import options
+from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.cli.terminal import format_bytes, format_shape, say, show_table
 from pyncnn_vk.errors import DeviceError, InputError, warn
 from pyncnn_vk.planning.hints import declared_shape
@@ -20,7 +19,7 @@ _UNKNOWN = "?"
 def info(
     model: options.Model,
     shape: options.Shapes = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     blobs: options.BlobNames = None,
     device: options.DeviceName = "auto",
     precision: options.PrecisionName = "auto",

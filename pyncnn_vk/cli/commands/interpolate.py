@@ -3,24 +3,25 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+import click
 
 from pyncnn_vk.cli import options, video_options
 from pyncnn_vk.cli.batch.folders import FolderOptions, Overwrite, SkipExisting, options_in_results
 from pyncnn_vk.cli.enhancing import enhance
+from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.interpolation.schedule import pace_of
 from pyncnn_vk.upscaling.target import target_of
 from pyncnn_vk.video.settings import Models
 
 
 def interpolate(
-    context: typer.Context,
+    context: click.Context,
     model: options.Model,
     source: Annotated[
         Path,
-        typer.Argument(metavar="INPUT", help="A video, an animation, a folder, or - for standard input."),
+        Argument(metavar="INPUT", help="A video, an animation, a folder, or - for standard input."),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A file, a folder to write into, or -.")],
+    output: Annotated[Path, Option("--output", "-o", help="A file, a folder to write into, or -.")],
     times: video_options.Times = None,
     fps: video_options.Fps = None,
     start: video_options.Start = None,

@@ -2,15 +2,14 @@
 
 from typing import Annotated
 
-import typer
-
 from pyncnn_vk.catalogue import catalogue, fetch, is_downloaded, models_folder
+from pyncnn_vk.cli.parameters import Argument
 from pyncnn_vk.cli.terminal import say, show_table
 
 
 def models(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Download these, and print their paths.")
+        list[str] | None, Argument(metavar="[NAME]...", help="Download these, and print their paths.")
     ] = None,
 ) -> None:
     """List the models that any command takes by name.

@@ -6,10 +6,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.outputs import check_writable, write_atomically
+from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.cli.random_data import noise_inputs, weights_or_noise
 from pyncnn_vk.cli.terminal import format_time, say, show_table
 from pyncnn_vk.cli.timing import time_calls
@@ -27,7 +26,7 @@ def profile(
     model: options.Model,
     shape: options.Shapes = None,
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE.json", help="Also write a trace that ui.perfetto.dev opens.")
+        Path | None, Option(metavar="FILE.json", help="Also write a trace that ui.perfetto.dev opens.")
     ] = None,
     blobs: options.BlobNames = None,
     weights: options.Weights = None,

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+import click
 
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.batch.folders import (
@@ -19,6 +19,7 @@ from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.delivery import delivering
 from pyncnn_vk.cli.inputs import ARRAY_SUFFIXES, InputFile, PictureOptions
 from pyncnn_vk.cli.outputs import check_suffix, check_writable
+from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.cli.ranking import read_labels
 from pyncnn_vk.cli.run_job import RunJob
 from pyncnn_vk.cli.scaling import scaling_from, scaling_of_range
@@ -33,18 +34,18 @@ _MOST_PADDING = 16_384
 
 
 def run(
-    context: typer.Context,
+    context: click.Context,
     model: options.Model,
     inputs: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="INPUT...",
             help="Pictures, .npy or .npz files: in order, or as NAME=PATH. One may be a folder, or -.",
         ),
     ],
     output: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--output", "-o", help="A picture, a .npy, a .npz or .json for several blobs, a folder, or -."
         ),
     ] = None,
@@ -54,19 +55,19 @@ def run(
     gray: options.Gray = False,
     size: options.PictureSize = None,
     letterbox: Annotated[
-        bool, typer.Option("--letterbox", help="Keep a picture's proportions as it is resized, on grey.")
+        bool, Option("--letterbox", help="Keep a picture's proportions as it is resized, on grey.")
     ] = False,
     pad_to: Annotated[
-        str, typer.Option(metavar="N|WxH", help="Pad pictures, below and on the right, to multiples of this.")
+        str, Option(metavar="N|WxH", help="Pad pictures, below and on the right, to multiples of this.")
     ] = "1",
     output_range: Annotated[
         str | None,
-        typer.Option(metavar="LOW,HIGH", help="The values of black and white in a picture output."),
+        Option(metavar="LOW,HIGH", help="The values of black and white in a picture output."),
     ] = None,
     blobs: options.BlobNames = None,
-    top: Annotated[int | None, typer.Option(min=1, metavar="K", help="Print the K highest values.")] = None,
+    top: Annotated[int | None, Option(min=1, metavar="K", help="Print the K highest values.")] = None,
     labels: Annotated[
-        Path | None, typer.Option(help=f"Class names, one a line. Implies --top {DEFAULT_TOP}.")
+        Path | None, Option(help=f"Class names, one a line. Implies --top {DEFAULT_TOP}.")
     ] = None,
     file_format: options.Format = None,
     overwrite: Overwrite = False,

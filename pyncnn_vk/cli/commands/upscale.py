@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, cast
 
-import typer
+import click
 
 from pyncnn_vk.cli import options, video_options
 from pyncnn_vk.cli.batch.folders import FolderOptions, Overwrite, SkipExisting, options_in_results
 from pyncnn_vk.cli.enhancing import enhance
+from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.interpolation.schedule import pace_of
@@ -18,34 +19,34 @@ from pyncnn_vk.video.settings import Models
 
 
 def upscale(
-    context: typer.Context,
+    context: click.Context,
     model: options.Model,
     source: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A picture, a video, a folder, or - for standard input.")
+        Path, Argument(metavar="INPUT", help="A picture, a video, a folder, or - for standard input.")
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A file, a folder to write into, or -.")],
+    output: Annotated[Path, Option("--output", "-o", help="A file, a folder to write into, or -.")],
     scale: Annotated[
         float | None,
-        typer.Option(metavar="S", help="Resize the result to S times the input. Default: the model's own."),
+        Option(metavar="S", help="Resize the result to S times the input. Default: the model's own."),
     ] = None,
     width: video_options.Width = None,
     height: video_options.Height = None,
     then: Annotated[
-        list[str] | None, typer.Option(metavar="MODEL", help="Then go through this model too; repeatable.")
+        list[str] | None, Option(metavar="MODEL", help="Then go through this model too; repeatable.")
     ] = None,
     tile: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="A tile's side in input pixels. Default: from free memory."),
+        Option(min=1, metavar="N", help="A tile's side in input pixels. Default: from free memory."),
     ] = None,
-    tta: Annotated[bool, typer.Option("--tta", help="Average over eight flips and turns.")] = False,
+    tta: Annotated[bool, Option("--tta", help="Average over eight flips and turns.")] = False,
     add_input: Annotated[
-        bool | None, typer.Option(help="The model gives only a correction. Default: flat pictures tell.")
+        bool | None, Option(help="The model gives only a correction. Default: flat pictures tell.")
     ] = None,
     alpha: Annotated[
-        str, typer.Option(help="What enlarges alpha: model or bicubic; or data, if it is no transparency.")
+        str, Option(help="What enlarges alpha: model or bicubic; or data, if it is no transparency.")
     ] = "model",
     interpolate: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="First give a video more frames, with this model.")
+        str | None, Option(metavar="MODEL", help="First give a video more frames, with this model.")
     ] = None,
     times: video_options.Times = None,
     fps: video_options.Fps = None,
@@ -63,7 +64,7 @@ def upscale(
     norm: options.Norm = None,
     bgr: options.Bgr = False,
     blob: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The result, if the model has several outputs.")
+        str | None, Option(metavar="NAME", help="The result, if the model has several outputs.")
     ] = None,
     weights: options.Weights = None,
     allow_unused_weights: options.AllowUnusedWeights = False,

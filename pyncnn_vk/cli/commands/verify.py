@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-import typer
+import click
 
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.inputs import InputFile, PictureOptions, read_inputs
+from pyncnn_vk.cli.parameters import Argument
 from pyncnn_vk.cli.random_data import noise_inputs, weights_or_noise
 from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.cli.terminal import format_shape, say
@@ -18,7 +19,7 @@ _INCONCLUSIVE = 3  # the exit status; 1 is for a difference, and 2 for a wrong c
 def verify(
     model: options.Model,
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT...]", help="As for `run`. Default: seeded noise.")
+        list[str] | None, Argument(metavar="[INPUT...]", help="As for `run`. Default: seeded noise.")
     ] = None,
     shape: options.Shapes = None,
     mean: options.Mean = None,
@@ -78,7 +79,7 @@ def verify(
                 f"that blob {unclear.blob!r} is off by {unclear.verdict.error:.1e}, and a fault could hide "
                 "behind that. Try a real input, or --precision fp32."
             )
-            raise typer.Exit(_INCONCLUSIVE)
+            raise click.exceptions.Exit(_INCONCLUSIVE)
         say("The device agrees with NumPy." if findings else "No layer runs on the device.")
         return
     fault = findings[-1]
@@ -89,4 +90,4 @@ def verify(
     )
     if fault.fused:
         say("The layer agrees by itself, and differs in one plan with the layers before it.")
-    raise typer.Exit(1)
+    raise click.exceptions.Exit(1)

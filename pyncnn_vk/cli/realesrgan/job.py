@@ -1,26 +1,22 @@
-"""`pyncnn-vk-realesrgan`: the command line of realesrgan-ncnn-vulkan, and of Upscayl's fork of it.
-
-Programs read its standard error. They take a line such as `12.50%` for progress, and certain words for a
-failure, wherever those stand.
-"""
+"""Finds the model and the pictures that the command line names, and enlarges them."""
 
 import argparse
 import queue
 import re
 import sys
-import warnings
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from pyncnn_vk.backends.devices import devices
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.outputs import InputFiles, write_atomically
-from pyncnn_vk.cli.terminal import complain, plain, prepare_streams
+from pyncnn_vk.cli.realesrgan.messages import harmless, tell, tell_progress
+from pyncnn_vk.cli.terminal import complain
 from pyncnn_vk.cli.upscale_job import enlarge, enlarge_all
-from pyncnn_vk.errors import Error, InputError
+from pyncnn_vk.errors import InputError
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
@@ -28,64 +24,9 @@ from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
-_USUAL_MODEL = "realesr-animevideov3"
 _USUAL_SCALE = 4
 _LEAST_TILE = 32
-_REFUSED = 255  # the original's exit status for a bad argument
-# Upscayl stops the command, or shows a failure, on any of these.
-_ALARMING = re.compile("Error|failed|[Ii]nvalid|read|write|tile size|uncaughtException")
 _JPEG_QUALITY_FOR_0 = 90  # the fork's encoder takes a quality of 0 for its default
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.print_usage(sys.stderr)
-        raise InputError(message)
-
-
-def _numbers(text: str) -> list[int]:
-    return [int(number) for number in text.split(",")]
-
-
-def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(prog="pyncnn-vk-realesrgan", description="Takes the place of realesrgan-ncnn-vulkan.")
-    add = parser.add_argument
-    add("-i", dest="source", type=Path, required=True, help="a picture, or a folder of them")
-    add("-o", dest="output", type=Path, required=True, help="a .png, .jpg or .webp, or a folder")
-    add(
-        "-s",
-        dest="scale",
-        type=float,
-        help="the result's scale; default: the model's, which is 4 if -n has several",
-    )
-    add("-t", dest="tiles", type=_numbers, help="a tile's side, from 32, or 0 to choose; one for each GPU")
-    add("-m", dest="models", type=Path, help="the models' folder; default: models")
-    add("-n", dest="name", help=f"the model; default: {_USUAL_MODEL}")
-    add("-g", dest="gpus", default="auto", help="the GPUs, such as 0 or 0,1; -1 is the CPU; default: auto")
-    add("-j", dest="threads", metavar="LOAD:PROC:SAVE", help="threads to read and write; default: all cores")
-    add("-x", dest="tta", action="store_true", help="average over eight flips and turns")
-    add("-f", dest="format", help="png, jpg or webp, for a folder; default: png")
-    add("-v", dest="verbose", action="store_true", help="name each file that is done")
-    add("-z", dest="model_scale", type=int, help="the scale that chooses the model's file, in place of -s")
-    add("-r", dest="size", metavar="WxH", help="the result's size")
-    add("-w", dest="width", metavar="W", help="the result's width")
-    add("-c", dest="compression", type=float, metavar="0..100", help="100 less the quality of JPEG and WebP")
-    # Upscayl has an empty word in place of each option that is not set, and `-g -1,0` is no option.
-    words = iter(filter(None, arguments))
-    given = parser.parse_args([f"-g={next(words, '')}" if word == "-g" else word for word in words])
-    given.for_upscayl = _is_for_upscayl(given)
-    given.models, given.name = given.models or Path("models"), given.name or _USUAL_MODEL
-    given.format = given.format or "png"
-    return given
-
-
-def _is_for_upscayl(given: argparse.Namespace) -> bool:
-    """Upscayl gives -c, except in the first pass of a double run.
-
-    That pass names a format for a single file, which the original has no use for.
-    """
-    names_all = None not in (given.models, given.name, given.format)
-    return given.compression is not None or (names_all and not given.source.is_dir())
 
 
 def _matched(pattern: str, text: str, what: str) -> list[int]:
@@ -139,26 +80,6 @@ def _tasks(source: Path, output: Path, file_type: str) -> list[Task]:
     return list(tasks.values())
 
 
-def _tell(line: str) -> None:
-    sys.stderr.write(plain(line) + "\n")
-    sys.stderr.flush()
-
-
-def _harmless(text: str) -> str:
-    """Spells the alarming words in capitals, which the programs that read us do not look for."""
-    return _ALARMING.sub(lambda found: found[0].upper(), text)
-
-
-def _show_warning(message: Warning | str, *_where: object, **_options: object) -> None:
-    complain("warning", _harmless(str(message)))
-
-
-def _tell_progress(done: int, count: int) -> None:
-    """The last line waits until the file is written."""
-    if done < count:
-        _tell(f"{100 * done / count:.2f}%")
-
-
 class _Job:
     """Each picture is computed by the device that has been idle longest."""
 
@@ -193,12 +114,12 @@ class _Job:
     def compute(self, data: Unpacked) -> Unpacked:
         upscaler = self._idle.get()
         try:
-            return enlarge(upscaler, data, _tell_progress, self._target)
+            return enlarge(upscaler, data, tell_progress, self._target)
         finally:
             self._idle.put(upscaler)
 
     def stream(self, items: Iterable[Unpacked]) -> Generator[Unpacked, None, None]:
-        return enlarge_all(self._first, items, _tell_progress, self._target)
+        return enlarge_all(self._first, items, tell_progress, self._target)
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
         file_format, quality = self._file_format, self._quality
@@ -206,7 +127,7 @@ class _Job:
             result = result.as_stored()
         elif file_format == "JPEG" and result.is_transparent:
             file_format, task = "PNG", Task(task.source, Path(f"{task.output}.png"))
-            _tell(f"image {task.source} has alpha channel ! {task.source} will output {task.output}")
+            tell(f"image {task.source} has alpha channel ! {task.source} will output {task.output}")
         options: dict[str, Any] = {}
         if file_format == "JPEG":
             quality = quality or _JPEG_QUALITY_FOR_0
@@ -228,15 +149,15 @@ def _deliver(outcome: Outcome, inputs: InputFiles, given: argparse.Namespace) ->
     if problem is not None:
         complain("Error", problem if " failed: " in problem else f"{source} failed: {problem}")
         return False
-    _tell("100.00%")
+    tell("100.00%")
     if given.for_upscayl:
-        _tell("Upscayled Successfully!")  # it counts a batch's files by this line
+        tell("Upscayled Successfully!")  # it counts a batch's files by this line
     if given.verbose:
-        _tell(f"{source} -> {output} done")
+        tell(f"{source} -> {output} done")
     return True
 
 
-def _run(given: argparse.Namespace) -> bool:
+def run(given: argparse.Namespace) -> bool:
     tasks, chosen = _tasks(given.source, given.output, given.format), _devices(given.gpus)
     tiles = given.tiles or [0]
     if len(tiles) not in (1, len(chosen)) or any(tile and tile < _LEAST_TILE for tile in tiles):
@@ -253,26 +174,8 @@ def _run(given: argparse.Namespace) -> bool:
             index = (
                 next((x.index for x in devices() if x.name == net.device), -1) if device == "auto" else device
             )
-            _tell(_harmless(f"[{-1 if index == 'cpu' else index} {net.device}]"))
+            tell(harmless(f"[{-1 if index == 'cpu' else index} {net.device}]"))
             upscalers.append(Upscaler(net, Settings(given.scale, tile or None, tta=given.tta)))
         job = _Job(given, upscalers, file_format)
         outcomes = stack.enter_context(closing(work_through(job, tasks, len(upscalers), readers, encoders)))
         return not sum(not _deliver(outcome, inputs, given) for outcome in outcomes)
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command and exit."""
-    prepare_streams()
-    with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
-        try:
-            sys.exit(0 if _run(_parse(sys.argv[1:] if arguments is None else arguments)) else 1)
-        except (Error, OSError) as error:
-            complain("Error", str(error))
-            sys.exit(_REFUSED)
-        except KeyboardInterrupt:
-            sys.exit(130)
-
-
-if __name__ == "__main__":
-    main()
