@@ -71,6 +71,14 @@ def test_on_linux_the_c_library_decides(monkeypatch, platforms, minor, left_out)
     assert asked_for(requirements, "linux", "x86_64", minor) == OPTIONAL - set(left_out.split())
 
 
+@pytest.mark.parametrize(("machine", "takes_numpy_2"), [("x86_64", False), ("arm64", True)])
+def test_an_intel_mac_converts_with_the_numpy_that_its_pytorch_takes(machine, takes_numpy_2):
+    extra = map(Requirement, WheelBuilder(str(ROOT)).metadata.core.optional_dependencies["convert"])
+    environment = {"sys_platform": "darwin", "platform_machine": machine}
+    limits = [x.specifier for x in extra if x.name == "numpy" and x.marker.evaluate(environment)]
+    assert all("2.0" in limit for limit in limits) == takes_numpy_2
+
+
 def test_what_is_published_installs_on_any_linux(tmp_path):
     (sdist,) = SdistBuilder(str(ROOT)).build(directory=str(tmp_path))
     with tarfile.open(sdist) as archive:
