@@ -15,8 +15,9 @@ from .originals import InputSpec, Original
 Sample = list[Array]  # an array for each input
 Axis = tuple[int, int]  # an input's number, and one of its axes
 
-# For a free extent, in turn: a multiple of the usual strides, the usual picture, and a second of sound.
-_FREE_EXTENTS = 64, 224, 256, 512, 16_000
+# The guesses for a free extent, in turn. Each first one is a multiple of the usual strides.
+_PICTURE_SIDES = 64, 224, 256, 512
+_LENGTHS = 64, 16_000, 16, 512  # the second is a second of sound
 _MOST_GUESSED_VALUES = 1 << 24
 _SHAPE = re.compile(r"([1-9]\d{0,8}(?:[,x][1-9]\d{0,8})*)(?::(float32|float16|int32|int64|bool))?")
 
@@ -102,7 +103,7 @@ def _declared_free(slots: Sequence[InputSpec], base: Case) -> set[Axis]:
 def _own_case(original: Original, like: Sample | None) -> Case:
     """The shapes that the file gives, with the first guess for its free extents that the original takes."""
     slots, errors = original.slots, list[ModelError]()
-    for guess in _FREE_EXTENTS:
+    for guess in _PICTURE_SIDES if any(len(slot.shape) > 3 for slot in slots) else _LENGTHS:
         shapes = [
             [
                 n
@@ -113,7 +114,7 @@ def _own_case(original: Original, like: Sample | None) -> Case:
             for number, slot in enumerate(slots)
         ]
         if errors and max(np.prod(shape, dtype=float) for shape in shapes) > _MOST_GUESSED_VALUES:
-            break
+            continue
         sample = [noise(shape, slot.dtype, 0) for shape, slot in zip(shapes, slots, strict=True)]
         if like and [x.ndim for x in like] == [x.ndim for x in sample]:
             sample = list(map(_resized, like, shapes))

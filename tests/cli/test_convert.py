@@ -188,7 +188,7 @@ def test_a_result_that_ncnn_cannot_run_says_so(cli):
 def test_a_free_extent_grows_until_the_original_takes_it(cli):
     nodes = [helper.make_node("Conv", ["x", "w"], ["y"], strides=[100])]
     save_onnx(nodes, {"x": (np.float32, ["batch", 1, "samples"])}, {"w": np.ones((2, 1, 400), np.float32)})
-    assert "Input: in0 1x512" in cli("convert a-b.onnx").out
+    assert "Input: in0 1x16000" in cli("convert a-b.onnx").out
 
 
 @pytest.mark.parametrize(
