@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -60,7 +59,9 @@ def _prepare_onnx(source: Path, copy: Path) -> None:
     import onnx
     from onnx import TensorProto, numpy_helper
 
-    graph = (model := onnx.load(source, "protobuf", load_external_data=False)).graph
+    from .onnx_files import read_model, read_tensor
+
+    graph = (model := read_model(source)).graph
     tables = {
         node.input[0]
         for node in graph.node
@@ -70,7 +71,7 @@ def _prepare_onnx(source: Path, copy: Path) -> None:
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     size = 0
     for tensor in (*graph.initializer, *(x.t for x in attributes if x.HasField("t"))):
-        array: Any = numpy_helper.to_array(tensor, str(source.parent))
+        array = read_tensor(tensor, source)
         array = array.astype(np.float32) if array.dtype == np.float16 else array
         if tensor.name in tables and array.ndim == 2 and len(array) < _INVENTED_IDS:
             # ncnn gives the last row for any larger id, so repeating that row changes nothing.

@@ -70,8 +70,10 @@ def _attempt(name: str, route: Route, cases: Cases, wishes: Wishes, folder: Path
         return Outcome(converted, check(converted, cases, wishes.tolerance), name, wishes.fp16)
     except Inexact as failure:
         if not wishes.fp16:
+            ties = ". A TopK may order near ties otherwise, so give a real input as a .npy file"
+            advice = ties if b"\nTopK " in converted.param else ""
             raise Failure(
-                f"{failure}. Its weights have 32 bits, so their rounding is not the cause"
+                f"{failure}. Its weights have 32 bits, so their rounding is not the cause{advice}"
             ) from failure
     del converted
     return _attempt(name, route, cases, replace(wishes, fp16=False), folder)

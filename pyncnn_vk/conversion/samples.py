@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
@@ -48,7 +48,7 @@ class Cases:
 
 def choose_cases(original: Original, first: Sequence[str], second: Sequence[str]) -> Cases:
     """`first` and `second` are the values of --shape and --shape2."""
-    slots = original.slots
+    slots = _with_batch_named(original.slots) if first or _has_batch(original) else original.slots
     if not first and not slots:
         raise InputError("the file does not give its inputs' shapes: add, say, --shape 1,3,224,224")
     samples = [_parse_sample(texts, slots, seed) for seed, texts in enumerate((first, second)) if texts]
@@ -58,7 +58,7 @@ def choose_cases(original: Original, first: Sequence[str], second: Sequence[str]
     if first and not (is_traced and given[0].shapes != [slot.example for slot in slots]):
         base = given[0]
     else:
-        base = _own_case(original, given[0].sample if given else None)
+        base = _own_case(original, slots, given[0].sample if given else None)
     if any(x.ndim != y.ndim for case in given for x, y in zip(base.sample, case.sample, strict=True)):
         raise InputError("each input needs the same number of axes in all of its shapes")
     others = [case for case in given if case.shapes != base.shapes]
@@ -78,14 +78,43 @@ def _extent(case: Case, axis: Axis) -> int:
     return int(case.sample[axis[0]].shape[axis[1]])
 
 
-def _usual_extent(slots: Sequence[InputSpec], axis: Axis) -> int | None:
+def _usual_extent(name: int | str) -> int | None:
     """The extent of an axis that is declared free but is the batch, or a picture's channels."""
-    shape = slots[axis[0]].shape
-    name = str(shape[axis[1]])
-    batch_names = {slot.shape[0] for slot in slots if len(slot.shape) > 1} - {"?"}
-    if axis[1] == 0 and (len(shape) > 1 or name in batch_names or "batch" in name.lower()):
-        return 1
-    return 1 if "batch" in name.lower() else 3 if "channel" in name.lower() else None
+    return 1 if "batch" in str(name).lower() else 3 if "channel" in str(name).lower() else None
+
+
+def _with_batch_named(slots: Sequence[InputSpec]) -> list[InputSpec]:
+    """Takes each free first axis for the batch. A vector's axis counts only if it has such an axis's name."""
+    names = {slot.shape[0] for slot in slots if len(slot.shape) > 1} - {"?"}
+    return [
+        replace(slot, shape=("batch", *slot.shape[1:]))
+        if slot.shape and isinstance(slot.shape[0], str) and (len(slot.shape) > 1 or slot.shape[0] in names)
+        else slot
+        for slot in slots
+    ]
+
+
+def _has_batch(original: Original) -> bool:
+    """Whether a free first axis holds independent items, and not a table's rows or a sequence's steps."""
+    slots = _with_batch_named(original.slots)
+    if slots == original.slots or any(
+        len(x.shape) > 3 or 1 in map(_usual_extent, x.shape[:1]) for x in original.slots
+    ):
+        return True
+    try:
+        one = _own_case(original, slots, None)
+    except ModelError:
+        return False
+    pairs = [
+        np.concatenate([noise(x.shape, slot.dtype, 1), x]) if slot.shape[:1] == ("batch",) else x
+        for slot, x in zip(slots, one.sample, strict=True)
+    ]
+    try:
+        alone, both = one.expected[0], original.run(pairs)[0]
+    except ModelError:
+        return True
+    seconds = [both.take([1], axis) for axis, n in enumerate(both.shape) if n == 2]
+    return any(x.shape == alone.shape and np.allclose(x, alone, 1e-2, 1e-3, equal_nan=True) for x in seconds)
 
 
 def _declared_free(slots: Sequence[InputSpec], base: Case) -> set[Axis]:
@@ -96,23 +125,15 @@ def _declared_free(slots: Sequence[InputSpec], base: Case) -> set[Axis]:
         for axis, n in enumerate(slot.shape)
         if isinstance(n, str) and len(slot.shape) == base.sample[number].ndim
     ]
-    usual = {axis: _usual_extent(slots, axis) for axis in declared}
+    usual = {axis: _usual_extent(slots[axis[0]].shape[axis[1]]) for axis in declared}
     return {axis for axis, n in usual.items() if n is None or (n == 1 and _extent(base, axis) > 1)}
 
 
-def _own_case(original: Original, like: Sample | None) -> Case:
+def _own_case(original: Original, slots: Sequence[InputSpec], like: Sample | None) -> Case:
     """The shapes that the file gives, with the first guess for its free extents that the original takes."""
-    slots, errors = original.slots, list[ModelError]()
+    errors = list[ModelError]()
     for guess in _PICTURE_SIDES if any(len(slot.shape) > 3 for slot in slots) else _LENGTHS:
-        shapes = [
-            [
-                n
-                if isinstance(n, int)
-                else _usual_extent(slots, (number, axis)) or (slot.example or [guess] * (axis + 1))[axis]
-                for axis, n in enumerate(slot.shape)
-            ]
-            for number, slot in enumerate(slots)
-        ]
+        shapes = [_filled(slot, guess) for slot in slots]
         if errors and max(np.prod(shape, dtype=float) for shape in shapes) > _MOST_GUESSED_VALUES:
             continue
         sample = [noise(shape, slot.dtype, 0) for shape, slot in zip(shapes, slots, strict=True)]
@@ -123,6 +144,14 @@ def _own_case(original: Original, like: Sample | None) -> Case:
         except ModelError as error:
             errors.append(error)
     raise ModelError(f"{errors[0]}\nGive each input's shape with --shape, or its values in a .npy file.")
+
+
+def _filled(slot: InputSpec, guess: int) -> list[int]:
+    guesses = slot.example or [guess] * len(slot.shape)
+    return [
+        n if isinstance(n, int) else _usual_extent(n) or other
+        for n, other in zip(slot.shape, guesses, strict=True)
+    ]
 
 
 def _unseen(original: Original, seen: Sequence[Case], free: set[Axis]) -> list[Case]:

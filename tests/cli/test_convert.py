@@ -185,6 +185,23 @@ def test_a_result_that_ncnn_cannot_run_says_so(cli):
     assert "needs pyncnn_vk: ncnn lacks the layer types CompareOp, Where" in cli("convert a-b.onnx").out
 
 
+@pytest.mark.parametrize(("axis", "shape"), [(1, "4"), (0, "64x4")])
+def test_a_free_first_axis_is_no_batch_if_the_model_mixes_its_items(cli, axis, shape):
+    save_onnx([helper.make_node("Softmax", ["x"], ["y"], axis=axis)], {"x": (np.float32, ["n", 4])}, {})
+    assert f"Input: in0 {shape}\n" in cli("convert a-b.onnx").out
+
+
+def test_a_model_may_be_a_link_to_its_files_as_in_hugging_faces_cache(cli):
+    write_onnx(save_as_external_data=True, location="weights", size_threshold=0)
+    Path("blobs").mkdir()
+    Path("snapshot").mkdir()
+    for number, name in enumerate(("a-b.onnx", "weights")):
+        Path("snapshot", name).symlink_to(Path("..", Path(name).rename(f"blobs/{number}")))
+    result = cli("convert snapshot/a-b.onnx -o a-b.param")
+    assert (result.status, result.err) == (0, "")
+    assert_converted_well(3e-3)
+
+
 def test_a_free_extent_grows_until_the_original_takes_it(cli):
     nodes = [helper.make_node("Conv", ["x", "w"], ["y"], strides=[100])]
     save_onnx(nodes, {"x": (np.float32, ["batch", 1, "samples"])}, {"w": np.ones((2, 1, 400), np.float32)})

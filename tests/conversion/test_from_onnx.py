@@ -84,9 +84,10 @@ def positions_from_padding(ids, mask):
 
 def normalised_by_hand(x):
     centred = x - x.mean(-1, keepdim=True)
-    return centred / (centred.pow(2).mean(-1, keepdim=True) + 1e-5).sqrt(), x * (
-        x.pow(2).mean(-1, True) + 1e-6
-    ).rsqrt()
+    layer_norm = centred / (centred.pow(2).mean(-1, keepdim=True) + 1e-5).sqrt()
+    rms_norm = x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()
+    gain, offset = TABLE[:2]
+    return [y for z in (layer_norm, rms_norm) for y in (z, z * gain, z + offset, gain * z + offset)]
 
 
 # These need only ncnn's layers.

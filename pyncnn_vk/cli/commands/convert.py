@@ -82,7 +82,7 @@ def convert(
     """
     if bits not in (None, 4, 8):
         raise InputError(f"--bits is 4 or 8, not {bits}")
-    source = options.input_path(source)
+    source = options.model_path(source)
     if not source.is_file():
         raise InputError(f"there is no file {source}")
     is_ncnn = source.name.lower().endswith((".param", ".param.bin"))

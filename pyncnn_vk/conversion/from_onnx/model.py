@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-import onnx.inliner
 
 from ...ir import Array
 from ..converted import Converted
+from ..onnx_files import read_model
 from . import operators  # noqa: F401  (importing it registers the translations)
 from .extents import Extent, is_fixed
 from .layouts import plain_shape
@@ -25,11 +24,9 @@ def translate(
 
     The inputs have the shapes of the sample, except along `free_axes`, each an input's number and its axis.
     """
-    model = onnx.load(path, "protobuf", load_external_data=False)
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+    model = read_model(path)
     opset = max((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), default=1)
-    translator = Translator(opset, path.parent)
+    translator = Translator(opset, path)
     stored = {tensor.name for tensor in model.graph.initializer}
     declared = [x for x in model.graph.input if x.name not in stored]
     inputs = _add_inputs(translator, declared, sample, free_axes)

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 import sympy
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from ...ir import Array
 from ...layers.common.blob_axes import MAX_BLOB_RANK, axis_names
+from ..onnx_files import read_tensor
 from .extents import Extent, Extents, Shape, is_fixed, product
 from .folding import folded
 from .layouts import plain_shape
@@ -69,12 +70,12 @@ def shape_params(shape: Shape) -> dict[int, Any]:
 
 
 class Translator:
-    def __init__(self, opset: int, folder: Path) -> None:
+    def __init__(self, opset: int, path: Path) -> None:
         self.extents = Extents()
         self.writer = Writer(self.extents)
         self.scope: MutableMapping[str, Value] = {}
         self._opset = opset
-        self._folder = folder  # where weights in external files lie
+        self._path = path
         self._made: dict[tuple[object, Shape], tuple[Value, Blob]] = {}
 
     # Walking the graph
@@ -87,7 +88,7 @@ class Translator:
         )
 
     def array(self, tensor: Any) -> Array:
-        return usual_array(numpy_helper.to_array(tensor, str(self._folder)))
+        return usual_array(read_tensor(tensor, self._path))
 
     def _run(self, nodes: Sequence[Any], scope: Any, wanted: Sequence[str], opset: int) -> list[Value]:
         outer, self.scope = self.scope, scope

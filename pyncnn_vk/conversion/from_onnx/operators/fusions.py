@@ -99,9 +99,13 @@ def _last_axis_mean(value: Value) -> Value:
     return made.inputs[0] if made and is_last else None
 
 
-@fuses("Div", "Mul")
-def _normalization(t: Translator, node: Node) -> Value:
-    """x / sqrt(mean(x ** 2) + eps) is an RMSNorm. It is a LayerNorm of y, if x is y - mean(y)."""
+def _spelled_norm(node: Node | None) -> tuple[str, Value, float] | None:
+    """The layer type, its input and its eps, if the node ends a normalisation along the last axis.
+
+    x / sqrt(mean(x ** 2) + eps) is an RMSNorm. It is a LayerNorm of y, if x is y - mean(y).
+    """
+    if node is None or node.op not in ("Div", "Mul"):
+        return None
     for x, root in _orders(node)[: 2 if node.op == "Mul" else 1]:
         if node.op == "Mul":
             inverse = _made_by(root, "Reciprocal") or _made_by(root, "Div")
@@ -111,11 +115,32 @@ def _normalization(t: Translator, node: Node) -> Value:
         guarded = (made := _made_by(root, "Sqrt")) and _with_scalar(made.inputs[0], "Add")
         power = guarded and _with_scalar(_last_axis_mean(guarded[0]), "Pow")
         if guarded and power and power[1] == 2 and _same(power[0], x):
-            centring, axis = _made_by(x, "Sub"), len(x.shape) - 1
+            centring = _made_by(x, "Sub")
             if centring and _same(centring.inputs[0], _last_axis_mean(centring.inputs[1])):
-                return normalized(t, "LayerNorm", centring.inputs[0], axis, guarded[1])
-            return normalized(t, "RMSNorm", x, axis, guarded[1])
+                return "LayerNorm", centring.inputs[0], guarded[1]
+            return "RMSNorm", x, guarded[1]
     return None
+
+
+def _with_vector(node: Node | None, op: str) -> tuple[Node | None, list[Value]]:
+    """If the node applies a constant vector by `op`, gives the node before it and that vector."""
+    for x, vector in _orders(node) if node and node.op == op else ():
+        if isinstance(x, Blob) and isinstance(vector, np.ndarray) and vector.shape == x.shape[-1:]:
+            return x.origin, [vector]
+    return node, []
+
+
+@fuses("Add", "Div", "Mul")
+def _normalization(t: Translator, node: Node) -> Value:
+    """A spelled-out normalisation, with the gain and the offset that follow it."""
+    scaling, offset = _with_vector(node, "Add")
+    last, gain = _with_vector(scaling, "Mul")
+    found = _spelled_norm(last)
+    # A LayerNorm stores both or neither, and an RMSNorm only a gain.
+    if found is None or bool(offset) != (found[0] == "LayerNorm" and bool(gain)):
+        return None
+    layer_type, x, eps = found
+    return normalized(t, layer_type, t.current(x), len(x.shape) - 1, eps, *gain, *offset)
 
 
 @fuses("InstanceNormalization")
