@@ -15,6 +15,7 @@ import pytest
 from pyncnn_vk import InputError, ModelError, Net, bundled, fetch, upscale
 from pyncnn_vk.catalogue import catalogue
 from pyncnn_vk.catalogue.entries import git_hash
+from pyncnn_vk.cli import realesrgan
 from support.harness import load
 
 PARAM, WEIGHTS = (bundled(f"upscale2x.{suffix}").read_bytes() for suffix in ("param", "bin"))
@@ -60,6 +61,18 @@ def test_a_model_is_downloaded_once(server, cli):
     assert cli("models tiny").out == f"{server.folder / 'tiny.param'}\n"
     assert server.asked == [f"/{SOURCE}.param", f"/{SOURCE}.bin"]
     assert re.search(r"tiny .* yes", cli("models").out)
+
+
+def test_the_realesrgan_command_downloads_a_model_that_is_named_without_a_folder(server):
+    def status(*words):
+        with pytest.raises(SystemExit) as ending:
+            realesrgan.main(["-i", str(bundled("sample.png")), "-o", "large.png", "-g", "-1", *words])
+        return ending.value.code
+
+    assert status() and status("-n", "tiny", "-m", "models")
+    assert server.asked == []
+    assert not status("-n", "tiny")
+    assert Path("large.png").is_file()
 
 
 def test_the_list_downloads_nothing(server, cli):

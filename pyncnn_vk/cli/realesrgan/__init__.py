@@ -53,6 +53,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     words = iter(filter(None, arguments))
     given = parser.parse_args([f"-g={next(words, '')}" if word == "-g" else word for word in words])
     given.for_upscayl = _is_for_upscayl(given)
+    given.may_download = given.name is not None and given.models is None
     given.models, given.name = given.models or Path("models"), given.name or _USUAL_MODEL
     given.format = given.format or "png"
     return given

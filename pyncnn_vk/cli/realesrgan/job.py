@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pyncnn_vk.backends.devices import devices
+from pyncnn_vk.catalogue import catalogue, fetch
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.outputs import InputFiles, write_atomically
 from pyncnn_vk.cli.realesrgan.messages import harmless, tell, tell_progress
@@ -43,6 +44,10 @@ def _model_file(given: argparse.Namespace) -> Path:
     for path in (folder / name for folder in folders for name in names):
         if path.is_file():
             return Path(path)
+    if given.may_download and (
+        listed := [Path(name).stem for name in names if Path(name).stem in catalogue()]
+    ):
+        return fetch(listed[0])
     raise InputError(f"loading the model failed: {given.models} has neither {names[0]} nor {names[1]}")
 
 
