@@ -105,6 +105,19 @@ def _projection() -> list[Tensor]:
     return [ir.matmul(_given(1, 19, 40), _weights(1, 40, 20))]
 
 
+@trial("pixel-shuffles")
+def _shuffled_picture() -> list[Tensor]:
+    y = ir.conv(_given(1, 8, 5, 7), _weights(1, 12, 8, 1, 1), [Window()] * 2) + _weights(1, 12, 1, 1)
+    y = ir.transpose(ir.reshape(y, (1, 3, 2, 2, 5, 7)), (0, 1, 4, 2, 5, 3))
+    return [ir.reshape(y, (1, 3, 10, 14)) + _given(1, 3, 10, 14, name="enlarged")]
+
+
+@trial("byte-stores")
+def _picture_of_bytes() -> list[Tensor]:
+    levels = ir.pool(_given(1, 3, 6, 8), "max", [Window(2)] * 2) * 128.0 + 128.5
+    return [ir.transpose(ir.cast(levels, "uint8"), (0, 2, 3, 1))]
+
+
 @trial("gemm-split")
 def _deep_product() -> list[Tensor]:
     return [ir.matmul(_given(1, 9, 2048), _weights(1, 2048, 16))]

@@ -19,7 +19,7 @@ from .kernels.gemm.quantized import QUANTIZED
 from .kernels.launching import launch_for
 from .linking import link
 from .passes.attention import with_attention
-from .passes.boundary import as_result
+from .passes.boundary import BYTE_STORES, as_result
 from .passes.caches import bind_caches, is_kept
 from .passes.dump import Dump
 from .passes.early_int8 import EARLY_INT8, quantize_early
@@ -29,6 +29,7 @@ from .passes.packing import pack
 from .passes.program import Program, place_in_memory
 from .passes.repeats import without_repeats
 from .passes.schedule import schedule
+from .passes.shuffles import SHUFFLES, pack_shuffles
 from .passes.siblings import SIBLINGS, join_siblings
 from .passes.side_results import SIDE_RESULTS, with_side_results
 from .target import Target
@@ -65,7 +66,8 @@ class Compilation(NamedTuple):
 
 def optional_kernels() -> list[str]:
     """The candidates and the passes that can be switched off."""
-    return sorted([*optional_candidates(), CHAINS, EARLY_INT8, QUANTIZED, SIBLINGS, SIDE_RESULTS])
+    passes = BYTE_STORES, CHAINS, EARLY_INT8, QUANTIZED, SHUFFLES, SIBLINGS, SIDE_RESULTS
+    return sorted([*optional_candidates(), *passes])
 
 
 def compile_plan(
@@ -87,6 +89,7 @@ def compile_plan(
     dump.graph("lowered", graph)
     if target.fuse:
         graph = join_siblings(with_attention(graph), target)
+        graph = pack_shuffles(graph, target)
         graph = quantize_early(graph, target)
     graph = without_repeats(choose_all(graph, target))
     results = [x if is_kept(x) else as_result(x, target) for x in graph]

@@ -33,6 +33,7 @@ class Geometry:
     columns: Axis
     is_local: bool  # if not, no overlap makes tiles act as the whole picture
     bytes_per_pixel: float  # that all blobs take for one pixel of the input
+    values_per_pixel: float  # likewise, the values of the largest blob
     has_statistics: bool = False  # it takes means or their like over the picture, which tiles must share
     border: Border = "edge"  # how a picture is extended for a model that needs more of it
 
@@ -149,7 +150,7 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
         rows,
         columns,
         is_local,
-        _footprint(wide),
+        *_footprint(wide),
         bool(statistics),
         probe.border,
     )
@@ -167,7 +168,7 @@ def _of_one_size(probe: _Probe, height: int, width: int) -> Geometry | None:
         for length in (height, width)
     )
     return Geometry(
-        probe.source, probe.input, probe.output, probe.channels, rows, columns, False, _footprint(result)
+        probe.source, probe.input, probe.output, probe.channels, rows, columns, False, *_footprint(result)
     )
 
 
@@ -175,8 +176,11 @@ def _overlap(depth: int | None) -> int:
     return MOST_OVERLAP if depth is None else min(depth, MOST_OVERLAP)
 
 
-def _footprint(result: Tensor) -> float:
-    """The most bytes alive at once, to an input pixel. Unfused and in fp32, it errs on the safe side."""
+def _footprint(result: Tensor) -> tuple[float, float]:
+    """For each pixel of the input, the most bytes alive at once and the values of the largest blob.
+
+    The bytes are counted unfused and in fp32, so they err on the safe side.
+    """
     tensors = computed(result)
     last_reader = {x: tensor for tensor in tensors for x in tensor.inputs if not x.is_constant}
     alive = most = 0
@@ -184,4 +188,5 @@ def _footprint(result: Tensor) -> float:
         alive += tensor.size
         most = max(most, alive)
         alive -= sum(x.size for x in set(tensor.inputs) if last_reader.get(x) is tensor)
-    return 4 * most / math.prod(tensors[0].shape[2:])
+    pixels = math.prod(tensors[0].shape[2:])
+    return 4 * most / pixels, max(tensor.size for tensor in tensors) / pixels

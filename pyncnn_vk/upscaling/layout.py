@@ -71,7 +71,7 @@ def _padded_area(geometry: Geometry, height: int, width: int) -> int:
 
 
 def largest_tile(geometry: Geometry, spare_bytes: int) -> int:
-    most = min(spare_bytes, 4 * limits.TENSOR_VALUES) / geometry.bytes_per_pixel
+    most = min(spare_bytes / geometry.bytes_per_pixel, limits.TENSOR_VALUES / geometry.values_per_pixel)
     return next((tile for tile in TILES if _padded_area(geometry, tile, tile) <= most), TILES[-1])
 
 

@@ -5,6 +5,9 @@
 {% if "half_storage" in features %}
 #extension GL_EXT_shader_16bit_storage : require
 {% endif %}
+{% if "byte_storage" in features %}
+#extension GL_EXT_shader_8bit_storage : require
+{% endif %}
 {% if "matrix" in features %}
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require

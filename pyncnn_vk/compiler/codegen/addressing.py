@@ -17,7 +17,7 @@ _QUADS = {
     "i8": ("uint", "unpack_bytes(int({}))", "pack_bytes({})"),
     "u8": ("uint", "unpack_bytes({})", "pack_bytes({})"),
 }
-_SINGLES = {"f32": "float", "f16": "float16_t", "i32": "int"}
+_SINGLES = {"f32": "float", "f16": "float16_t", "i32": "int", "u8": "uint8_t"}
 # For each type of unit: how it is made of a texel, and a texel of it.
 _TEXELS = {
     "vec4": ("{}", "{}"),
@@ -105,7 +105,8 @@ class Addressing:
             return [*lines, write(position, _QUADS[layout.element][2].format("value"))]
         for lane in range(4):
             moved = [f"({i} + {lane})" if a == axis else i for a, i in enumerate(position)]
-            single = f"{_SINGLES[layout.element]}(value[{lane}])"
+            element = f"uint(value[{lane}])" if layout.element == "u8" else f"value[{lane}]"
+            single = f"{_SINGLES[layout.element]}({element})"
             lines.append(f"if ({moved[axis]} < {extent}) {write(moved, single)}")
         return lines
 
@@ -144,8 +145,8 @@ class Addressing:
         layout = self.layout(t)
         if layout.elempack > 1:
             return _QUADS[layout.element][0]
-        if layout.element == "f16":
-            self._shader.features.add("half_storage")
+        if layout.element in ("f16", "u8"):
+            self._shader.features.add("half_storage" if layout.element == "f16" else "byte_storage")
         return _SINGLES[layout.element]
 
     def _bind(self, t: Tensor, unit_type: str, access: str, merged: int = 1) -> Callable[[Position], str]:

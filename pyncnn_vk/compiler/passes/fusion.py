@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 
 from ... import ir
 from ...ir import Tensor
+from ...ir.symbolic import is_symbolic
 from ..ops import Convert, PackedWeights
 from ..target import Target
 from .caches import FEATURE_AXIS, BoundCache, Cache
 from .concat import ConcatPlacer, Spot
 
 _LARGEST_GROUP = 64  # node evaluations in one kernel; bounds the time to compile it
+_MOST_VIEWS = 8  # in one epilogue
 _MOST_REPEATS = 8  # how often a node may be computed again before storing it is cheaper
 _MOST_REPEATS_OF_SUMS = 4  # likewise, if each of its elements takes several loads
 
@@ -26,7 +28,7 @@ class Group:
 
     root: Tensor  # the stored result
     anchor: Tensor | None = None
-    views: tuple[Tensor, ...] = ()  # lead from the anchor to the elementwise operations behind it
+    views: tuple[Tensor, ...] = ()  # those on the way from the anchor to the root, which the store applies
     members: set[Tensor] = field(default_factory=set)
     reads: dict[Tensor, None] = field(default_factory=dict)  # an ordered set
     evaluations: int = 0
@@ -65,14 +67,14 @@ Uses = dict[tuple[Group, tuple[Tensor, ...]], int]
 
 
 def is_scalar(t: Tensor) -> bool:
-    """Such a constant is a parameter of the kernel, and needs no binding."""
+    """Whether it is a single constant, which becomes a parameter of the kernel and needs no binding."""
     return t.is_constant and t.size == 1
 
 
 @dataclass(frozen=True)
 class Fusion:
     groups: list[Group]  # producers first
-    axes: dict[Tensor, int]  # of each tensor whose values arrive in whole quads: the axis that they lie along
+    axes: dict[Tensor, int]  # see `packed_axes`
     spots: dict[Tensor, Spot]  # the concatenations that are written in place, and their parts
     parts: dict[Tensor, list[Tensor]]  # what the readers of such a concatenation wait for
 
@@ -82,7 +84,8 @@ def fuse(order: list[Tensor], outputs: list[Tensor], target: Target) -> Fusion:
     return Fusion(fuser.run(), fuser.axes, fuser.placer.spots, fuser.placer.parts)
 
 
-def _packed_axes(order: list[Tensor]) -> dict[Tensor, int]:
+def packed_axes(order: list[Tensor]) -> dict[Tensor, int]:
+    """For each tensor whose values arrive in whole quads, the axis that those lie along."""
     axes: dict[Tensor, int] = {}
     for t in order:
         if isinstance(t.op, BoundCache | Cache):
@@ -98,7 +101,7 @@ def _packed_axes(order: list[Tensor]) -> dict[Tensor, int]:
 
 class _Fuser:
     def __init__(self, order: list[Tensor], outputs: list[Tensor], target: Target) -> None:
-        self.order, self.target, self.axes = order, target, _packed_axes(order)
+        self.order, self.target, self.axes = order, target, packed_axes(order)
         self.placer = ConcatPlacer(self.axes, target)
         self.position = {t: i for i, t in enumerate(order)}
         self.consumers: dict[Tensor, set[Tensor]] = defaultdict(set)
@@ -134,15 +137,48 @@ class _Fuser:
         return groups[::-1]
 
     def _claim_epilogue(self, anchor: Tensor) -> None:
-        """Gives the anchor the longest run of elementwise nodes behind it that has a single exit."""
-        views = self._views_behind(anchor)
-        entry = views[-1] if views else anchor
-        run, best = [entry], 0
-        inside = {entry}
-        reads = {x for x in anchor.inputs if not is_scalar(x)}
+        """Gives the anchor the views behind it, and the run of elementwise nodes behind those.
+
+        More views and runs follow where they spread channels over pixels or lead to bytes. Those are the end
+        of an upscaler, where one more dispatch would pass over the whole of a large picture.
+        """
+        members, views, has_spread = [anchor], list[Tensor](), False
+        while members[-1] not in self.stored and len(members) < _LARGEST_GROUP // 2:
+            last = members[-1]
+            more_views = self._views_behind(last, anchor)[: _MOST_VIEWS - len(views)]
+            maps = self._maps_behind([*members, *more_views])
+            spreads = bool(more_views) and self._spreads(last, more_views[-1], self.axes[anchor])
+            makes_bytes = bool(maps) and maps[-1].dtype == "uint8"
+            if not (spreads or (maps and (last is anchor or has_spread or makes_bytes))):
+                break
+            axis = self.axes[last]
+            for t in (*more_views, *maps):
+                turned = t.op.result_axis(t, axis) if isinstance(t.op, ir.View) else axis
+                assert turned is not None
+                self.axes[t] = axis = turned
+            members += [*more_views, *maps]
+            views += more_views
+            has_spread = has_spread or spreads
+        group = Group(members[-1], anchor, tuple(views), set(members), evaluations=len(members))
+        self.claimed.update(dict.fromkeys(members, group))
+
+    @staticmethod
+    def _spreads(t: Tensor, view: Tensor, axis: int) -> bool:
+        """Whether `view` has fewer channels than the picture `t` and more pixels, as after a shuffle."""
+        if not (t.rank == view.rank >= 4 and axis == 1) or is_symbolic(t.shape[1], view.shape[1]):
+            return False
+        pixels = zip(view.shape[2:], t.shape[2:], strict=True)
+        return view.shape[1] < t.shape[1] and all(new > old for new, old in pixels)
+
+    def _maps_behind(self, members: list[Tensor]) -> list[Tensor]:
+        """The longest run of elementwise nodes with a single exit behind the last of a group's members."""
+        anchor, entry = members[0], members[-1]
+        run, length = list[Tensor](), 0
+        inside = set(members)
+        reads = {x for t in members for x in t.inputs if x not in inside and not is_scalar(x)}
         waiting = [(self.position[c], c) for c in self.consumers[entry]]
         heapq.heapify(waiting)
-        while waiting and len(run) < _LARGEST_GROUP // 2:
+        while waiting and len(members) + len(run) < _LARGEST_GROUP // 2:
             _, t = heapq.heappop(waiting)
             if t in inside:
                 continue
@@ -153,25 +189,20 @@ class _Fuser:
             run.append(t)
             inside.add(t)
             if all(c in inside for _, c in waiting):
-                best = len(run) - 1
+                length = len(run)
             if t in self.stored:
                 break
             for consumer in self.consumers[t]:
                 heapq.heappush(waiting, (self.position[consumer], consumer))
-        members = [anchor, *views, *run[1 : best + 1]] if best else [anchor]
-        group = Group(
-            members[-1], anchor, tuple(views) if best else (), set(members), evaluations=len(members)
-        )
-        self.claimed.update(dict.fromkeys(members, group))
-        self.axes[group.root] = self.axes[group.views[-1] if group.views else anchor]
+        return run[:length]
 
-    def _views_behind(self, anchor: Tensor) -> list[Tensor]:
-        """The views that the anchor's store can apply: an element has one place at most, in a whole quad."""
+    def _views_behind(self, t: Tensor, anchor: Tensor) -> list[Tensor]:
+        """The views behind `t` that a store can apply: an element has one place at most, in a whole quad."""
         views: list[Tensor] = []
-        t, axis = anchor, self.axes[anchor]
-        while len(self.consumers[t]) == 1:
+        axis = self.axes[t]
+        while len(self.consumers[t]) == 1 and len(views) < _MOST_VIEWS:
             (t,) = self.consumers[t]
-            if not isinstance(t.op, ir.View) or not self._may_join(t, anchor) or len(views) == 4:
+            if not isinstance(t.op, ir.View) or not self._may_join(t, anchor):
                 break
             moved = t.op.result_axis(t, axis)
             if moved is None or not t.op.map_of(t).is_invertible:

@@ -22,8 +22,8 @@ _ELEMENTS = {"float32": "f32", "int32": "i32", "int8": "i8", "uint8": "u8"}
 _LARGE_TABLE = 1 << 14
 
 
-def exact_tensors(order: list[Tensor]) -> set[Tensor]:
-    """What never passes through fp16: what the primitives ask for, and precise layers' tensors."""
+def _exact_tensors(order: list[Tensor]) -> set[Tensor]:
+    """The tensors that never pass through fp16: those that primitives ask for, and precise layers' own."""
     exact: set[Tensor] = set()
     for t in reversed(order):
         if t.origin and t.origin.precise:
@@ -39,7 +39,7 @@ def pack(
     """The groups with their axes, and a place for every tensor that one of them reads or writes."""
     groups, wanted = _choose_axes(fusion)
     spots = fusion.spots
-    wide = exact_tensors(order)
+    wide = _exact_tensors(order)
     for group in groups:
         op = group.domain.op
         # A kernel with no binding left cannot report an overflow.
@@ -98,7 +98,7 @@ def pack(
 
 
 def _is_large_and_half(t: Tensor) -> bool:
-    """Of a table that its file has in fp16."""
+    """Whether it is a large table that the model's file holds in fp16."""
     if not t.is_constant or hint(t.size) < _LARGE_TABLE:
         return False
     while isinstance(t.op, ir.View):
@@ -107,7 +107,7 @@ def _is_large_and_half(t: Tensor) -> bool:
 
 
 def _spanned_axes(t: Tensor, groups: list[Group]) -> set[int]:
-    """Those that a reader goes along from end to end, so that it cannot be split there."""
+    """The axes of `t` that some kernel reads from end to end, and so cannot be split along."""
     domains = [group.domain for group in groups if t in group.reads and group.domain.rank == t.rank]
     grains = [x.op.grains(x) for x in domains if isinstance(x.op, ir.Anchor)]
     return {axis for each in grains for axis, grain in enumerate(each) if grain is None}
@@ -143,7 +143,8 @@ def _choose_axes(fusion: Fusion) -> tuple[list[Group], dict[Tensor, int]]:
         axes[root] = axis
         groups.append(replace(group, axis=own_axis))
 
-        pending = [(root, axis), *((x, own_axis) for x in (anchor.inputs if anchor else ()))]
+        pending = [(last, fusion.axes[last]) for _, last in group.runs_of_maps[:-1]]
+        pending += [(root, axis), *((x, own_axis) for x in (anchor.inputs if anchor else ()))]
         seen = {anchor, *group.views}
         while pending:
             t, axis = pending.pop()

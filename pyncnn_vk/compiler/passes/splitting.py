@@ -88,10 +88,10 @@ def _halves(box: Box, axis: int, grain: int) -> tuple[Box, Box] | None:
 def _boxes(group: Group, box: Box) -> dict[Tensor, Box]:
     """For each tensor of the group, a box that holds all that `box` of the domain touches."""
     boxes = {group.domain: box}
-    for view in group.views:
-        assert isinstance(view.op, ir.View)
-        box = view.op.map_of(view).result_box(box)
-    boxes[group.root] = box
+    for first, last in group.runs_of_maps:
+        if isinstance(first.op, ir.View) and first in group.views:
+            box = first.op.map_of(first).result_box(box)
+        boxes[last] = box
     for t in reversed(ir.topological([group.root], group.members.__contains__)):
         if t in group.views or t not in boxes:
             continue

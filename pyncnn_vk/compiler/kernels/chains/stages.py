@@ -97,6 +97,8 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
         kind = "map"
     elif not all(x.is_constant for x in anchor.inputs[1:]):
         return None
+    elif any(first is not last for first, last in group.runs_of_maps[:-1]) or group.root in group.views:
+        return None  # the regions of a chain follow only views that lie between an anchor and its maps
     elif type(op) is Contract:
         if op.weight_axes or is_matvec(anchor) or type(anchor.inputs[1].op) is not StoredWeights:
             return None
