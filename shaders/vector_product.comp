@@ -117,13 +117,8 @@ void kernel() {
 
     float sums[SUMS];
     [[unroll]] for (int s = 0; s < SUMS; s++) sums[s] = 0;
-    // NVIDIA's compiler keeps a loop around a barrier even if it has one turn.
-#if ROUNDS > 1
-    for (int round = 0; round < ROUNDS; round++)
-#else
-    const int round = 0;
-#endif
-    {
+    // Even with one turn, the loop keeps NVIDIA's compiler from putting the weights' loads off until after the barrier.
+    for (int round = 0; round < ROUNDS; round++) {
         [[unroll]] for (int n = 0; n < LOADS; n++) {
             int place = n * THREADS + self(), quad = round * ROUND_QUADS + place;
             vec4 x = {{ "fma((values[n] - mean) * factor, gains[n], offsets[n])" if norm else "values[n]" }};
@@ -137,12 +132,10 @@ void kernel() {
             sums[{{ sum }}] = fma(weight(n, {{ loop.index0 }}), input_at(step, {{ offset }}), sums[{{ sum }}]);
         {% endfor %}
         }
-#if ROUNDS > 1
         if (round + 1 < ROUNDS) {
             fetch(round + 1);
             barrier();
         }
-#endif
     }
 
     int term = member() * {{ lanes.sharers }} + {{ thread_sum(lanes.sharer_terms) }};

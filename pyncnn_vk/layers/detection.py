@@ -133,30 +133,29 @@ class YoloHead(SplitLayer):
         self.anchors = pairs[self.anchor_numbers()].reshape(self.input_count, self.num_box, 2)
 
     def lower_front(self, *inputs: Tensor) -> list[Tensor]:
-        """Gives a row like the output's for every box; and their rivals, unless there are very many."""
+        """Gives each box's class, its score and corners, and its rivals unless there are very many boxes."""
         decoded = [self._decode(number, x) for number, x in enumerate(inputs)]
         labels, scores, boxes = [ir.concat(parts, 1) for parts in zip(*decoded, strict=True)]
-        # Label 0 is left for the background.
-        columns = [ir.reshape(x, (*x.shape, 1)) for x in (labels + 1.0, scores)]
-        rows = ir.concat([*columns, boxes], 2)
+        fronts = [ir.cast(labels, "int32"), ir.concat([ir.reshape(scores, (*scores.shape, 1)), boxes], 2)]
         if not 1 < scores.shape[1] <= _MOST_PAIRED_BOXES:
-            return [rows]
-        return [rows, ir.apply(ir.Rivals(self.nms_threshold, self.confidence_threshold), boxes, scores)]
+            return fronts
+        return [*fronts, ir.apply(ir.Rivals(self.nms_threshold, self.confidence_threshold), boxes, scores)]
 
     @reporting_memory_errors("A detection layer")
     def finish(self, *fronts: Array) -> Array:
-        rows, *rivals = fronts
-        scores, boxes = rows[:, 1], rows.T[2:]
+        labels, rows, *rivals = fronts
+        scores, boxes = rows[:, 0], rows.T[1:]
         (found,) = (scores >= np.float32(self.confidence_threshold)).nonzero()
         order = found[best_first(scores[found])]
         if rivals and len(order) > 1:
             kept = suppress_by_rivals(boxes, order, rivals[0], self.nms_threshold)
         else:
             kept = order[suppress(boxes[:, order], self.nms_threshold)]
-        return np.asarray(rows.take(kept, 0))
+        # Label 0 is left for the background.
+        return _rows(labels[kept] + 1, scores[kept], rows.take(kept, 0).T[1:])
 
     def forward(self, *inputs: Array) -> Array:
-        fronts = self.lower_front(*[ir.constant(x[None]) for x in inputs])[:1]
+        fronts = self.lower_front(*[ir.constant(x[None]) for x in inputs])[:2]
         return self.finish(*[x[0] for x in ir.evaluate(fronts, {})])
 
     def _decode(self, number: int, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

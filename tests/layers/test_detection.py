@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyncnn_vk import InputError, ModelError, ir
+from pyncnn_vk.autotune.precision.measures import worst_error
 from pyncnn_vk.layers.common.boxes import best_first, suppress, suppress_by_rivals
 from pyncnn_vk.model import LayerSpec
 from support.harness import build_model, check_layer, covers, half, load, run_layer, single_layer
@@ -119,6 +120,11 @@ def test_a_yolo_head_in_the_plan_finds_what_the_host_finds(layer_type, size, off
         assert_allclose(net.extract("y", blobs), expected, 1e-4, 1e-4)
         assert_allclose(cpu.extract("y", blobs), expected, 1e-6)
     assert ("rivals" in shaders_of(net)) == (not off)
+
+
+def test_a_heads_labels_and_rivals_do_not_count_against_fp16():
+    right = [np.arange(6, dtype=np.int32), np.ones(6, np.float32)]
+    assert worst_error([right[0][::-1], right[1] * 1.5], right, False) == pytest.approx(0.5)
 
 
 @covers("Proposal")

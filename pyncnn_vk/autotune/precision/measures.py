@@ -14,9 +14,14 @@ _FAR_LEVELS, _MOST_FAR = 2, 1e-4  # at most this share of the bytes may be off b
 
 
 def worst_error(results: Sequence[Array], reference: Sequence[Array], batched: bool) -> float:
-    """The largest relative L2 error of any item of any result."""
+    """The largest relative L2 error of any item of any result.
+
+    Results in int32 do not count. They number classes or boxes, and a last bit decides between near ties.
+    """
     errors = [0.0]
     for result, right in zip(results, reference, strict=True):
+        if right.dtype == np.int32:
+            continue
         for item, right_item in zip(result, right, strict=True) if batched else [(result, right)]:
             floor = (_MID_GREY,) if right.dtype == np.uint8 else ()
             errors.append(relative_errors(item, right_item, *floor).l2)

@@ -61,7 +61,7 @@ def suppress(boxes: Array, threshold: float, most: int = -1, labels: Array | Non
 def suppress_by_rivals(boxes: Array, order: Array, rivals: Array, threshold: float) -> Array:
     """The boxes of `order`, which is best first, that survive suppression. `rivals` comes from ir.Rivals."""
     lists = rivals.take(order, 0)
-    crowded = np.unique((lists[:, :, -1] >= 0).nonzero()[0])
+    (crowded,) = np.bincount(np.flatnonzero(lists[:, :, -1] >= 0) // lists.shape[1]).nonzero()
     if len(crowded) * len(order) > _MOST_PAIRS:
         return np.asarray(order[suppress(boxes.take(order, 1), threshold)])
     lists[crowded] = -1

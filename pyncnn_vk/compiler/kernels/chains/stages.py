@@ -29,6 +29,7 @@ _FUNCTION_WORK |= {"native_fma": 1, "round_away": 4}
 _PLAIN_FUNCTIONS = {"add", "sub", "mul", "min", "max", "neg", "abs"}
 _LIBRARY_WORK = 16
 _LOAD_WORK = 2
+_BYTE_WORK = 5  # an int8 matrix is filled byte by byte, which NVIDIA's compiler does not undo
 
 
 class Work(NamedTuple):
@@ -121,6 +122,7 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
     operand = anchor.inputs[0] if anchor else domain
     before = ir.topological([operand], group.members.__contains__) if anchor else []
     after = ir.topological([group.root], lambda t: t in group.members and t is not anchor)
+    fills_bytes = isinstance(op, Contract) and bool(op.fragments.matrix) and domain.dtype == "int32"
     source = max(group.reads, key=lambda x: (not x.is_constant, hint(x.size)), default=group.root)
     return Work(
         kind,
@@ -133,7 +135,7 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
         hint(splits),
         hint(column),
         hint(stride),
-        _work_of_nodes(before, group.axis, placements),
+        _work_of_nodes(before, group.axis, placements) + _BYTE_WORK * fills_bytes,
         _work_of_nodes(after, group.axis, placements),
     )
 
