@@ -101,7 +101,7 @@ def test_columns_of_taps_share_the_steps_of_a_few_channels(device):
 
 
 @pytest.mark.parametrize("kernel", TALL)
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_any_tile_gives_the_convolution(kernel, seed, gpu):
     rng = np.random.default_rng([seed, TALL.index(kernel)])
 

@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks import (
+    convolutions,
     encoders,
     jobs,
     probes,
@@ -29,6 +30,7 @@ from benchmarks import (
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
 from benchmarks.worker import WorkerError, usable_cores
+from pyncnn_vk import fetch
 from pyncnn_vk.cli.terminal import say, show_table
 
 SECTIONS = ("speed", "guard", "others", "pytorch", "kernels", "plain", "batch", "widths", "memory", "load")
@@ -36,6 +38,7 @@ UPSCALING = ("pngs", "call", "video")  # these need no corpus
 SECTIONS += ("shapes", "tokens", "frames", "encoders", "quantized", "tuning", "sweep", *UPSCALING)
 SECTIONS += ("first", "picture", "large", "lines")
 SECTIONS += ("interpolation", "smoothed")
+SECTIONS += ("convolutions",)
 BESIDE_A_BASELINE = ("baseline", "winograd")
 _CONVOLUTIONAL = ("waifu2x_upconv7_x2", "realsr_rrdb_x4", "vgg16", "sd15_vae_decoder")
 
@@ -156,6 +159,16 @@ class Targets:
         convolution, product = self._bench.run(probes.kernels)
         yield "3x3 convolution, TFLOP/s", convolution, ">=", 200
         yield "4096^3 matmul, TFLOP/s", product, ">=", 280
+
+    def convolutions(self) -> Iterator[Figure]:
+        sizes = upscaling.Sizes()
+        for sums, precision, most in (("fp32", "fp16", 180), ("fp16", "fp16-arithmetic", 135)):
+            microseconds = self._bench.run(convolutions.one_layer, precision, sizes)
+            yield f"3x3 convolution of 64 channels at 720p, {sums} sums, us", microseconds, "<=", most
+        frames = {name: (convolutions.frame, fetch(name), sizes) for name in convolutions.UPSCALERS}
+        for name, (milliseconds, psnr) in self._bench.in_turn(frames).items():
+            yield f"{name}: upscale() of a 720p frame, ms", milliseconds, "<=", convolutions.UPSCALERS[name]
+            yield f"{name}: its PSNR against fp32, dB", psnr, ">=", convolutions.LEAST_PSNR
 
     def plain(self) -> Iterator[Figure]:
         exact = self._rows("fp32", self._cases, precision="fp32")

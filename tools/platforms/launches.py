@@ -35,6 +35,16 @@ RDNA3_FRAGMENTS = fragments_from_probe(
     (_element[:, :8] * 2 + _thread // 16) * 16 + _thread % 16,
 )
 
+# What the probe finds on an H200. A thread holds pairs of neighbours in the four 8x8 quarters of a matrix.
+_thread, _element = np.ogrid[:32, :8]
+_row, _column = _thread // 4 + _element // 4 * 8, _thread % 4 * 2 + _element % 2 + _element // 2 % 2 * 8
+_by_rows = _row * 16 + _column
+_found = fragments_from_probe(
+    MatrixShape(16, 16, 16, 32), _by_rows, _column * 16 + _row, _by_rows, half_c=_by_rows
+)
+assert _found
+NVIDIA_FRAGMENTS = _found
+
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add_corpus_option(parser)

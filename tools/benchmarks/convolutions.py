@@ -1,0 +1,55 @@
+"""How well large convolutions fill the matrix units: one layer, and trained upscalers on a 720p frame."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.checking import check
+from benchmarks.jobs import median_ms
+from benchmarks.upscaling import Sizes, scenes
+from benchmarks.worker import Steps
+from pyncnn_vk import Net, upscale
+from pyncnn_vk.inspection.profiling import profile
+from pyncnn_vk.layers.loading.random_weights import random_weights
+from pyncnn_vk.model import LayerSpec, format_param
+from pyncnn_vk.net import planner_of
+
+# For each model of the catalogue, the most milliseconds that `upscale` may take on an H200. The last two are
+# two thirds of release 4f64620's.
+UPSCALERS = {"realesr-animevideov3-x2": 3.2, "realesrgan-x4plus-anime": 40.8, "span-x2": 2.69}
+LEAST_PSNR = 58
+_CHECKED_SIDE = 48  # of the corner that NumPy computes
+
+
+def one_layer(precision: str, sizes: Sizes) -> Steps:
+    """The microseconds of a 3x3 convolution, between two cheap ones that keep its operands packed."""
+    n = sizes.channels
+    layers = [{0: n, 1: 1, 6: 4 * n}, {0: n, 1: 3, 4: 1, 5: 1, 6: 9 * n * n, 9: 1}, {0: 4, 1: 1, 6: 4 * n}]
+    specs = [
+        LayerSpec("Convolution", str(i), (f"b{i}",), (f"b{i + 1}",), keys) for i, keys in enumerate(layers)
+    ]
+    param = format_param(specs).encode()
+    weights = random_weights(param)
+    x = np.random.default_rng(0).standard_normal((4, sizes.height, sizes.width), np.float32)
+    with Net.load(param, weights, device="vulkan", precision=precision) as net:
+        result = net.run(x)["b3"]
+        median_ms(partial(net.run, x), sizes.seconds)
+        step = max(profile(planner_of(net).backend), key=lambda step: step.flops)
+    corner = np.s_[:, -_CHECKED_SIDE:, -_CHECKED_SIDE:]
+    expected = Net.load(param, weights, device="cpu").run(x[corner])["b3"]
+    check({"b3": result[corner][:, 1:, 1:]}, {"b3": expected[:, 1:, 1:]})
+    yield step.seconds * 1e6
+
+
+def frame(param: Path, sizes: Sizes) -> Steps:
+    """The milliseconds of `upscale` with default settings, and its result's PSNR against fp32."""
+    (pixels,) = scenes(sizes, 1)
+    with Net.load(param, device="vulkan", precision="fp32") as net:
+        expected = upscale(net, pixels)
+    with Net.load(param, device="vulkan") as net:
+        run = partial(upscale, net, pixels)
+        mean_square = np.square(run().astype(np.float32) - expected).mean()
+        yield  # the other models are timed in turn
+        milliseconds = min(median_ms(run, sizes.seconds) for _ in range(2))
+    yield milliseconds, float(10 * np.log10(255**2 / max(mean_square, 1e-9)))
