@@ -14,7 +14,17 @@ def draw_test_card(height: int, width: int, channels: int) -> Array:
     card[:top, left:] = _text(rng, top, width - left)[..., None]
     card[top:, :left] = 244 + 11 * texture[top:, :left] ** 4
     card[top:, left:] *= 0.08
-    return np.asarray(np.rint(card), np.uint8)
+    return np.asarray(np.rint(_softened(card)), np.uint8)
+
+
+def _softened(picture: Array) -> Array:
+    """Blurs it as little as any lens or font smoothing does.
+
+    Models that were trained on photos, such as SPAN, give nonsense for perfectly sharp patterns even in fp32.
+    """
+    wide = np.pad(picture, [(1, 1), (1, 1), (0, 0)], "edge")
+    wide = 0.7 * wide[1:-1] + 0.15 * (wide[:-2] + wide[2:])
+    return np.asarray(0.7 * wide[:, 1:-1] + 0.15 * (wide[:, :-2] + wide[:, 2:]))
 
 
 def _texture(rng: np.random.Generator, height: int, width: int, channels: int) -> Array:
