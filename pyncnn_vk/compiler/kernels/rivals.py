@@ -26,10 +26,10 @@ def by_all_pairs(t: Tensor, target: Target) -> Tensor:
 
 
 @candidate("rivals-unknown", ir.Rivals, cost=general, optional=False)
-def as_full_lists(t: Tensor, target: Target) -> Tensor:
-    """A full list says nothing of a box's rivals, so the host then finds them itself."""
+def as_unknown(t: Tensor, target: Target) -> Tensor:
+    """Fills every list with -2, so that the host finds the rivals itself."""
     scores = ir.reshape(t.inputs[1], (*t.shape[:2], 1, 1))
-    return ir.broadcast(ir.cast(ir.elementwise("less", scores, scores), "int32"), t.shape)
+    return ir.broadcast(ir.cast(ir.elementwise("less", scores, scores), "int32") - 2, t.shape)
 
 
 @launcher(ir.Rivals)

@@ -26,7 +26,7 @@ class Rivals(Anchor):
 
     The operands are boxes (n, count, 4) and scores (n, count). Of equal scores, the earlier is the better.
     The result, (n, count, LISTS, LENGTH), holds the rivals' numbers, highest first, and then -1. Rival j
-    belongs in list j % LISTS. A full list may have left some out.
+    belongs in list j % LISTS. A list that does not end in -1 may have left some out.
     """
 
     threshold: float

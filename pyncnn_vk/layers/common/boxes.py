@@ -10,6 +10,7 @@ from ...ir import Array, overlap
 _FIRST_BLOCK, _LARGEST_BLOCK = 128, 512
 _LEVELS = 128  # the rough test rounds to so many values
 _MOST_PAIRS = 1 << 18  # that are compared one by one, to complete a device's lists of rivals
+_MOST_TRIES = 3  # to complete those lists, before the host starts from the boxes alone
 _SAFETY = 0.999  # on the threshold of the rough test, so that rounding never hides a pair from the exact one
 
 
@@ -61,29 +62,42 @@ def suppress(boxes: Array, threshold: float, most: int = -1, labels: Array | Non
 def suppress_by_rivals(boxes: Array, order: Array, rivals: Array, threshold: float) -> Array:
     """The boxes of `order`, which is best first, that survive suppression. `rivals` comes from ir.Rivals."""
     lists = rivals.take(order, 0)
-    (crowded,) = np.bincount(np.flatnonzero(lists[:, :, -1] >= 0) // lists.shape[1]).nonzero()
-    if len(crowded) * len(order) > _MOST_PAIRS:
-        return np.asarray(order[suppress(boxes.take(order, 1), threshold)])
-    lists[crowded] = -1
     (places,) = (lists.ravel() >= 0).nonzero()
-    worse, better = order.take(places // (rivals.size // len(rivals))), lists.take(places).astype(np.intp)
-    if len(crowded):
-        ranked = boxes.take(order, 1)
-        meet = overlap(ranked[:, crowded, None], ranked[:, None], threshold)
-        rows, columns = np.divmod(
-            np.flatnonzero(meet & (np.arange(len(order)) < crowded[:, None])), len(order)
-        )
-        worse, better = np.append(worse, order[crowded[rows]]), np.append(better, order[columns])
+    worse, better = order.take(places // lists[0].size), lists.take(places).astype(np.intp)
+    is_crowded = np.zeros(len(order), bool)
+    is_crowded[np.flatnonzero(lists[:, :, -1] != -1) // lists.shape[1]] = True
 
-    # In each round, the boxes with no living rival left are safe, and they suppress all whose rival they are.
-    alive = np.ones(len(rivals), bool)
+    # A box whose list is full may have more rivals. Those matter only if it survives, which is rare.
+    for _ in range(_MOST_TRIES):
+        survives = _survivors(worse, better, len(rivals)).take(order)
+        kept, (doubtful,) = order[survives], is_crowded[survives].nonzero()
+        if len(doubtful) * len(kept) > _MOST_PAIRS:
+            break
+        if len(doubtful) == 0:
+            return np.asarray(kept)
+        ranked = boxes.take(kept, 1)
+        rows, columns = overlap(ranked[:, doubtful, None], ranked[:, None], threshold).nonzero()
+        missed = columns < doubtful[rows]
+        if not missed.any():
+            return np.asarray(kept)
+        worse, better = (
+            np.append(worse, kept[doubtful[rows[missed]]]),
+            np.append(better, kept[columns[missed]]),
+        )
+    return np.asarray(order[suppress(boxes.take(order, 1), threshold)])
+
+
+def _survivors(worse: Array, better: Array, count: int) -> Array:
+    """Which of `count` boxes survive, given the pairs that overlap."""
+    alive = np.ones(count, bool)
     while len(worse):
-        is_safe = np.ones(len(rivals), bool)
+        # The boxes with no living rival left are safe, and they suppress all whose rival they are.
+        is_safe = np.ones(count, bool)
         is_safe[worse] = False
         alive[worse.compress(is_safe.take(better))] = False
         (undecided,) = (alive.take(worse) & alive.take(better)).nonzero()
         worse, better = worse.take(undecided), better.take(undecided)
-    return np.asarray(order[alive.take(order)])
+    return alive
 
 
 class _Overlaps:
