@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyncnn_vk.compiler.kernels import map_mean
+from pyncnn_vk.compiler.kernels import map_mean, window
 from pyncnn_vk.compiler.kernels.chains import costs, stages
 from pyncnn_vk.compiler.kernels.gemm.tiles import Tile
 from pyncnn_vk.layers.loading.random_weights import random_weights
@@ -84,6 +84,13 @@ def test_the_mean_of_a_map(height, width, channels):
     x = random_array(np.random.default_rng(0), (channels, height, width), (0, 2))
     (net, _), _ = run("ReLU 1 1 x a; Pooling 1 1 a y 0=1 4=1", x, "map-mean", half())
     assert {"map_mean", "chain"} & set(shaders_of(net)) or height * width == 1
+
+
+def test_a_stack_of_results_shares_the_loads_of_a_long_column(monkeypatch):
+    monkeypatch.setattr(window, "BUSY_THREADS_PER_CORE", 0)
+    x = random_array(np.random.default_rng(0), (4, 10, 6))
+    _, (net, _) = run("ConvolutionDepthWise 1 1 x y 0=4 1=3 11=11 4=1 14=5 6=132 7=4", x, "chains", "fp32")
+    assert any("#define ROWS 14" in launch.source for launch in launches_of(net))
 
 
 @pytest.mark.parametrize("int8", [0, 2])

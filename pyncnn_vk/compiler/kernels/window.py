@@ -19,7 +19,8 @@ from .chooser import NECESSARY, candidate, general
 from .launching import launcher
 
 _LARGEST_WINDOW = 64
-_LONGEST_COLUMN = 7
+# The inputs of a stack's column of taps are all in registers. Without stride or dilation, they are fewer.
+_LONGEST_COLUMN, _LONGEST_DENSE_COLUMN = 7, 13
 _STACK = 4
 _DEPTHWISE_COST = 0.05  # a GEMM would pad each channel to a whole fragment
 
@@ -126,7 +127,9 @@ def define_window(accessors: Accessors, anchor: Tensor) -> tuple[str, str]:
 def column_axis_of(op: ir.Windowed) -> int | None:
     """The axis along which an invocation may take a stack of results."""
     row_axis = len(op.axis_windows) - 2
-    return row_axis if 1 < op.axis_windows[row_axis].kernel <= _LONGEST_COLUMN else None
+    window = op.axis_windows[row_axis]
+    longest = _LONGEST_DENSE_COLUMN if window.dilation == window.stride == 1 else _LONGEST_COLUMN
+    return row_axis if 1 < window.kernel <= longest else None
 
 
 @launcher(Depthwise, ir.Pool)
