@@ -5,7 +5,7 @@ import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -23,12 +23,23 @@ Chunk = tuple[bytes, bytes]  # its type and its data
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _DEPTH_OFFSET = 24
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channel count
-_UP_FILTER = 2  # Paeth's filter takes half as long again, and makes enlarged pictures no smaller
-_LEVEL = 3
+_UP, _PAETH = 2, 4  # the numbers of two filters
 _BAND_BYTES = 1 << 18
 _WINDOW_BYTES = 1 << zlib.MAX_WBITS
 _ZLIB_HEADER = b"\x78\x5e"
 _ADLER_MODULUS = 65_521
+_SAMPLES, _SAMPLE_BYTES = 3, 48 << 10
+
+
+class _Method(NamedTuple):
+    filter: int
+    level: int
+    strategy: int = zlib.Z_DEFAULT_STRATEGY
+
+
+_USUAL = _Method(_UP, 3)
+_FOR_PHOTOS = _Method(_PAETH, 1, zlib.Z_RLE)  # they have few matches, so a good prediction gains more
+_FOR_PATTERNS = _Method(_UP, 7)  # a thorough search ends soon where most matches are long
 
 
 def chunks_of(png: bytes) -> Iterator[Chunk]:
@@ -57,7 +68,7 @@ def encode_png(pixels: Array, options: dict[str, Any]) -> bytes:
     height, width, channels = pixels.shape
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
     rows = max(_BAND_BYTES // pixels[0].nbytes, 1)
-    starts, compress = range(0, height, rows), partial(_compressed_band, pixels, rows)
+    starts, compress = range(0, height, rows), partial(_compressed_band, pixels, _method_for(pixels), rows)
     threads = min(usable_cores(), len(starts))
     parts, low, high = [], 1, 0
     for data, adler, length in (
@@ -72,26 +83,45 @@ def encode_png(pixels: Array, options: dict[str, Any]) -> bytes:
     return file_of([(b"IHDR", header), *_metadata_chunks(options), *((b"IDAT", data) for data in parts)])
 
 
-def _compressed_band(pixels: Array, rows: int, start: int) -> tuple[bytes, int, int]:
+def _method_for(pixels: Array) -> _Method:
+    """It follows from how well a few bands compress in the usual way."""
+    rows = max(_SAMPLE_BYTES // pixels[0].nbytes, 1)
+    starts = {max((2 * n + 1) * len(pixels) // (2 * _SAMPLES) - rows // 2, 0) for n in range(_SAMPLES)}
+    samples = [_compressed_band(pixels, _USUAL, rows, start) for start in starts]
+    share = sum(len(data) for data, _, _ in samples) / sum(length for _, _, length in samples)
+    return _FOR_PHOTOS if share > 0.3 else _FOR_PATTERNS if share < 0.02 else _USUAL
+
+
+def _compressed_band(pixels: Array, method: _Method, rows: int, start: int) -> tuple[bytes, int, int]:
     """The band's deflate blocks, and the checksum and the length of what they hold."""
     stop = min(start + rows, len(pixels))
     # The rows above the band prime the compressor, so that matches may cross into them.
     first = max(start - _WINDOW_BYTES // pixels[0].nbytes, 0)
-    filtered = _filtered(pixels, first, stop)
+    filtered = _filtered(pixels, method.filter, first, stop)
     above, band = filtered[: start - first].tobytes(), filtered[start - first :].reshape(-1).data
-    compressor = zlib.compressobj(_LEVEL, wbits=-zlib.MAX_WBITS, zdict=above)
+    compressor = zlib.compressobj(method.level, wbits=-zlib.MAX_WBITS, strategy=method.strategy, zdict=above)
     data = compressor.compress(band)
     data += compressor.flush(zlib.Z_FINISH if stop == len(pixels) else zlib.Z_SYNC_FLUSH)
     return data, zlib.adler32(band), len(band)
 
 
-def _filtered(pixels: Array, start: int, stop: int) -> Array:
-    """Each row as its filter's number, and then its bytes less those of the row above."""
+def _filtered(pixels: Array, kind: int, start: int, stop: int) -> Array:
+    """Each row as its filter's number, and then its bytes less their predictions."""
     stored = np.ascontiguousarray(pixels[max(start - 1, 0) : stop], pixels.dtype.newbyteorder(">"))
-    rows = stored.reshape(len(stored), -1).view(np.uint8)
-    result = np.empty((stop - start, 1 + rows.shape[1]), np.uint8)
-    result[:, 0], result[0, 1:] = _UP_FILTER, rows[0]
-    np.subtract(rows[1:], rows[:-1], out=result[int(start == 0) :, 1:])
+    step = pixels[0, 0].nbytes
+    padded = np.zeros((stop - start + 1, step + pixels[0].nbytes), np.uint8)  # zeros above and to the left
+    padded[int(start == 0) :, step:] = stored.reshape(len(stored), -1).view(np.uint8)
+    predicted = above = padded[:-1, step:]
+    if kind == _PAETH:  # whichever of three neighbours is nearest to left + above - corner
+        left, corner = padded[1:, :-step], padded[:-1, :-step]
+        down, across = np.subtract(above, corner, dtype=np.int16), np.subtract(left, corner, dtype=np.int16)
+        to_left, to_above, to_corner = np.abs(down), np.abs(across), np.abs(down + across)
+        # Multiplying by a condition is several times as fast as `np.where` on random ones.
+        predicted = corner + (above - corner) * (to_above <= to_corner)
+        predicted += (left - predicted) * (to_left <= np.minimum(to_above, to_corner))
+    result = np.empty((stop - start, 1 + pixels[0].nbytes), np.uint8)
+    result[:, 0] = kind
+    np.subtract(padded[1:, step:], predicted, out=result[:, 1:])
     return result
 
 

@@ -207,14 +207,22 @@ def test_png_text_stays_whatever_its_keyword(cli):
     assert "lost the picture's text" in cli(UPSCALE + "in.png -o out.jpg").err
 
 
-def test_a_quickly_written_png_is_little_larger():
+@pytest.mark.parametrize("kind", ["photo", "pattern", "drawing"])
+def test_a_quickly_written_png_is_little_larger(kind):
+    random = np.random.default_rng(0)
     with Image.open(bundled("sample.png")) as sample:
-        enlarged = sample.resize((3 * sample.width, 3 * sample.height))
+        pixels = {
+            "photo": np.asarray(
+                Image.fromarray(random.integers(0, 256, (80, 100, 3), "u1")).resize((900, 700))
+            ),
+            "pattern": np.tile(random.integers(0, 256, (7, 9, 3), "u1"), (100, 100, 1)),
+            "drawing": np.asarray(sample.resize((3 * sample.width, 3 * sample.height))),
+        }[kind]
     usual = io.BytesIO()
-    enlarged.save(usual, "PNG")
-    assert len(Unpacked([np.asarray(enlarged)], {}).encode("PNG", "")) <= 1.1 * usual.tell()
-    pattern = np.tile(np.random.default_rng(0).integers(0, 256, (7, 9, 3), "u1"), (100, 100, 1))
-    assert len(Unpacked([pattern], {}).encode("PNG", "")) <= pattern.nbytes / 100
+    Image.fromarray(pixels).save(usual, "PNG")
+    quick = Unpacked([pixels], {}).encode("PNG", "")
+    assert len(quick) <= 1.1 * usual.tell()
+    assert_array_equal(Image.open(io.BytesIO(quick)), pixels)
 
 
 @pytest.mark.parametrize("command", ["upscale", "run"])
