@@ -75,7 +75,7 @@ def wait() -> None:
 
 
 @atexit.register
-def _stop() -> None:
+def stop() -> None:
     """A thread that is within the driver or the shader compiler would crash as those are unloaded."""
     _worker.is_stopping = True
     wait()

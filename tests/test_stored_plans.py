@@ -211,6 +211,28 @@ def test_no_call_waits_for_a_plan_that_only_makes_it_faster(monkeypatch):
     assert not backend.executables()[-1].plan.follows_shapes and sys.getswitchinterval() == interval
 
 
+def test_a_process_exits_while_such_a_plan_is_being_made():
+    script = """
+        import atexit, threading, time
+        import numpy as np
+        from pyncnn_vk import Net, bundled
+        net = Net.load(bundled("upscale2x.param"), device="vulkan", precision="fp32")
+        from pyncnn_vk.backends import compiling, plan_finder
+        plan_finder._REPEATS_TO_SPECIALISE = 1
+        net.run(np.ones((3, 4, 4))), net.run(np.ones((3, 5, 5)))
+        started, exiting, real = threading.Event(), threading.Event(), compiling.Compiler.compile
+        def compile(*arguments):
+            started.set(), exiting.wait(), time.sleep(0.2)
+            return real(*arguments)
+        compiling.Compiler.compile = compile
+        atexit.register(exiting.set)
+        net.run(np.ones((3, 5, 5)))
+        started.wait()
+    """.replace("\n        ", "\n")
+    ending = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, timeout=120)
+    assert (ending.returncode, ending.stderr) == (0, b"")
+
+
 def test_stored_ranges_are_made_ready_beside_a_stream(monkeypatch):
     with little_room():
         assert compilations(*map(picture, (6, 8, 20, 50))) == 4

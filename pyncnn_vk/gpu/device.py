@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import background
 from . import api, losses
 from .commands import Command, Range
 from .context import Context
@@ -148,6 +149,7 @@ def open_device(info: DeviceInfo) -> Device:
 
 @atexit.register
 def _halt_devices() -> None:
+    background.stop()  # first, as that thread may need the locks which `_halt` takes for good
     if not api.forked:
         for device in list(_devices.values()):
             device._halt()
