@@ -16,6 +16,11 @@ def read_model(path: Path) -> Any:
     return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
+def weight_files(path: Path) -> set[Path]:
+    entries = (entry for tensor in read_model(path).graph.initializer for entry in tensor.external_data)
+    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+
+
 def read_tensor(tensor: Any, model_path: Path) -> Array:
     folder = model_path.parent
     for entry in tensor.external_data:

@@ -75,7 +75,8 @@ class _Onnx:
     kind: Kind = "onnx"
 
     def __init__(self, path: Path) -> None:
-        require("onnxruntime", "convert", "Converting an ONNX file")
+        for package in "onnxruntime", "onnx":
+            require(package, "convert", "Converting an ONNX file")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()

@@ -63,6 +63,10 @@ def choose_cases(original: Original, first: Sequence[str], second: Sequence[str]
         raise InputError("each input needs the same number of axes in all of its shapes")
     others = [case for case in given if case.shapes != base.shapes]
     free = {axis for case in others for axis in _axes(base) if _extent(case, axis) != _extent(base, axis)}
+    # Another size of a batch of one needs no free axis, as a blob does not have that axis.
+    free -= {
+        (n, 0) for n, slot in enumerate(slots) if slot.shape[:1] == ("batch",) and base.shapes[n][:1] == (1,)
+    }
     if not second:
         free |= _declared_free(slots, base)
         others = others or _first_accepted(original, base, free, [lambda n, _: 2 * n, lambda n, _: n + 32])

@@ -202,6 +202,19 @@ def test_a_model_may_be_a_link_to_its_files_as_in_hugging_faces_cache(cli):
     assert_converted_well(3e-3)
 
 
+def test_the_originals_own_weights_are_never_replaced(cli):
+    write_onnx(save_as_external_data=True, location="a-b.bin", size_threshold=0)
+    assert "a-b.bin is an input" in cli("convert a-b.onnx -o a-b.param").err
+    assert Path("a-b.bin").read_bytes() == WEIGHTS.tobytes()
+
+
+def test_a_second_shape_may_have_a_larger_batch(cli):
+    write_onnx()
+    result = cli("convert a-b.onnx --shape 1,3,8,8 --shape2 2,3,9,9")
+    assert "Input: in0 3x8x8\n" in result.out
+    assert "Checked: 2x3x9x9 " in result.out
+
+
 def test_a_free_extent_grows_until_the_original_takes_it(cli):
     nodes = [helper.make_node("Conv", ["x", "w"], ["y"], strides=[100])]
     save_onnx(nodes, {"x": (np.float32, ["batch", 1, "samples"])}, {"w": np.ones((2, 1, 400), np.float32)})

@@ -21,6 +21,7 @@ from pyncnn_vk.net import Net
 # The conversion's modules are imported where they are used, since every command loads this file.
 if TYPE_CHECKING:
     from pyncnn_vk.conversion.converted import Converted
+    from pyncnn_vk.conversion.originals import Original
     from pyncnn_vk.conversion.routes import Outcome
     from pyncnn_vk.conversion.samples import Cases
     from pyncnn_vk.ir import Array
@@ -105,7 +106,8 @@ def convert(
     else:
         usual = _TOLERANCE if fp32 else _FP16_TOLERANCE
         most = usual if tolerance is None else tolerance
-        converted, probe = _converted(source, shape or [], shape2 or [], not fp32, kv_cache, most, keep)
+        original = _opened(source, sibling_weights(param))
+        converted, probe = _converted(original, shape or [], shape2 or [], not fp32, kv_cache, most, keep)
     if bits:
         converted = _quantized(converted, source, bits, probe)
     _describe(converted, kv_cache)
@@ -143,8 +145,19 @@ def _noise_probe(shapes: Sequence[str] | None) -> Probe:
     return probe
 
 
+def _opened(source: Path, new_weights: Path) -> Original:
+    from pyncnn_vk.conversion.originals import open_original
+
+    original = open_original(source)
+    if original.kind == "onnx" and new_weights.exists():  # an ONNX file's own weights may be called model.bin
+        from pyncnn_vk.conversion.onnx_files import weight_files
+
+        check_writable(new_weights, weight_files(source))
+    return original
+
+
 def _converted(
-    source: Path,
+    original: Original,
     shapes: Sequence[str],
     second_shapes: Sequence[str],
     fp16: bool,
@@ -153,10 +166,8 @@ def _converted(
     keep: Path | None,
 ) -> tuple[Converted, Probe]:
     from pyncnn_vk.conversion import routes
-    from pyncnn_vk.conversion.originals import open_original
     from pyncnn_vk.conversion.samples import choose_cases
 
-    original = open_original(source)
     cases = choose_cases(original, shapes, second_shapes)
     if keep:
         keep.mkdir(parents=True, exist_ok=True)
@@ -172,7 +183,7 @@ def _converted(
                 else "--keep FOLDER keeps each attempt's files."
             )
             raise ModelError(
-                f"{source} cannot be converted, so nothing is written.\n{error}\n{files}"
+                f"{original.path} cannot be converted, so nothing is written.\n{error}\n{files}"
             ) from error
     _report(outcome, cases)
     if fp16 and not outcome.fp16:
