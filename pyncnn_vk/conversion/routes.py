@@ -16,8 +16,9 @@ from .checking import Failure, Inexact, Verdict, check
 from .converted import Converted
 from .originals import Original
 from .pnnx import run_pnnx
-from .samples import Case, Cases
+from .samples import Axis, Case, Cases
 
+Axes = frozenset[Axis]
 Route = Callable[[bool, Path], Converted]  # takes whether to store fp16 weights, and a folder for its files
 
 
@@ -38,20 +39,21 @@ class Outcome:
 
 def convert(original: Original, cases: Cases, wishes: Wishes, folder: Path) -> Outcome:
     """The first result that takes every shape, or else the first that is right for those that it takes."""
-    causes, limited = [], []
+    causes: dict[str, str] = {}  # each with the first route that met it
+    limited = []
     for name, route in _routes(original, cases, folder):
         own = folder / name.replace(" ", "-")
         own.mkdir(exist_ok=True)
         try:
             outcome = _attempt(name, route, cases, wishes, own)
         except Failure as failure:
-            causes.append(f"By {name}: {failure}.")
+            causes.setdefault(str(failure), name)
             continue
         if not outcome.verdict.refusals:
             return outcome
         limited.append(outcome)
     if not limited:
-        raise ModelError("\n".join(causes))
+        raise ModelError("\n".join(f"By {name}: {cause}." for cause, name in causes.items()))
     return min(limited, key=lambda outcome: len(outcome.verdict.refusals))
 
 
@@ -84,52 +86,64 @@ def _routes(original: Original, cases: Cases, folder: Path) -> Iterator[tuple[st
 
     For ONNX the direct translation comes first, as it cannot bake a size in.
     """
-    first = cases.seen[0]
+    first, free = cases.seen[0], cases.free_axes
+    is_torchscript = original.kind == "torchscript"
 
     @functools.cache
-    def onnx_file() -> Path:
-        return original.path if original.kind == "onnx" else _exported(original, cases, folder)
+    def onnx_file(axes: Axes) -> Path:
+        return original.path if original.kind == "onnx" else _exported(original, first, axes, folder)
 
-    @functools.cache
-    def translation() -> Callable[[bool], Converted]:
-        for package in "onnx", "sympy":
-            require(package, "convert", "Converting a model")
-        from .from_onnx import Unsupported, translate
-
-        try:
-            return translate(onnx_file(), first.sample, cases.free_axes)
-        except Unsupported as error:
-            raise Failure(str(error)) from error
-
-    def directly(fp16: bool, own: Path) -> Converted:
-        converted = translation()(fp16)
-        (own / "model.param").write_bytes(converted.param)
-        (own / "model.bin").write_bytes(converted.weights)
-        return converted
-
-    def by_pnnx(seen: Sequence[Case]) -> Route:
-        is_onnx, samples = original.kind != "torchscript", [case.sample for case in seen]
-        return lambda fp16, own: run_pnnx(
-            onnx_file() if is_onnx else original.path, is_onnx, samples, fp16, own
+    def directly(axes: Axes) -> Route:
+        translation = functools.cache(
+            lambda: _translated(onnx_file(axes if is_torchscript else free), first, axes)
         )
 
-    routes = [("direct translation", directly), ("pnnx", by_pnnx(cases.seen))]
+        def route(fp16: bool, own: Path) -> Converted:
+            converted = translation()(fp16)
+            (own / "model.param").write_bytes(converted.param)
+            (own / "model.bin").write_bytes(converted.weights)
+            return converted
+
+        return route
+
+    def by_pnnx(seen: Sequence[Case]) -> Route:
+        def route(fp16: bool, own: Path) -> Converted:
+            source = original.path if is_torchscript else onnx_file(free)
+            return run_pnnx(source, not is_torchscript, [case.sample for case in seen], fp16, own)
+
+        return route
+
     has_batch = all(len(shape) > 2 and shape[0] > 1 for shape in first.shapes)
-    yield from routes[:: -1 if original.kind == "torchscript" or has_batch else 1]
+    order = -1 if is_torchscript or has_batch else 1
+    yield from [("direct translation", directly(free)), ("pnnx", by_pnnx(cases.seen))][::order]
+    # What is made for one shape often takes the others too.
     if len(cases.seen) > 1:
         yield "pnnx with one shape", by_pnnx([first])
+    if free:
+        yield "direct translation with one shape", directly(frozenset())
 
 
-def _exported(original: Original, cases: Cases, folder: Path) -> Path:
+def _translated(onnx: Path, first: Case, axes: Axes) -> Callable[[bool], Converted]:
+    for package in "onnx", "sympy":
+        require(package, "convert", "Converting a model")
+    from .from_onnx import Unsupported, translate
+
+    try:
+        return translate(onnx, first.sample, axes)
+    except Unsupported as error:
+        raise Failure(str(error)) from error
+
+
+def _exported(original: Original, first: Case, axes: Axes, folder: Path) -> Path:
     if original.kind == "pt2":
         require("onnxscript", "convert", "Converting a .pt2 file")
-    own = folder / "export"
+    own = folder / ("export" if axes else "export-with-one-shape")
     own.mkdir(exist_ok=True)
-    inputs = [own / f"in{n}.npy" for n in range(len(cases.seen[0].sample))]
-    for path, array in zip(inputs, cases.seen[0].sample, strict=True):
+    inputs = [own / f"in{n}.npy" for n in range(len(first.sample))]
+    for path, array in zip(inputs, first.sample, strict=True):
         np.save(path, array)
     onnx = own / "model.onnx"
-    if cause := torch_to_onnx.export(original.path.absolute(), original.kind, inputs, cases.free_axes, onnx):
+    if cause := torch_to_onnx.export(original.path.absolute(), original.kind, inputs, axes, onnx):
         if original.kind == "pt2":  # every route needs this export
             raise ModelError(f"PyTorch cannot export it to ONNX: {cause}")
         raise Failure(f"PyTorch cannot export it to ONNX: {cause.rstrip('.')}")

@@ -10,6 +10,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+OWN_DOMAIN = "pyncnn_vk"  # of the operators that only the direct translation knows
+
 _OPSET = 20  # the last that the TorchScript exporter has
 _MARK = "error: "
 
@@ -39,12 +41,7 @@ def _export(source: str, kind: str, inputs: list[str], free_axes: list[list[int]
         with open(source, "rb") as file:
             torch.onnx.export(torch.export.load(file), f=onnx, dynamo=True, verbose=False)
         return
-    for name, symbolic in (
-        ("diff", _diff),
-        ("rms_norm", _rms_norm),
-        ("__ior_", _logical("Or")),
-        ("__iand_", _logical("And")),
-    ):
+    for name, symbolic in _SYMBOLICS.items():
         torch.onnx.register_custom_op_symbolic(f"aten::{name}", symbolic, _OPSET)
     names = [f"in{n}" for n in range(len(inputs))]
     axes = {
@@ -76,7 +73,7 @@ def _return_tuples(graph: Any) -> None:
     graph.registerOutput(joined.setType(torch.TupleType([value.type() for value in results])))
 
 
-# The TorchScript exporter is no longer developed, and lacks these operators of today's transformers.
+# The TorchScript exporter is no longer developed, and lacks these operators.
 
 
 def _integers(g: Any, *values: int) -> Any:
@@ -114,6 +111,24 @@ def _rms_norm(g: Any, x: Any, shape: Any, gain: Any, eps: Any) -> Any:
 def _logical(op: str) -> Any:
     return lambda g, a, b: g.op(op, a, b)
 
+
+def _adaptive_average(g: Any, x: Any, size: Any) -> Any:
+    """ONNX has no such pooling, and the exporter can spell it out only for a fixed size."""
+    from torch.onnx.symbolic_helper import _maybe_get_const
+
+    if _maybe_get_const(size, "is") == [1, 1]:
+        return g.op("GlobalAveragePool", x)
+    y, sizes = g.op(f"{OWN_DOMAIN}::AdaptiveAveragePool", x, size), x.type().varyingSizes()
+    return y.setType(x.type().with_sizes([*sizes[:-2], None, None])) if sizes else y
+
+
+_SYMBOLICS = {
+    "adaptive_avg_pool2d": _adaptive_average,
+    "diff": _diff,
+    "rms_norm": _rms_norm,
+    "__iand_": _logical("And"),
+    "__ior_": _logical("Or"),
+}
 
 if __name__ == "__main__":
     try:

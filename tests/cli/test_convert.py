@@ -215,6 +215,22 @@ def test_a_second_shape_may_have_a_larger_batch(cli):
     assert "Checked: 2x3x9x9 " in result.out
 
 
+def test_a_number_that_is_assigned_through_a_mask_needs_no_search(cli):
+    steps = [
+        ("Less", "x half", "mask"),
+        ("NonZero", "mask", "found"),
+        ("Transpose", "found", "places"),
+        ("Shape", "places", "both"),
+        ("Gather", "both first", "count"),
+        ("Expand", "half count", "values"),
+        ("ScatterND", "x places values", "y"),
+    ]
+    nodes = [helper.make_node(op, inputs.split(), [output]) for op, inputs, output in steps]
+    save_onnx(nodes, {"x": (np.float32, [1, "n"])}, {"half": np.float32(0.5), "first": [0]})
+    assert cli("convert a-b.onnx").status == 0
+    assert_allclose(Net.load("a-b.param", device="cpu").extract("out0", np.array([0, 3, -1])), [0.5, 3, 0.5])
+
+
 def test_a_free_extent_grows_until_the_original_takes_it(cli):
     nodes = [helper.make_node("Conv", ["x", "w"], ["y"], strides=[100])]
     save_onnx(nodes, {"x": (np.float32, ["batch", 1, "samples"])}, {"w": np.ones((2, 1, 400), np.float32)})
@@ -266,6 +282,9 @@ def test_a_pytorch_file_with_tied_weights_and_a_mask_is_converted_as_it_is(cli, 
         def forward(self, ids, mask):
             changes = torch.diff(ids, prepend=ids[:, :1]) != 0
             x = self.norm(self.embed(ids)) + changes[..., None] * torch.arange(ids.shape[1])[:, None]
+            if form == "pt":  # the other exporter writes the example's size into this
+                x = x + torch.nn.functional.adaptive_avg_pool2d(x[:, None], (1, 8))[:, 0]
+            x[x > 4] = 0.5
             return {"logits": torch.where(mask[..., None], self.head(x), -1.0)}
 
     torch.manual_seed(0)

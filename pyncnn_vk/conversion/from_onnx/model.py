@@ -12,6 +12,7 @@ from ..onnx_files import read_model
 from . import operators  # noqa: F401  (importing it registers the translations)
 from .extents import Extent, is_fixed
 from .layouts import plain_shape
+from .rewrites import fill_by_masks
 from .translator import Translator, shape_params
 from .values import Blob, Unsupported, usual_dtype
 
@@ -25,6 +26,7 @@ def translate(
     The inputs have the shapes of the sample, except along `free_axes`, each an input's number and its axis.
     """
     model = read_model(path)
+    fill_by_masks(model.graph)
     opset = max((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), default=1)
     translator = Translator(opset, path)
     stored = {tensor.name for tensor in model.graph.initializer}

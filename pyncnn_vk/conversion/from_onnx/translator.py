@@ -17,6 +17,7 @@ from onnx import helper
 from ...ir import Array
 from ...layers.common.blob_axes import MAX_BLOB_RANK, axis_names
 from ..onnx_files import read_tensor
+from ..torch_to_onnx import OWN_DOMAIN
 from .extents import Extent, Extents, Shape, is_fixed, product
 from .folding import folded
 from .layouts import plain_shape
@@ -103,7 +104,7 @@ class Translator:
                 proto.op_type, inputs, attributes, opset, len(proto.output), readers[proto.output[0]] > 1
             )
             try:
-                if proto.domain not in ("", "ai.onnx"):
+                if proto.domain not in ("", "ai.onnx", OWN_DOMAIN):
                     raise Unsupported(f"it belongs to {proto.domain}, and not to standard ONNX")
                 results = self._apply(node)
                 if missing := [

@@ -152,6 +152,16 @@ def _scatter_elements(t: Translator, node: Node) -> Value:
     )
 
 
+@translates("MaskedFill", folds=False)
+def _masked_fill(t: Translator, node: Node) -> Value:
+    """This operator is our own; see rewrites.py."""
+    x, mask, value = node.inputs
+    if product(value.shape) != 1:
+        raise Unsupported("which value goes where depends on the input's values. Use torch.where(mask, ...)")
+    mask = t.reshape(mask, mask.shape + (1,) * (len(x.shape) - len(mask.shape)))
+    return t.op("Where", mask, t.reshape(value, ()), x)
+
+
 @translates("OneHot")
 def _one_hot(t: Translator, node: Node) -> Value:
     indices, values, (depth,) = t.cast(node.inputs[0], INTEGER), node.inputs[2], node.numbers("depth", 1)

@@ -8,7 +8,7 @@ import sympy
 
 from ....ir import Window
 from ....layers.convolution import SAME_LOWER, SAME_UPPER
-from ..extents import Extent, Shape, is_fixed, product, quotient, whole_steps
+from ..extents import Extent, Shape, is_fixed, padded, product, quotient, whole_steps
 from ..translator import Translator, translates
 from ..values import FLOAT, INTEGER, Node, Unsupported, Value
 from ..writer import Formulas, Tagged
@@ -150,6 +150,17 @@ def _pooling(t: Translator, node: Node) -> Value:
         # ncnn's average always counts automatic padding, so it is divided by the share that is data.
         return t.op("Div", pooled(x), pooled(t.op("Add", t.op("Mul", x, 0), 1)))
     return pooled(x)
+
+
+@translates("AdaptiveAveragePool", folds=False)
+def _adaptive_pooling(t: Translator, node: Node) -> Value:
+    """This operator is our own; see torch_to_onnx.py."""
+    x, (height, width) = node.inputs[0], node.numbers("size", 1)
+    if not is_fixed(height, width):
+        raise Unsupported("its size follows the input's, and Pooling takes only a fixed one")
+    maps, params = t.reshape(x, padded(x.shape, 4)), {0: 1, 7: 1, 8: width, 18: height}
+    y = t.per_item(maps, lambda item: t.layer("Pooling", [item], params, stored=(x.shape[-3], height, width)))
+    return t.reshape(y, (*x.shape[:-2], height, width))
 
 
 @translates("STFT")
