@@ -6,6 +6,7 @@ results are held against NumPy.
 """
 
 import math
+import os
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -90,9 +92,11 @@ class _Trial:
             placeholders, results = lower(planner_of(bare).model, shapes, self.outputs)
             self._count_work(placeholders, results)
             specs = self._inside_a_model(specs[0], subject, size, results)
-        self.net = _load(specs, fed, "vulkan")
-        self.run = partial(self.net.run, self.inputs, self.outputs)
-        check(self.run(), _load(specs, fed, "cpu").run(self.inputs, self.outputs))
+        # A chain would put the neighbours' time into the layer's dispatch.
+        with mock.patch.dict(os.environ, PYNCNN_VK_KERNELS_OFF="chains"):
+            self.net = _load(specs, fed, "vulkan")
+            self.run = partial(self.net.run, self.inputs, self.outputs)
+            check(self.run(), _load(specs, fed, "cpu").run(self.inputs, self.outputs))
 
     def _count_work(self, placeholders: list[ir.Tensor], results: list[ir.Tensor]) -> None:
         order = ir.topological(results)

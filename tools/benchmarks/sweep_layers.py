@@ -126,6 +126,14 @@ def _on_tokens(n: int, w: int) -> list[Subject]:
         *_each("SDPA", {}, heads, heads, heads),
         *_each("RotaryEmbed", {}, heads, (n, 32), (n, 32)),
         *_each("Diag", {}, (w,)),
+        *_each("CompareOp", {0: 2}, rows, rows),
+        *_each("Where", {}, rows, rows, rows),
+        *_each("Gather, IndexSelect", {0: 0}, rows, (n,), values=(0, n - 1)),
+        *_each("GatherElements", {0: 1}, rows, rows, values=(0, w - 1)),
+        *_each("TopK", {0: 0, 3: n // 4}, (8 * n,), outputs=2),
+        *_each("Expand", {6: f"0w,{n}"}, (w,)),
+        *_each("Shape", {6: "0w,0h"}, rows),
+        *_each("Range", {6: "0w"}, rows),
         *(
             Subject(cell, {0: hidden, 1: 2 * gates * hidden**2, 2: 2}, ((n // 4, hidden),))
             for cell, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))
