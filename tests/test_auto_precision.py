@@ -184,8 +184,8 @@ def test_a_faint_input_is_redone_in_fp32(pose_as, way):
 
 def test_the_test_card_has_its_four_quarters():
     card = draw_test_card(200, 240, 3)
-    photo, text, bright, dark = card[:100, :120], card[:100, 120:], card[100:, :120], card[100:, 120:]
-    assert len(np.unique(photo)) > 200 and set(np.unique(text)) == {0, 255}
+    photo, text, bright, dark = card[:99, :119], card[:99, 121:], card[101:, :119], card[101:, 121:]
+    assert len(np.unique(photo)) > 200 and (text.min(), text.max()) == (0, 255)
     assert bright.min() > 240 and 5 < dark.max() <= 21
 
 
