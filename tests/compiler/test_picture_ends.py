@@ -1,4 +1,4 @@
-"""An upscaler's ends join its first and its last convolution: the bytes, the shuffle and the added input."""
+"""An upscaler's ends join its last convolution: the shuffle, the added input and the bytes."""
 
 from dataclasses import replace
 
@@ -68,7 +68,7 @@ def test_a_blob_before_the_shuffle_keeps_its_order_of_channels():
         assert_close(results[name], expected)
 
 
-def test_a_large_picture_goes_from_bytes_to_bytes_in_its_convolutions_alone():
+def test_nothing_follows_the_last_convolution_of_a_large_picture():
     def conv(x, channels):
         weights = ir.constant(np.zeros((1, channels, x.shape[1], 3, 3), np.float32))
         bias = ir.constant(np.ones((1, channels, 1, 1), np.float32))
@@ -80,4 +80,8 @@ def test_a_large_picture_goes_from_bytes_to_bytes_in_its_convolutions_alone():
     result = ir.transpose(to_bytes(ir.reshape(y, (1, 3, 1440, 2560)) * 255.0), (0, 2, 3, 1))
     capabilities = replace(H100, binding_bytes=1 << 30)
     launches = compile_alone([result], Target(capabilities, FP16_SUMS, 16, matrix=NVIDIA_FRAGMENTS)).launches
-    assert [launch.kernel.split()[0] for launch in launches] == ["contract_matrix"] * 2
+    assert [launch.kernel.split()[0] for launch in launches] == [
+        "pointwise",
+        "contract_matrix",
+        "contract_matrix",
+    ]

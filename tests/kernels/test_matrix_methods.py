@@ -112,7 +112,7 @@ def test_any_tile_gives_the_convolution(kernel, seed, gpu):
     inputs, outputs, groups = draw(3, 16, 24, 52, 64, 75), draw(3, 20, 32, 52, 61), draw(1, 1, 2)
     keys = {3: draw(1, 1, 2), 13: draw(1, 2) if is_free else 1, 2: draw(1, 2), 12: 1}
     keys |= {4: draw(1, 0, 2), 14: draw(1, 0, 3)} | ({7: groups} if groups > 1 else {})
-    epilogue = draw(("PReLU",), ("ReLU",), ("ReLU", (0, 0.2)), ("Swish",), ("Clip", (0, -0.5), (1, 0.5)))
+    epilogue = draw(("PReLU",), ("ReLU",), ("ReLU", (0, 0.2)), ("Swish",), ("Clip", (0, -1.5), (1, 2.0)))
     height = draw(3, 2, 5) if is_free else 3
     model = convolution(inputs * groups, outputs * groups, height, draw(3, 3, 1, 2), keys, epilogue)
     x = random_array(rng, (draw(1, 2), inputs * groups, draw(37, 24, 6), draw(45, 70, 7)))

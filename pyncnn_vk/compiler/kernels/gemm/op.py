@@ -77,10 +77,6 @@ class Contract(ir.Windowed):
         return ir.with_extent(grains, self.axis, self.fragments.n)
 
     def rereads(self, t: Tensor, cores: int) -> int:
-        if self.method.tall and t.inputs[0].shape[self.axis] <= 4:
-            return (
-                self.arrangement.columns
-            )  # a picture's colours, whose loads a whole stack of results shares
         if self.overlaps:
             return ir.OFTEN
         return computed(_rereads, t.inputs[0].size * -(-self.channels // 16), cores)

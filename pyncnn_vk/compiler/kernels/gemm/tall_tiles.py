@@ -40,8 +40,8 @@ class Costs(NamedTuple):
     spare_registers: float  # those that hold no operand and no sum
     input_registers: float  # of each fragment of inputs in flight
     weight_registers: float  # and of weights
-    code: float  # the slowdown for each product in a round, whose instructions crowd the cache
-    lockstep: float  # and for each warp of a workgroup, as they all wait at the same time
+    code: float  # fetching the instructions of one product for the first time
+    lockstep: float  # the slowdown for each warp of a workgroup, as they all wait at the same time
 
 
 # Fitted to the times of 230 tiles on an H200.
@@ -62,7 +62,7 @@ COSTS = Costs(
     spare_registers=45,
     input_registers=6.9,
     weight_registers=6.8,
-    code=9.4e-6,
+    code=30,
     lockstep=0.0061,
 )
 
@@ -144,6 +144,10 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     alone = costs.alone * warp + costs.start + waits
     waiting = np.maximum(workgroups / resident, 1) * alone
 
-    slowdown = (registers / held) ** 6 * (1 + unroll * products * costs.code) * (1 + warps * costs.lockstep)
+    slowdown = (registers / held) ** 6 * (1 + warps * costs.lockstep)
     live = sums + f.operand_registers((1 + ahead) * inputs + winograd, 2 * n_fragments)
-    return within_budget(np.hypot(busy, waiting) * slowdown, live, capabilities)
+    # Later workgroups find the instructions in the cache, and hide part of the first ones' wait for them.
+    code = (
+        (unroll + problem.tail_steps) * products * costs.code / np.sqrt(np.maximum(workgroups / resident, 1))
+    )
+    return within_budget(np.hypot(busy, waiting) * slowdown + code, live, capabilities)
