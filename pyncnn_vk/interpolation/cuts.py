@@ -47,8 +47,7 @@ def _by_block(x: Array, each_channel: bool = False) -> Array:
     *others, height, width = x.shape
     rows = x.reshape(*others, height // _BLOCK, _BLOCK, width).sum(-2)
     rows = rows if each_channel else rows.mean(-3)
-    means: Array = sum(rows[..., n::_BLOCK] for n in range(_BLOCK)) / np.float32(_BLOCK**2)
-    return means
+    return np.asarray(sum(rows[..., n::_BLOCK] for n in range(_BLOCK)) / np.float32(_BLOCK**2))
 
 
 def _least_errors(a: Array, b: Array, reach: tuple[int, int]) -> Array:

@@ -38,7 +38,7 @@ def _copy_frames(path: Path, copy: Path) -> None:
         stream = container.add_stream("png", 1 / durations[0], {"compression_level": "1"}, time_base=_TICK)
         context = stream.codec_context
         (context.width, context.height), context.pix_fmt, context.thread_count = animation.size, layout, 1
-        starts = itertools.accumulate(durations, initial=0)
+        starts = itertools.accumulate(durations, initial=Fraction(0))
         for pixels, start, duration in zip(animation.frames, starts, durations, strict=False):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
             frame.pts, frame.time_base = round(start / _TICK), _TICK

@@ -80,6 +80,8 @@ def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
     """The ways to try, the best first. Some containers would store a track where no player looks."""
     if track.kind == "audio":
         may_copy = muxer != "mpegts" or track.codec in _BROADCAST_SOUND
+        # Few players know plain samples or Vorbis in MP4, and some play them as noise.
+        may_copy &= not (muxer == "mp4" and track.codec.startswith(("pcm", "vorbis")))
         copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
         return [*copy, *codecs_for(track, muxer)]
     if track.kind == "subtitle":

@@ -1,6 +1,8 @@
 """Measures how much of a video is missing, so that a file that lacks much is refused before the work."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import av
@@ -13,6 +15,8 @@ from .files import fraction, may_leap
 
 # A file is refused if it lacks this share of its length, or so many seconds, but never for a frame or two.
 _MUCH_SHARE, _MUCH_SECONDS, _FEW_FRAMES = 0.1, 60, 2.5
+_EMPTY_CHUNK = re.compile(rb"\d\dd[bc]\0{4}(?=\d\d|ix|idx1|JUNK|LIST|RIFF|\Z)")
+_MOST_TAIL_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,20 @@ def is_complaint(demuxer: str, message: str) -> bool:
     return demuxer.startswith("matroska") or "partial file" in message
 
 
-def promised_end(container: Any, stream: Any, packets: int, has_faults: bool) -> float:
+def promised_end(container: Any, has_faults: bool) -> float:
     """When the header says that the file ends. Headers err too, so it counts only beside other evidence."""
-    if container.format.name == "avi":
-        # FFmpeg shortens the duration of a file that has fewer bytes than it says.
-        is_short = has_faults or (stream.duration or 0) < stream.frames or packets < len(stream.index_entries)
-        return float(stream.frames * fraction(stream.time_base)) if is_short else 0
     return (container.duration or 0) / av.time_base if has_faults and not may_leap(container) else 0
+
+
+def seconds_cut_off_an_avi(path: Path, stream: Any, packets: int, last: tuple[int, int]) -> float:
+    """AVI's timestamps count its frames, and so does its header. `last` is a timestamp and a place."""
+    missing = stream.frames - last[0] - 1
+    if missing > 0 and packets >= len(stream.index_entries):
+        # A frame that repeats the one before is an empty chunk, which FFmpeg passes over.
+        with path.open("rb") as file:
+            file.seek(last[1])
+            missing -= len(_EMPTY_CHUNK.findall(file.read(_MOST_TAIL_BYTES)))
+    return float(missing * fraction(stream.time_base))
 
 
 def seconds_in_holes(

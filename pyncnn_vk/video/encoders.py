@@ -13,6 +13,7 @@ import av
 from ..errors import InputError, warn
 from ..pictures.resize import Size
 from .looks import (
+    BT470,
     FULL,
     LIMITED,
     RGB,
@@ -44,6 +45,7 @@ _ALPHA_DEFAULTS = {"mov": "prores_ks", "matroska": "ffv1", "avi": "ffv1", "webm"
 # Windows' own decoder, like most hardware, ends at H.264's level 5.1. These are its limits in macroblocks.
 _MOST_BLOCKS, _MOST_BLOCKS_A_SECOND, _MOST_BLOCKS_A_SIDE = 36_864, 983_040, 256
 _STATE_THEIR_SITING = ("libx264", "libx265", "h264_", "hevc_")
+_STATE_THEIR_COLOURS = ("h264", "hevc", "av1", "vp9", "mpeg2video", "prores")
 _HOLD_CAPTIONS = ("libx264", "libx265", "mpeg2video", "h264_nvenc", "hevc_nvenc")
 _MOST_FORMATS_TRIED = 8
 
@@ -184,7 +186,7 @@ def _codecs(
         return
     across, down = (math.ceil(side / 16) for side in size)
     is_large = (
-        across * down > min(_MOST_BLOCKS, _MOST_BLOCKS_A_SECOND / rate)
+        across * down > min(_MOST_BLOCKS, _MOST_BLOCKS_A_SECOND // rate)
         or max(across, down) > _MOST_BLOCKS_A_SIDE
     )
     names = [*_DEEP_DEFAULTS * (bits > 8), *["libx265"] * is_large, *_DEFAULTS]
@@ -243,7 +245,13 @@ def stored_as(pixel_format: Any, looks: Sequence[Look], result: Look) -> Look:
 def _as_encoded(look: Look, codec: Any, muxer: str) -> Look:
     """Fits a look to what the codec and the container can say about it."""
     if codec.canonical_name == "mjpeg":  # JPEG has these colours alone
-        look = replace(look, matrix=5, range=FULL, siting="center")
+        look = replace(look, matrix=BT470, range=FULL, siting="center")
+    elif codec.canonical_name == "vp8":  # and so has VP8
+        look = replace(look, matrix=BT470, range=LIMITED)
+    elif (
+        muxer in ("avi", "mpegts") and codec.canonical_name not in _STATE_THEIR_COLOURS and look.matrix != RGB
+    ):
+        look = replace(look, matrix=UNSPECIFIED, range=LIMITED, siting=UNSAID)  # as players will guess
     elif codec.name.startswith(_STATE_THEIR_SITING):
         look = replace(look, siting=look.true_siting)
     elif muxer not in ("matroska", "webm") and look.siting != UNSAID:

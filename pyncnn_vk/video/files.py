@@ -62,7 +62,9 @@ class Source:
     def open(self) -> Any:
         try:
             container = open_file(self.path, **dict(self.probing))
-            if self.probing:  # which kept none of the packets that it read
+            # FFmpeg would guess a missing time from later packets, which may be of the next clip's clock.
+            container.flags &= ~av.container.Flags.gen_pts.value
+            if self.probing:  # the search kept none of the packets that it read
                 container.seek(0, unsupported_byte_offset=True)
         except av.FFmpegError as error:
             raise InputError(f"cannot read {self.name} as a video: {error.strerror}") from error
@@ -90,6 +92,10 @@ def packets_of(container: Any, errors: list[str] | None = None) -> Iterator[tupl
 def codec_of(stream: Any) -> str:
     """FFmpeg's name for a stream's codec, or "" if it has no decoder."""
     return str(stream.codec_context.codec.canonical_name) if stream.codec_context else ""
+
+
+def has_no_header(container: Any) -> bool:
+    return container.format.name in _WITHOUT_A_HEADER
 
 
 def may_leap(container: Any) -> bool:

@@ -202,7 +202,7 @@ def _fingerprint(
 ) -> str:
     """A hash of all that goes into the segments. A pipe's is new each time, as it cannot be read again."""
     source = (
-        [found.digest, found.looks, hashlib.sha256(found.cadence.times).hexdigest()]
+        [found.digest, found.looks, hashlib.sha256(found.cadence.times.tobytes()).hexdigest()]
         if found
         else os.urandom(16)
     )
@@ -291,15 +291,15 @@ class _Worker:
         self._orders = _Orders(plan, found, bounds)
         self._encode = partial(_encode, plan, found, plan.renderer(models, encoder.look), encoder)
 
-    def __call__(self, numbers: list[int]) -> list[Any]:
-        (number,), made = numbers, list[Segment]()
+    def __call__(self, tasks: list[int]) -> list[Any]:
+        (number,), made = tasks, list[Segment]()
         try:
             with (
                 tempfile.TemporaryDirectory() as folder,
-                closing(self._orders.of_segments(numbers)) as orders,
+                closing(self._orders.of_segments(tasks)) as orders,
             ):
                 path = Path(folder, str(number))
-                self._encode(orders, numbers, lambda _: path, made.append, lambda: None)
+                self._encode(orders, tasks, lambda _: path, made.append, lambda: None)
                 return [(made[0], path.read_bytes() if made[0].times else b"")]
         except (Error, av.FFmpegError, OSError) as error:
             return [Failure(str(error))]

@@ -66,10 +66,7 @@ class Joiner:
             return
         with scan.source.open() as source:
             tracks = [x for x in scan.tracks if x.packets or x.kind in ("attachment", "subtitle")]
-            # MP4's chapters are a track too, which the muxer makes again.
-            tracks = [
-                x for x in tracks if x.kind != "data" or source.streams[x.streams[0]].name != "bin_data"
-            ]
+            tracks = [x for x in tracks if not _is_made_again(source.streams[x.streams[0]])]
 
             def route(track: Track, is_thorough: bool) -> tuple[Track, Way] | None:
                 ways = ways_for(track, encoder.muxer, window)
@@ -122,7 +119,9 @@ class Joiner:
         elif way != COPY:
             warn(f"{self._name} cannot hold {what} as it is, so it was converted to {codec}")
         if isinstance(way, SoundCodec):
-            channels = [av.AudioLayout(x.layout).nb_channels for x in (way, *track.formats)]
+            channels = [
+                av.AudioLayout(x).nb_channels for x in (way.layout, *(x.layout for x in track.formats))
+            ]
             if channels[0] < max(channels):
                 warn(f"{what} was mixed down to {way.layout}; a .mkv keeps all its channels")
 
@@ -299,6 +298,11 @@ class _Frames:
                     packet.pts, packet.dts = int(shown[frame]), int(decoded[place])
                     packet.duration = int(shown[frame + 1] - shown[frame])
                     yield float(packet.dts * tick), packet
+
+
+def _is_made_again(stream: Any) -> bool:
+    """MP4's chapters and timecode are tracks too, which the muxer makes from the chapters and the tags."""
+    return bool(stream.type == "data" and (stream.name == "bin_data" or "timecode" in stream.metadata))
 
 
 def _moved_chapters(chapters: list[dict[str, Any]], offset: float, length: float) -> list[dict[str, Any]]:

@@ -6,8 +6,8 @@ from fractions import Fraction
 from typing import Any
 
 import av
+import av.sidedata.sidedata
 import numpy as np
-from av.sidedata.sidedata import SideDataContainer
 
 from ..pictures.resize import Size
 from ..upscaling.yuv import Yuv420
@@ -15,7 +15,7 @@ from .files import logged
 from .filters import Filters
 
 # The numbers of ITU-T H.273, and FFmpeg's for the range.
-RGB, _BT709, UNSPECIFIED, _BT470, _BT601 = 0, 1, 2, 5, 6
+RGB, _BT709, UNSPECIFIED, BT470, _BT601 = 0, 1, 2, 5, 6
 LIMITED, FULL = 1, 2
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 5: (0.299, 0.114), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}
 # Whether a chroma sample lies between two pixels, across and down, by FFmpeg's name for its place.
@@ -53,7 +53,7 @@ def is_transparent(frame: Any) -> bool:
 
 def side_data(frame: Any, kind: str) -> bytes | None:
     # `frame.side_data` makes a cycle of references, which would keep the frame in memory.
-    found = SideDataContainer(frame).get(kind)
+    found = av.sidedata.sidedata.SideDataContainer(frame).get(kind)
     return None if found is None else bytes(found)
 
 
@@ -120,7 +120,7 @@ class Look:
         return replace(
             self,
             pixel_format=self.pixel_format.replace("yuvj", "yuv"),
-            matrix=_BT601 if self.true_matrix == _BT470 else self.true_matrix,
+            matrix=_BT601 if self.true_matrix == BT470 else self.true_matrix,
             siting=self.true_siting if 0 < chroma_samples(self.format) < 256 else UNSAID,
             aspect=Fraction(1),
         )

@@ -100,7 +100,7 @@ class Plan:
         return replace(self.looks[0], size=size, aspect=aspect)
 
     def renderer(self, models: Models, result: Look) -> Renderer:
-        interpolator = models.interpolator and Interpolator(models.interpolator, self.pace.step)
+        interpolator = Interpolator(models.interpolator, self.pace.step) if models.interpolator else None
         return Renderer(interpolator, _chain_of(models), self.canvas, result, self.tags.is_transparent)
 
     def orders(self, frames: Iterable[Timed]) -> Iterator[Order]:

@@ -52,7 +52,7 @@ class Reader:
         """From now on, only the frames that show at that time or later have to be right."""
         scan, cadence = self._scan, self._cadence
         self._wanted = max(int(time / cadence.tick), int(cadence.shown[0]))
-        needed = cadence.shown[max(np.searchsorted(cadence.shown, self._wanted, "right") - _CONTEXT, 0)]
+        needed = cadence.shown[max(int(np.searchsorted(cadence.shown, self._wanted, "right")) - _CONTEXT, 0)]
         # The frames after a key frame may still depend on those before it, so the key before that is taken.
         count = np.searchsorted(np.maximum.accumulate(cadence.times[scan.entries]), needed, "right")
         self._entry = int(scan.entries[count - 2]) if count > 2 else 0
@@ -85,6 +85,7 @@ class Reader:
         """Each frame has the number of its packet for a timestamp."""
         scan, numbers = self._scan, itertools.count()
         changes = {number for number, _ in scan.looks}
+        resizes = {n for (_, old), (n, new) in itertools.pairwise(scan.looks) if old.size != new.size}
         for index in scan.streams:
             with scan.source.open() as container:
                 decoder, has_skipped = decoder_of(container.streams[index]), False
@@ -99,7 +100,9 @@ class Reader:
                             decode(decoder, packet)  # it may hold headers that later packets do not repeat
                         has_skipped = True
                         continue
-                    if has_skipped:
+                    if number in resizes and not has_skipped:  # MPEG-2's decoder would drop a frame here
+                        yield from decode(decoder, None) or []
+                    if number in resizes or has_skipped:
                         decoder.flush_buffers()
                         has_skipped = False
                     frames = decode(decoder, packet)
@@ -177,7 +180,9 @@ class Decoded:
 
 def shown(frames: Iterable[Timed], finds_cuts: bool) -> Generator[Shown[Decoded], None, None]:
     """Finds the frames that repeat, and the cuts. A frame that has closed captions is its own tag."""
-    picture, thumbnail, reformatter = None, None, VideoReformatter()
+    picture: Decoded | None = None
+    thumbnail: Array | None = None
+    reformatter = VideoReformatter()
     for timed in frames:
         cuts = False
         if picture is None or not picture.equals(timed):

@@ -76,10 +76,10 @@ class Renderer:
         for look, alike in itertools.groupby(orders, lambda order: order.step.source.picture.look):
             part = self._canvas.part_for(look, self._result.size)
             converter = Converter(look, self._result, part, self._has_alpha)
-            stream, alone = (
-                partial(run, look, converter, Target(part)) for run in (self._stream, self._alone)
+            fixed = look, converter, Target(part)
+            yield from with_fallback(
+                partial(self._stream, *fixed), partial(self._alone, *fixed), alike, OutOfMemoryError
             )
-            yield from with_fallback(stream, alone, alike, OutOfMemoryError)
 
     def _stream(
         self, look: Look, converter: Converter, target: Target, orders: Iterable[Order]
@@ -97,17 +97,20 @@ class Renderer:
         fed, result = look.on_device(), self._result.on_device()
         if not (fed and result and target.size == self._result.size) or look in self._too_large:
             return None
-        enlarge = self._chain and self._chain.whole_stream(look.size, fed, result, target)
+        enlarge = self._chain.whole_stream(look.size, fed, result, target) if self._chain else None
         if not (enlarge if self._chain else look.has_the_bytes_of(self._result)):
             return None
-        interpolate = self._interpolator and partial(
-            self._interpolator.yuv_stream, size=look.size, yuv=fed, resident=bool(enlarge)
-        )
+        interpolate = None
+        if self._interpolator:
+            interpolate = partial(
+                self._interpolator.yuv_stream, size=look.size, yuv=fed, resident=bool(enlarge)
+            )
         return _Path(converter.to_yuv420, interpolate, enlarge, converter.from_yuv420, None)
 
     def _as_rgb(self, look: Look, converter: Converter, target: Target) -> _Path:
-        interpolate = self._interpolator and partial(self._interpolator.stream, bits=converter.bits)
-        enlarge = self._chain and partial(self._chain.stream, target=target, bits=converter.bits)
+        bits = converter.bits
+        interpolate = partial(self._interpolator.stream, bits=bits) if self._interpolator else None
+        enlarge = partial(self._chain.stream, target=target, bits=bits) if self._chain else None
         is_unchanged = not self._chain and target.size == look.size and look.has_the_bytes_of(self._result)
         copy = converter.copied if is_unchanged else None
         return _Path(converter.to_rgb, interpolate, enlarge, converter.from_rgb, copy)

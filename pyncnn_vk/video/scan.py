@@ -15,8 +15,8 @@ import numpy as np
 from ..errors import InputError
 from ..ir import Array
 from .cadence import MISSING, Cadence, cadence_of
-from .damage import Damage, is_complaint, promised_end, seconds_in_holes
-from .files import Source, codec_of, fraction, is_cover, logged, may_leap, packets_of
+from .damage import Damage, is_complaint, promised_end, seconds_cut_off_an_avi, seconds_in_holes
+from .files import Source, codec_of, fraction, has_no_header, is_cover, logged, may_leap, packets_of
 from .looks import Look
 from .sampling import Sampler, Tags
 from .timeline import VideoClock
@@ -68,6 +68,7 @@ class _Video:
         self.serials, self.times, self.durations = array("q"), array("d"), array("d")
         self.are_keys, self.are_blank = bytearray(), bytearray()
         self.are_hidden = bytearray()  # a trimmed MP4 keeps some frames only to decode others
+        self.last = 0, 0  # the timestamp of the last packet, and where in the file it ends
         self._is_avi, self._is_compressed = is_avi, codec_of(stream) in _COMPRESSED
 
     def add(self, serial: int, packet: Any, unit: float) -> None:
@@ -79,6 +80,7 @@ class _Video:
         self.are_hidden.append(packet.is_discard)
         self.are_blank.append(self._is_compressed and memoryview(packet)[: len(_BLANK)] == _BLANK)
         self.digest.update(packet)
+        self.last = stamp or 0, (packet.pos or 0) + packet.size
         self.sampler.add(packet, len(self.serials))
         self.serials.append(serial)
 
@@ -93,25 +95,29 @@ def scan(source: Source) -> Scan:
         if not moving:
             raise InputError(f"{source.name} is damaged, or PyAV has no decoder for its video")
         is_avi = container.format.name == "avi"
-        videos = {x.index: _Video(x, tags, is_avi) for x in (moving if source.probing else moving[:1])}
+        videos = {
+            x.index: _Video(x, tags, is_avi) for x in (moving if has_no_header(container) else moving[:1])
+        }
         tracks = [Track.of(stream) for stream in container.streams]
         faults = _read(container, messages, tracks, videos)
         parts = _in_succession([video for video in videos.values() if video.sampler.looks])
         if not parts:
             raise InputError(f"{source.name} is damaged: no frame can be decoded")
         streams = [part.stream.index for part in parts]
-        cut_off = promised_end(container, parts[0].stream, len(parts[0].serials), bool(faults))
-        cut_off -= max(track.end for track in tracks)
-        tracks = joined_tracks([x for x in tracks if x.streams[0] not in streams], bool(source.probing))
+        cut_off = promised_end(container, bool(faults)) - max(track.end for track in tracks)
+        if is_avi:
+            cut_off = seconds_cut_off_an_avi(
+                source.path, parts[0].stream, len(parts[0].serials), parts[0].last
+            )
+        tracks = joined_tracks([x for x in tracks if x.streams[0] not in streams], has_no_header(container))
 
         def of_all(name: str) -> Array:
             return np.concatenate([np.asarray(getattr(part, name)) for part in parts])
 
         # The packets that a parser held back are counted as if they had come in their turn.
-        serials, keys = (
-            np.minimum.accumulate(of_all("serials")[::-1])[::-1],
-            np.flatnonzero(of_all("are_keys")),
-        )
+        limits = [*(part.serials[0] - 1 for part in parts[1:]), parts[-1].serials[-1]]
+        serials = np.concatenate([np.minimum(x.serials, most) for x, most in zip(parts, limits, strict=True)])
+        keys = np.flatnonzero(of_all("are_keys"))
         cadence = _cadence(container, parts, serials, of_all, tracks)
         if tags.is_interlaced and codec_of(parts[0].stream) == "h264":
             cadence = cadence.of_fields()

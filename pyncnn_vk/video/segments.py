@@ -32,7 +32,7 @@ _BLOCK_BYTES = 1 << 20
 
 @dataclass
 class Segment:
-    """What the join must know beside a segment's file, whose own timestamps only count its frames."""
+    """What the join must know beside a segment's file, whose own timestamps only count its packets."""
 
     number: int
     times: list[float] = field(default_factory=list)  # of the frames, in seconds on the timeline
@@ -155,6 +155,8 @@ class SegmentWriter:
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):
             self.segment.order.append(packet.pts)
+            # The join gives the true times. An encoder's own can be wild, as x265's are for a frame or two.
+            packet.pts = packet.dts = len(self.segment.order) - 1
             self._container.mux(packet)
 
 

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from .sampling import decode
-from .tracks import Track
+from .tracks import SoundFormat, Track
 
 _BITS_A_CHANNEL = 96_000
 _SHORTEST_GAP = 0.01  # seconds; a shorter one is closed, and a longer one filled with silence
@@ -30,9 +30,10 @@ class SoundCodec:
     samples: str
 
 
-def is_lossless(track: Track) -> bool:
-    codecs = [av.Codec(found.codec, "r") for found in track.formats]
-    return bool(codecs) and all(codec.lossless and not codec.lossy for codec in codecs)
+def _is_lossless(found: SoundFormat) -> bool:
+    """DTS and WavPack can be either. Their lossless kinds decode to whole numbers."""
+    codec = av.Codec(found.codec, "r")
+    return bool(codec.lossless and not (codec.lossy and found.samples.startswith("flt")))
 
 
 def codecs_for(track: Track, muxer: str) -> Iterator[SoundCodec]:
@@ -41,12 +42,9 @@ def codecs_for(track: Track, muxer: str) -> Iterator[SoundCodec]:
         return
     is_deep = any(av.AudioFormat(found.samples).bits > 16 for found in track.formats)
     pcm = "pcm_s24le" if is_deep else "pcm_s16le"
-    names = (
-        [track.codec]
-        if track.codec.startswith(("pcm_s", "pcm_u", "pcm_f")) and len(track.formats) == 1
-        else []
-    )
-    if is_lossless(track):
+    is_plain = track.codec.startswith(("pcm_s", "pcm_u", "pcm_f")) and len(track.formats) == 1
+    names = [track.codec] if is_plain and muxer in ("matroska", "mov", "avi") else []
+    if all(map(_is_lossless, track.formats)):
         names += [pcm if name == "pcm" else name for name in _LOSSLESS.get(muxer, ("flac", "pcm"))]
     names += _LOSSY.get(muxer, ("aac",))
     layouts = _layouts_for([av.AudioLayout(found.layout) for found in track.formats])

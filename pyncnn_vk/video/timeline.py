@@ -18,8 +18,10 @@ from ..ir import Array
 LEAP = 10  # where the format lets the clock leap, as a broadcast's does, ffmpeg takes a longer gap for that
 SOUND_BREAK = 0.1  # sound that is further than this from where the last packet ended begins a new stretch
 _MOST_REORDERED = 17  # H.264 and HEVC show a frame at most so many places from where they store it
+_USUALLY_REORDERED = 4
 _LONGEST_GLITCH = 8  # packets
 _LONGEST_OVERLAP = 0.5  # sound that overlaps by more may have a clock of its own that restarted
+_WRAP = 2**33 / 90_000  # MPEG's clock starts again after so many seconds
 _LEAD = 50  # where clips were joined, so many packets of sound may come before the new clip's first frame
 
 
@@ -32,9 +34,16 @@ class Stretch:
     last: int
     start: float
     end: float
-    correction: float = 0  # what its packets' own times lack, if they are a glitch
+    correction: float = 0  # what its packets' own times lack, if they are wrong
     offset: float = 0  # what is added to `start`, `end` and the corrected times
     not_before: float = -math.inf  # sound that is placed before this time would overlap the stretch before
+
+    def correct(self, seconds: float) -> None:
+        self.start, self.end, self.correction = (
+            self.start + seconds,
+            self.end + seconds,
+            self.correction + seconds,
+        )
 
 
 @dataclass
@@ -71,6 +80,8 @@ def eras_of(video: VideoClock, sounds: Sequence[Sequence[Stretch]]) -> tuple[lis
     for n, time in enumerate(stamps):
         if n < skipped:
             continue
+        if n and (untimed := int(known[n] - known[n - 1]) - 1) and not (skipped and n == skipped):
+            highest = max(highest, stamps[n - 1] + (untimed - _USUALLY_REORDERED * video.reorders) * usual)
         if are_keys[n] or not video.reorders:
             goes_back = time < highest - 1.5 * usual  # two neighbours that changed places are no break
         else:
@@ -128,6 +139,8 @@ def place(eras: list[Era], sounds: Sequence[list[Stretch]], may_leap: bool, tick
     """Sets the offsets of the eras and the stretches. The first era stays where it is."""
     members: list[list[tuple[Stretch | None, list[Stretch]]]] = [[] for _ in eras]
     for stretches in sounds:
+        if may_leap:
+            _unwrap(stretches, eras)
         _mend_glitches(stretches)
         before = None
         for number, pairs in itertools.groupby(
@@ -150,12 +163,20 @@ def place(eras: list[Era], sounds: Sequence[list[Stretch]], may_leap: bool, tick
             b.not_before = max(a.end + a.offset, a.not_before)
 
 
+def _unwrap(stretches: list[Stretch], eras: Sequence[Era]) -> None:
+    """FFmpeg undoes the clock's wrap for the tracks that it finds at the start, but not for later ones."""
+    for stretch in stretches:
+        era = eras[era_at(eras, stretch.first, stretch.start)]
+        for turn in (-_WRAP, _WRAP):
+            if era.distance(stretch.start + turn) < LEAP:
+                stretch.correct(turn)
+
+
 def _mend_glitches(stretches: list[Stretch]) -> None:
     """Where the clock goes on as if a stretch had had the right times, it gets them."""
     for before, odd, after in zip(stretches, stretches[1:], stretches[2:], strict=False):
         if abs(before.end + odd.end - odd.start - after.start) < SOUND_BREAK / 2:
-            odd.correction = before.end - odd.start
-            odd.start, odd.end = before.end, before.end + odd.end - odd.start
+            odd.correct(before.end - odd.start)
 
 
 def _eras_of_sound(eras: Sequence[Era], stretches: Sequence[Stretch]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+DOUBLER = ["Input x 0 1 x", "Interp double 1 1 x y 0=1 1=2.0 2=2.0"]  # an upscaler, to go with them
 _PICTURES = ["Input in0 0 1 in0", "Input in1 0 1 in1", "Input in2 0 1 in2"]
 # first + (second - first) * time
 BLENDER = [

@@ -1,0 +1,91 @@
+"""Seeded recordings made of oddities. What FFmpeg decodes of each result is held against what went in."""
+
+import os
+import warnings
+from fractions import Fraction
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from pyncnn_vk import process_video
+from pyncnn_vk.video import plan
+from support.odd_clips import BEEP, PATCH, RATE, Part, play, write_recording
+
+WRAP = 2**33 * RATE // 90_000  # where a broadcast's clock starts again, in frames
+SHAPES = [((64, 48), 1), ((96, 54), 1), ((64, 48), Fraction(4, 3)), ((48, 72), 1), ((128, 96), 1)]
+SEEDS = range(*map(int, os.environ.get("PYNCNN_VK_TEST_SEEDS", "0 24").split()))
+
+
+def draw(random):
+    """Each oddity has its own chance, so that they come alone and together."""
+    suffix = random.choice([".ts", ".ts", ".ts", ".vob", ".mkv", ".flv"])
+    is_dvd, may_join = suffix == ".vob", suffix in (".ts", ".vob")
+    sound = "ac3" if is_dvd else "aac" if suffix == ".flv" else random.choice(["aac", "ac3", "mp2"])
+    sound = random.choice([sound, "pcm_s16le", "flac"]) if suffix == ".mkv" else sound
+    parts, clock = [], random.choice([0, 0, 100, 1_250_000, WRAP - 8 if may_join else 0])
+    for number in range(random.randint(1, 3) if may_join else 1):
+        part = Part(20 * number, random.randint(14, 20), clock, sound=sound, reorders=random.random() < 0.7)
+        part.codec, part.matrix = "mpeg2video" if is_dvd else "libx264", random.choice([1, 1, 6])
+        part.is_full = not is_dvd and random.random() < 0.2
+        if random.random() < 0.4:
+            part.size, part.aspect = random.choice(SHAPES[:3] if is_dvd else SHAPES)
+        if random.random() < 0.3 and sound != "mp2":
+            part.layout = random.choice(["mono", "5.1"])
+        # A program stream has a time only for the first frame in each of its packs, so it cannot have gaps.
+        if random.random() < 0.25 and not is_dvd:
+            part.missing = range(10, random.randint(11, 13))
+        if random.random() < 0.3 and not is_dvd:
+            part.silent, part.options = (
+                range(random.choice([0, 2]), 5),
+                {"pes_payload_size": "0"} if may_join else {},
+            )
+        if number and suffix == ".ts" and random.random() < 0.3:  # another channel
+            part.options |= {"mpegts_start_pid": str(512 * number), "mpegts_service_id": str(1 + number)}
+            part.options |= {"mpegts_pmt_start_pid": str(4096 + number)}
+        elif may_join and random.random() < 0.15 and not number:
+            part.sound = None
+        parts.append(part)
+        clock = random.choice([clock + part.frames + (3 if clock else 15), clock, 0, clock + 5000])
+    # A stream that has been left for another does not come back.
+    if len(parts) == 3 and "mpegts_start_pid" in parts[1].options:
+        parts[2].options = parts[1].options | parts[2].options
+    return suffix, parts
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_frame_comes_through_in_step_with_its_sound(seed, doubler, monkeypatch):
+    random = Random(seed)
+    suffix, parts = draw(random)
+    output = "out" + random.choice([".mkv", ".mkv", ".mp4", ".mp4", ".mov", ".webm", ".avi", ".ts"])
+    monkeypatch.setattr(plan, "SEGMENT_FRAMES", random.choice([7, 240]))
+    write_recording("in" + suffix, parts)
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always")
+        process_video("in" + suffix, output, upscale=doubler)
+    assert not [
+        x.message for x in notices if "converted to" not in str(x.message) and "uneven" not in str(x.message)
+    ]
+    assert sorted(path.name for path in Path().iterdir()) == ["in" + suffix, output]
+
+    seen = play(output)
+    assert seen.numbers == [number for part in parts for number in part.numbers]
+    assert_allclose(seen.patches, np.broadcast_to(PATCH, (len(seen.numbers), 3)), atol=7)
+    assert_allclose(seen.shapes, 1, atol=0.16)
+    assert seen.size[1] == 2 * max(part.size[1] for part in parts)
+
+    times = dict(zip(seen.numbers, seen.times, strict=True))
+    assert times[0] < 0.3 and max(times.values()) < sum(part.frames + 6 for part in parts) / RATE + 1
+    for part in parts:
+        # An AVI begins with its first frame, and has even ticks.
+        numbers, most = (part.numbers[1:], 0.021) if output == "out.avi" else (part.numbers, 0.0011)
+        delays = [times[number] - number / RATE for number in numbers]
+        assert_allclose(delays, delays[0], atol=most)
+    flashes = [times[part.first + BEEP] for part in parts if part.sound]
+    assert len(seen.sounds) == bool(flashes)
+    assert_allclose(seen.beeps, flashes, atol=0.05 if output == "out.avi" else 0.03)
+    assert seen.channels >= max(
+        {"mono": 1, "stereo": 2, "5.1": 6}[part.layout] * bool(part.sound) for part in parts
+    )
