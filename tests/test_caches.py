@@ -133,3 +133,13 @@ def test_a_batch_of_sequences_keeps_its_caches():
         y, right = step(load(*model, device="cpu"), x[item], {})
         assert_close(results["y"][item], y[-1:])
         assert_close(np.asarray(caches["v"])[item], np.asarray(right["v"]))
+
+
+def test_the_next_tokens_sizes_are_worked_out_during_this_one():
+    net, x = load(*decoder(DECODERS["grouped heads"]), precision="fp32"), tokens(9)
+    _, caches = step(net, x[:4], {})
+    for n in range(4, 8):
+        _, caches = step(net, x[n : n + 1], caches)
+    finders = [finder for plan in planner_of(net).backend._plans for finder in plan.finders.values()]
+    masks = [shapes[1] for finder in finders for shapes in finder._ranges._instances]
+    assert max(keys for _, keys in masks) == 9

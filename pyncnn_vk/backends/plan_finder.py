@@ -96,6 +96,7 @@ class PlanFinder:
         self._stored_ranges: list[_Stored] | None = None  # those that no call has used yet
         self._is_prefetching = False
         self._last_shapes: Shapes | None = None
+        self._earlier_shapes: Shapes | None = None  # the different ones before those
         self._repeats_left = _REPEATS_OF_THE_ONLY_SHAPE
         self._specialised: Executable | None = None  # the background thread leaves it here
 
@@ -109,12 +110,23 @@ class PlanFinder:
                 self._repeats_left = _REPEATS_TO_SPECIALISE
                 if not self._is_prefetching:
                     self._start_prefetching()
-            self._last_shapes = shapes
+            self._earlier_shapes, self._last_shapes = self._last_shapes, shapes
         elif instance.executable.plan.formulas.symbols:
             self._repeats_left -= 1
             if not self._repeats_left:
                 background.later(partial(_if_alive, weakref.WeakMethod(self._specialise), shapes))
         return instance
+
+    def anticipate(self) -> None:
+        """Works out the sizes for shapes that grow again as they last did. It compiles nothing."""
+        if self._earlier_shapes is None or self._last_shapes is None:
+            return
+        steps, following = list(zip(self._earlier_shapes, self._last_shapes, strict=True)), {}
+        for earlier, last in set(steps):
+            if len(earlier) != len(last) or any(a > b for a, b in zip(earlier, last, strict=True)):
+                return
+            following[earlier, last] = tuple([2 * b - a for a, b in zip(earlier, last, strict=True)])
+        self._ranges.find(tuple([following[step] for step in steps]))
 
     def _add(self, shapes: Shapes) -> Instance:
         with collector_paused():

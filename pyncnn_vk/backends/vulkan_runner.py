@@ -105,13 +105,13 @@ class VulkanPlan(Plan):
     def _run(
         self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]
     ) -> tuple[list[Result], str | None]:
-        run, submission = self._prepare(rung, workspace, workspace.lane, arguments)
-        submission.run(run.wrap_caches)
+        run, submission, meanwhile = self._prepare(rung, workspace, workspace.lane, arguments)
+        submission.run(meanwhile)
         return run.results(), run.loss()
 
     def _start(self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]) -> _Started:
         lane = workspace.take_lane()
-        run, submission = self._prepare(rung, workspace, lane, arguments)
+        run, submission, _ = self._prepare(rung, workspace, lane, arguments)
         try:
             submission.start()
             return _Started(self, run, submission, partial(workspace.give_back, lane))
@@ -129,7 +129,8 @@ class VulkanPlan(Plan):
 
     def _prepare(
         self, rung: Rung, workspace: Workspace, lane: Lane, arguments: Sequence[Any]
-    ) -> tuple[Run, gpu.Submission]:
+    ) -> tuple[Run, gpu.Submission, Callable[[], None] | None]:
+        """The third result is work for the host while the device runs."""
         caches: _Caches = ()
         if DeviceArray in map(type, arguments):
             arguments, caches = self._on_device(arguments, workspace.device)
@@ -138,7 +139,8 @@ class VulkanPlan(Plan):
             self._wants_tuning = False
         finder = self.finders.get((rung, caches)) or self._add_finder(workspace, rung, caches)
         run = Run(finder.instance(tuple([x.shape for x in arguments])), workspace, lane)
-        return run, run.prepare(arguments).submission
+        meanwhile = partial(_between_tokens, run, finder) if caches else None
+        return run, run.prepare(arguments).submission, meanwhile
 
     def _add_finder(self, workspace: Workspace, rung: Rung, caches: _Caches) -> PlanFinder:
         backend, build, delivery, specialise = self.backend, self._build, self._delivery, self._specialise
@@ -167,6 +169,11 @@ class VulkanPlan(Plan):
                 elif region.form:
                     usable[number] = np.asarray(array)
         return usable, tuple(caches)
+
+
+def _between_tokens(run: Run, finder: PlanFinder) -> None:
+    run.wrap_caches()
+    finder.anticipate()
 
 
 class _Subject:
