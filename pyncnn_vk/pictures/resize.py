@@ -56,20 +56,22 @@ class Resizer:
         """Columns are the axis after the rows'. `is_bytes` says that the floats in `x` were bytes."""
         if computed(_is_same_size, *size, x.shape[row_axis + 1], x.shape[row_axis]):
             return x
-        filters = self.antialias and self.method != "nearest"
         for axis, new in ((row_axis + 1, size[0]), (row_axis, size[1])):
-            old = x.shape[axis]
+            if self.antialias and self.method != "nearest":
+                x = self.filtered(x, axis, new, self.method, is_bytes)
             # Interpolating bytes where they lie is exact, and spares a side that fits a plan of its own.
-            if (filters or not is_bytes) and new == old:
-                continue
-            if filters:
-                x = ir.resample_by(
-                    x, axis, new, computed(self._tap_count, old, new), self.filter_taps, old, new
-                )
-                x = ir.cast(to_bytes(x), "float32") if is_bytes else x  # Pillow rounds after each axis
-            else:
+            elif is_bytes or new != x.shape[axis]:
                 x = ir.sample_by(x, axis, new, self.method, self.coordinates)
         return x
+
+    def filtered(self, x: Tensor, axis: int, new: int, filter_name: str, is_bytes: bool) -> Tensor:
+        """Resizes one axis with one of Pillow's filters. Bytes are rounded and saturated, as Pillow does."""
+        old = x.shape[axis]
+        if new == old:
+            return x
+        count = computed(self._tap_count, filter_name, old, new)
+        y = ir.resample_by(x, axis, new, count, self._taps, filter_name, old, new)
+        return ir.cast(to_bytes(y), "float32") if is_bytes else y
 
     @host_function
     def coordinates(self, old: int, new: int) -> Array:
@@ -82,38 +84,29 @@ class Resizer:
         return (numbers + 0.5) * old / new + (to_nearest - 0.5)
 
     @host_function
-    def filter_taps(self, old: int, new: int) -> tuple[Array, Array]:
-        """Source positions and their weights, each (new, taps), for antialiasing.
+    def _taps(self, filter_name: str, old: int, new: int) -> tuple[Array, Array]:
+        """Source positions and their weights, each (new, taps).
 
         The filter widens by the factor by which the axis shrinks. Its part beyond an end is left out.
         """
-        return filter_taps(self.method, self.coordinates(old, new), old, self._widening(old, new))
+        (lobes, weigh), widening = _FILTERS[filter_name], self._widening(old, new)
+        centres, taps = self.coordinates(old, new)[:, None], self._tap_count(filter_name, old, new)
+        firsts = (np.floor(centres - widening * lobes).astype(np.int64) + 1).clip(0, old - taps)
+        positions = firsts + np.arange(taps)
+        weights = weigh(np.abs(positions - centres) / widening)
+        return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
     def _widening(self, old: int, new: int) -> float:
         return max((old - 1) / max(new - 1, 1) if self.align_corners else old / new, 1)
 
     @host_function
-    def _tap_count(self, old: int, new: int) -> int:
-        return tap_count(self.method, old, self._widening(old, new))
+    def _tap_count(self, filter_name: str, old: int, new: int) -> int:
+        return min(math.ceil(2 * self._widening(old, new) * _FILTERS[filter_name][0]), old)
 
 
 @host_function
 def _is_same_size(width: int, height: int, old_width: int, old_height: int) -> bool:
     return (width, height) == (old_width, old_height)
-
-
-def tap_count(name: str, extent: int, widening: float) -> int:
-    return min(math.ceil(2 * widening * _FILTERS[name][0]), extent)
-
-
-def filter_taps(name: str, centres: Array, extent: int, widening: float) -> tuple[Array, Array]:
-    """The taps of one of Pillow's filters, around the coordinates `centres` on an axis of `extent` pixels."""
-    lobes, weigh = _FILTERS[name]
-    radius, centres = widening * lobes, centres[:, None]
-    taps = tap_count(name, extent, widening)
-    positions = (np.floor(centres - radius).astype(np.int64) + 1).clip(0, extent - taps) + np.arange(taps)
-    weights = weigh(np.abs(positions - centres) / widening)
-    return positions, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _catmull_rom(distance: Array) -> Array:

@@ -7,34 +7,13 @@ from PIL import Image
 
 from .. import ir
 from ..ir import Array, Tensor
-from ..ir.symbolic import Shapes, computed
-from ..pictures.resize import Size, filter_taps, tap_count, to_bytes
-from ..plan.plain_data import host_function
+from ..ir.symbolic import Shapes
+from ..pictures.resize import Resizer, Size, to_bytes
 from ..runtime.interface import Backend, Delivery, Extents
 from ..runtime.plan_cache import PlanCache
 
 _BAND_VALUES = 4 << 20
-
-
-def resized(x: Tensor, axis: int, new: int, filter_name: str, is_bytes: bool) -> Tensor:
-    """With `is_bytes` the result is rounded and saturated, as Pillow does after each axis."""
-    old = x.shape[axis]
-    if new == old:
-        return x
-    y = ir.resample_by(
-        x, axis, new, computed(_tap_count, filter_name, old, new), _taps, filter_name, old, new
-    )
-    return ir.cast(to_bytes(y), "float32") if is_bytes else y
-
-
-@host_function
-def _tap_count(filter_name: str, old: int, new: int) -> int:
-    return tap_count(filter_name, old, max(old / new, 1))
-
-
-@host_function
-def _taps(filter_name: str, old: int, new: int) -> tuple[Array, Array]:
-    return filter_taps(filter_name, (np.arange(new) + 0.5) * old / new - 0.5, old, max(old / new, 1))
+resized = Resizer().filtered
 
 
 def store(target: Array, values: Array) -> None:
@@ -46,7 +25,7 @@ def store(target: Array, values: Array) -> None:
 
 
 class BandResizer:
-    """For a picture that the device need not hold whole."""
+    """Resizes a picture band by band, so that the device need not hold it whole."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._plans = backend, PlanCache()
