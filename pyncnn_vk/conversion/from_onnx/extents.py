@@ -83,9 +83,10 @@ class Extents:
         def joined(a: Extent, b: Extent) -> Extent:
             if a == 1 or b == 1 or a == b:
                 return b if a == 1 else a
-            if 1 in (self.in_sample(a), self.in_sample(b)):  # a free extent that the model may broadcast
-                return self.named(sympy.Max(a, b)) if not (is_fixed(a) or is_fixed(b)) else self._fixed(a, b)
-            return self.common(a, b)
+            if 1 not in (self.in_sample(a), self.in_sample(b)):
+                return self.common(a, b)
+            # A free extent is 1 in the sample, so the model may mean to broadcast it.
+            return a if is_fixed(a) else b if is_fixed(b) else self.named(sympy.Max(a, b))
 
         rank = max(map(len, shapes))
         return tuple(reduce(joined, axis) for axis in zip(*(padded(s, rank) for s in shapes), strict=True))
@@ -133,10 +134,6 @@ class Extents:
     def _age(self, formula: Extent) -> int:
         symbols = sympy.sympify(formula).free_symbols
         return max((int(symbol.name[1:]) for symbol in symbols), default=-1)
-
-    @staticmethod
-    def _fixed(a: Extent, b: Extent) -> Extent:
-        return a if is_fixed(a) else b
 
 
 _FUNCTIONS = {

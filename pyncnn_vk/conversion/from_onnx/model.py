@@ -14,7 +14,7 @@ from .extents import Extent, is_fixed
 from .layouts import plain_shape
 from .rewrites import fill_by_masks
 from .translator import Translator, shape_params
-from .values import Blob, Unsupported, usual_dtype
+from .values import Blob, Unsupported, blaming, usual_dtype
 
 
 @np.errstate(all="ignore")  # folding a mask, for one, overflows to infinity on purpose
@@ -36,7 +36,8 @@ def translate(
     results = translator.run_graph(model.graph)
     if any(isinstance(x, list) for x in results):
         raise Unsupported("an output is a sequence of tensors")
-    outputs = list(map(translator.blob, results))
+    with blaming("an output"):
+        outputs = list(map(translator.blob, results))
     ends = {
         f"{kind}{n}": x for kind, blobs in (("in", inputs), ("out", outputs)) for n, x in enumerate(blobs)
     }

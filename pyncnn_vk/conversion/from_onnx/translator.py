@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import onnx
 import sympy
 from onnx import helper
 
@@ -21,7 +20,8 @@ from ..torch_to_onnx import OWN_DOMAIN
 from .extents import Extent, Extents, Shape, is_fixed, product
 from .folding import folded
 from .layouts import plain_shape
-from .values import FLOAT, Blob, Node, Sizes, Unsupported, Value, mapped, sizes, usual_array
+from .protos import definition_of, needed_nodes, value_of
+from .values import FLOAT, Blob, Node, Sizes, Unsupported, Value, blaming, mapped, sizes, usual_array
 from .writer import Formulas, Tagged, Writer
 
 Translation = Callable[["Translator", Node], Any]  # it gives a value, or a tuple of them
@@ -30,7 +30,7 @@ _Translation = TypeVar("_Translation", bound=Translation)
 TRANSLATIONS: dict[str, Translation] = {}
 FUSIONS: dict[str, list[Translation]] = {}  # tried first; they give None unless the node ends their pattern
 _NEVER_FOLDED: set[str] = set()
-_OWN_OPSET = 21  # in which translations spell the operators that they build on
+_OWN_OPSET = 21  # translations spell the operators that they build on as this opset does
 _EXTENT_KEYS = {"w": 0, "h": 1, "c": 2, "d": 11}
 _BATCH_FIRST = {12: 0, 13: 0}  # a Reshape then counts the batch as the first axis, before and after
 _FORMULA_OPERATORS = {
@@ -64,10 +64,8 @@ def fuses(*ops: str) -> Callable[[_Translation], _Translation]:
 
 def shape_params(shape: Shape) -> dict[int, Any]:
     """A fixed shape as Input, MemoryData and Reshape take it."""
-    return {
-        _EXTENT_KEYS[name]: n
-        for name, n in sorted(zip(axis_names(len(shape)), shape, strict=True), reverse=True)
-    }
+    keys = [_EXTENT_KEYS[name] for name in axis_names(len(shape))]
+    return dict(sorted(zip(keys, shape, strict=True)))
 
 
 class Translator:
@@ -93,32 +91,23 @@ class Translator:
 
     def _run(self, nodes: Sequence[Any], scope: Any, wanted: Sequence[str], opset: int) -> list[Value]:
         outer, self.scope = self.scope, scope
-        nodes = _needed(nodes, wanted)
+        nodes = needed_nodes(nodes, wanted)
         readers = Counter(
             [*wanted, *(name for proto in nodes if proto.op_type != "Shape" for name in proto.input)]
         )
         for proto in nodes:
             inputs = [scope[name] if name else None for name in proto.input]
-            attributes = {x.name: _attribute(x) for x in proto.attribute}
+            attributes = {x.name: value_of(x) for x in proto.attribute}
             node = Node(
                 proto.op_type, inputs, attributes, opset, len(proto.output), readers[proto.output[0]] > 1
             )
-            try:
+            with blaming(f"{proto.op_type} {proto.name or proto.output[0]!r}"):
                 if proto.domain not in ("", "ai.onnx", OWN_DOMAIN):
                     raise Unsupported(f"it belongs to {proto.domain}, and not to standard ONNX")
                 results = self._apply(node)
-                if missing := [
-                    n for n, name in enumerate(proto.output) if n >= len(results) and readers[name]
-                ]:
-                    raise Unsupported(f"its output {missing[0]} has no translation")
-            except (Unsupported, ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-                # ONNX allows far more forms than exporters write, and pnnx may still know this one.
-                cause = (
-                    error
-                    if isinstance(error, Unsupported)
-                    else f"this form has no translation ({error!r:.200})"
-                )
-                raise Unsupported(f"{proto.op_type} {proto.name or proto.output[0]!r}: {cause}") from error
+                for number, name in enumerate(proto.output[len(results) :], len(results)):
+                    if name and readers[name]:
+                        raise Unsupported(f"its output {number} has no translation")
             scope.update(zip(proto.output, results, strict=False))
         self.scope = outer
         return [self.current(scope[name]) for name in wanted]
@@ -146,30 +135,7 @@ class Translator:
 
     def _by_definition(self, node: Node) -> tuple[Value, ...]:
         """ONNX defines many operators as functions of simpler ones."""
-        schema = onnx.defs.get_schema(node.op, node.opset) if onnx.defs.has(node.op) else None
-        if schema is None or not (schema.has_function or schema.has_context_dependent_function):
-            raise Unsupported("no layer computes this operator")
-        defaults = {
-            name: _attribute(x.default_value) for name, x in schema.attributes.items() if x.default_value.type
-        }
-        attributes = defaults | node.attributes
-        function = onnx.FunctionProto()
-        if schema.has_function:
-            function = schema.function_body
-        else:
-            inputs = ["" if x is None else f"x{n}" for n, x in enumerate(node.inputs)]
-            proto = helper.make_node(
-                node.op, inputs, [f"y{n}" for n in range(node.output_count)], **attributes
-            )
-            types = [_type_of(x).SerializeToString() for x in node.inputs]
-            function.ParseFromString(schema.get_context_dependent_function(proto.SerializeToString(), types))
-        for inner in function.node:
-            for attribute in [x for x in inner.attribute if x.ref_attr_name]:
-                inner.attribute.remove(attribute)
-                if attribute.ref_attr_name in attributes:
-                    inner.attribute.append(
-                        helper.make_attribute(attribute.name, attributes[attribute.ref_attr_name])
-                    )
+        function = definition_of(node)
         scope = {name: node.input(n) for n, name in enumerate(function.input)}
         opset = next(x.version for x in function.opset_import if not x.domain)
         made = {name for inner in function.node for name in inner.output}
@@ -194,12 +160,10 @@ class Translator:
 
     def reshape(self, x: Value, shape: Iterable[Extent]) -> Value:
         shape = tuple(shape)
-        if not isinstance(x, Blob) and is_fixed(*shape):
-            return (
-                x.reshape(shape)
-                if isinstance(x, np.ndarray)
-                else replace(x, formulas=x.formulas.reshape(shape))
-            )
+        if isinstance(x, np.ndarray) and is_fixed(*shape):
+            return x.reshape(shape)
+        if isinstance(x, Sizes) and is_fixed(*shape):
+            return replace(x, formulas=x.formulas.reshape(shape))
         return replace(x if isinstance(x, Blob) else self.blob(x), shape=shape, origin=None)
 
     def narrow(self, x: Value, axis: int, start: Extent, end: Extent) -> Value:
@@ -301,33 +265,3 @@ class Translator:
         stored = (count, *y.stored) if len(y.stored) < MAX_BLOB_RANK else (count, product(y.stored))
         params = {6: Formulas([*stored[::-1], -1])} | _BATCH_FIRST
         return self.layer("Reshape", [y], params, stored=stored, shape=(count, *y.shape))
-
-
-def _needed(nodes: Sequence[Any], wanted: Iterable[str]) -> list[Any]:
-    """Exporters leave nodes that nothing reads, and those need not be supported."""
-    names, kept = set(wanted), []
-    for proto in reversed(nodes):
-        if names.intersection(proto.output) - {""}:
-            kept.append(proto)
-            names.update(_names_read(proto))
-    return kept[::-1]
-
-
-def _names_read(proto: Any) -> Iterable[str]:
-    yield from proto.input
-    for branch in (x.g for x in proto.attribute if x.type == onnx.AttributeProto.GRAPH):
-        yield from (x.name for x in branch.output)
-        for inner in branch.node:
-            yield from _names_read(inner)
-
-
-def _attribute(proto: Any) -> Any:
-    value = helper.get_attribute_value(proto)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _type_of(value: Value) -> Any:
-    if value is None:
-        return onnx.TypeProto()
-    shape = [n if is_fixed(n) else None for n in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sympy
 
+from ...errors import Error
 from ...ir import Array
 from .extents import Extent, Shape, tidy
 
@@ -17,6 +20,19 @@ _DYADIC = 1024  # multiples of its inverse, such as a scale of 0.5, are exact in
 
 class Unsupported(Exception):
     """The graph asks for something that the translation cannot express. The message says what."""
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Names the place in the graph. ONNX allows far more forms than we know, so any error counts as that."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Unsupported as error:
+        raise Unsupported(f"{place}: {error}") from error
+    except Exception as error:
+        raise Unsupported(f"{place}: this form has no translation ({error!r:.200})") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +75,7 @@ class Node:
     attributes: dict[str, Any]
     opset: int
     output_count: int = 1
-    is_shared: bool = field(default=False)  # several operators read its result
+    is_shared: bool = False  # several operators read its result
 
     def input(self, position: int) -> Value:
         return self.inputs[position] if position < len(self.inputs) else None
