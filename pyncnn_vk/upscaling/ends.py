@@ -1,5 +1,6 @@
 """All that `upscale` does to a picture before and after the model, as layers that fuse with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -74,12 +75,17 @@ class _End(PictureLayer):
 
 def _extended(x: Tensor, axis: int, sides: tuple[int, int], border: Border) -> Tensor:
     """A reflection reaches only across the picture, so a tiny picture is reflected several times."""
-    nothing, reach = (0,) * x.rank, x.shape[axis] - 1
+    reach = x.shape[axis] - 1
+
+    def padded(x: Tensor, lengths: Sequence[int], mode: Border) -> Tensor:
+        before, after = (ir.with_extent((0,) * x.rank, axis, n) for n in lengths)
+        return ir.pad(x, before, after, mode)
+
     if border == "edge" or reach == 0:
-        return ir.pad(x, *(ir.with_extent(nothing, axis, n) for n in sides), "edge")
+        return padded(x, sides, "edge")
     while True:
         steps = [n if n <= reach else reach for n in sides]
-        x = ir.pad(x, *(ir.with_extent(nothing, axis, n) for n in steps), "reflect")
+        x = padded(x, steps, "reflect")
         if all(n <= reach for n in sides):
             return x
         sides = sides[0] - steps[0], sides[1] - steps[1]
