@@ -1,9 +1,9 @@
 """Runs ncnn models on Vulkan, compiled and fused, from pure Python."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .errors import DeviceError, Error, InputError, ModelError, OutOfMemoryError, RuntimeNotice
+from .lazy import lazy_names
 
 if TYPE_CHECKING:
     from .backends.devices import devices
@@ -17,6 +17,23 @@ if TYPE_CHECKING:
     from .runtime.device_array import DeviceArray
     from .upscaling import upscale
     from .video import process_video
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            ".backends.devices": "devices",
+            ".bundle": "bundled",
+            ".catalogue": "fetch",
+            ".gpu": "DeviceInfo",
+            ".interpolation": "interpolate",
+            ".net": "Net",
+            ".pictures.picture": "Picture",
+            ".pictures.resize": "resize",
+            ".runtime.device_array": "DeviceArray",
+            ".upscaling": "upscale",
+            ".video": "process_video",
+        },
+    )
 
 __version__ = "0.1.0"
 
@@ -40,28 +57,6 @@ __all__ = [
     "resize",
     "upscale",
 ]
-
-# Each of these is imported when it is first used, so that a program waits only for what it needs.
-_MODULES = {
-    "devices": ".backends.devices",
-    "bundled": ".bundle",
-    "fetch": ".catalogue",
-    "DeviceInfo": ".gpu",
-    "interpolate": ".interpolation",
-    "Net": ".net",
-    "Picture": ".pictures.picture",
-    "resize": ".pictures.resize",
-    "DeviceArray": ".runtime.device_array",
-    "upscale": ".upscaling",
-    "process_video": ".video",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_MODULES[name], __name__), name)
-    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .errors import Error
 
@@ -22,13 +23,15 @@ class _Worker:
         self.lock = threading.Lock()
         self.jobs: deque[Callable[[], None]] = deque()
         self.thread: threading.Thread | None = None
+        self.busy = threading.Lock()  # the exit must wait while a job holds it
         self.is_stopping = False
         self.usual_switch_seconds = 0.0
 
     def serve(self) -> None:
         while job := self._next_job():
             try:
-                job()
+                with self.busy:
+                    job()
             except (Error, MemoryError, Stopped):
                 pass  # a call that needs what the job would have made will meet the error itself
             except Exception:
@@ -62,6 +65,29 @@ def later(job: Callable[[], None]) -> None:
         worker.jobs.append(job)
 
 
+@contextmanager
+def abandonable() -> Iterator[Callable[[], None]]:
+    """The exit does not wait for a job that is within this, which must then call neither driver nor glslang.
+
+    It gives a function that ends this state early.
+    """
+    worker = _worker
+    is_released = threading.current_thread() is worker.thread
+    if is_released:
+        worker.busy.release()
+
+    def end() -> None:
+        nonlocal is_released
+        if is_released:
+            is_released = False
+            worker.busy.acquire()
+
+    try:
+        yield end
+    finally:
+        end()
+
+
 def check_not_stopping() -> None:
     """A long job calls this between its steps, so that the exit need not wait for all of it."""
     if _worker.is_stopping and threading.current_thread() is _worker.thread:
@@ -77,8 +103,9 @@ def wait() -> None:
 @atexit.register
 def stop() -> None:
     """A thread that is within the driver or the shader compiler would crash as those are unloaded."""
-    _worker.is_stopping = True
-    wait()
+    if not _worker.is_stopping:
+        _worker.is_stopping = True
+        _worker.busy.acquire()
 
 
 def _forget_thread() -> None:

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import hashlib
-import itertools
 import math
 import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -78,10 +77,8 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     return [results.pop(number) for number in range(len(items))]
 
 
-def in_rounds(function: Callable[[_Item], _Result], items: Iterator[_Item]) -> Iterator[_Result]:
-    """`map` on all cores, in rounds, so that few results are in memory at once."""
-    while some := list(itertools.islice(items, max(_THREADS, 8))):
-        yield from in_parallel(function, some)
+def piece_digests(views: Sequence[memoryview]) -> list[bytes]:
+    return in_parallel(lambda view: hashlib.sha256(view).digest(), views)
 
 
 def digests_of(contents: Sequence[bytes | memoryview]) -> list[bytes]:
@@ -90,9 +87,7 @@ def digests_of(contents: Sequence[bytes | memoryview]) -> list[bytes]:
     pieces = [
         [view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES)] for view in views
     ]
-    hashed = iter(
-        in_parallel(lambda piece: hashlib.sha256(piece).digest(), [x for own in pieces for x in own])
-    )
+    hashed = iter(piece_digests([piece for own in pieces for piece in own]))
     return [hashlib.sha256(b"".join([next(hashed) for _ in own])).digest() for own in pieces]
 
 

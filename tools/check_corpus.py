@@ -33,7 +33,7 @@ from benchmarks.measure import tolerance, worst_error
 from benchmarks.worker import Steps, Worker, WorkerError, usable_cores
 from pyncnn_vk import ModelError, Net
 from pyncnn_vk.backends.vulkan import VulkanBackend
-from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers import layer_types
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import LayerSpec, read_graph
 from pyncnn_vk.net import planner_of
@@ -93,7 +93,7 @@ def what_is_widened(net: Net) -> list[str]:
 def check(case: Case, corpus: Path, device: str, precisions: list[str], scratch: Path) -> Steps:
     """Yields whether the model is right, and what was found."""
     warnings.simplefilter("ignore")
-    if unknown := {layer.type for layer in read_graph(case.param).layers} - REGISTRY.keys():
+    if unknown := {layer.type for layer in read_graph(case.param).layers} - layer_types().keys():
         yield check_refusal(case, unknown)
         return
     if case.weights is None:

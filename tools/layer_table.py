@@ -7,7 +7,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(CHECKOUT))
 
-from pyncnn_vk.layers import REGISTRY, HostLayer, Layer  # noqa: E402
+from pyncnn_vk.layers import HostLayer, Layer, layer_types  # noqa: E402
 from pyncnn_vk.layers.base import Param  # noqa: E402
 from pyncnn_vk.layers.loading.binding import declarations  # noqa: E402
 
@@ -90,7 +90,7 @@ def row(name: str, definition: type[Layer]) -> str:
 
 
 def page() -> str:
-    rows = [row(name, REGISTRY[name]) for name in sorted(REGISTRY, key=str.lower)]
+    rows = [row(name, layer_types()[name]) for name in sorted(layer_types(), key=str.lower)]
     return INTRODUCTION + "".join(rows) + ADDITIONS
 
 

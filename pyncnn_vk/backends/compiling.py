@@ -18,7 +18,7 @@ from ..compiler.tunings import Choice, Task, Tunings
 from ..errors import OutOfMemoryError, collected_notices
 from ..ir.symbolic import Trace
 from ..options import Options
-from ..plan.compiled import CacheForm
+from ..plan.compiled import CacheForm, CompiledPlan
 from ..runtime.interface import Argument, Build, Delivery
 from ..runtime.vulkan.workspace import Workspace
 
@@ -60,9 +60,14 @@ class Compiler:
                 history,
                 fp32_layers=rung.fp32_layers,
             )
-            return compile_plan(
-                inputs, outputs, replace(target, tunings=self._tunings or None), call, assemble
-            )
+            with background.abandonable() as end:
+
+                def assemble_to_the_end(sources: Sequence[str], plan: CompiledPlan) -> Sequence[bytes]:
+                    end()
+                    return assemble(sources, plan)
+
+                tuned = replace(target, tunings=self._tunings or None)
+                return compile_plan(inputs, outputs, tuned, call, assemble_to_the_end)
 
         self.count += 1
         try:

@@ -63,7 +63,7 @@ class PlanStore:
             return None
 
     def weights_of(self, plan: CompiledPlan) -> WeightSource | None:
-        """None if one is missing. A job raises DamagedWeights if its bytes turn out wrong."""
+        """None if one is missing. The source raises DamagedWeights if bytes turn out wrong."""
         return self._weights.source(plan.weights)
 
     def write(self, key: str, plan: CompiledPlan, weights: WeightSource) -> Path | None:

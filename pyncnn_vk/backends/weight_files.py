@@ -1,33 +1,42 @@
 """Packed weights on disk, which all stored plans of a model share.
 
-A file holds the bytes of many weights, then a sealed index, then the index's length. For each weight's key,
-the index lists its parts: the offset, the size, the SHA-256, and whether a value overflowed fp16.
+A file holds the bytes of many weights, then a sealed index, then the index's length. The bytes are cut into
+blocks, each with a SHA-256, so that all cores can read and check them whatever the sizes of the weights.
 """
 
 import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from ..gpu import disk_cache
 from ..gpu.disk_cache import SUFFIX
-from ..plan.compiled import Weight, WeightJob, WeightPart, WeightSource
-from ..workers import in_rounds
+from ..plan.compiled import Weight, WeightPart, WeightSource
+from ..workers import PIECE_BYTES, Array, in_parallel, piece_digests
 
 _LENGTH_BYTES = 8
+_ROUND_BLOCKS = 16
 _SPARE_DISK_BYTES = 1 << 30  # a cache must not fill the disk
-
-_Index = dict[str, list[list[Any]]]
 
 
 class DamagedWeights(Exception):
     """The file has been deleted, so that its weights will be written again."""
+
+
+class _Index(NamedTuple):
+    weights: dict[str, tuple[int, bool]]  # by key: the offset, and whether a value overflowed fp16
+    edges: list[int]  # the offset of each block, and the end of the last
+    digests: list[str]
+
+
+_NO_INDEX = _Index({}, [0], [])
 
 
 class WeightFiles:
@@ -37,73 +46,106 @@ class WeightFiles:
 
     def source(self, weights: Sequence[Weight]) -> WeightSource | None:
         """None unless all are stored."""
-        paths = self._paths()
-        if any(weight.key not in paths for weight in weights):
+        files = self._files()
+        if any(weight.key not in files for weight in weights):
             return None
-        for path in {paths[weight.key][0] for weight in weights}:
+        for path in {files[weight.key][0] for weight in weights}:
             disk_cache.mark_as_used(path)
-        return {key: partial(_jobs, *paths[key]) for key, _ in weights}
+        return partial(_read, files)
 
     def add(self, weights: Sequence[Weight], source: WeightSource) -> bool:
         """Writes those that are missing. False if the disk will not have them."""
         import shutil
 
-        stored = self._paths()
-        missing = [weight for weight in weights if weight.key not in stored]
+        files = self._files()
+        missing = [weight for weight in weights if weight.key not in files]
         if not missing:
             return True
-        path, index = self._folder / f"weights-{os.urandom(8).hex()}{SUFFIX}", _Index()
-        jobs = ((key, job) for key, _ in missing for job in source[key]())
+        path = self._folder / f"weights-{os.urandom(8).hex()}{SUFFIX}"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             nbytes = sum(weight.nbytes for weight in missing)
             if shutil.disk_usage(self._folder).free < nbytes + min(8 * nbytes, _SPARE_DISK_BYTES):
                 return False
             with disk_cache.replacing(path) as file:
-                for key, data, digest, overflows in in_rounds(_packed, jobs):
-                    index.setdefault(key, []).append([file.tell(), len(data), digest, overflows])
-                    file.write(data)
+                index = _write(file, missing, source)
                 length = file.write(disk_cache.sealed(path, json.dumps(index).encode()))
                 file.write(length.to_bytes(_LENGTH_BYTES, "little"))
         except OSError:
             return False
         return True
 
-    def _paths(self) -> dict[str, tuple[Path, list[list[Any]]]]:
-        """For each stored weight, its file and its parts."""
-        files = disk_cache.newest_first(self._folder.glob(f"weights-*{SUFFIX}"))
-        known = self._indexes
+    def _files(self) -> dict[str, tuple[Path, _Index]]:
+        """The file of each stored weight, by key."""
+        files, known = disk_cache.newest_first(self._folder.glob(f"weights-*{SUFFIX}")), self._indexes
         self._indexes = indexes = {path: known.get(path) or _read_index(path, size) for path, size in files}
-        return {key: (path, parts) for path, index in indexes.items() for key, parts in index.items()}
+        return {key: (path, index) for path, index in indexes.items() for key in index.weights}
 
 
-def _packed(entry: tuple[str, WeightJob]) -> tuple[str, memoryview, str, bool]:
-    key, job = entry
-    array, overflows = job()
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    return key, data, hashlib.sha256(data).hexdigest(), overflows
+def _write(file: BinaryIO, weights: Sequence[Weight], source: WeightSource) -> _Index:
+    """The source must give the parts in order, as the compiler's does."""
+    index, end = _Index({}, [0], []), 0
+    for parts in filter(None, source(weights)):
+        for number, start, data, overflows in parts:
+            key = weights[number].key
+            index.weights[key] = end - start, overflows or index.weights.get(key, (0, False))[1]
+            end += data.size
+        joined = np.concatenate([part.data for part in parts]).data
+        blocks = [joined[start : start + PIECE_BYTES] for start in range(0, len(joined), PIECE_BYTES)]
+        for block, digest in zip(blocks, piece_digests(blocks), strict=True):
+            index.edges.append(index.edges[-1] + len(block))
+            index.digests.append(digest.hex())
+        file.write(joined)
+    return index
 
 
 def _read_index(path: Path, size: int) -> _Index:
-    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+    with contextlib.suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         file.seek(size - _LENGTH_BYTES)
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
         if length <= size - _LENGTH_BYTES:
             file.seek(size - _LENGTH_BYTES - length)
-            return dict(json.loads(disk_cache.unsealed(path, file.read(length)) or b"{}"))
-    return {}
+            return _Index(*json.loads(disk_cache.unsealed(path, file.read(length)) or b""))
+    return _NO_INDEX
 
 
-def _jobs(path: Path, parts: list[list[Any]]) -> list[WeightJob]:
-    return [partial(_read_part, path, *part) for part in parts]
+class _Block(NamedTuple):
+    path: Path
+    offset: int
+    size: int
+    digest: str
 
 
-def _read_part(path: Path, offset: int, size: int, digest: str, overflows: bool) -> WeightPart:
-    array = np.empty(size, np.uint8)
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        file.seek(offset)
-        if file.readinto(array.data) == size and hashlib.sha256(array.data).hexdigest() == digest:
-            return WeightPart(array, overflows)
+def _read(files: Mapping[str, tuple[Path, _Index]], weights: Sequence[Weight]) -> Iterator[list[WeightPart]]:
+    # For each block, the fields of its WeightParts, with a place in the block for their data.
+    wanted: dict[_Block, list[tuple[int, int, slice, bool]]] = {}
+    for number, (key, nbytes) in enumerate(weights):
+        path, (places, edges, digests) = files[key]
+        offset, overflows = places[key]
+        for n in range(bisect_right(edges, offset) - 1, bisect_right(edges, offset + nbytes - 1)):
+            first, end = max(offset, edges[n]), min(offset + nbytes, edges[n + 1])
+            parts = wanted.setdefault(_Block(path, edges[n], edges[n + 1] - edges[n], digests[n]), [])
+            parts.append((number, first - offset, slice(first - edges[n], end - edges[n]), overflows))
+    blocks = list(wanted)
+    memory = np.empty(
+        (min(len(blocks), _ROUND_BLOCKS), PIECE_BYTES), np.uint8
+    )  # fresh memory is slow to fill
+    for first in range(0, len(blocks), _ROUND_BLOCKS):
+        pairs = list(zip(blocks[first:], memory, strict=False))
+        in_parallel(lambda pair: _read_block(*pair), pairs)
+        yield [
+            WeightPart(n, start, data[place], over)
+            for block, data in pairs
+            for n, start, place, over in wanted[block]
+        ]
+
+
+def _read_block(block: _Block, memory: Array) -> None:
+    data = memory[: block.size].data
+    with contextlib.suppress(OSError), open(block.path, "rb", buffering=0) as file:
+        file.seek(block.offset)
+        if file.readinto(data) == block.size and hashlib.sha256(data).hexdigest() == block.digest:
+            return
     with contextlib.suppress(OSError):
-        path.unlink()
-    raise DamagedWeights(path)
+        block.path.unlink()
+    raise DamagedWeights(block.path)

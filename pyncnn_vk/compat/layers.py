@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import InputError, ModelError
 from ..ir import Array
-from ..layers.base import REGISTRY, LayerError
+from ..layers import LayerError, layer_types
 from ..layers.loading.loader import load_layers
 from ..layers.loading.user_defined import FunctionLayer
 from ..model import TYPE_NAMES, Graph, LayerSpec, Value, WeightReader
@@ -102,7 +102,7 @@ class _BuiltIn(Layer):
 
     def __init__(self, type_name: str) -> None:
         self.type, self.typeindex = type_name, layer_to_index(type_name)
-        definition = REGISTRY[type_name]
+        definition = layer_types([type_name])[type_name]
         self.one_blob_only = definition.takes == definition.gives == (1, 1)
         self._params: dict[int, Value] = {}
         self._buffers: list[Array] = []
@@ -164,6 +164,6 @@ def type_name_of(kind: str | int) -> str:
 
 def create_layer(type: str | int) -> Layer:
     name = type_name_of(type)
-    if name not in REGISTRY:
+    if name not in layer_types([name]):
         raise InputError(f"There is no built-in layer type {type!r}.")
     return _BuiltIn(name)

@@ -2,19 +2,20 @@
 
 import hashlib
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from .. import ir
 from ..ir import Array, Tensor
-from ..plan.compiled import WeightJob, WeightPart, WeightSource
-from ..workers import digests_of
+from ..plan.compiled import Weight, WeightPart, WeightSource
+from ..workers import digests_of, in_parallel
 from .kernels.gemm.quantized import QuantizedWeights
 from .kernels.gemm.weights import JOB_ELEMENTS, StoredWeights
 from .layout import ELEMENT_TYPES, Layout, Placement, make_layout
 
+_ROUND_BYTES = 16 << 20
 _SMALL_BYTES = 4096  # such an array is hashed whenever it is met
 # A model is lowered again for each plan, to new views of the same arrays. Those arrays are hashed only once.
 _array_digests: dict[int, tuple[weakref.ref[Array], bytes]] = {}
@@ -54,11 +55,38 @@ def _contents(array: Array) -> bytes:
 
 
 def weight_source(keys: Mapping[Tensor, str], placements: Mapping[Tensor, Placement]) -> WeightSource:
-    return {key: partial(_jobs, t, placements[t].layout) for t, key in keys.items()}
+    return partial(_packed, {key: (t, placements[t].layout) for t, key in keys.items()})
 
 
-def _jobs(t: Tensor, layout: Layout) -> list[WeightJob]:
-    return [partial(_watched, job) for job in _packing_jobs(t, layout)]
+def _packed(
+    constants: Mapping[str, tuple[Tensor, Layout]], weights: Sequence[Weight]
+) -> Iterator[list[WeightPart]]:
+    """All cores pack each round. Rounds are small, as they add to the host's peak memory."""
+    ends, nbytes = [0] * len(weights), 0
+    jobs: list[tuple[int, Callable[[], Array]]] = []
+
+    def finished() -> list[WeightPart]:
+        parts = []
+        for (number, _), (array, overflows) in zip(
+            jobs, in_parallel(_watched, [job for _, job in jobs]), strict=True
+        ):
+            parts.append(
+                WeightPart(
+                    number, ends[number], np.ascontiguousarray(array).reshape(-1).view(np.uint8), overflows
+                )
+            )
+            ends[number] += array.nbytes
+        return parts
+
+    for number, weight in enumerate(weights):
+        own = _packing_jobs(*constants[weight.key])
+        for job in own:
+            jobs.append((number, job))
+            nbytes += weight.nbytes // len(own)
+            if nbytes >= _ROUND_BYTES:
+                yield finished()
+                jobs, nbytes = [], 0
+    yield finished()
 
 
 def _packing_jobs(t: Tensor, layout: Layout) -> list[Callable[[], Array]]:
@@ -83,10 +111,11 @@ def _jobs_by_slices(array: Array, layout: Layout) -> list[Callable[[], Array]]:
     return [partial(make_layout(part.shape, *settings).pack, part) for part in parts]
 
 
-def _watched(pack: Callable[[], Array]) -> WeightPart:
+def _watched(pack: Callable[[], Array]) -> tuple[Array, bool]:
+    """The result, and whether a finite value became infinite."""
     try:
         with np.errstate(all="ignore", over="raise"):
-            return WeightPart(pack(), False)
+            return pack(), False
     except FloatingPointError:
         with np.errstate(all="ignore"):
-            return WeightPart(pack(), True)
+            return pack(), True

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError, ModelError, RuntimeNotice
 from ..ir import Array
-from ..layers import REGISTRY
+from ..layers import layer_types
 from ..model import read_graph
 from ..net import Net
 from .converted import Converted
@@ -58,7 +58,7 @@ def check(converted: Converted, cases: Cases, tolerance: float) -> Verdict:
 def load(converted: Converted) -> Net:
     try:
         graph = read_graph(converted.param)
-        if left := sorted({spec.type for spec in graph.layers} - REGISTRY.keys()):
+        if left := sorted({spec.type for spec in graph.layers} - layer_types().keys()):
             raise Failure(f"it leaves operators that no layer computes: {', '.join(left[:12])}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeNotice)

@@ -1,15 +1,36 @@
 """Vulkan compute: devices, memory, pipelines and replayable commands. Knows nothing of neural nets."""
 
-from .api import check_not_forked
-from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
-from .device import Device, open_device
-from .discovery import DeviceInfo, choose_device, list_devices, preferred_device
-from .glsl import CompileFailed, ShaderFailed, compile_glsl, compiler
-from .instance import validation_messages
-from .memory import Buffer, Image
-from .pipelines import Pipeline, PipelineSpec
-from .recording import Recording
-from .submission import Submission
+from typing import TYPE_CHECKING
+
+from ..lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .api import check_not_forked
+    from .commands import Barrier, Command, Copy, Cut, Dispatch, Range
+    from .device import Device, open_device
+    from .discovery import DeviceInfo, choose_device, list_devices, preferred_device
+    from .glsl import CompileFailed, ShaderFailed, compile_glsl, compiler
+    from .instance import validation_messages
+    from .memory import Buffer, Image
+    from .pipelines import Pipeline, PipelineSpec
+    from .recording import Recording
+    from .submission import Submission
+else:  # the driver can then start before NumPy and the rest of this package are imported
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            ".api": "check_not_forked",
+            ".commands": "Barrier Command Copy Cut Dispatch Range",
+            ".device": "Device open_device",
+            ".discovery": "DeviceInfo choose_device list_devices preferred_device",
+            ".glsl": "CompileFailed ShaderFailed compile_glsl compiler",
+            ".instance": "validation_messages",
+            ".memory": "Buffer Image",
+            ".pipelines": "Pipeline PipelineSpec",
+            ".recording": "Recording",
+            ".submission": "Submission",
+        },
+    )
 
 __all__ = [
     "Barrier",

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..ir import Array
-from ..overlap import in_order, usable_cores
+from ..workers import in_parallel
 
 try:
     from zlib_ng import zlib_ng as zlib  # twice as fast, and required only where it has wheels
@@ -69,11 +69,8 @@ def encode_png(pixels: Array, options: dict[str, Any]) -> bytes:
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
     rows = max(_BAND_BYTES // pixels[0].nbytes, 1)
     starts, compress = range(0, height, rows), partial(_compressed_band, pixels, _method_for(pixels), rows)
-    threads = min(usable_cores(), len(starts))
     parts, low, high = [], 1, 0
-    for data, adler, length in (
-        in_order(compress, starts, threads, len(starts)) if threads > 1 else map(compress, starts)
-    ):
+    for data, adler, length in in_parallel(compress, starts):
         parts.append(data)
         # Adler-32 is a sum of bytes and a sum of those sums, so the bands' checksums can be combined.
         high = (high + (adler >> 16) + length * (low - 1)) % _ADLER_MODULUS
@@ -87,7 +84,7 @@ def _method_for(pixels: Array) -> _Method:
     """It follows from how well a few bands compress in the usual way."""
     rows = max(_SAMPLE_BYTES // pixels[0].nbytes, 1)
     starts = {max((2 * n + 1) * len(pixels) // (2 * _SAMPLES) - rows // 2, 0) for n in range(_SAMPLES)}
-    samples = [_compressed_band(pixels, _USUAL, rows, start) for start in starts]
+    samples = in_parallel(partial(_compressed_band, pixels, _USUAL, rows), list(starts))
     share = sum(len(data) for data, _, _ in samples) / sum(length for _, _, length in samples)
     return _FOR_PHOTOS if share > 0.3 else _FOR_PATTERNS if share < 0.02 else _USUAL
 

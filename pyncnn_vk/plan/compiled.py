@@ -6,7 +6,7 @@ results of the plan's formulas.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
@@ -177,11 +177,12 @@ class CompiledPlan(NamedTuple):
 
 
 class WeightPart(NamedTuple):
-    array: NDArray[Any]
+    number: int  # of the weight, among those that were asked for
+    start: int  # within the weight's bytes
+    data: NDArray[Any]  # bytes
     overflows: bool  # a finite value became infinite in fp16
 
 
-# A plan's weights are too large to be part of it. For each key, this gives jobs that may run on any thread,
-# and whose arrays follow one another in the weight's bytes.
-WeightJob = Callable[[], WeightPart]
-WeightSource = Mapping[str, Callable[[], Iterable[WeightJob]]]
+# A plan's weights are too large to be part of it. This gives the bytes of some of them, in rounds of a few
+# megabytes. A round's memory may be reused for the next.
+WeightSource = Callable[[Sequence[Weight]], Iterator[list[WeightPart]]]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pyncnn_vk.layers.base import REGISTRY
+from pyncnn_vk.layers import layer_types
 
 
 @pytest.fixture
@@ -19,7 +19,10 @@ def sweep(monkeypatch):
 
 def test_it_has_every_layer_type_that_computes(sweep):
     for size in sweep.SIZES.values():
-        assert REGISTRY.keys() - {subject.type for subject in sweep.subjects(size)} == {"Input", "MemoryData"}
+        assert layer_types().keys() - {subject.type for subject in sweep.subjects(size)} == {
+            "Input",
+            "MemoryData",
+        }
 
 
 @pytest.mark.vulkan

@@ -12,7 +12,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageSequence
 
-from pyncnn_vk import InputError
+from pyncnn_vk import InputError, workers
 from pyncnn_vk.pictures import avif, png
 from pyncnn_vk.pictures.files import read_picture, read_unpacked, unpack
 from support.processes import run_python
@@ -58,7 +58,7 @@ def test_a_png_in_bands_is_one_valid_stream_whatever_the_cores(monkeypatch, libr
     pixels = (noise(*shape, dtype=dtype) & (np.iinfo(dtype).max - 252))[::-1, ::-1]
     files = set()
     for cores in (1, 5):
-        monkeypatch.setattr(png, "usable_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(workers, "_helper_count", lambda cores=cores: min(cores - 1, 1))
         files.add(png.encode_png(pixels, {}))
     (contents,) = files
     Image.open(io.BytesIO(contents)).verify()  # the chunks' checksums

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers import layer_types
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from support.harness import assert_close, half, load, random_array
@@ -91,7 +91,7 @@ LAYERS = [
 
 
 def test_every_type_with_an_input_has_a_case():
-    assert REGISTRY.keys() - {layer.split()[0] for layer, _ in LAYERS} == {"Input", "MemoryData"}
+    assert layer_types().keys() - {layer.split()[0] for layer, _ in LAYERS} == {"Input", "MemoryData"}
 
 
 def model_of(layer, input_count):

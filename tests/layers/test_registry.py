@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers import layer_types
 from pyncnn_vk.model import TYPE_NAMES
 from support import harness
 
@@ -12,7 +12,7 @@ TESTS = Path(__file__).resolve().parents[1]
 
 def test_every_type_in_ncnns_list_is_registered():
     assert len(set(TYPE_NAMES)) == 110
-    assert set(TYPE_NAMES) - REGISTRY.keys() == set()
+    assert set(TYPE_NAMES) - layer_types().keys() == set()
 
 
 def test_every_registered_type_has_a_test(monkeypatch):
@@ -21,7 +21,7 @@ def test_every_registered_type_has_a_test(monkeypatch):
     for path in TESTS.rglob("test_*.py"):
         if path != Path(__file__).resolve() and "covers(" in path.read_text(encoding="utf-8"):
             runpy.run_path(str(path))
-    assert harness.covered_types == REGISTRY.keys()
+    assert harness.covered_types == layer_types().keys()
 
 
 def test_the_page_of_layers_is_current():

@@ -16,7 +16,7 @@ from pyncnn_vk import Error, InputError, limits
 from pyncnn_vk.capabilities import Capabilities
 from pyncnn_vk.compiler.precision import PRECISIONS
 from pyncnn_vk.compiler.target import Target, TooLargeError
-from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers import layer_types
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import open_weights, read_graph
@@ -84,7 +84,7 @@ def generate_shaders(case, target, history=None, batch=1):
 
 
 def test_the_seeds_are_valid_and_hold_every_type():
-    assert {seed.type for seed in SEEDS} == REGISTRY.keys()
+    assert {seed.type for seed in SEEDS} == layer_types().keys()
     for seed in SEEDS:
         assert run(seed_case(seed)), seed
 

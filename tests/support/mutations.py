@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from pyncnn_vk import Error
-from pyncnn_vk.layers import REGISTRY
+from pyncnn_vk.layers import layer_types
 from pyncnn_vk.layers.loading.binding import declarations
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import TYPE_NAMES, LayerSpec, format_param, format_param_bin
@@ -49,7 +49,7 @@ class Case:
 
 def declared_keys(layer_type):
     """The annotation of each of the type's parameters, by key."""
-    return {declared.key: kind for declared, kind in declarations(REGISTRY[layer_type]).values()}
+    return {declared.key: kind for declared, kind in declarations(layer_types()[layer_type]).values()}
 
 
 def case_of(specs, shapes, binary=False, weights=None):
@@ -98,7 +98,7 @@ def _change_blobs(draw, specs, shapes):
 
 
 def _change_type(draw, specs, shapes):
-    draw(st.sampled_from(specs)).type = draw(st.sampled_from(sorted(REGISTRY)))
+    draw(st.sampled_from(specs)).type = draw(st.sampled_from(sorted(layer_types())))
 
 
 def _change_shape(draw, specs, shapes):

@@ -15,7 +15,8 @@ from ...errors import Advice, Message, ModelError
 from ...ir import Origin, Shape, reporting_memory_errors
 from ...model import BinReader, Graph, LayerSpec, WeightReader
 from ...model.contents import Contents
-from ..base import REGISTRY, Layer, LayerError
+from .. import layer_types
+from ..base import Layer, LayerError
 from ..plumbing import SHAPE_HINTS_KEY, Input, Split
 from .binding import bind, declarations
 from .int8_blobs import find_int8_blobs
@@ -73,7 +74,7 @@ class LoadedModel:
 @np.errstate(all="ignore")  # weights may hold any bits
 def load_layers(graph: Graph, weights: WeightReader, custom: CustomLayers | None = None) -> LoadedModel:
     custom = custom or {}
-    definitions = {**REGISTRY, **custom}
+    definitions = {**layer_types({spec.type for spec in graph.layers} - custom.keys()), **custom}
     _check_types_are_known(graph, definitions)
     graph = copy.copy(graph)  # its layers lose their spare inputs, and its outputs stay the file's
     graph.layers = specs = list(graph.layers)

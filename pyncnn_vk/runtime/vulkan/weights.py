@@ -2,28 +2,20 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from ... import gpu
-from ...plan.compiled import Weight, WeightPart, WeightSource, aligned
-from ...workers import in_rounds
+from ...plan.compiled import Weight, WeightSource, aligned
 
 _BUFFER_BYTES = 256 << 20
-_PENDING_BYTES = 16 << 20  # so much waits on the host before it goes up
 
 
 @dataclass(frozen=True, eq=False)
 class DeviceWeight:
     memory: gpu.Range
     overflows: bool  # a finite value became infinite in fp16
-
-
-def parts_of(weights: Sequence[Weight], source: WeightSource) -> Iterator[tuple[int, WeightPart]]:
-    """The weights' bytes in order, each part with its weight's number. All cores make them."""
-    jobs = ((number, job) for number, weight in enumerate(weights) for job in source[weight.key]())
-    return in_rounds(lambda entry: (entry[0], entry[1]()), jobs)
 
 
 class WeightStore:
@@ -62,17 +54,10 @@ class WeightStore:
     def _upload(self, batch: list[Weight], source: WeightSource) -> list[DeviceWeight]:
         *offsets, end = accumulate((aligned(weight.nbytes) for weight in batch), initial=0)
         buffer = self._device.buffer(end, "device")
-        writes, pending, ends, overflowing = [], 0, offsets.copy(), set()
-        for number, (array, overflows) in parts_of(batch, source):
-            writes.append((buffer, ends[number], array))
-            ends[number] += array.nbytes
-            pending += array.nbytes
-            if overflows:
-                overflowing.add(number)
-            if pending >= _PENDING_BYTES:
-                self._device.upload(writes)
-                writes, pending = [], 0
-        self._device.upload(writes)
+        overflowing = set()
+        for parts in source(batch):
+            self._device.upload([(buffer, offsets[part.number] + part.start, part.data) for part in parts])
+            overflowing |= {part.number for part in parts if part.overflows}
         return [
             DeviceWeight(gpu.Range(buffer, offset, aligned(weight.nbytes)), number in overflowing)
             for number, (weight, offset) in enumerate(zip(batch, offsets, strict=True))
