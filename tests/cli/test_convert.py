@@ -231,6 +231,20 @@ def test_a_number_that_is_assigned_through_a_mask_needs_no_search(cli):
     assert_allclose(Net.load("a-b.param", device="cpu").extract("out0", np.array([0, 3, -1])), [0.5, 3, 0.5])
 
 
+def test_an_export_is_quantised_after_its_check(cli):
+    table, matrix = RANDOM.normal(size=(2, 64, 64)).astype(np.float32)
+    table[:2] = 0  # so the check's own ids would show no error
+    nodes = [
+        helper.make_node("Gather", ["table", "ids"], ["x"]),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    save_onnx(nodes, {"ids": (np.int64, [1, "n"])}, {"table": table, "w": matrix})
+    (printed,) = re.findall(r"error of (\S+) to the outputs", cli("convert a-b.onnx --bits 4").out)
+    found, expected = Net.load("a-b.param", device="cpu").extract("out0", np.arange(64)), table @ matrix
+    assert float(printed) == pytest.approx(np.linalg.norm(found - expected) / np.linalg.norm(expected), 0.2)
+    assert 0.05 < float(printed) < 0.1
+
+
 def test_a_free_extent_grows_until_the_original_takes_it(cli):
     nodes = [helper.make_node("Conv", ["x", "w"], ["y"], strides=[100])]
     save_onnx(nodes, {"x": (np.float32, ["batch", 1, "samples"])}, {"w": np.ones((2, 1, 400), np.float32)})

@@ -9,14 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
+
 from pyncnn_vk.cli import options
 from pyncnn_vk.cli.outputs import check_writable, write_atomically
 from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.cli.random_data import noise_inputs
 from pyncnn_vk.cli.terminal import format_bytes, format_shape, say
 from pyncnn_vk.errors import InputError, ModelError, warn
+from pyncnn_vk.layers.loading.value_ranges import id_counts
 from pyncnn_vk.model import open_weights, read_graph, sibling_weights
-from pyncnn_vk.net import Net
+from pyncnn_vk.net import Net, planner_of
 
 # The conversion's modules are imported where they are used, since every command loads this file.
 if TYPE_CHECKING:
@@ -188,8 +191,23 @@ def _converted(
     _report(outcome, cases)
     if fp16 and not outcome.fp16:
         say("The weights stay in 32 bits, as the result with 16 was not within the tolerance.")
-    first = cases.seen[0]
-    return outcome.converted, lambda net: outcome.converted.run(net, first.sample, len(first.expected))
+    has_real_values = any(text.lower().endswith(".npy") for text in shapes)
+    return outcome.converted, _sample_probe(outcome.converted, cases, has_real_values)
+
+
+def _sample_probe(converted: Converted, cases: Cases, has_real_values: bool) -> Probe:
+    case = cases.given[0] if has_real_values else cases.seen[0]
+
+    def probe(net: Net) -> Sequence[Array]:
+        # The check's ids of 0 and 1 are special tokens, on runs of which a language model is chaotic.
+        counts, rng = {} if has_real_values else id_counts(planner_of(net).model), np.random.default_rng(0)
+        sample = [
+            rng.integers(counts[f"in{n}"], size=x.shape) if f"in{n}" in counts else x
+            for n, x in enumerate(case.sample)
+        ]
+        return converted.run(net, sample, len(case.expected))
+
+    return probe
 
 
 def _report(outcome: Outcome, cases: Cases) -> None:
