@@ -1,4 +1,9 @@
-{# The means of `quads` quads of maps. Each member of a team takes every so many pixels. #}
+{#
+The means of `quads` quads of maps, each of `terms` pixels in rows of `width`. See compiler/kernels/map_mean.py.
+
+The `team` members of a quad take its pixels by turns, and leave their sums in `exchanged`. One invocation then adds
+those in order. As a stage of a chain (`walk.tiled`), a workgroup does so for all the quads of its tile, with the same bits.
+#}
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
 {{ space.locator("locate", walk) }}

@@ -18,7 +18,7 @@ _RANDOM_STEPS = (0.005, 0.02)
 
 
 def _per_channel(values: Array, x: Tensor) -> Tensor:
-    """One value in all, or one for each position on the outermost axis. A 1-D blob takes the first."""
+    """Shapes one value, or one for each channel, to broadcast over `x`. A 1-D blob takes the first."""
     count = 1 if len(values) == 1 or x.rank == 2 else x.shape[1]
     if count > len(values):
         raise ShapeError(f"it has scales or biases for {len(values)} channels, but got {x.shape[1:]}")

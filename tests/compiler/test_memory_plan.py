@@ -59,7 +59,7 @@ def test_a_blob_is_alive_whenever_it_is_used(graph, fuse):
     program = compiled(graph.with_splits(), {"in0": graph.shapes["in0"]}, graph.outputs, fuse=fuse)
     assert_live_storages_are_apart(program.lifetimes, program.addresses, program.arenas)
     for number, wave in enumerate(program.waves):
-        written = {piece.group.root for piece in wave}
+        written = {t for piece in wave for t in piece.group.writes}
         for piece in wave:
             assert written.isdisjoint(piece.group.reads)
             for tensor in piece.spans:

@@ -14,7 +14,7 @@ from ...ir import Tensor
 from ..target import Target
 
 EARLY_INT8 = "early-int8"  # the name of its off switch
-_MOST_SCALES = 4  # of one blob, as each means a copy of it
+_MOST_SCALES = 4  # each scale means one more copy of a blob
 _IN_FLOATS = 0.0  # stands among the scales for a reader that wants the blob as it is
 
 

@@ -22,8 +22,8 @@ from .caches import TOKEN_AXIS, Cache
 from .fusion import Group
 
 SIDE_RESULTS = "side-results"  # the off switch of the first kind; the second belongs to its kernel
-_MOST_MAPS = 4  # of one kernel
-_MOST_EVALUATIONS = 96  # of nodes in one kernel, which bounds the time to compile it
+_MOST_MAPS = 4  # that one kernel takes on
+_MOST_EVALUATIONS = 96  # the nodes in one kernel; this bounds the time to compile it
 
 Placements = dict[Tensor, Placement]
 
@@ -68,7 +68,7 @@ def with_side_results(
 
 
 def _new_tokens(attention: Group, readers: dict[Tensor, list[Group]]) -> Iterator[Tensor]:
-    """The single token at the end of the keys, and of the values, if they are caches that it reads first."""
+    """Yields the single new token of the keys and of the values, if the attention is their first reader."""
     query, keys, values, *_ = attention.domain.inputs
     for cache in dict.fromkeys([keys, values]):
         if isinstance(cache.op, Cache) and len(cache.inputs) == 2 and readers[cache][0] is attention:

@@ -9,9 +9,9 @@ from ...ir import Array, overlap
 # Boxes are settled in blocks, each a multiple of 8: small ones cost more calls, and large ones more pairs.
 _FIRST_BLOCK, _LARGEST_BLOCK = 128, 512
 _LEVELS = 128  # the rough test rounds to so many values
-_MOST_PAIRS = 1 << 18  # that are compared one by one, to complete a device's lists of rivals
-_MOST_TRIES = 3  # to complete those lists, before the host starts from the boxes alone
-_SAFETY = 0.999  # on the threshold of the rough test, so that rounding never hides a pair from the exact one
+_MOST_PAIRS = 1 << 18  # the host compares at most so many, to complete the device's lists of rivals
+_MOST_TRIES = 3  # after so many tries to complete them, the host starts from the boxes alone
+_SAFETY = 0.999  # lowers the rough test's threshold, so that rounding hides no pair from the exact test
 
 
 def corners(centres: Array, sizes: Array) -> Array:
@@ -139,7 +139,7 @@ class _Overlaps:
 
 
 def _started_by_level(rows: Array) -> Array:
-    """For each test and level, a row with a bit for each box whose own row is that one or an earlier one."""
+    """Builds a row for each test and level, with a bit for each box that starts at or below that level."""
     tests, count = rows.shape
     positions, width = np.arange(count), -(-count // 64) * 8
     table = np.zeros(tests * _LEVELS * width, np.uint8)
@@ -150,7 +150,7 @@ def _started_by_level(rows: Array) -> Array:
 
 
 def _intervals(boxes: Array, threshold: float) -> tuple[Array, Array]:
-    """Three intervals for each box, in levels, all of which meet those of any box that it overlaps.
+    """Gives each box three intervals of levels. Boxes can overlap only if all three intervals meet.
 
     With an intersection over union above t, two boxes still touch when each is shrunk about its centre by
     (1 - t) / (1 + t), and the smaller has more than t of the larger's area.

@@ -26,7 +26,7 @@ class Quantizable(Layer):
 
 
 def quantize_weights(weights: Array, scales: Array) -> Array:
-    """Stored weights as int8, which they may be already. `scales` has their rank."""
+    """Returns stored weights as int8, which they may be already. `scales` has their rank."""
     if weights.dtype == np.int8:
         return weights
     return ir.evaluate([ir.quantize(ir.constant(weights), ir.constant(scales))], {})[0]
@@ -66,7 +66,7 @@ class Quantized:
 
 
 def as_integers(x: Tensor) -> Tensor:
-    """A blob that ncnn reads as int32. A fed one comes as numbers, but a stored one as their bits."""
+    """Converts a blob that ncnn reads as int32. A fed one holds numbers, but a stored one their bits."""
     if x.is_constant:
         return ir.constant(np.ascontiguousarray(ir.evaluate([x], {})[0]).view(np.int32))
     return ir.cast(x, "int32")

@@ -46,7 +46,7 @@ def as_input_of(layer: Layer, blob: Tensor) -> Tensor:
 
 
 def as_int8_blob(x: Tensor, layer_type: str | None = None) -> Tensor:
-    """The result of a layer of that type, or a fed blob. Both are rounded, but a pad value is truncated."""
+    """Casts a layer's result, or a fed blob, to int8. Computed values are rounded, and pads truncated."""
     if isinstance(x.op, ir.Cast) and x.dtype == "float32" and x.inputs[0].dtype == "int8":
         return x.inputs[0]
     if layer_type is None or layer_type in _COMPUTING:
