@@ -1,4 +1,4 @@
-"""Lets an animated WebP become a video. FFmpeg reads GIF and PNG, but cannot decode those."""
+"""Lets an animated WebP or AVIF become a video. FFmpeg reads GIF and PNG, but at most one frame of these."""
 
 import itertools
 import tempfile
@@ -19,10 +19,10 @@ _TICK = Fraction(1, 1000)
 
 @contextmanager
 def source_of(path: Path) -> Iterator[Source]:
-    """A WebP is first copied, without loss, into a file that FFmpeg reads."""
+    """Such an animation is first copied, without loss, into a file that FFmpeg reads."""
     with path.open("rb") as file:
         head = file.read(12)
-    if (head[:4], head[8:]) != (b"RIFF", b"WEBP"):
+    if (head[:4], head[8:]) != (b"RIFF", b"WEBP") and head[4:] != b"ftypavis":
         yield Source.at(path, str(path))
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -144,10 +144,13 @@ class _Copier:
             )
             self.stream = output.add_mux_stream(stand_in, time_base=stream.time_base)
             av.BitStreamFilterContext("null", stream, self.stream)
+        self._tick = 0.0
         self._next = -math.inf  # the earliest time at which the next packet may be decoded
 
     def packets(self, packet: Any, time: float) -> Iterator[Any]:
-        unit, tick = float(fraction(packet.time_base)), fraction(self.stream.time_base)
+        if not self._tick:  # the muxer chooses it when it writes the header
+            self._tick = float(fraction(self.stream.time_base))
+        unit, tick = float(packet.time_base), self._tick
         duration, kind = max(packet.duration or 0, 0) * unit, self._track.kind
         lead = 0 if None in (packet.pts, packet.dts) or kind != "video" else (packet.pts - packet.dts) * unit
         if self._track.is_cover:
@@ -159,8 +162,8 @@ class _Copier:
         # Packets that have one time, or go back a little, are fitted in, and the later ones keep their times.
         decoded = max(time - lead, self._next)
         is_strict = self._muxer not in ("matroska", "webm")
-        self._next = decoded + max(duration / 2 * (kind == "audio"), float(tick) * is_strict)
-        packet.time_base, packet.duration = tick, round(duration / tick)
+        self._next = decoded + max(duration / 2 * (kind == "audio"), tick * is_strict)
+        packet.time_base, packet.duration = self.stream.time_base, round(duration / tick)
         packet.dts, packet.pts = round(decoded / tick), round(max(time, decoded) / tick)
         yield packet
 

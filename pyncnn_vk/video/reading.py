@@ -66,8 +66,6 @@ class Reader:
         scan, cadence = self._scan, self._cadence
         last = int(cadence.shown[0]) - 1
         for (frame, number), ticks in _with_sorted_times(self._with_times()):
-            if ticks < cadence.shown[0]:  # it depends on frames from before the recording began
-                continue
             last, known = max(ticks, last + 1), scan.look_at(number)
             look = Look.of(frame, known.siting, known.aspect)
             yield Timed(frame, look, last * cadence.tick, int(cadence.durations[number]) * cadence.tick)

@@ -12,11 +12,11 @@ import numpy as np
 from ..errors import InputError, warn
 from ..overlap import in_order
 from .encoders import nearest_formats, stored_as
-from .files import fraction
+from .files import fraction, packets_of
 from .looks import FULL, Look, planes_of, siting_of
 from .reading import Timed
 from .rendering import Order
-from .sampling import Tags
+from .sampling import Tags, decode
 
 # The header's name for each pixel format.
 _NAMES = {f"yuv{x}p": x for x in ("420", "411", "422", "444")} | {"gray": "mono", "yuva444p": "444alpha"}
@@ -32,7 +32,11 @@ class PipeReader:
         try:
             self._container = av.open(pipe, "r", format="yuv4mpegpipe")
             stream = self._container.streams.video[0]
-            self._decoded = self._container.decode(stream)
+            self._decoded = (
+                frame
+                for _, packet in packets_of(self._container)
+                for frame in decode(stream.codec_context, packet) or []
+            )
             self._first = next(self._decoded)
         except (av.FFmpegError, StopIteration):
             raise InputError(

@@ -31,6 +31,7 @@ class Part:
     is_full: bool = False
     codec: str = "libx264"
     reorders: bool = True
+    is_interlaced: bool = False
     sound: str | None = "aac"
     layout: str = "stereo"
     missing: range = range(0)  # the places of frames that it has no picture for
@@ -57,6 +58,7 @@ def encode(part, muxer):
     file = io.BytesIO()
     with av.open(file, "w", format=muxer, container_options=dict(part.options)) as container:
         options = {"crf": "8", "preset": "veryfast"} if part.codec == "libx264" else {"qmax": "2"}
+        options |= {"flags": "+ildct+ilme"} if part.is_interlaced else {}
         video = container.add_stream(part.codec, RATE, options | {"g": "6", "bf": str(2 * part.reorders)})
         context = video.codec_context
         (context.width, context.height), context.sample_aspect_ratio = part.size, part.aspect

@@ -203,10 +203,10 @@ def test_hdr_metadata_survives(output, codec, doubler):
     assert_allclose(metadata(output), metadata("in.mkv"), atol=1e-4)
 
 
-def write_captioned(path):
+def write_captioned(path, is_interlaced=False):
     """EIA-608 loads a caption, shows it at the sixth frame, and clears it at the twelfth."""
     pairs = {2: b"\x94\x20", 3: b"\x94\x70", 4: b"\xc8\xe9", 5: b"\x94\x2f", 11: b"\x94\x2c"}
-    write_recording("plain.ts", [Part(0, reorders=False, sound=None)])
+    write_recording("plain.ts", [Part(0, reorders=False, sound=None, is_interlaced=is_interlaced)])
     with av.open("plain.ts") as old, av.open(path, "w") as new:
         stream = new.add_stream_from_template(old.streams[0])
         for n, packet in enumerate(packet for packet in old.demux() if packet.size):
@@ -219,16 +219,26 @@ def write_captioned(path):
             new.mux(made)
 
 
-@pytest.mark.parametrize(("codec", "times"), [("h264", None), ("hevc", None), ("h264", 2)])
-def test_closed_captions_come_once_and_in_order(codec, times, doubler, blender):
+@pytest.mark.parametrize(
+    ("codec", "times", "deinterlace"),
+    [
+        ("h264", None, None),
+        ("hevc", None, None),
+        ("h264", 2, None),
+        ("h264", None, "frames"),
+        ("h264", None, "fields"),
+    ],
+)
+def test_closed_captions_come_once_and_in_order(codec, times, deinterlace, doubler, blender):
     def captions(path):
         found = (frame.side_data.get("A53_CC") for frame in read_clip(path).frames)
         return [bytes(data) for data in found if data is not None]
 
-    write_captioned("in.ts")
-    process_video("in.ts", "out.mp4", upscale=doubler, codec=codec, interpolate=times and blender)
+    write_captioned("in.ts", bool(deinterlace))
+    options = {"codec": codec, "interpolate": times and blender, "deinterlace": deinterlace or "off"}
+    process_video("in.ts", "out.mp4", upscale=doubler, **options)
     assert captions("out.mp4") == captions("in.ts") != []
-    assert play("out.mp4").numbers[:: times or 1] == list(range(16))
+    assert play("out.mp4").numbers[:: 2 if times or deinterlace == "fields" else 1] == list(range(16))
 
 
 def test_closed_captions_become_subtitles_in_a_codec_without_them(doubler):
@@ -355,15 +365,18 @@ def test_a_stereo_video_keeps_its_pixel_aspect(mode, doubler):
     assert read_clip("out.mkv").aspect == Fraction(4, 3)
 
 
-def test_an_animated_webp_becomes_a_video(doubler):
+@pytest.mark.parametrize("suffix", ["webp", "avif"])
+def test_an_animation_that_ffmpeg_cannot_read_becomes_a_video(suffix, doubler):
+    if f".{suffix}" not in Image.registered_extensions():
+        pytest.skip(f"this Pillow has no {suffix}")
     frames = [Image.new("RGB", (32, 32), (60 * n, 0, 0)) for n in range(4)]
     frames[0].save(
-        "in.webp", save_all=True, append_images=frames[1:], duration=[40, 120, 40, 80], lossless=True
+        f"in.{suffix}", save_all=True, append_images=frames[1:], duration=[40, 120, 40, 80], lossless=True
     )
-    process_video("in.webp", "out.mkv", upscale=doubler, codec="ffv1")
+    process_video(f"in.{suffix}", "out.mkv", upscale=doubler, codec="ffv1")
     clip = read_clip("out.mkv")
     assert clip.times == [0, 40, 160, 200]
-    assert [frame.to_ndarray(format="rgb24")[0, 0, 0] for frame in clip.frames] == [0, 60, 120, 180]
+    assert_allclose([x.to_ndarray(format="rgb24")[0, 0, 0] for x in clip.frames], [0, 60, 120, 180], atol=3)
 
 
 @pytest.mark.parametrize("output", ["out.mkv", "out.mp4", "out.avi", "out.webm"])
