@@ -8,8 +8,9 @@
 bool overlap(vec4 a, vec4 b) {
     precise vec2 sides = max(min(a.zw, b.zw) - max(a.xy, b.xy), 0.0), first = a.zw - a.xy, second = b.zw - b.xy;
     precise float shared_area = sides.x * sides.y;
-    precise float limit = threshold.x * (first.x * first.y + second.x * second.y - shared_area);
-    return shared_area > limit;
+    precise float whole_area = first.x * first.y + second.x * second.y - shared_area, limit = threshold.x * whole_area;
+    // This is the ratio's test without a division. A negative anchor gives a negative area.
+    return whole_area < 0 ? shared_area < limit : shared_area > limit;
 }
 
 void compute(int p[RANK]) {

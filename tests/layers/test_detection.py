@@ -103,12 +103,13 @@ def test_yolo(layer_type, data, rng, sizes):
         ("YoloDetectionOutput", 2.0, ""),
         ("Yolov3DetectionOutput", 4.0, ""),
         ("Yolov3DetectionOutput", 4.0, "rivals"),
+        ("Yolov3DetectionOutput", -4.0, ""),
         ("Yolov3DetectionOutput", 60.0, ""),  # most boxes overlap, so their lists of rivals fill up
     ],
 )
 def test_a_yolo_head_in_the_plan_finds_what_the_host_finds(layer_type, size, off, precision, monkeypatch):
     monkeypatch.setenv("PYNCNN_VK_KERNELS_OFF", off)
-    keys = {0: 3, 1: 2, 2: 0.1, 4: [size, size, 2 * size, size]}
+    keys = {0: 3, 1: 2, 2: 0.1, 4: [size, abs(size), 2 * size, abs(size)]}
     keys |= {5: [0.0, 1.0, 1.0, 0.0], 6: [2.0, 4.0]} if "v3" in layer_type else {}
     specs = [LayerSpec("AbsVal" if x == "a" else "TanH", f"{x}0", [x], [f"{x}0"]) for x in "ab"]
     model = build_model([*specs, LayerSpec(layer_type, "head", ["a0", "b0"], ["y"], keys)], "ab")
