@@ -37,6 +37,7 @@ class Timed:
     look: Look
     time: Fraction
     duration: Fraction
+    is_second_field: bool = False  # the first field carries the captions of both
 
 
 class Reader:
@@ -148,7 +149,7 @@ def _through_bwdif(frames: Iterator[Timed], parts: int) -> Iterator[Timed]:
             timed.frame.pts = number
         for part, frame in enumerate(bwdif(timed and timed.frame)):
             look = replace(before.look, pixel_format=frame.format.name)
-            yield Timed(frame, look, before.time + length * part / parts, before.duration / parts)
+            yield Timed(frame, look, before.time + length * part / parts, before.duration / parts, part > 0)
         before = timed or before
 
 
@@ -189,7 +190,7 @@ def shown(frames: Iterable[Timed], finds_cuts: bool) -> Generator[Shown[Decoded]
             if finds_cuts:
                 thumbnail = _thumbnail(reformatter, timed.frame)
                 cuts = cuts or (before is not None and is_cut(before, thumbnail))
-        captioned = timed.frame if side_data(timed.frame, "A53_CC") else None
+        captioned = timed.frame if not timed.is_second_field and side_data(timed.frame, "A53_CC") else None
         yield Shown(timed.time, timed.duration, picture, cuts, captioned)
 
 

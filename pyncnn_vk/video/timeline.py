@@ -141,7 +141,7 @@ def place(eras: list[Era], sounds: Sequence[list[Stretch]], may_leap: bool, tick
     for stretches in sounds:
         if may_leap:
             _unwrap(stretches, eras)
-        _mend_glitches(stretches)
+        _mend_glitches(stretches, eras)
         before = None
         for number, pairs in itertools.groupby(
             zip(_eras_of_sound(eras, stretches), stretches, strict=True), lambda pair: pair[0]
@@ -172,10 +172,11 @@ def _unwrap(stretches: list[Stretch], eras: Sequence[Era]) -> None:
                 stretch.correct(turn)
 
 
-def _mend_glitches(stretches: list[Stretch]) -> None:
-    """Where the clock goes on as if a stretch had had the right times, it gets them."""
+def _mend_glitches(stretches: list[Stretch], eras: Sequence[Era]) -> None:
+    """If the clock goes on as if a stretch had the right times, it gets them, unless the video breaks."""
     for before, odd, after in zip(stretches, stretches[1:], stretches[2:], strict=False):
-        if abs(before.end + odd.end - odd.start - after.start) < SOUND_BREAK / 2:
+        resumes = abs(before.end + odd.end - odd.start - after.start) < SOUND_BREAK / 2
+        if resumes and not any(before.last - _LEAD <= era.first <= after.first + _LEAD for era in eras[1:]):
             odd.correct(before.end - odd.start)
 
 

@@ -76,7 +76,9 @@ def encode(part, muxer):
                 container.mux(video.encode(frame))
             if sound:
                 tone = np.sin(np.arange(SAMPLES, dtype="f4") / 8) * np.float32(0.6 if n == BEEP else 0.01)
-                samples = av.AudioFrame.from_ndarray(np.tile(tone, (sound.channels, 1)), "fltp", part.layout)
+                samples = av.AudioFrame.from_ndarray(
+                    np.tile(tone, (len(sound.codec_context.layout.channels), 1)), "fltp", part.layout
+                )
                 samples.rate, samples.time_base = SOUND_RATE, Fraction(1, SOUND_RATE)
                 samples.pts = (part.clock + n) * SAMPLES
                 packets = sound.encode(samples)

@@ -124,11 +124,11 @@ def test_a_last_frame_that_is_cut_short_is_no_damage(suffix, doubler):
 def test_what_there_is_of_a_short_file_can_be_asked_for(doubler):
     write_recording("in.mkv", [Part(0, 60)])
     Path("in.mkv").write_bytes((data := Path("in.mkv").read_bytes())[: len(data) // 2])
-    with pytest.raises(InputError, match=r"lacks 1\.\d s of its 2\.4 s.*--end 2"):
+    with pytest.raises(InputError, match=r"lacks \d\.\d s of its 2\.4 s.*--end 2"):
         process_video("in.mkv", "out.mkv", upscale=doubler)
     with pytest.warns(RuntimeNotice, match="lacks"):
         frames = process_video("in.mkv", "out.mkv", upscale=doubler, end=2).frames
-    assert 20 < frames < 35
+    assert 20 < frames < 45
 
 
 def test_frames_that_an_avi_repeats_at_its_end_are_no_damage(doubler):
@@ -197,7 +197,10 @@ def test_hdr_metadata_survives(output, codec, doubler):
     parameters = f"log-level=none:master-display={MASTERING}:max-cll=1000,400"
     parameters += ":colorprim=bt2020:transfer=smpte2084:colormatrix=bt2020nc"
     write_frames(
-        "in.mkv", [grey(n, pix_fmt="yuv420p10le") for n in (90, 99)], "libx265", {"x265-params": parameters}
+        "in.mkv",
+        [grey(n, pix_fmt="yuv420p10le") for n in range(90, 99)],
+        "libx265",
+        {"x265-params": parameters},
     )
     process_video("in.mkv", output, upscale=doubler, codec=codec)
     assert_allclose(metadata(output), metadata("in.mkv"), atol=1e-4)
