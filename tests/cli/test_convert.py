@@ -1,6 +1,7 @@
 """`convert`, with the real pnnx and PyTorch. The `dev` extra has all that these tests need."""
 
 import re
+import sys
 import warnings
 import zipfile
 from importlib.util import find_spec
@@ -191,6 +192,7 @@ def test_a_free_first_axis_is_no_batch_if_the_model_mixes_its_items(cli, axis, s
     assert f"Input: in0 {shape}\n" in cli("convert a-b.onnx").out
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="making a link needs a privilege")
 def test_a_model_may_be_a_link_to_its_files_as_in_hugging_faces_cache(cli):
     write_onnx(save_as_external_data=True, location="weights", size_threshold=0)
     Path("blobs").mkdir()

@@ -188,7 +188,7 @@ def _converted(
             raise ModelError(
                 f"{original.path} cannot be converted, so nothing is written.\n{error}\n{files}"
             ) from error
-    _report(outcome, cases)
+    _report(original, outcome, cases)
     if fp16 and not outcome.fp16:
         say("The weights stay in 32 bits, as the result with 16 was not within the tolerance.")
     has_real_values = any(text.lower().endswith(".npy") for text in shapes)
@@ -210,7 +210,7 @@ def _sample_probe(converted: Converted, cases: Cases, has_real_values: bool) -> 
     return probe
 
 
-def _report(outcome: Outcome, cases: Cases) -> None:
+def _report(original: Original, outcome: Outcome, cases: Cases) -> None:
     say(f"Converted by {outcome.route}")
     for kind, arrays in ("in", cases.seen[0].sample), ("out", cases.seen[0].expected):
         for number, array in enumerate(arrays):
@@ -221,7 +221,8 @@ def _report(outcome: Outcome, cases: Cases) -> None:
     for case, cause in outcome.verdict.refusals:
         warn(f"the original takes {case}, but the result refuses that: {cause}")
     if len(list(cases)) == 1:
-        say("Other shapes are unchecked, and may be refused; --shape2 keeps extents free.")
+        advice = "--shape2" if original.kind == "torchscript" else "an export with dynamic axes"
+        say(f"Other shapes are unchecked, and may be refused; {advice} keeps extents free.")
 
 
 def _quantized(converted: Converted, source: Path, bits: int, probe: Probe) -> Converted:
