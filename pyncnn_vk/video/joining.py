@@ -1,10 +1,9 @@
 """Joins the segments and the other tracks into the result, after rehearsing that before the work."""
 
 import heapq
-import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
 from operator import itemgetter
@@ -15,7 +14,6 @@ import av
 import numpy as np
 
 from ..errors import InputError, warn
-from ..ir import Array
 from . import matroska
 from .carrying import (
     COPY,
@@ -30,20 +28,20 @@ from .carrying import (
 )
 from .colours import Converter
 from .encoders import Encoder
-from .files import fraction, open_file, packets_of, url_of
+from .files import fraction, open_file, url_of
 from .hdr import Hdr
 from .looks import FULL, RGB, UNSPECIFIED, Look, has_alpha
 from .scan import Scan
-from .segments import Segment, SegmentWriter, WorkFolder
+from .segments import Segment, SegmentWriter
 from .sound import SoundCodec
+from .stamping import Frames, Segments
 from .subtitles import TEXT_CODECS, TextEncoder, caption_decoder, caption_lines
 from .tracks import Track
+from .work_folder import WorkFolder
 
 _MOVIE_TICKS = 120_000  # of a second; the usual frame rates have whole numbers of them
-_FINE_TICKS = 10_000  # at least so many in a second serve frames that fall between the source's ticks
 _REHEARSED_PACKETS = 64  # of a track that is converted; its converter copes with whatever comes later
 _STAND_IN = -1  # the number of the segment with which the join is rehearsed
-_AVI_MULTIPLES = (1, 2, 3, 4)  # of the frame rate, to make room for uneven frames
 
 
 class Joiner:
@@ -52,13 +50,8 @@ class Joiner:
     def __init__(
         self, scan: Scan | None, encoder: Encoder, window: Window, folder: WorkFolder, name: Path
     ) -> None:
-        self._scan, self._encoder, self._window, self._folder, self._name = (
-            scan,
-            encoder,
-            window,
-            folder,
-            name,
-        )
+        self._scan, self._encoder, self._window = scan, encoder, window
+        self._folder, self._name = folder, name
         stand_in = self._stand_in()
         if scan is None:
             self._routes: list[tuple[Track, Way]] = []
@@ -143,11 +136,11 @@ class Joiner:
         return encoder.muxer in ("matroska", "webm") and bool(encoder.look.aspect != 1 or encoder.tags.hdr)
 
     def _write(
-        self, path: Path | None, segments: Callable[[], Any], routes: Sequence[tuple[Track, Way]]
+        self, path: Path | None, segments: Segments, routes: Sequence[tuple[Track, Way]]
     ) -> tuple[int, int]:
         """Returns the counts of frames and chapters. With no path, it is a rehearsal."""
         scan, muxer, window = self._scan, self._encoder.muxer, self._window
-        frames = _Frames(
+        frames = Frames(
             segments, self._encoder, window, scan.cadence.tick if scan else 1 / self._encoder.rate
         )
         with ExitStack() as stack:
@@ -203,7 +196,7 @@ class Joiner:
             stream.metadata["alpha_mode"] = "1"
         return stream
 
-    def _captions(self, output: Any, segments: Callable[[], Any], end: float) -> Iterator[tuple[float, Any]]:
+    def _captions(self, output: Any, segments: Segments, end: float) -> Iterator[tuple[float, Any]]:
         """Closed captions that the codec cannot hold become subtitles. Many streams carry only empty ones."""
         origin = self._window.origin
 
@@ -227,77 +220,6 @@ class Joiner:
                     yield line[1], packet
 
         return packets()
-
-
-class _Frames:
-    """The packets of all segments, with the times that the result gives them."""
-
-    def __init__(
-        self, segments: Callable[[], Any], encoder: Encoder, window: Window, source_tick: Fraction
-    ) -> None:
-        self._encoder, self._counts = encoder, list[tuple[int, int]]()
-        times, orders, total, self.has_captions = [], [], 0, False
-        for segment in segments():
-            times.append(np.array(segment.times))
-            orders.append(np.array(segment.order) + total)
-            self._counts.append((segment.number, len(segment.times)))
-            total, self.end = total + len(segment.times), segment.end - window.origin
-            self.has_captions |= bool(segment.captions)
-        if not total:
-            raise InputError("no frame of the video can be decoded between the start and the end")
-        self.times, self._order = np.concatenate(times) - window.origin, np.concatenate(orders)
-        self.first_segment = self._counts[0][0]
-        self.tick = self._avi_tick() if encoder.muxer == "avi" else self._exact_tick(source_tick)
-
-    def _exact_tick(self, source_tick: Fraction) -> Fraction:
-        ticks = self.times / float(source_tick)
-        if np.abs(ticks - ticks.round()).max() < 1e-3:
-            return source_tick
-        unit = self._encoder.rate.numerator if self._encoder.rate.numerator < 10 * _MOVIE_TICKS else 1
-        return Fraction(1, unit * math.ceil(_FINE_TICKS / unit))
-
-    def _avi_tick(self) -> Fraction:
-        """AVI has a frame for every tick, though it may be an empty one."""
-        ticks = [1 / self._encoder.rate / n for n in _AVI_MULTIPLES]
-        elapsed = self.times - self.times[0]
-        return next((tick for tick in ticks if np.diff(np.rint(elapsed / float(tick))).all()), ticks[-1])
-
-    def _in_ticks(self, tick: float, name: Path) -> Array:
-        """The frames' times and then the end, each later than the one before."""
-        exact = np.append(self.times, self.end) / tick
-        is_avi = self._encoder.muxer == "avi"
-        exact -= is_avi * (exact[0] - math.floor(exact[0] + 0.25))
-        counted = np.arange(len(exact))
-        ticks: Array = np.maximum.accumulate(np.rint(exact).astype(np.int64) - counted) + counted
-        if is_avi:
-            if np.abs(ticks - exact)[:-1].max() * tick > 0.0015:
-                warn(f"{name} cannot hold uneven timestamps, so frames were moved; a .mkv or .mp4 can")
-            ticks[0] = 0  # the muxer would move all frames up to the start
-        return ticks
-
-    def packets(
-        self, stream: Any, folder: WorkFolder, name: Path
-    ) -> Generator[tuple[float, Any], None, None]:
-        tick = fraction(stream.time_base)  # the muxer may have chosen another
-        shown = self._in_ticks(float(tick), name)
-        # A packet is decoded at the time of the frame that lies so many places before it.
-        delay, usual = (
-            int((np.arange(len(self._order)) - self._order).max()),
-            round(1 / self._encoder.rate / tick),
-        )
-        decoded = np.append(shown[0] - max(usual, 1) * np.arange(delay, 0, -1), shown)
-        places = itertools.count()
-        for number, count in self._counts:
-            # With no codec allowed, opening the file decodes no frame.
-            with open_file(folder.file_of(number), codec_whitelist="none") as container:
-                for (_, packet), place in zip(
-                    packets_of(container), itertools.islice(places, count), strict=True
-                ):
-                    frame = self._order[place]
-                    packet.stream, packet.time_base = stream, tick
-                    packet.pts, packet.dts = int(shown[frame]), int(decoded[place])
-                    packet.duration = int(shown[frame + 1] - shown[frame])
-                    yield float(packet.dts * tick), packet
 
 
 def _is_made_again(stream: Any) -> bool:

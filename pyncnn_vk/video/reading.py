@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from ..errors import InputError
 from ..interpolation.cuts import THUMBNAIL, is_cut
 from ..interpolation.schedule import Shown
 from ..ir import Array
@@ -94,6 +95,8 @@ class Reader:
                     if packet.stream.index != index:
                         continue
                     packet.pts, packet.dts = (number := next(numbers)), None
+                    if number == len(scan.cadence.times):  # the file has grown since the scan
+                        break
                     if number < self._entry:
                         if number in changes or packet.has_sidedata("new_extradata"):
                             decode(decoder, packet)  # it may hold headers that later packets do not repeat
@@ -109,6 +112,8 @@ class Reader:
                     yield from frames or []
                 if not has_skipped:
                     yield from decode(decoder, None) or []
+        if next(numbers) < len(scan.cadence.times):
+            raise InputError(f"{scan.source.name} has changed since the work began")
 
     def _note_damage(self, number: int, is_damaged: bool) -> None:
         times = self._cadence.times

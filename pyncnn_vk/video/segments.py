@@ -1,15 +1,9 @@
-"""Encodes a video in segments, and keeps the finished ones in a hidden folder beside the output."""
+"""Encodes a video in segments, each of which is a small file of its own."""
 
-import hashlib
-import json
-import os
-import shutil
-import sys
-import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -27,7 +21,6 @@ from .rendering import Order
 # An interruption loses the segment that is under way. Encoders make a key frame about this often anyway.
 SEGMENT_FRAMES = 240
 _FRAMES_AHEAD = 4  # of the encoder
-_BLOCK_BYTES = 1 << 20
 
 
 @dataclass
@@ -42,85 +35,6 @@ class Segment:
         default_factory=list
     )  # those that the codec cannot hold, in hex
     checksum: int = 0  # of the file
-
-
-class WorkFolder:
-    """It is locked while it is open. Each file's name begins with a hash of all that went into it."""
-
-    def __init__(self, output: Path, fingerprint: str) -> None:
-        name = hashlib.sha256(os.fsencode(output.name)).hexdigest()[:16]
-        self.path, self._prefix = output.with_name(f".pyncnn-vk-{name}.partial"), fingerprint[:24]
-        self.draft = self.path / "draft"
-        self.path.mkdir(exist_ok=True)
-        self._lock = (self.path / "lock").open("ab")
-        try:
-            _lock(self._lock.fileno())
-        except (BlockingIOError, PermissionError):
-            self._lock.close()
-            raise InputError(f"another run is writing {output}") from None
-        except OSError:  # some network file systems have no locks
-            pass
-
-    def file_of(self, number: int) -> Path:
-        return self.path / f"{self._prefix}-{number}.segment"
-
-    def keep(self, segment: Segment) -> None:
-        """Marks a segment as finished, once its file is."""
-        segment.checksum = _checksum(self.file_of(segment.number)) if segment.times else 0
-        record = json.dumps(asdict(segment)).encode()
-        self.file_of(segment.number).with_suffix(".json").write_bytes(
-            b"%d\n%b" % (zlib.crc32(record), record)
-        )
-
-    def record_of(self, number: int) -> Segment:
-        checksum, _, record = self.file_of(number).with_suffix(".json").read_bytes().partition(b"\n")
-        if int(checksum) != zlib.crc32(record):
-            raise ValueError("the record is damaged")
-        return Segment(**json.loads(record))
-
-    def frames_kept(self, number: int) -> int | None:
-        """None unless the segment is finished and whole. A power cut can spoil one that was finished."""
-        with suppress(OSError, ValueError):
-            segment = self.record_of(number)
-            if not segment.times or segment.checksum == _checksum(self.file_of(number)):
-                return len(segment.times)
-        return None
-
-    def has_own_work(self) -> bool:
-        return any(self.path.glob(f"{self._prefix}-*.json"))
-
-    def holds_other_work(self) -> bool:
-        return any(not path.name.startswith(self._prefix) for path in self.path.glob("*.json"))
-
-    def close(self, is_finished: bool) -> None:
-        """The folder stays only if it has segments that a later run could use."""
-        for path in [self.draft, *self.path.glob("*.segment")]:
-            if not path.with_suffix(".json").exists():
-                with suppress(OSError):
-                    path.unlink()
-        self._lock.close()
-        if is_finished or not any(self.path.glob("*.json")):
-            shutil.rmtree(self.path, ignore_errors=True)
-
-
-def _lock(descriptor: int) -> None:
-    """The system frees the lock when the process ends, however it does."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
 
 
 class SegmentWriter:
@@ -171,10 +85,13 @@ def write_segments(
     """One thread feeds a segment's encoder, while another drains the last one's and calls `keep`."""
     writer: SegmentWriter | None = None
     draining: Future[None] | None = None
+    due = 0  # the number of the frame that has to come next
 
-    def write(item: tuple[Order, Any]) -> None:
-        nonlocal writer, draining
-        order, frame = item
+    def write(item: tuple[int, tuple[Order, Any]]) -> None:
+        nonlocal writer, draining, due
+        number, (order, frame) = item
+        if number != due:  # an earlier frame failed or was cancelled, so its segment must never be finished
+            return
         if writer and writer.segment.number != order.segment:
             if draining:
                 draining.result()
@@ -187,10 +104,11 @@ def write_segments(
             writer.segment.captions += [(float(time), data.hex()) for time, data in captions]
         source = order.step.source
         writer.write(frame, order.step.time, source.time + source.duration)
+        due += 1
 
     try:
         with ThreadPoolExecutor(1, "pyncnn_vk-drain") as pool:
-            with closing(in_order(write, frames, 1, _FRAMES_AHEAD)) as written:
+            with closing(in_order(write, enumerate(frames), 1, _FRAMES_AHEAD)) as written:
                 for _ in written:
                     count_frame()
             if writer:

@@ -1,6 +1,5 @@
 """What the user asks for, and which file types there are."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -95,10 +94,11 @@ class Models:
         """A picklable function that loads them anew: on a device, or beside the first, which is loaded."""
         return partial(_load, list(map(loader_of, self.nets)), [settings for _, settings in self.upscalers])
 
-    def identity(self) -> str:
+    def identity(self) -> str | None:
         """All that decides the models' results. Devices and tiles change only their rounding."""
-        # Nobody can tell whether the code of a custom layer is still the same.
-        files = [planner_of(net).model.hash_files() or os.urandom(16).hex() for net in self.nets]
+        files = [planner_of(net).model.hash_files() for net in self.nets]
+        if None in files:  # nobody can tell whether the code of a custom layer is still the same
+            return None
         precisions = [_keyword_of(net, "precision") for net in self.nets]
         return repr([files, precisions, [replace(settings, tile=None) for _, settings in self.upscalers]])
 

@@ -67,6 +67,7 @@ def look_for_a_pipe(looks: Sequence[Look], tags: Tags, result: Look) -> Look:
 def write_pipe(
     frames: Iterable[tuple[Order, Any]],
     look: Look,
+    start: Fraction,
     rate: Fraction,
     pipe: IO[bytes],
     count_frame: Callable[[], None],
@@ -79,7 +80,6 @@ def write_pipe(
         f"XCOLORRANGE={'FULL' if look.range == FULL else 'LIMITED'}\n".encode()
     )
     written = dropped = 0
-    start: Fraction | None = None
     last: Any = None
 
     def put(frame: Any) -> None:
@@ -90,12 +90,11 @@ def write_pipe(
         written += 1
 
     def write(item: tuple[Order, Any]) -> None:
-        nonlocal start, last, dropped
+        nonlocal last, dropped
         order, frame = item
-        start = order.step.time if start is None else start
         place = round((order.step.time - start) * rate)
         while written < place:
-            put(last)
+            put(last or frame)
         if written > place + 1:
             dropped += 1
         else:

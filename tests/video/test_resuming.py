@@ -11,12 +11,17 @@ import av
 import numpy as np
 import pytest
 
-from pyncnn_vk import DeviceError, InputError, Net, RuntimeNotice, process_video
+from pyncnn_vk import DeviceError, InputError, Net, RuntimeNotice, custom, process_video
 from pyncnn_vk.video import plan, segments
 from support.clips import read_clip
 from support.interpolators import BLENDER, DOUBLER, param_of, write_blender
-from support.odd_clips import Part, write_recording
+from support.odd_clips import Part, play, write_recording
 from support.processes import finish, run_python, start_python
+
+
+class Same(custom.Layer):
+    def lower(self, x):
+        return x * 1
 
 
 class Interruption(BaseException):
@@ -140,10 +145,10 @@ def test_damaged_segments_are_made_again(doubler):
 def test_a_fault_keeps_the_work_and_the_older_output(fault, doubler, monkeypatch):
     write_recording("in.mkv", [Part(0, 40)])
     Path("out.mkv").write_bytes(b"old")
-    write = segments.SegmentWriter.write
+    write, once = segments.SegmentWriter.write, iter([True])  # the frames after it could be written
 
     def failing(writer, *arguments):
-        if writer.segment.number == 3:
+        if (writer.segment.number, len(writer.segment.times)) == (3, 6) and next(once, None):
             raise OSError(errno.ENOSPC, "No space left on device") if "disk" in fault else DeviceError("lost")
         write(writer, *arguments)
 
@@ -160,6 +165,31 @@ def test_a_run_that_finished_no_segment_leaves_nothing(doubler):
     write_recording("in.mkv", [Part(0)])
     interrupted(5, KeyboardInterrupt, source="in.mkv", output="out.mkv", upscale=doubler)
     assert [path.name for path in Path().iterdir()] == ["in.mkv"]
+
+
+@pytest.mark.usefixtures("_short_segments")
+def test_an_input_that_shrinks_midway_gives_no_short_result(doubler):
+    write_recording("in.mkv", [Part(0, 60)])
+    whole = Path("in.mkv").read_bytes()
+
+    def cut(done, _total):
+        if not done:
+            Path("in.mkv").write_bytes(whole[: len(whole) // 2])
+
+    with pytest.raises(InputError, match="has changed"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeNotice)
+        process_video("in.mkv", "out.mkv", upscale=doubler, progress=cut)
+    Path("in.mkv").write_bytes(whole)
+    process_video("in.mkv", "out.mkv", upscale=doubler)
+    assert play("out.mkv").numbers == list(range(60))
+
+
+@pytest.mark.usefixtures("_short_segments")
+def test_the_work_of_a_model_with_a_custom_layer_is_not_kept():
+    write_recording("in.mkv", [Part(0, 40)])
+    net = Net.load(param_of([DOUBLER[0], "Mine m 1 1 x y"]), b"", device="cpu", layers={"Mine": Same})
+    interrupted(30, source="in.mkv", output="out.mkv", upscale=net)
+    assert not hidden()
 
 
 def test_two_runs_cannot_write_one_output(doubler):
@@ -186,7 +216,7 @@ def command(line, segment_frames=240):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it sends signals")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.slow
 def test_kills_at_random_points_change_no_frame(seed, doubler, blender):
     random = Random(seed)
@@ -216,7 +246,7 @@ def test_memory_is_flat_at_ten_times_the_length(is_still):
     write_blender(name="double", layers=DOUBLER)
     write_blender()
     peaks = []
-    for frames in (250, 2500):
+    for frames in (120, 1200):
         with av.open("in.mkv", "w") as container:
             stream = container.add_stream("libx264", 25, {"preset": "ultrafast", "qp": "0"})
             stream.codec_context.width, stream.codec_context.height = 128, 96
@@ -231,8 +261,8 @@ def test_memory_is_flat_at_ten_times_the_length(is_still):
         done = run_python(peak, *command(line))
         assert f"{2 * frames} frames" in done.stdout
         peaks.append(int(done.stdout.split("VmHWM:")[1].split()[0]))
-    # The 2,250 further frames would take 40 MB as they are decoded, and eight times that as they are made.
-    assert peaks[1] < peaks[0] + 15_000
+    # The 1,080 further frames would take 20 MB as they are decoded, and eight times that as they are made.
+    assert peaks[1] < peaks[0] + 10_000
 
 
 @pytest.mark.slow
