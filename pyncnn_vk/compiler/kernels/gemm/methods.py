@@ -36,6 +36,9 @@ _MOST_WEIGHTS = 1 << 26  # even padded, so many take under 2 GiB
 _MOST_COLUMNS = 5  # of a tall tile's kernel, as a round of its loop holds them all
 # An fp16 sum is rounded after each product of fragments. After so many, its error is about 2e-3.
 _MOST_ROUNDINGS = 128
+# With fewer multiply-adds for each value that it reads or writes, a product waits for memory on any GPU, and
+# fp16 sums would only add error. A model's first and last layers are such, and their errors show most.
+_LEAST_REUSE = 96
 # Under this many cycles of the matrix units, a product waits for memory, and may join a chain.
 _LEAST_CYCLES = 4000
 _GAIN = 0.95  # a method must take less than this share of the usual kernel's time, as it compiles more slowly
@@ -115,7 +118,11 @@ def _fastest(
     product: _Product, fragments: Fragments, capabilities: Capabilities, half_sums: bool, *extents: int
 ) -> int:
     """The place in METHODS of the method that is predicted to be fastest, or -1 for the usual kernel."""
-    methods, extents = _methods_for(product, fragments, half_sums), tuple(map(rounded, extents))
+    reuse = product.depth * math.prod(product.kernel) * product.channels / (product.depth + product.channels)
+    methods = _methods_for(product, fragments, half_sums and reuse >= _LEAST_REUSE)
+    if not methods:
+        return -1
+    extents = tuple(map(rounded, extents))
     times = {method: _cycles(product, fragments, capabilities, method, *extents) for method in methods}
     best = min(times, key=times.__getitem__)
     usual = _cycles(product, fragments, capabilities, USUAL, *extents)
