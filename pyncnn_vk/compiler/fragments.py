@@ -61,12 +61,12 @@ class Fragments:
 
     @property
     def owned_weights(self) -> int:
-        """Of one invocation. Some devices give a weight to several."""
+        """The weights that one invocation loads for a fragment. Some devices give a weight to several."""
         return self.weight_order.size // self.threads
 
     @property
     def weight_elements(self) -> int:
-        """How many of those its share of a matrix has. The rest is padding."""
+        """How many of an invocation's weights go into the matrix. The rest are padding."""
         return len(set(self.weight_order[: self.owned_weights].tolist()))
 
     @property
@@ -79,7 +79,7 @@ class Fragments:
         return self.pixels_are_rows and self.sums.places == in_pairs and self.sums.channel_terms[:2] == (4, 8)
 
     def operand_registers(self, inputs: Any, weights: Any) -> Any:
-        """What so many fragments of each take in one invocation, once they are unpacked."""
+        """The registers that one invocation needs for so many fragments of inputs and of weights."""
         return (inputs * len(self.inputs.elements) + weights * self.owned_weights) / (2 if self.matrix else 1)
 
     @cached_property
@@ -144,7 +144,7 @@ def fragments_from_probe(
 
 
 def _ownership(pixel: Array, channel: Array, channels: int) -> tuple[Ownership, Array] | None:
-    """The threads' common pattern, and the new number of each channel."""
+    """Finds the pattern that all threads share, and a new number for each channel. None if there is none."""
     owned = [tuple(sorted(set(thread))) for thread in channel.tolist()]
     shares = sorted(set(owned))
     old_numbers = [number for share in shares for number in share]

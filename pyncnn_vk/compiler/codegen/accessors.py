@@ -65,20 +65,20 @@ class _Fetch(NamedTuple):
 
     type: str
     call: str
-    unpacked: str  # a format
+    unpacked: str  # a format that unpacks the loaded value
 
 
 class Accessors:
     def __init__(
         self, shader: ShaderBuilder, group: Group | None = None, addressing: Addressing | None = None
     ) -> None:
-        """The last two are for a shader of several groups."""
+        """A shader of several groups passes each `group`, and the `addressing` that they share."""
         self.shader = shader
         self._group = group or shader.piece.group
         self._addressing = addressing or Addressing(shader)
         self._names: dict[tuple[Tensor, int | None, bool], str] = {}
         self._extents: dict[tuple[Tensor, int], str] = {}
-        self._qualifier = ""  # of the values in an expression
+        self._qualifier = ""  # stands before the type of each value in an expression
         self.finishes_in_halves = False  # the epilogue is in fp16, and checks its own values for overflow
 
     def define_load(self, name: str, t: Tensor, axis: int | None, packed: bool = False) -> None:

@@ -107,7 +107,7 @@ def axis_windows(
 
 
 def column_rows(window: Window | None, stack: int) -> tuple[int, ...]:
-    """The input rows that `stack` results below one another read, from the first one's first."""
+    """The input rows that `stack` results below one another read, counted from the topmost."""
     if window is None:
         return (0,)
     return tuple(
@@ -116,5 +116,5 @@ def column_rows(window: Window | None, stack: int) -> tuple[int, ...]:
 
 
 def bucket(count: int) -> int:
-    """Tiles are chosen for sizes rounded like this, so that near shapes share their pipelines."""
+    """Rounds up to a power of two. Tiles are chosen for such sizes, so near shapes share pipelines."""
     return 1 << (count - 1).bit_length()

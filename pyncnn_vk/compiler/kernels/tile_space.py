@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...capabilities import Capabilities
+from ...integers import ceil_div
 from ...ir import Array
 from ...plan.plain_data import host_function
 from ..tunings import Numbers
@@ -25,7 +26,7 @@ class TileSpace(NamedTuple):
         return self.model(self.problem, self.tiles, self.capabilities, costs or self.costs) + DISPATCH_CYCLES
 
     def best(self) -> tuple[float, Numbers]:
-        """Its cycles, and the tile. There must be one."""
+        """The cycles of the fastest tile, and that tile. The space must not be empty."""
         cycles = self.cycles()
         return float(cycles.min()), tuple(self.tiles[np.argmin(cycles)].tolist())
 
@@ -35,6 +36,6 @@ class TileSpace(NamedTuple):
 
 @host_function
 def rounded(count: int, bits: int = 3) -> int:
-    """Up to so many significant bits, so that near shapes share the search for a tile."""
+    """Rounds up to so many significant bits, so that near shapes share the search for a tile."""
     step = 1 << max(count.bit_length() - bits, 0)
-    return -(-count // step) * step
+    return ceil_div(count, step) * step

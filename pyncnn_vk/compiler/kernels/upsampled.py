@@ -17,11 +17,11 @@ from ..target import Target
 from .chooser import candidate, offers, written_as
 
 _LARGEST_FACTOR = 4
-_OVERHEAD = 1.15  # of the interleaved stores, and of a shorter loop
+_OVERHEAD = 1.15  # interleaved stores and a shorter loop make each tap cost this much more
 
 
 def _original(x: Tensor) -> tuple[Tensor, list[int]]:
-    """What `x` repeats the pixels of, and how often along each spatial axis."""
+    """The tensor whose pixels `x` repeats, and how often it does along each spatial axis."""
     factors = [1] * x.rank
     while isinstance(x.op, ir.Gather) and x.op.axis >= 2 and x.inputs[1].is_constant:
         source, table = x.inputs

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....capabilities import Capabilities
+from ....integers import ceil_div
 from ....ir import Array, Shape
 from ...fragments import Fragments
 from .regions import Region
@@ -26,7 +27,7 @@ _STACKS = (Method(), Method(2), Method(4))
 
 
 class Costs(NamedTuple):
-    """Instructions of one warp; from `alone` on, nanoseconds."""
+    """The costs up to `factor` are instructions of one warp. The others are nanoseconds."""
 
     set_up: float = 30  # of a position
     node: float = 4  # a unit of a prologue's or an epilogue's work
@@ -77,7 +78,7 @@ def round_length(steps: Any, rows: Any, columns: Any, threads: Any, f: Fragments
     """The steps of a product whose operands are loaded together: as many as the registers hold."""
     registers = np.minimum(of.tile_registers, of.core_registers // threads) // 2
     most = np.clip(registers // f.operand_registers(rows, columns), 1, _LONGEST_ROUND).astype(int)
-    return _parts(steps, _parts(steps, most))
+    return ceil_div(steps, ceil_div(steps, most))
 
 
 def sizes_of(region: Region, shape: Shape, tile: Any) -> list[Any]:
@@ -89,11 +90,7 @@ def sizes_of(region: Region, shape: Shape, tile: Any) -> list[Any]:
 
 def pack_quads(channels: Any, fragments: Fragments) -> Any:
     """The quads of one pixel that lie together in shared memory."""
-    return np.minimum(_parts(channels, 4), fragments.n // 4)
-
-
-def _parts(count: Any, size: Any) -> Any:
-    return -(-count // size)
+    return np.minimum(ceil_div(channels, 4), fragments.n // 4)
 
 
 def _pixels_and_channels(region: Region, shape: Shape, axis: int, tile: Array) -> tuple[Any, Any]:
@@ -103,12 +100,12 @@ def _pixels_and_channels(region: Region, shape: Shape, axis: int, tile: Array) -
 
 
 def tiles_for(work: Work, fragments: Fragments, capabilities: Capabilities) -> Array:
-    """A column for each: its extents, and then its threads."""
+    """The tiles that a chain could take. Each is a column that has its extents, and then its threads."""
     options: list[Sequence[int]] = [(1,)] * len(work.shape)
     sides = [a for a, extent in enumerate(work.shape) if a and a != work.axis and extent > 1][-2:]
     for a in sides:
         options[a] = sorted({min(n ** (3 - len(sides)), work.shape[a]) for n in _SIDES})
-    packs = _parts(work.shape[work.axis], fragments.n)
+    packs = ceil_div(work.shape[work.axis], fragments.n)
     options[work.axis] = sorted({min(n, packs) * fragments.n for n in (*_PACKS, packs)})
     threads = [
         n for n in _THREADS if n <= min(capabilities.workgroup_threads, capabilities.core_registers // 96)
@@ -130,7 +127,7 @@ def _tiles(options: tuple[tuple[int, ...], ...], sides: tuple[int, ...]) -> Arra
 def best_tiling(
     stages: tuple[Stage, ...], fragments: Fragments, capabilities: Capabilities
 ) -> tuple[Tiling, Estimate] | None:
-    """None if no tile fits the shared memory."""
+    """The fastest tiling and its time, or None if no tile fits the shared memory."""
     estimates, methods = _estimate(stages, fragments, capabilities)
     times = np.hypot(*estimates)
     best = int(np.argmin(times))
@@ -144,17 +141,17 @@ def best_tiling(
 def _estimate(
     stages: Sequence[Stage], fragments: Fragments, capabilities: Capabilities
 ) -> tuple[Estimate, list[Array]]:
-    """For each tile of the last stage; and for each stage the number of its best method."""
+    """The chain's time for each tile of its last stage, and the number of each stage's best method."""
     last, costs = stages[-1].work, costs_for(fragments)
     tiles = tiles_for(last, fragments, capabilities)
     threads, columns = tiles[-1], np.arange(tiles.shape[1])
-    on_a_core = _parts(math.prod(map(_parts, last.shape, tiles)), capabilities.cores)
+    on_a_core = ceil_div(math.prod(map(ceil_div, last.shape, tiles)), capabilities.cores)
     shares = [_share(stage, last, fragments, capabilities) for stage in stages]
     kept = sum(share.staged for share in shares) + sum(share.result for share in shares[:-1])
     room = capabilities.shared_bytes - kept
     by_threads = np.minimum(_MOST_WARPS * _WARP, capabilities.core_registers // 64) // threads
     resident = np.maximum(np.minimum(by_threads, 2 * capabilities.shared_bytes // (kept + 1)), 1)
-    turns = _parts(on_a_core, resident)
+    turns = ceil_div(on_a_core, resident)
 
     busy, waiting, chosen = on_a_core * costs.workgroup, np.where(room < 0, np.inf, 0.0), []
     for share in shares:
@@ -167,7 +164,7 @@ def _estimate(
 
 
 class _Share(NamedTuple):
-    """What a stage adds to one workgroup: nanoseconds, and from `result` on, bytes of shared memory."""
+    """What a stage adds to one workgroup: three times in nanoseconds, and three sizes of shared memory."""
 
     busy: Any
     alone: Any
@@ -195,14 +192,14 @@ def _share(stage: Stage, last: Work, f: Fragments, capabilities: Capabilities) -
         np.hypot(parts.total * costs.busy, nbytes * costs.byte),
         parts.serial * costs.alone + parts.waits * costs.latency + costs.stage,
         parts.code * costs.code,
-        pixels * _parts(channels, 4 * pack) * pack * work.result_bytes,
+        pixels * ceil_div(channels, 4 * pack) * pack * work.result_bytes,
         threads // f.threads * f.m * f.k * 2 if work.kind == "product" and f.staged else 0,
         parts.exchange,
     )
 
 
 class _Parts(NamedTuple):
-    """Of one workgroup's stage, for each method and tile."""
+    """The work of one stage in one workgroup. Each field has a value for every method and tile."""
 
     total: Any  # instructions of all warps
     serial: Any  # instructions of the busiest warp
@@ -224,11 +221,11 @@ def _product(
 ) -> _Parts:
     work, (rows, columns, side_by_side) = stage.work, methods
     splits = np.where(side_by_side, work.splits, 1)
-    n_fragments, steps = _parts(channels, f.n), _parts(work.steps, splits)
-    items = _parts(pixels, f.m * rows) * _parts(n_fragments, columns) * splits
-    warps, passes = _parts(items * f.threads, _WARP), _parts(items * f.threads, threads)
+    n_fragments, steps = ceil_div(channels, f.n), ceil_div(work.steps, splits)
+    items = ceil_div(pixels, f.m * rows) * ceil_div(n_fragments, columns) * splits
+    warps, passes = ceil_div(items * f.threads, _WARP), ceil_div(items * f.threads, threads)
     length = round_length(steps, rows, columns, threads, f, capabilities)
-    rounds = _parts(steps, length)
+    rounds = ceil_div(steps, length)
 
     inputs, sums = rows * f.m * f.k / (4 * f.threads), rows * columns * f.m * f.n / (4 * f.threads)
     step = inputs * (costs.operand + work.prologue * costs.node)
@@ -240,8 +237,8 @@ def _product(
     quads = side_by_side * pixels * n_fragments * (f.n // 4)
     adding = side_by_side * (costs.set_up + finish + work.splits * costs.tap)
     return _Parts(
-        warps * item + _parts(quads, _WARP) * adding,
-        passes * item + _parts(quads, threads) * adding,
+        warps * item + ceil_div(quads, _WARP) * adding,
+        passes * item + ceil_div(quads, threads) * adding,
         ends + length * step + adding,
         passes * rounds + 1,
         n_fragments * work.steps * f.n * f.k * work.result_bytes / 4,
@@ -252,30 +249,30 @@ def _product(
 def _by_quads(
     stage: Stage, tiles: Array, pixels: Any, channels: Any, stack: Array, threads: Array, costs: Costs
 ) -> _Parts:
-    work, quads = stage.work, _parts(channels, 4)
+    work, quads = stage.work, ceil_div(channels, 4)
     load, finish = costs.load + work.prologue * costs.node, costs.store + work.epilogue * costs.node
     items, exchange, nbytes, rounds = pixels * quads * np.ones_like(stack), 0, 0, 1
     code = item = costs.set_up + stack * finish
     if work.kind == "mean":
-        steps, items = _parts(work.steps, work.splits), items * work.splits
-        exchange, rounds = items * 16, _parts(steps, 8)
+        steps, items = ceil_div(work.steps, work.splits), items * work.splits
+        exchange, rounds = items * 16, ceil_div(steps, 8)
         code = item = item + steps * load + work.splits * costs.tap
     elif work.kind != "map":
         if work.column > 1:
             height = sizes_of(stage.region, work.shape, tiles)[-2]
-            items = items // height * _parts(height, stack)
+            items = items // height * ceil_div(height, stack)
         loads = work.steps // work.column * (work.column + (stack - 1) * min(work.stride, work.column))
         code = item = item + loads * load + stack * work.steps * costs.tap
         if work.kind == "depthwise":
             code = item = item + work.steps * costs.factor
             nbytes = quads * work.steps * 16
-    passes = _parts(items, threads)
+    passes = ceil_div(items, threads)
     waits = (work.kind == "depthwise") + (not stage.reads_shared) * passes * rounds
-    return _Parts(_parts(items, _WARP) * item, passes * item, code, waits, nbytes, exchange)
+    return _Parts(ceil_div(items, _WARP) * item, passes * item, code, waits, nbytes, exchange)
 
 
 def unchained(work: Work, fragments: Fragments, capabilities: Capabilities) -> Estimate:
-    """Of a group's own kernel."""
+    """Estimates the time of a group as a dispatch of its own."""
     size, cores = math.prod(work.shape), capabilities.cores
     nbytes = (size * work.result_bytes + math.prod(work.operand) * work.operand_bytes) / 4
     if work.kind == "product":

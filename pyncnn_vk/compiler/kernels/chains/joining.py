@@ -20,8 +20,8 @@ CHAINS = "chains"  # the name of its off switch
 _MOST_WAVES = 5
 _MOST_STAGES = 6
 _MOST_MEMBERS = 32  # of a stage. Fusion ends a group to keep its shader short, which a chain must not undo.
-_LONGEST_KERNEL = 12  # in dispatches. A longer one has little to gain, and its own kernel is the better one.
-_MARGIN = 0.1  # of a dispatch, which a chain must gain: the predictions are rough
+_LONGEST_KERNEL = 12  # a kernel that takes longer than so many dispatches has little to gain from a chain
+_MARGIN = 0.1  # the predictions are rough, so a chain must gain this share of a dispatch's time
 
 
 class _Wave(NamedTuple):
@@ -32,7 +32,7 @@ class _Wave(NamedTuple):
 def join_waves(
     waves: Waves, placements: dict[Tensor, Placement], parts: dict[Tensor, list[Tensor]], target: Target
 ) -> Waves:
-    """The fastest way through, by dynamic programming. `parts` is as for `schedule`."""
+    """Finds the fastest cut into chains by dynamic programming. `parts` is as for `schedule`."""
     if not (target.fuse and target.chains) or target.images:
         return waves
     if target.capabilities.software and target.preferred != CHAINS:  # a CPU compiles them for minutes
@@ -150,7 +150,7 @@ class Joiner:
         )
 
     def _has_part_among(self, t: Tensor, made: set[Tensor]) -> bool:
-        """Whether `t` is a concatenation that they write in place."""
+        """Whether `t` is a concatenation with a part among the written tensors."""
         return isinstance(t.op, ir.Concat) and any(
             part in made or self._has_part_among(part, made) for part in self.parts.get(t, ())
         )

@@ -68,7 +68,7 @@ class _Grid:
         return _Box([int(size) for size in sizes_of(region, shape, self._tile)], firsts, lasts)
 
     def owns(self, region: Region, position: Position) -> str:
-        """Of the workgroups that compute a position, this holds for one."""
+        """A condition that is true in just one of the workgroups that compute a position."""
         spans = {span.axis: (span, i) for span, i in zip(region, position, strict=True) if span}
         terms = ["true"]
         for a, origin in self.origins.items():
@@ -218,7 +218,7 @@ class _Stage:
     def _walk(
         self, axes: Iterable[int], quad_axis: int | None, stack_axis: int | None = None, stack: int = 1
     ) -> tuple[Walk, int]:
-        """As Space.walk, within the box."""
+        """Does what Space.walk does, within the workgroup's box."""
         shape, sizes = self._group.domain.shape, self._box.sizes
         counts = {a: -(-sizes[a] // (stack if a == stack_axis else 1)) for a in axes if shape[a] > 1}
         run = 1

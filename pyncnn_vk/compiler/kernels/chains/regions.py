@@ -25,15 +25,15 @@ Region = tuple[Span | None, ...]  # for each axis of a tensor; None is all of it
 
 
 class Regions(NamedTuple):
-    """Those of one stage."""
+    """The regions that one stage computes and reads."""
 
     root: Region
     domain: Region
-    operand: Region  # the anchor's first
+    operand: Region  # of the anchor's first operand
 
 
 def regions_of(stages: Sequence[Group], exports: Collection[Tensor]) -> list[Regions] | None:
-    """None if the workgroups' regions of one of `exports` would leave a gap."""
+    """Each stage's regions, or None if the workgroups together would leave a gap in one of `exports`."""
     last = stages[-1]
     needed: dict[Tensor, Region] = {}
     found = []

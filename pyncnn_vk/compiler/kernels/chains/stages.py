@@ -33,7 +33,7 @@ _BYTE_WORK = 5  # an int8 matrix is filled byte by byte, which NVIDIA's compiler
 
 
 class Work(NamedTuple):
-    """A group, apart from any chain."""
+    """What the cost model needs to know of a group, whichever chain it joins."""
 
     kind: Kind
     shape: Shape  # of its domain
@@ -89,7 +89,7 @@ class Chain(Group):
 
 
 def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -> Work | None:
-    """None if it cannot be a stage."""
+    """Describes a group, or returns None if it cannot be a stage."""
     anchor, domain = group.anchor, group.domain
     op = anchor.op if anchor else None
     steps = splits = column = stride = 1
@@ -146,7 +146,7 @@ def _tiles_alike(own: Fragments, usual: Fragments) -> bool:
 
 
 def order_of(product: Tensor, target: Target) -> tuple[int, int]:
-    """The splits of its own kernel's sums, and the fragments along K in each."""
+    """How the product's own kernel would split its sums, and the fragments along K in each split."""
     problem = problem_of(product)
     assert isinstance(product.op, Contract)
     tuned = product.op.tuned
@@ -159,7 +159,7 @@ def quad_bytes(placement: Placement) -> int:
 
 
 def can_be_kept(group: Group, placement: Placement) -> bool:
-    """Whether its result can lie in shared memory."""
+    """Whether the group's result can lie in shared memory."""
     for view in group.views:
         assert isinstance(view.op, ir.View)
         index_map = view.op.map_of(view)

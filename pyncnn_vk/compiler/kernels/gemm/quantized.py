@@ -73,7 +73,7 @@ class QuantizedWeights(PackedWeights):
 
 @lru_cache(maxsize=16)
 def _channels(fragments: Fragments, count: int) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-    """Those of any `count` weights that thread 0 loads together, and what each bit of a thread adds."""
+    """The output channels of the `count` weights in each load of thread 0, and what a thread's bits add."""
     own, terms = split_by_thread(fragments.weight_order.reshape(fragments.threads, -1) // fragments.k)
     repeats = own == own[:count] * (len(own) // count)
     return (tuple(own[:count]), terms) if terms is not None and repeats else None
@@ -84,7 +84,7 @@ def _per_word(element: str) -> int:
 
 
 def _sources(rows: Tensor) -> list[Tensor] | None:
-    """The Dequantizes whose rows these are."""
+    """The Dequantizes that `rows` is made of, or None if it has other sources."""
     if isinstance(rows.op, ir.Dequantize):
         return [rows]
     if isinstance(rows.op, ir.Reshape) and rows.inputs[0].shape == rows.shape[:3]:
@@ -95,7 +95,7 @@ def _sources(rows: Tensor) -> list[Tensor] | None:
 
 
 def kept_quantized(weights: Tensor, arrangement: Arrangement, element: str, target: Target) -> Tensor | None:
-    """`weights` is (1, channels, depth, 1). None if they are to be stored as `element`."""
+    """Packs weights of (1, channels, depth, 1), or returns None if they are to be stored as `element`."""
     sources, fragments = _sources(weights), arrangement.fragments
     if not sources or not _channels(fragments, _per_word(element)):
         return None

@@ -161,6 +161,8 @@ def tile_for_range(
         problem.present, capabilities, variants, _TOLERATED_SLOWDOWN if serves_few else _TOLERATED_IN_A_RANGE
     )
     *workers, own, best = computed_many(5, _workers, capabilities, tile.variant, *extents)
+    if problem.method.tall:  # its shader is much faster if it knows its workers, which decide no bit
+        return tile, (own, best)
     require(math.prod(workers) == tile.workers)
     return Tile(*tile.variant, *workers), (own, best)
 
@@ -176,12 +178,16 @@ def _workers(capabilities: Capabilities, variant: Variant, *extents: Any) -> tup
 def _ranking(
     problem: Problem, capabilities: Capabilities
 ) -> tuple[Tile, dict[Variant, tuple[float, list[int]]]]:
-    """Returns the best tile, and each variant's time and tile in the largest workgroup, fastest first."""
+    """Returns the best tile, and each variant's time and tile, fastest first.
+
+    A variant's tile has the largest workgroup, so that its workers can follow any shape. Tall tiles' do not.
+    """
     space = space_of(problem, capabilities)
     tiles, times = space.tiles, space.cycles()
     best = Tile(*tiles[np.argmin(times)].tolist())
     workers = tiles[:, 5:].prod(1)
-    (rows,) = np.nonzero((tiles[:, 7] == best.split_k) & (workers == workers.max()))
+    is_flexible = (workers == workers.max()) | problem.method.tall
+    (rows,) = np.nonzero((tiles[:, 7] == best.split_k) & is_flexible)
     rows = rows[np.argsort(times[rows], kind="stable")]
     _, firsts = np.unique(tiles[rows, :5] @ 64 ** np.arange(5), return_index=True)
     rows = rows[np.sort(firsts)]

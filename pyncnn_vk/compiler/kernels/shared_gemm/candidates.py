@@ -1,4 +1,4 @@
-"""When a product is staged: for Winograd's algorithm, or for packed fp16."""
+"""When a product passes through shared memory: for Winograd's algorithm, or for packed fp16."""
 
 import math
 from functools import lru_cache, partial
@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Tensor, Window
 from ....ir.symbolic import computed, fixed, hint, is_symbolic
 from ....plan.plain_data import host_function
@@ -19,16 +20,16 @@ from ..gemm.op import Contract
 from ..gemm.problem import Problem as DirectProblem
 from ..gemm.weights import StoredWeights
 from ..tile_space import TileSpace, rounded
-from .kernel import Staged
+from .kernel import SharedGemm
 from .tiles import Form, Problem, Tile, space_of, tiles_for
 
 _FEWEST_CHANNELS = 16
-_LONGEST_SUM = 1 << 15  # its slow path takes a turn of a loop for each quad
+_LONGEST_SUM = 1 << 15  # in a longer sum, the slow path for an infinity would take too many turns of its loop
 _NEVER = 5.0
 
 
 def _problem(product: Tensor, target: Target, halves: bool) -> Problem | None:
-    """None if the kernel cannot take the product. Its extents may be Dims."""
+    """Returns None if the kernel cannot take the product. The problem's extents may be Dims."""
     op, weights = product.op, product.inputs[1]
     if target.matrix or product.dtype != "float32" or (product.origin and product.origin.precise):
         return None
@@ -64,14 +65,19 @@ def _problem(product: Tensor, target: Target, halves: bool) -> Problem | None:
         return None
     height, width = 1 if axis is None else product.shape[axis], product.shape[-1] if winograd else 1
     others = product.size // outputs // height // width
-    return Problem(form, height, width, others, -(-outputs // 4), channels, math.prod(kernel) // form.column)
+    return Problem(
+        form, height, width, others, ceil_div(outputs, 4), channels, math.prod(kernel) // form.column
+    )
 
 
 @lru_cache(maxsize=4096)
 def _verdict(problem: Problem) -> tuple[float, int]:
-    """The best tile's time as a share of the plain kernel's, and its place."""
+    """The best tile's time as a share of the plain kernel's, and that tile's row in `tiles_for`."""
     form, space = problem.form, space_of(problem)
-    pixels, steps = problem.height * problem.width * problem.others, -(-problem.channels // 4) * problem.taps
+    pixels, steps = (
+        problem.height * problem.width * problem.others,
+        ceil_div(problem.channels, 4) * problem.taps,
+    )
     plain = DirectProblem(
         PLAIN_FLOAT, pixels, problem.quads, 1, steps, problem.taps, form.column, form.stride, problem.height
     )
@@ -86,7 +92,7 @@ def _coarse(form: Form, height: int, width: int, others: int, *rest: int) -> Pro
 
 @host_function
 def _place(forms: tuple[Form, ...], *extents: int) -> int:
-    """Of the best tile of the first form, or -1 if the plain kernel or another form is faster."""
+    """The row of the first form's best tile, or -1 if the plain kernel or another form is faster."""
     (share, place), *others = (_verdict(_coarse(form, *extents)) for form in forms)
     return place if share < min([1.0, *(other for other, _ in others)]) else -1
 
@@ -113,16 +119,16 @@ def _best_place(form: Form, *extents: int) -> int:
     return _verdict(_coarse(form, *extents))[1]
 
 
-def _staged(product: Tensor, target: Target, tuned: Numbers = (), *, halves: bool) -> Tensor:
+def _as_shared_gemm(product: Tensor, target: Target, tuned: Numbers = (), *, halves: bool) -> Tensor:
     problem, plain = _problem(product, target, halves), without_matrix_units(product, target)
     assert problem
     numbers = tuned or tiles_for(problem.form)[fixed(computed(_best_place, *problem))].tolist()
     tile = Tile(*numbers, problem.form)  # type: ignore[call-arg]
-    return ir.apply(Staged(**vars(plain.op), tile=tile), *plain.inputs)
+    return ir.apply(SharedGemm(**vars(plain.op), tile=tile), *plain.inputs)
 
 
 for _name, _halves in (("winograd", False), ("gemm-packed", True)):
     _cost_of, _tiles_of = partial(_cost, halves=_halves), partial(_tiles, halves=_halves)
     candidate(_name, ir.Conv, ir.MatMul, cost=_cost_of, optional=True, tiles=_tiles_of)(
-        partial(_staged, halves=_halves)
+        partial(_as_shared_gemm, halves=_halves)
     )

@@ -1,8 +1,9 @@
-"""The primitive of shaders/staged.comp, and its launch."""
+"""The primitive of shaders/shared_gemm.comp, and its launch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ....integers import ceil_div
 from ....ir import Tensor
 from ....ir.symbolic import smaller
 from ...codegen.accessors import Accessors
@@ -12,11 +13,11 @@ from ..gemm.op import Contract
 from ..launching import launcher
 from .tiles import Tile
 
-_RUN = 48  # terms of a sum that are added in fp16, at least
+_RUN = 48  # at least so many terms are added in fp16 before they join the sum in fp32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Staged(Contract):
+class SharedGemm(Contract):
     tile: Tile
 
     def grains(self, t: Tensor) -> Sequence[int | None]:
@@ -24,11 +25,11 @@ class Staged(Contract):
         return [*grains[:-1], max(grains[-1] or 1, self.tile.width)]
 
 
-@launcher(Staged)
-def staged(shader: ShaderBuilder, accessors: Accessors) -> Launch:
+@launcher(SharedGemm)
+def shared_gemm(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     anchor = shader.piece.group.domain
     op, (x, weights) = anchor.op, anchor.inputs
-    assert isinstance(op, Staged)
+    assert isinstance(op, SharedGemm)
     tile, last = op.tile, anchor.rank - 1
     accessors.define_load("load", x, op.axis, packed=tile.form.halves)
     accessors.define_words("weight_words", weights)
@@ -37,7 +38,7 @@ def staged(shader: ShaderBuilder, accessors: Accessors) -> Launch:
 
     space, extents = Space(shader, anchor.shape), x.shape
     first_channel, last_channel = space.box[op.axis]
-    n_blocks = -(-space.length(op.axis) // (4 * tile.quads * tile.n_workers))
+    n_blocks = ceil_div(space.length(op.axis), 4 * tile.quads * tile.n_workers)
     first, final = space.box[last]
     if tile.width > 1:
         space.box[last] = first // tile.width, final // tile.width
@@ -45,7 +46,7 @@ def staged(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     slices, slice_count = space.walk(op.weight_axes)
     pixel_axes = [a for a in range(anchor.rank) if a != op.axis and a not in op.weight_axes]
     pixels, count = space.walk(pixel_axes, stack_axis=op.column_axis, stack=tile.stack)
-    m_blocks = -(-count // (tile.stacks * tile.m_workers))
+    m_blocks = ceil_div(count, tile.stacks * tile.m_workers)
     windows = axis_windows(shader, op.windows, extents, op.column_axis if tile.stack > 1 else None)
     if tile.width > 1:
         windows = (*windows[:-1], replace(windows[-1], padded=True))
@@ -58,12 +59,12 @@ def staged(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     for name, value in (("m_total", count), ("m_blocks", m_blocks), ("row_end", final + 1)):
         shader.parameter(value, name)
     return shader.launch(
-        "staged.comp",
+        "shared_gemm.comp",
         tile.threads,
         m_blocks * n_blocks * slice_count,
         note=" ".join(map(str, tile[:-1])),
         tile=tile,
-        flush=-(-_RUN // (8 * tile.depth * tile.form.column)),
+        flush=ceil_div(_RUN, 8 * tile.depth * tile.form.column),
         axis=op.axis,
         walk=pixels,
         slices=slices,

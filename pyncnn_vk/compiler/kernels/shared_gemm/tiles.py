@@ -1,4 +1,4 @@
-"""How a workgroup of shaders/staged.comp shares out its work, and how long that takes."""
+"""How a workgroup of shaders/shared_gemm.comp shares out its work, and how long that takes."""
 
 from functools import lru_cache
 from itertools import product
@@ -7,26 +7,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....capabilities import Capabilities
+from ....integers import ceil_div
 from ....ir import Array
 from ..tile_space import WARP, TileSpace
 
 _MOST_THREADS = 512
-_LEAST_EXCHANGE = 1024  # words of shared memory, through which the teams' sums meet
-_MOST_BATCHES = 32  # a bit for each says that its sums were not finite
+_LEAST_EXCHANGE = 1024  # the fewest words of shared memory, through which the teams' sums meet
+_MOST_BATCHES = 32  # the shader notes in one bit of a word whether a batch's sums were finite
 
 
 class Form(NamedTuple):
-    """What the tiles that fit follow from."""
+    """The facts of a product and a device that decide which tiles fit."""
 
     column: int  # taps in a column
     stride: int  # down the column
-    widths: tuple[int, ...]  # that the kernel's rows allow
+    widths: tuple[int, ...]  # the values of WIDTH that the kernel's rows allow
     halves: bool
     capabilities: Capabilities
 
 
 class Tile(NamedTuple):
-    """The shader's header has the words. The cost model puts a column of all the tiles in each field."""
+    """The shader's header explains the fields. In the cost model, each is an array with all tiles' values."""
 
     width: Any
     stack: Any
@@ -76,11 +77,11 @@ class Tile(NamedTuple):
 
     @property
     def fetched_inputs(self) -> Any:
-        return self.points * -(-self.input_jobs // self.threads)
+        return self.points * ceil_div(self.input_jobs, self.threads)
 
     @property
     def fetched_weights(self) -> Any:
-        return np.where(self.width > 1, 3, 1) * -(-self.weight_jobs // self.threads)
+        return np.where(self.width > 1, 3, 1) * ceil_div(self.weight_jobs, self.threads)
 
     @property
     def registers(self) -> Any:
@@ -89,7 +90,7 @@ class Tile(NamedTuple):
 
     @property
     def most_registers(self) -> Any:
-        """With a compiler that also keeps the fetches' addresses, and reads a unit ahead. Fitted to RADV."""
+        """The registers under RADV, whose compiler also keeps the fetches' addresses and reads ahead."""
         ahead = 3 * self.rows * self.stacks * (self.depth > 1)
         return self.registers + 2 * self.fetched_inputs + 4 * self.fetched_weights + ahead - 24
 
@@ -105,7 +106,7 @@ class Problem(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """In cycles of one core, for one warp."""
+    """Cycles of one core for one warp, unless a comment says otherwise."""
 
     multiply: float  # an instruction of the inner loop
     read: float  # a word from shared memory
@@ -120,13 +121,35 @@ class Costs(NamedTuple):
 
 
 # Fitted to the times of some 350 tiles each, on an H100.
-FLOAT_COSTS = Costs(0.28, 0.69, 12, 12, 2, 7.5, 2.2, 75, 680, 6500)
-HALF_COSTS = Costs(0.46, 0.52, 30, 16, 0.24, 18, 2.9, 48, 250, 4900)
+FLOAT_COSTS = Costs(
+    multiply=0.28,
+    read=0.69,
+    input=12,
+    weight=12,
+    flush=2,
+    store=7.5,
+    alone=2.2,
+    latency=75,
+    drain=680,
+    start=6500,
+)
+HALF_COSTS = Costs(
+    multiply=0.46,
+    read=0.52,
+    input=30,
+    weight=16,
+    flush=0.24,
+    store=18,
+    alone=2.9,
+    latency=48,
+    drain=250,
+    start=4900,
+)
 
 
 @lru_cache(maxsize=64)
 def tiles_for(form: Form) -> Array:
-    """A row for each, in the order of Tile's fields."""
+    """The tiles that fit the device, with a row for each in the order of Tile's fields."""
     of = form.capabilities
     shapes = [(2, 1), (2, 2), (4, 1), (4, 2), (8, 1)] if form.column > 1 else [(1, 2), (1, 4), (1, 8)]
     options = (2, 4), (2, 4, 8, 16, 32), (2, 4, 8, 16), (1, 2, 4, 8), (1, 2, 4)
@@ -160,7 +183,7 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     stacks = problem.others * np.ceil(problem.height / t.stack) * np.ceil(problem.width / t.width)
     blocks = np.ceil(stacks / (t.stacks * t.m_workers)) * np.ceil(problem.quads / (t.quads * t.n_workers))
     workgroups, warps = np.ceil(blocks / capabilities.cores), np.ceil(t.threads / WARP)
-    units = -(-problem.channels // (8 if form.halves else 4)) * problem.taps / np.where(t.width > 1, 3, 1)
+    units = ceil_div(problem.channels, 8 if form.halves else 4) * problem.taps / np.where(t.width > 1, 3, 1)
     steps = np.ceil(units / (t.depth * t.splits))
     resident = np.minimum(
         capabilities.core_registers // (t.registers * warps * WARP),
@@ -182,5 +205,5 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
         # A core has four schedulers, and a warp stays with one.
         return np.asarray(np.hypot(np.ceil(count * warps / 4) * 4 * warp, alone * (count > 0)))
 
-    # Those that are left over come after the others, and have none to hide their waits.
+    # The workgroups that are left over run last, with fewer others to hide their waits.
     return np.asarray(workgroups // resident * together(resident) + together(workgroups % resident))

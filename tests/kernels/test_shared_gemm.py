@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyncnn_vk import ir
-from pyncnn_vk.compiler.kernels.shared_gemm.kernel import Staged
+from pyncnn_vk.compiler.kernels.shared_gemm.kernel import SharedGemm
 from pyncnn_vk.compiler.precision import FP16, FP16_SUMS, FP32
 from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.model.weights import format_tagged
@@ -27,11 +27,11 @@ def precision_for(kernel):
     return KERNELS[kernel]
 
 
-def staged(kernel, model, x, precision):
+def run_with(kernel, model, x, precision):
     with preferring(kernel, matrix=None, elempack=4):
         net = load(*model, precision=precision)
         y = net.extract("out0", x)
-    assert "staged" in shaders_of(net)
+    assert "shared_gemm" in shaders_of(net)
     return y, net
 
 
@@ -55,7 +55,7 @@ def test_any_tile_gives_the_convolution(kernel, data):
     seed = data.draw(st.integers(0, 999))
     x = random_array(np.random.default_rng(seed), (inputs, draw(11, 3), draw(13, 4, 18)))
     with any_tiles(seed):
-        y, _ = staged(kernel, model, x, precision)
+        y, _ = run_with(kernel, model, x, precision)
     assert_close(y, load(*model, device="cpu").extract("out0", x), precision)
 
 
@@ -73,7 +73,7 @@ def test_other_ranks(kernel, layer, params, shape):
         build_model([single_layer(layer, params)], ["in0"]),
         random_array(np.random.default_rng(0), shape),
     )
-    y, _ = staged(kernel, model, x, precision_for(kernel))
+    y, _ = run_with(kernel, model, x, precision_for(kernel))
     assert_close(y, load(*model, device="cpu").extract("out0", x), KERNELS[kernel])
 
 
@@ -87,7 +87,7 @@ def test_an_infinity_stays_within_its_window_and_large_sums_are_right(kernel):
     )
     x[3, 2, 5] = np.inf
     assert_close(
-        staged(kernel, model, x, precision)[0], load(*model, device="cpu").extract("out0", x), precision
+        run_with(kernel, model, x, precision)[0], load(*model, device="cpu").extract("out0", x), precision
     )
 
 
@@ -97,7 +97,7 @@ def test_an_infinity_stays_within_its_window_and_large_sums_are_right(kernel):
 def test_other_shapes_and_pieces_have_the_same_bits(kernel, monkeypatch):
     precision, model, rng = precision_for(kernel), convolution(16, 16, keys={4: 1}), np.random.default_rng(0)
     x = random_array(rng, (16, 21, 26))
-    fresh, _ = staged(kernel, model, x, precision)
+    fresh, _ = run_with(kernel, model, x, precision)
     with preferring(kernel, matrix=None, elempack=4):
         net = load(*model, precision=precision)
         for shape in ((16, 9, 9), (16, 23, 25)):
@@ -105,8 +105,8 @@ def test_other_shapes_and_pieces_have_the_same_bits(kernel, monkeypatch):
         np.testing.assert_array_equal(net.extract("out0", x), fresh)
     flops = 500_000 // capabilities_of(net).cores
     monkeypatch.setenv("PYNCNN_VK_LIMITS", f"core_submission_flops={flops}", prepend=",")
-    pieces, net = staged(kernel, model, x, precision)
-    assert shaders_of(net).count("staged") > 2
+    pieces, net = run_with(kernel, model, x, precision)
+    assert shaders_of(net).count("shared_gemm") > 2
     np.testing.assert_array_equal(pieces, fresh)
 
 
@@ -120,7 +120,7 @@ def test_a_gpu_takes_it_for_a_large_layer_and_adds_in_fp16_only_where_it_may(pre
             for w in compile_alone([y], Target(capabilities, precision)).program.waves
             for piece in w
         ]
-        return [t.op.tile for t in anchors if isinstance(t.op, Staged)]
+        return [t.op.tile for t in anchors if isinstance(t.op, SharedGemm)]
 
     (tile,) = tiles(64)
     assert tile.width > 1 and tile.form.halves == halves
@@ -131,4 +131,4 @@ def test_a_small_map_of_many_channels_takes_winograd():
     """On an H200 that layer takes 40 µs, and 73 without."""
     x, weights = ir.placeholder("x", (1, 512, 16, 16)), ir.constant(np.ones((1, 512, 512, 3, 3), np.float32))
     program = compile_alone([ir.conv(x, weights, [ir.Window(3)] * 2)], Target(H100, FP32)).program
-    assert any(isinstance(piece.group.domain.op, Staged) for wave in program.waves for piece in wave)
+    assert any(isinstance(piece.group.domain.op, SharedGemm) for wave in program.waves for piece in wave)

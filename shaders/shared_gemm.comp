@@ -1,16 +1,36 @@
 {#
-A convolution or a matrix product without matrix units, with both operands staged in shared memory. It reads the
-weights as contract.glsl does, and uses that kernel's words. Staging pays because it transforms each operand once for
-the whole workgroup:
+A convolution or a matrix product without matrix units, whose operands pass through shared memory. M, N and K, the
+columns of taps and the weights' order are those of contract.glsl. Shared memory pays because each operand is
+transformed only once for the whole workgroup, in one or both of two ways:
 
-- With a WIDTH above 1, a row of three taps becomes Winograd's F(WIDTH, 3), so WIDTH results take POINTS products
-  and not 3 * WIDTH. The taps of a column stay as they are, and a STACK of rows shares their loads.
-- With `halves`, products are in packed fp16. Every `flush` steps, their sums are added to ones in fp32.
+- With a WIDTH above 1, a row of three taps becomes Winograd's F(WIDTH, 3): WIDTH results side by side take POINTS
+  products and not 3 * WIDTH. The taps down a column stay as they are, and a STACK of rows shares their loads.
+- With `halves`, the products are in packed fp16. Every `flush` steps, their sums are added to sums in fp32.
 
-A workgroup has a team for each point and each of SPLITS shares of K. A team is M_WORKERS x N_WORKERS invocations, each
-with OWN_STACKS stacks of pixels by OWN_QUADS quads of channels. A unit of K is a word of LANES input channels at one
-column of taps, or with Winograd at three. A step stages DEPTH units. A job is one invocation's part of that: a word of
-inputs or of weights, at all points. In the end the teams' sums meet in shared memory, BATCH at a time.
+  word   16 bytes: LANES input channels of one pixel, or the weights of four output channels for PARTS inputs
+  unit   LANES input channels at one column of taps, or with Winograd at three. K is counted in units.
+  step   the DEPTH units that are in shared memory together
+  job    one word of inputs or of weights, at all points. An invocation fetches it, transforms it and stages it.
+  turn   a round in which each invocation takes one of a step's jobs
+  team   the M_WORKERS x N_WORKERS invocations that multiply one point for one of the SPLITS shares of K
+
+              N ->  QUADS = OWN_QUADS * N_WORKERS
+             +-------+-------+
+          M  | 0   2 | 0   2 |   One team's tile. Each number is a quad of sums for a stack of pixels, and names its
+          |  | 1   3 | 1   3 |   invocation. Here M_WORKERS = N_WORKERS = OWN_STACKS = OWN_QUADS = 2. Neighbouring
+          v  +-------+-------+   invocations read neighbouring words, so that they use different banks.
+             | 0   2 | 0   2 |
+             | 1   3 | 1   3 |   STACKS = OWN_STACKS * M_WORKERS
+             +-------+-------+
+       x POINTS x SPLITS such teams. In the end their sums meet in shared memory, BATCH at a time.
+
+Shared memory holds the inputs and then the weights, with the last index varying fastest:
+  inputs   [POINTS][DEPTH][ROWS][STACKS]
+  weights  [POINTS][COLUMN][DEPTH][QUADS / RUN][4 words of a unit][RUN]
+A job's number is its place within one point. While a step is multiplied, the next is fetched into registers.
+
+The capitals are written into the source from a Tile (kernels/shared_gemm/tiles.py). The parameters are those of
+contract.glsl, and `row_end`, where the results end along a row.
 
 An infinity would spoil its neighbours in Winograd's sums, and one in fp16 may not be real. So a result that is not
 finite is computed again, plainly and in fp32.
@@ -101,6 +121,7 @@ int corners[INPUT_TURNS][RANK], row_offsets[INPUT_TURNS];
 uvec4 inputs[INPUT_TURNS][POINTS], weights[WEIGHT_TURNS][JOINT_TAPS];
 
 int input_job(int turn) { return turn * THREADS + self; }
+// The weights' jobs start at another invocation, so that the last turns of both kinds spread over the workgroup.
 int weight_job(int turn) { return turn * THREADS + modulo(self + WEIGHT_JOBS, THREADS); }
 bool has_input_job(int turn) { return (turn + 1) * THREADS <= INPUT_JOBS || input_job(turn) < INPUT_JOBS; }
 bool has_weight_job(int turn) { return (turn + 1) * THREADS <= WEIGHT_JOBS || weight_job(turn) < WEIGHT_JOBS; }
@@ -251,7 +272,7 @@ bool go_right(inout int p[RANK], int n) {
     return inside;
 }
 
-// One quad of results, by the definition.
+// Computes one quad of results by the definition, in fp32.
 vec4 plain_sum(int result[RANK]) {
     vec4 sum = vec4(0);
     [[dont_unroll]] for (int n = 0; n < blocks() * TAPS * COLUMN; n++) {
@@ -291,6 +312,7 @@ void kernel() {
     if (workgroup() >= workgroups) return;
     self = int(gl_LocalInvocationID.x);
     int worker = modulo(self, WORKERS), team = THREADS == WORKERS ? 0 : divide(self, WORKERS);
+    // A warp covers two rows of workers for each RUN columns, so it reads few different words.
     m_worker = (worker & 1) + modulo(divide(worker, 2 * RUN), M_WORKERS / 2) * 2;
     n_worker = modulo(worker >> 1, RUN) + divide(worker, M_WORKERS * RUN) * RUN;
     int block = divide(workgroup(), n_blocks);
