@@ -18,7 +18,9 @@ from .problem import Problem
 BORDER_STACK = 2  # the rows of a tile on the border
 _MOST_SUMS = 208  # registers of an invocation
 _LONGEST_ROUND = 640  # products of fragments in one round of the loop, which bounds the time to compile it
+_MOST_BLOCKS = 6  # of channels in one round
 _MOST_REGISTERS = 255
+_TAIL_TRANSFORMS = 4  # a shared step masks its inputs before it transforms them, which takes this much longer
 
 
 class Costs(NamedTuple):
@@ -88,7 +90,7 @@ def candidates(problem: Problem, capabilities: Capabilities) -> Array:
 @lru_cache
 def _candidates(blocks: int, taps: int, most_workers: int) -> Array:
     """A round of the loop holds whole blocks of channels. Only a loop of several rounds can load ahead."""
-    rounds = [n for n in range(1, min(max(blocks, 1), 8) + 1) if blocks % n == 0]
+    rounds = [n for n in range(1, min(max(blocks, 1), _MOST_BLOCKS) + 1) if blocks % n == 0]
     loops = [(n * taps, ahead) for n in rounds for ahead in range(min(3, n * taps) if n < blocks else 1)]
     teams = [
         (m, n) for m, n in product((1, 2, 4, 8), (1, 2, 4)) if min(2, most_workers) <= m * n <= most_workers
@@ -127,7 +129,8 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     weights, products = (problem.column + winograd) * n_fragments, _products(problem, stack) * n_fragments
     multiplying = steps * products * costs.multiply * multiply_slowdown(problem, capabilities)
     loading = steps * (inputs * costs.input_load + weights * costs.weight_load)
-    other = steps * 2 * stack * winograd * costs.transform + stack * n_fragments * costs.store
+    transforms = winograd * 2 * stack * (problem.k_steps + _TAIL_TRANSFORMS * problem.tail_steps)
+    other = transforms * costs.transform + stack * n_fragments * costs.store
     warp = np.hypot(multiplying, loading + other)
     fetching = (
         blocks * inputs * m_workers * costs.input_fetch + steps * weights * n_workers * costs.weight_fetch
@@ -147,7 +150,5 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     slowdown = (registers / held) ** 6 * (1 + warps * costs.lockstep)
     live = sums + f.operand_registers((1 + ahead) * inputs + winograd, 2 * n_fragments)
     # Later workgroups find the instructions in the cache, and hide part of the first ones' wait for them.
-    code = (
-        (unroll + problem.tail_steps) * products * costs.code / np.sqrt(np.maximum(workgroups / resident, 1))
-    )
+    code = (unroll + problem.tail_steps) * products * costs.code / np.maximum(workgroups / resident, 1)
     return within_budget(np.hypot(busy, waiting) * slowdown + code, live, capabilities)
