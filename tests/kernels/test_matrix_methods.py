@@ -94,6 +94,14 @@ def test_the_interior_and_the_border_give_the_convolution(kernel, device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("blocks", "unroll", "ahead"), [(3, 3, 2), (4, 2, 1)])
+def test_inputs_may_be_loaded_ahead(blocks, unroll, ahead, device):
+    x = random_array(np.random.default_rng(0), (blocks * device.matrix.k, 7, 6))
+    with any_tiles(0), using("matrix-tall", device, (1, 2, 1, unroll, ahead, 1, 1, 1)):
+        check("matrix-tall", convolution(len(x), 4, 2, 1), x)
+
+
+@pytest.mark.slow
 def test_columns_of_taps_share_the_steps_of_a_few_channels(device):
     x = random_array(np.random.default_rng(0), (2, 3, 9, 12))
     with any_tiles(0), using("matrix-winograd", device, (1, 2, 1, 3, 0, 1, 1, 1)):

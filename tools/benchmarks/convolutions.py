@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.checking import check
 from benchmarks.jobs import median_ms
+from benchmarks.measure import WAKE_S
 from benchmarks.upscaling import Sizes, scenes
 from benchmarks.worker import Steps
 from pyncnn_vk import Net, upscale
@@ -34,7 +35,7 @@ def one_layer(precision: str, sizes: Sizes) -> Steps:
     x = np.random.default_rng(0).standard_normal((4, sizes.height, sizes.width), np.float32)
     with Net.load(param, weights, device="vulkan", precision=precision) as net:
         result = net.run(x)["b3"]
-        median_ms(partial(net.run, x), sizes.seconds)
+        median_ms(partial(net.run, x), 2 * WAKE_S)
         step = max(profile(planner_of(net).backend), key=lambda step: step.flops)
     corner = np.s_[:, -_CHECKED_SIDE:, -_CHECKED_SIDE:]
     expected = Net.load(param, weights, device="cpu").run(x[corner])["b3"]
@@ -51,5 +52,6 @@ def frame(param: Path, sizes: Sizes) -> Steps:
         run = partial(upscale, net, pixels)
         mean_square = np.square(run().astype(np.float32) - expected).mean()
         yield  # the other models are timed in turn
+        median_ms(run, WAKE_S)
         milliseconds = min(median_ms(run, sizes.seconds) for _ in range(2))
     yield milliseconds, float(10 * np.log10(255**2 / max(mean_square, 1e-9)))

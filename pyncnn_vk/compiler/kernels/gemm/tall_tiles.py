@@ -46,7 +46,7 @@ class Costs(NamedTuple):
     lockstep: float  # the slowdown for each warp of a workgroup, as they all wait at the same time
 
 
-# Fitted to the times of 230 tiles on an H200.
+# Fitted to the times of 230 tiles on an H200. `code` follows from their slowdown within a model.
 COSTS = Costs(
     multiply=2.9,
     input_load=4.3,
@@ -76,7 +76,8 @@ def space_of(problem: Problem, capabilities: Capabilities) -> TileSpace:
 def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     """One row for each tile, in the order of Tile's fields."""
     most_workers = min(capabilities.workgroup_threads, 256) // problem.fragments.threads
-    tiles = _candidates(problem.k_steps // problem.taps, problem.taps, most_workers)
+    is_direct = not (problem.method.winograd or problem.method.half_sums)  # on an H200, only then it pays
+    tiles = _candidates(problem.k_steps // problem.taps, problem.taps, most_workers, is_direct)
     _, stack, n_fragments, unroll, _, _, n_workers, _ = tiles.T
     sums, products = _sum_rows(problem, stack) * n_fragments, _products(problem, stack) * n_fragments
     fits = (sums * sum_registers(problem) <= _MOST_SUMS) & (
@@ -88,10 +89,16 @@ def candidates(problem: Problem, capabilities: Capabilities) -> Array:
 
 
 @lru_cache
-def _candidates(blocks: int, taps: int, most_workers: int) -> Array:
-    """A round of the loop holds whole blocks of channels. Only a loop of several rounds can load ahead."""
+def _candidates(blocks: int, taps: int, most_workers: int, prefers_ahead: bool) -> Array:
+    """A round of the loop holds whole blocks of channels.
+
+    With only one round, loading ahead is a mere hint to the compiler, which the model cannot judge. The
+    preferred hint comes first and so wins the tie, and tuning may find the other faster.
+    """
     rounds = [n for n in range(1, min(max(blocks, 1), _MOST_BLOCKS) + 1) if blocks % n == 0]
-    loops = [(n * taps, ahead) for n in rounds for ahead in range(min(3, n * taps) if n < blocks else 1)]
+    hints = (2, 0) if prefers_ahead else (0, 2)
+    loops = [(n * taps, ahead) for n in rounds for ahead in (range(3) if n < blocks else hints)]
+    loops = [(unroll, ahead) for unroll, ahead in loops if ahead < unroll and (blocks or not ahead)]
     teams = [
         (m, n) for m, n in product((1, 2, 4, 8), (1, 2, 4)) if min(2, most_workers) <= m * n <= most_workers
     ]
@@ -114,7 +121,7 @@ def cycles(problem: Problem, tiles: Array, capabilities: Capabilities, costs: Co
     f, winograd = problem.fragments, problem.method.winograd
     _, stack, n_fragments, unroll, ahead, m_workers, n_workers, _ = tiles.T
     warps, blocks = m_workers * n_workers, problem.k_steps / problem.taps + (problem.tail_steps > 0)
-    steps = problem.k_steps + problem.tail_steps
+    steps, ahead = problem.k_steps + problem.tail_steps, ahead * (unroll < problem.k_steps)
 
     # The border is taken to be that of a 3x3 kernel, and its tiles count as parts of interior ones.
     rows, columns = max(problem.height - 2 * BORDER_STACK, 0), max(problem.width - 2, 0)
