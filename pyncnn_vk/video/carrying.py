@@ -137,12 +137,10 @@ class _Copier:
         if stream.codec_context:
             self.stream = output.add_stream_from_template(stream, opaque=True)
         else:  # PyAV copies no stream that it has no decoder for, but a bitstream filter copies any
-            stand_in = (
-                output.default_audio_codec
-                if track.kind == "audio"
-                else TEXT_CODECS.get(self._muxer, "dvbsub")
-            )
-            self.stream = output.add_mux_stream(stand_in, time_base=stream.time_base)
+            with av.open(io.BytesIO(), "w", format=self._muxer) as scratch:
+                stand_in = scratch.add_stream("libopus" if self._muxer == "webm" else "aac")
+                self.stream = output.add_stream_from_template(stand_in, opaque=True)
+            self.stream.time_base = stream.time_base
             av.BitStreamFilterContext("null", stream, self.stream)
         self._tick = 0.0
         self._next = -math.inf  # the earliest time at which the next packet may be decoded

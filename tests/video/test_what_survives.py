@@ -278,9 +278,9 @@ def test_subtitles_and_sound_that_have_no_decoder(doubler):
 def test_surround_and_lossless_sound_stay_so(codec, layout, output, result, doubler):
     def sound(path):
         with av.open(path) as container:
-            resampler = av.AudioResampler("fltp")
+            resampler = av.AudioResampler("flt")
             frames = [made for frame in container.decode(audio=0) for made in resampler.resample(frame)]
-            return np.hstack([frame.to_ndarray() for frame in frames])
+            return np.hstack([frame.to_ndarray() for frame in frames]).reshape(-1, channels).T
 
     channels = av.AudioLayout(layout).nb_channels
     tones = np.sin(np.arange(9600, dtype="f4") / 200) * np.linspace(0.1, 0.6, channels, dtype="f4")[:, None]
@@ -288,7 +288,7 @@ def test_surround_and_lossless_sound_stay_so(codec, layout, output, result, doub
         video = container.add_stream("ffv1", 25)
         video.codec_context.width, video.codec_context.height = 64, 48
         audio = container.add_stream(codec, 48_000, layout=layout)
-        samples = av.AudioFrame.from_ndarray(tones, "fltp", layout)
+        samples = av.AudioFrame.from_ndarray(tones.T.reshape(1, -1), "flt", layout)
         samples.rate, samples.pts = 48_000, 0
         container.mux(video.encode(grey()) + audio.encode(samples) + audio.encode())
     process_video("in.mkv", output, upscale=doubler)
