@@ -38,6 +38,7 @@ Parameters, which are specialisation constants or come with the dispatch:
   steps_per_split                   the steps that each split of K takes
   m_blocks, n_blocks, workgroups    the grid. It also runs over slices: products with weights of their own.
 
+It defines compute_tile(workgroup), which contract_matrix.comp and contract_plain.comp call.
 Generated for the fused group: load(position), weight_words(...), the epilogue's fetch_extras(position) and
 finish_with(position, sum, extras), and store(position, value). A position is an int[RANK] in the tensor's
 axes; see include/space.glsl.

@@ -86,9 +86,8 @@ def fit(arguments: argparse.Namespace) -> None:
         count = sum(len(t.cycles) for t in timings)
         print(f"{type(costs).__module__}: {count} tiles of {len(timings)} problems")
         for each in (costs, fitted):
-            print(
-                f"  Costs({', '.join(f'{x:.3g}' for x in each)})  # {regret(timings, each):.3f} of the best"
-            )
+            fields = ", ".join(f"{name}={value:.3g}" for name, value in each._asdict().items())
+            print(f"  Costs({fields})  # {regret(timings, each):.3f} of the best")
 
 
 def main() -> None:
