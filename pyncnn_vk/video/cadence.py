@@ -16,7 +16,8 @@ MISSING = np.iinfo(np.int64).min  # stands for a frame's time where the file has
 _LEAST_TICKS = 1000  # in a second, so that frames with one time can be told apart
 _SAME_TIME = 0.0015  # Matroska rounds times to milliseconds
 _LATE_START = 1  # a file that starts so many seconds late has the clock of something that it was cut from
-_SAME_RATE = 0.03
+_SAME_RATE = 0.03  # a stated rate counts if it is within this share of the measured one
+_AS_NEAR = 0.005  # and of several that are this close, the first counts
 _FASTEST_INTERLACED = 45  # frames a second; packets that come faster are single fields
 
 
@@ -116,6 +117,11 @@ def _rate_of(intervals: Array, stated: Sequence[Fraction]) -> Fraction:
     if not len(intervals):
         return stated[0]
     median = np.sort(intervals)[len(intervals) // 2]
-    measured = 1 / intervals[(intervals > 0.6 * median) & (intervals < 1.6 * median)].mean()
-    near = (rate for rate in stated if abs(rate / measured - 1) < _SAME_RATE)
-    return next(near, max(Fraction(measured).limit_denominator(1001), Fraction(1, 1000)))
+    # A few odd intervals, as at a join, do not count. Those of a film on DVD take turns at two lengths.
+    usual = np.abs(intervals / median - 1) < 0.1
+    usual = usual if usual.mean() > 0.7 else (intervals > 0.6 * median) & (intervals < 1.6 * median)
+    measured = 1 / intervals[usual].mean()
+    nearest = min(stated, key=lambda rate: round(abs(rate / measured - 1) / _AS_NEAR))
+    if abs(nearest / measured - 1) < _SAME_RATE:
+        return nearest
+    return max(Fraction(measured).limit_denominator(1001), Fraction(1, 1000))

@@ -80,8 +80,9 @@ def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
     """The ways to try, the best first. Some containers would store a track where no player looks."""
     if track.kind == "audio":
         may_copy = muxer != "mpegts" or track.codec in _BROADCAST_SOUND
-        # Few players know plain samples or Vorbis in MP4, and some play them as noise.
-        may_copy &= not (muxer == "mp4" and track.codec.startswith(("pcm", "vorbis")))
+        # Few players know plain samples in MP4, and some play them as noise. The same goes for Vorbis.
+        may_copy &= not (muxer == "mp4" and track.codec.startswith("pcm"))
+        may_copy &= not (muxer in ("mp4", "avi") and track.codec == "vorbis")
         copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
         return [*copy, *codecs_for(track, muxer)]
     if track.kind == "subtitle":

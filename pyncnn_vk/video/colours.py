@@ -45,6 +45,8 @@ class Converter:
 
     def to_rgb(self, frame: Any) -> Array:
         source = self._source
+        if frame.format.name != source.pixel_format:  # swscale would go by the name; see `Look.of`
+            frame = _filled(av.VideoFrame(*source.size, source.pixel_format), frame)
         filters = [("scale", f"flags=bicubic+{_CAREFUL}{_described('in', source)}"), ("format", self._rgb)]
         if self.bits > 8 and source.range == FULL and source.matrix != RGB:
             # In 16 bits swscale's white is 65,280 but for this way in, which would brighten the video.

@@ -30,9 +30,12 @@ def fraction(rational: Any) -> Fraction:
     return Fraction(rational.numerator, rational.denominator) if rational else Fraction(0)
 
 
-def open_file(path: Path, **options: str) -> Any:
+def open_file(path: Path, file_format: str | None = None, **options: str) -> Any:
+    """A very short file needs its format named, as FFmpeg may not recognise it."""
     # A playlist under a video's name must not reach the network.
-    opened = partial(av.open, url_of(path), options={"protocol_whitelist": "file", **options})
+    opened = partial(
+        av.open, url_of(path), format=file_format, options={"protocol_whitelist": "file", **options}
+    )
     try:
         return opened()
     except UnicodeDecodeError:  # a tag is not UTF-8
@@ -61,7 +64,7 @@ class Source:
 
     def open(self) -> Any:
         try:
-            container = open_file(self.path, **dict(self.probing))
+            container = open_file(self.path, None, **dict(self.probing))
             # FFmpeg would guess a missing time from later packets, which may be of the next clip's clock.
             container.flags &= ~av.container.Flags.gen_pts.value
             if self.probing:  # the search kept none of the packets that it read

@@ -85,7 +85,7 @@ class Joiner:
         origin, writer = Fraction(self._window.origin), SegmentWriter(self._encoder, path, _STAND_IN)
         writer.write(converter.from_rgb(pixels), origin, origin + 1 / self._encoder.rate)
         segment = writer.finish()
-        with suppress(av.InvalidDataError, EOFError), open_file(path) as container:
+        with suppress(av.InvalidDataError, EOFError), open_file(path, self._encoder.muxer) as container:
             if any(x.codec_context and x.codec_context.format for x in container.streams.video):
                 return segment
         raise InputError(
@@ -152,7 +152,7 @@ class Joiner:
                 muxer != "mpegts"
             ):  # sound starts just before zero, for which all timestamps would be shifted
                 output.container_options["avoid_negative_ts"] = "disabled"
-            with open_file(self._folder.file_of(frames.first_segment)) as first:
+            with open_file(self._folder.file_of(frames.first_segment), muxer) as first:
                 video = self._add_video(output, first.streams.video[0], frames.tick)
             chapters = []
             if scan and source:
@@ -240,7 +240,7 @@ def _moved_chapters(chapters: list[dict[str, Any]], offset: float, length: float
 def _check_what_was_kept(draft: Path, encoder: Encoder, chapters: int, name: Path) -> None:
     """What survives depends on both the codec and the container, so the file itself is asked."""
     look, tags = encoder.look, encoder.tags
-    with open_file(draft) as container:
+    with open_file(draft, encoder.muxer) as container:
         stream = container.streams.video[0]
         frame = next(container.decode(stream))
         hdr = Hdr().completed_by(frame)

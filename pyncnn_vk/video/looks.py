@@ -88,8 +88,11 @@ class Look:
         if is_rgb(frame.format):
             return cls(size, name, RGB, FULL, UNSAID, aspect)
         matrix = UNSPECIFIED if frame.colorspace == RGB else int(frame.colorspace)
-        is_full = name.startswith("yuvj") or (name.startswith(("gray", "ya")) and not frame.color_range)
-        return cls(size, name, matrix, FULL if is_full else int(frame.color_range) or LIMITED, siting, aspect)
+        levels = int(frame.color_range) or (FULL if name.startswith(("yuvj", "gray", "ya")) else LIMITED)
+        # H.264's decoder keeps the name of the full range after a change to the limited one.
+        return cls(
+            size, name.replace("yuvj", "yuv") if levels == LIMITED else name, matrix, levels, siting, aspect
+        )
 
     @property
     def format(self) -> Any:

@@ -153,7 +153,9 @@ def _through_bwdif(frames: Iterator[Timed], parts: int) -> Iterator[Timed]:
         if timed:
             timed.frame.pts = number
         for part, frame in enumerate(bwdif(timed and timed.frame)):
-            look = replace(before.look, pixel_format=frame.format.name)
+            look = before.look
+            if frame.format.name != before.frame.format.name:  # the filter takes only some formats
+                look = replace(look, pixel_format=frame.format.name)
             yield Timed(frame, look, before.time + length * part / parts, before.duration / parts, part > 0)
         before = timed or before
 

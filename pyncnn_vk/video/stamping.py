@@ -82,7 +82,7 @@ class Frames:
         places = itertools.count()
         for number, count in self._counts:
             # With no codec allowed, opening the file decodes no frame.
-            with open_file(folder.file_of(number), codec_whitelist="none") as container:
+            with open_file(folder.file_of(number), self._encoder.muxer, codec_whitelist="none") as container:
                 for (_, packet), place in zip(
                     packets_of(container), itertools.islice(places, count), strict=True
                 ):

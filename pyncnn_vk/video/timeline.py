@@ -20,7 +20,7 @@ SOUND_BREAK = 0.1  # sound that is further than this from where the last packet 
 _MOST_REORDERED = 17  # H.264 and HEVC show a frame at most so many places from where they store it
 _USUALLY_REORDERED = 4
 _LONGEST_GLITCH = 8  # packets
-_LONGEST_OVERLAP = 0.5  # sound that overlaps by more may have a clock of its own that restarted
+_LONGEST_OVERLAP = 0.5  # a track that overlaps itself by more may have a clock of its own that restarted
 _WRAP = 2**33 / 90_000  # MPEG's clock starts again after so many seconds
 _LEAD = 50  # where clips were joined, so many packets of sound may come before the new clip's first frame
 
@@ -87,13 +87,17 @@ def eras_of(video: VideoClock, sounds: Sequence[Sequence[Stretch]]) -> tuple[lis
         else:
             goes_back = time < highest and time < min(stamps[max(begun, n - _MOST_REORDERED) : n]) - 0.5
         leaps = time > highest + usual * (_MOST_REORDERED if video.reorders else 2)
-        if eras and (goes_back or leaps) and (count := _glitch(stamps, n, highest, video)):
+        count = _glitch(stamps, n, highest, video) if eras and (goes_back or leaps) else 0
+        if count and known[n + count] - known[n] <= count + _USUALLY_REORDERED:  # sparse times prove nothing
             times[known[n : n + count]], skipped = np.nan, n + count
             highest += count * usual
             continue
         serial = int(video.serials[known[n]])
-        is_gap = eras and video.may_leap and time > highest + LEAP
-        if not eras or goes_back or (is_gap and not _sound_goes_on(sounds, serial, highest, time)):
+        is_gap = video.may_leap and time > highest + LEAP
+        # Where the sound goes on, the clock is whole: the picture stands still, or a few frames overlap.
+        if eras and (is_gap or (goes_back and highest - time < _LONGEST_OVERLAP)):
+            goes_back = is_gap = not _sound_goes_on(sounds, serial, highest, time)
+        if not eras or goes_back or is_gap:
             eras.append(Era(serial if eras else 0, time, time))
             highest, begun = time, n
         highest = max(highest, time)
@@ -120,10 +124,14 @@ def _glitch(stamps: list[float], n: int, highest: float, video: VideoClock) -> i
     return 0
 
 
-def _sound_goes_on(sounds: Sequence[Sequence[Stretch]], serial: int, start: float, end: float) -> bool:
-    """Whether sound fills a gap in the video, which is then a picture that stands still."""
+def _sound_goes_on(sounds: Sequence[Sequence[Stretch]], serial: int, before: float, after: float) -> bool:
+    """Whether one stretch of sound spans a step in the video's times, and has packets on both sides of it."""
+    if after > before:
+        start, end, lead = before + 1, after - 1, _LEAD
+    else:  # neither the clip before a restart nor the one after it has sound that reaches this far
+        start, end, lead = after - SOUND_BREAK, before + _LONGEST_OVERLAP, 0
     return any(
-        x.first < serial <= x.last + _LEAD and x.start < start + 1 and x.end > end - 1
+        x.first < serial <= x.last + lead and x.start < start and x.end > end
         for x in itertools.chain(*sounds)
     )
 

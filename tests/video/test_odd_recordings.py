@@ -16,7 +16,9 @@ from support.odd_clips import BEEP, PATCH, RATE, Part, play, write_recording
 
 WRAP = 2**33 * RATE // 90_000  # where a broadcast's clock starts again, in frames
 SHAPES = [((64, 48), 1), ((96, 54), 1), ((64, 48), Fraction(4, 3)), ((48, 72), 1), ((128, 96), 1)]
-SEEDS = range(*map(int, os.environ.get("PYNCNN_VK_TEST_SEEDS", "0 24").split()))
+# The variable gives the range of seeds for a longer search. The further ones each found a fault once.
+FIRST, LAST = map(int, os.environ.get("PYNCNN_VK_TEST_SEEDS", "0 16").split())
+SEEDS = sorted({*range(FIRST, LAST), 22, 61, 80, 129, 205, 227, 257, 262, 319})
 
 
 def draw(random):

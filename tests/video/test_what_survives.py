@@ -76,6 +76,17 @@ def test_one_packet_of_sound_with_a_wrong_time_moves_no_other(wrong, output, dou
     assert abs(is_in_step(output, 16).drift) < 0.025
 
 
+def test_frames_that_overlap_while_the_sound_goes_on_are_fitted_in(doubler):
+    write_recording("in.mkv", [Part(0, 32, reorders=False, sound="pcm_s16le")])
+    # The second frame is long, and the clock makes up for that at the sixth.
+    for old in (200, 160, 120, 80):
+        patch_time("in.mkv", 0, old, old + 130)
+    process_video("in.mkv", "out.mp4", upscale=doubler)
+    seen = play("out.mp4")
+    assert seen.numbers == list(range(32))
+    assert_allclose([*seen.beeps, *seen.times[12:]], np.array([BEEP, *range(12, 32)]) / RATE, atol=0.002)
+
+
 def test_a_long_gap_in_the_picture_stays_if_the_sound_goes_on(doubler):
     write_recording("in.ts", [Part(0, 320, missing=range(12, 316), reorders=False, sound="mp2")])
     process_video("in.ts", "out.mkv", upscale=doubler)
