@@ -34,7 +34,7 @@ def check_channels(scaling: Picture, channels: int) -> None:
 
 
 def to_pixels(scaling: Picture, planes: Array) -> Array:
-    """On the host, as only the result tells which scaling suits it, and bytes would hide a NaN."""
+    """This runs on the host, as only the result tells which scaling suits it, and bytes would hide a NaN."""
     check_channels(scaling, len(planes))
     mean, norm = (np.array(numbers, np.float32)[:, None, None] for numbers in (scaling.mean, scaling.norm))
     pixels: Array = planes / norm + mean
@@ -42,7 +42,7 @@ def to_pixels(scaling: Picture, planes: Array) -> Array:
 
 
 def _parse_numbers(text: str, option: str) -> tuple[float, ...]:
-    """Numbers joined by commas. Each may be a fraction, since models are documented with 1/255."""
+    """Reads numbers joined by commas. Each may be a fraction, since models are documented with 1/255."""
     problem = f"{option} takes numbers joined by commas, such as 0.5 or 1/58,1/57,1/57, not '{text}'"
     try:
         fractions = (item.partition("/") for item in text.split(","))

@@ -174,10 +174,10 @@ def place(eras: list[Era], sounds: Sequence[list[Stretch]], may_leap: bool, tick
 def _unwrap(stretches: list[Stretch], eras: Sequence[Era]) -> None:
     """FFmpeg undoes the clock's wrap for the tracks that it finds at the start, but not for later ones."""
     for stretch in stretches:
-        era = eras[era_at(eras, stretch.first, stretch.start)]
-        for turn in (-_WRAP, _WRAP):
-            if era.distance(stretch.start + turn) < LEAP:
+        for turn in (0, -_WRAP, _WRAP):
+            if any(era.distance(stretch.start + turn) < LEAP for era in eras):
                 stretch.correct(turn)
+                break
 
 
 def _mend_glitches(stretches: list[Stretch], eras: Sequence[Era]) -> None:

@@ -18,7 +18,7 @@ WRAP = 2**33 * RATE // 90_000  # where a broadcast's clock starts again, in fram
 SHAPES = [((64, 48), 1), ((96, 54), 1), ((64, 48), Fraction(4, 3)), ((48, 72), 1), ((128, 96), 1)]
 # The variable gives the range of seeds for a longer search. The further ones each found a fault once.
 FIRST, LAST = map(int, os.environ.get("PYNCNN_VK_TEST_SEEDS", "0 16").split())
-SEEDS = sorted({*range(FIRST, LAST), 22, 61, 80, 129, 205, 227, 257, 262, 319})
+SEEDS = sorted({*range(FIRST, LAST), 22, 61, 80, 129, 205, 227, 257, 262, 319, 520})
 
 
 def draw(random):
