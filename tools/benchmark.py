@@ -72,7 +72,14 @@ def main() -> int:
     names = [name for item in arguments.models for name in item.split(",")]
     chosen = arguments.targets or [*SECTIONS, *BESIDE_A_BASELINE * bool(arguments.baseline)]
     sections = [part for x in chosen for part in (UPSCALING if x == "upscaling" else [x])]
-    needs_corpus = not set(sections) <= {"convolutions", "encoders", "sweep", *UPSCALING}
+    needs_corpus = not set(sections) <= {
+        "convolutions",
+        "encoders",
+        "interpolation",
+        "smoothed",
+        "sweep",
+        *UPSCALING,
+    }
     cases = select_cases(arguments.corpus, names, arguments.others) if needs_corpus else []
     contenders = (OURS,) if arguments.no_peer else (OURS, PEER)
     settings = Settings(

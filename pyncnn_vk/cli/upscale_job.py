@@ -1,8 +1,10 @@
 """What `upscale` and `interpolate` do to one picture, which may be animated."""
 
+import itertools
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -11,6 +13,7 @@ from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.interpolation.animation import interpolated
 from pyncnn_vk.ir import Array
+from pyncnn_vk.overlap import tagged
 from pyncnn_vk.pictures.animation import FORMATS
 from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked
 from pyncnn_vk.upscaling.chain import Chain
@@ -93,18 +96,21 @@ def enlarge_all(
     """`progress` counts the tiles of all frames of one picture after another."""
     begun, made = deque[Unpacked](), list[Array]()
 
-    def frames() -> Iterator[Array]:
+    def frames() -> Iterator[tuple[None, Array | None]]:
+        """A frame that equals the one before is not computed again."""
         for picture in pictures:
             begun.append(picture)
-            yield from picture.frames
+            yield None, picture.pixels
+            for before, frame in itertools.pairwise(picture.frames):
+                yield None, None if np.array_equal(before, frame) else frame
 
     def report(done: int, count: int) -> None:
         if progress and (done or not made):
             progress(len(made) * count + done, len(begun[0].frames) * count)
 
-    with closing(upscaler.stream(frames(), report, target)) as results:
-        for result in results:
-            made.append(result)
+    with closing(tagged(partial(upscaler.stream, progress=report, target=target), frames())) as results:
+        for _, result in results:
+            made.append(made[-1] if result is None else result)
             if len(made) == len(begun[0].frames):
                 yield begun.popleft().enlarged(*made)
                 made.clear()

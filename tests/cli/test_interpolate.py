@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageSequence
 
+from pyncnn_vk.planning.planner import Planner
 from support.clips import planes_of, read_clip, write_clip
 from support.interpolators import DOUBLER, write_blender
 from support.odd_clips import Part, play, write_recording
@@ -152,3 +153,12 @@ def test_a_mistake_is_named(cli, monkeypatch, line, cause):
     result, _ = piped(cli, monkeypatch, line, b"nonsense")
     assert (result.status, list(Path().glob("out*"))) == (1, [])
     assert cause in result.err
+
+
+def test_an_animation_s_repeated_frames_are_enlarged_once(cli, monkeypatch):
+    write_animation("in.webp", (40, 41, 200), loop=1)
+    runs, start = [], Planner.start
+    monkeypatch.setattr(Planner, "start", lambda *a, **k: runs.append(list(a[1])) or start(*a, **k))
+    assert cli(UPSCALE + "in.webp -o out.webp --interpolate blend.param --times 4").status == 0
+    assert [level for level, _ in read_animation("out.webp")] == [40, 40, 41, 41] + [41] * 4 + [200] * 4
+    assert runs.count(["x"]) == 3
