@@ -65,9 +65,8 @@ class Worker:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RuntimeNotice)
             try:
-                self._work = (
-                    self._work or self._open()
-                )  # not in __init__, whose errors Ray turns into a death
+                # Ray would turn an error in __init__ into a death.
+                self._work = self._work or self._open()
             except (Error, OSError) as error:
                 reply.fatal = str(error)
             else:

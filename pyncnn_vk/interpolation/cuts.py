@@ -9,9 +9,9 @@ THUMBNAIL = 64, 48  # the width and the height of the RGB bytes that are compare
 _BLOCK = 8
 _NEAR, _FAR = (1, 2), (6, 10)  # how far a block is looked for, down and across
 _NOISE = 1.25  # levels by which a block that is found may differ in any case
-_LIKENESS = 0.4  # and the share of its own contrast by which it may differ beyond those
+_LIKENESS = 0.4  # it may also differ by this share of its own contrast
 _LOST_SHARE = 0.5  # in a cut, more than this share of the blocks that show anything are not found
-_LEAST_LOST = 0.15  # and more than this share of all blocks
+_LEAST_LOST = 0.15  # those blocks must also be more than this share of all
 _FADE = 32  # levels by which the light may change from one frame to the next within a scene
 
 

@@ -35,7 +35,7 @@ _SMALLEST_TILE = 4 * _OVERLAP
 class _Findings:
     signature: Signature
     heeds_time: bool | None = None
-    most_pixels: float = math.inf  # of a tile; it falls whenever memory runs out
+    most_pixels: float = math.inf  # a larger frame goes in parts; this falls whenever memory runs out
 
 
 _findings: weakref.WeakKeyDictionary[Net, _Findings] = weakref.WeakKeyDictionary()

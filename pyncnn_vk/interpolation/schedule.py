@@ -13,7 +13,7 @@ _Picture = TypeVar("_Picture")
 
 _MOST_TIMES = 1024
 _MOST_FPS = 1000  # Matroska and WebP count in milliseconds
-_SAME_TIME = Fraction(1, 1000)  # for the same reason, a timestamp may be off by this
+_SAME_TIME = Fraction(1, 1000)  # so a timestamp may be off by this much
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,8 @@ from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 
 _MULTIPLES = (32, 64, 128, 256)  # the published programs pad to at least 32
-_TIME_STRIDES = (
-    1,
-    16,
-    0,
-)  # RIFE takes a time for each pixel, and IFRNet one for every 16. 0 is for one in all.
+# RIFE takes a time for each pixel, and IFRNet one for every 16th. 0 stands for a single time.
+_TIME_STRIDES = (1, 16, 0)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from . import timeline
 from .timeline import Era, Stretch, VideoClock
 
 MISSING = np.iinfo(np.int64).min  # stands for a frame's time where the file has none
-_LEAST_TICKS = 1000  # in a second, so that frames with one time can be told apart
+_LEAST_TICKS = 1000  # a second has at least so many, so that frames with one time can be told apart
 _SAME_TIME = 0.0015  # Matroska rounds times to milliseconds
 _LATE_START = 1  # a file that starts so many seconds late has the clock of something that it was cut from
 _SAME_RATE = 0.03  # a stated rate counts if it is within this share of the measured one
-_AS_NEAR = 0.005  # and of several that are this close, the first counts
+_AS_NEAR = 0.005  # if several stated rates are this close to it, the first one counts
 _FASTEST_INTERLACED = 45  # frames a second; packets that come faster are single fields
 
 

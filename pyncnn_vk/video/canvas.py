@@ -13,7 +13,7 @@ _SAME_SHAPE = 0.012  # shapes that differ by less, as 1920x1080 and 1920x1088 do
 @dataclass(frozen=True)
 class Canvas:
     size: Size
-    aspect: Fraction  # of a pixel
+    aspect: Fraction  # a pixel's width over its height
 
     @classmethod
     def around(cls, looks: Sequence[Look]) -> "Canvas":

@@ -126,9 +126,8 @@ def header_takes(source: Any, track: Track, way: Way, muxer: str, window: Window
             add_carrier(trial, source, track, way, window)
             trial.start_encoding()
     except (av.FFmpegError, ValueError):
-        return track.kind == "attachment" or (
-            track.is_cover and muxer == "matroska"
-        )  # they are no tracks there
+        # Matroska takes attachments, but not in a file that has no track beside them.
+        return track.kind == "attachment" or (track.is_cover and muxer == "matroska")
     return True
 
 

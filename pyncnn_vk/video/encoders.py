@@ -61,7 +61,7 @@ class _Dial:
 
 
 _QUANTISER = _Dial(("qmin", "qmax"), 2, 1, 31)
-_DIALS = {  # by the encoder's name, or its ending
+_DIALS = {  # a key is an encoder's name, or the end of one
     "libx264": _Dial(("crf",), 18, 0, 51),
     "libx264rgb": _Dial(("crf",), 18, 0, 51),
     "libx265": _Dial(("crf",), 20, 0, 51),
@@ -105,7 +105,7 @@ class Encoder:
 
     def add_to(self, container: Any) -> Any:
         """The stream takes frames that are numbered from 0. They get their true times in the join."""
-        os.environ.setdefault("SVT_LOG", "1")  # or the AV1 encoder prints its settings
+        os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder would print its settings
         stream = container.add_stream(self.name, self.rate, dict(self.options), time_base=1 / self.rate)
         context = stream.codec_context
         (context.width, context.height), context.pix_fmt = self.look.size, self.look.pixel_format
@@ -246,7 +246,7 @@ def _as_encoded(look: Look, codec: Any, muxer: str) -> Look:
     """Fits a look to what the codec and the container can say about it."""
     if codec.canonical_name == "mjpeg":  # JPEG has these colours alone
         look = replace(look, matrix=BT470, range=FULL, siting="center")
-    elif codec.canonical_name == "vp8":  # and so has VP8
+    elif codec.canonical_name == "vp8":  # VP8 cannot state any other colours
         look = replace(look, matrix=BT470, range=LIMITED)
     elif (
         muxer in ("avi", "mpegts") and codec.canonical_name not in _STATE_THEIR_COLOURS and look.matrix != RGB

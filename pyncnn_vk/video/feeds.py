@@ -18,7 +18,7 @@ from .scan import Scan
 from .settings import VideoSettings
 from .y4m import PipeReader
 
-_ORDERS_AHEAD = 6  # of the models; a thread of its own decodes that far ahead
+_ORDERS_AHEAD = 6  # a thread of its own decodes this far ahead of the models
 
 
 class PipeFeed:

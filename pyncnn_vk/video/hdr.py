@@ -45,7 +45,7 @@ class Hdr:
             return []
         parameters = [f"{names[1]}={self.light[0]},{self.light[1]}"] if self.light else []
         if self.display:
-            units = [50_000] * 8 + [10_000] * 2  # those of H.264's and HEVC's messages
+            units = [50_000] * 8 + [10_000] * 2  # H.264 and HEVC count in these fractions
             whole = [round(x * unit) for x, unit in zip(self.display, units, strict=True)]
             numbers = [f"{x:.5f}" for x in self.display] if encoder == "libsvtav1" else whole
             text = "G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*numbers)

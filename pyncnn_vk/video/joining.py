@@ -39,8 +39,8 @@ from .subtitles import TEXT_CODECS, TextEncoder, caption_decoder, caption_lines
 from .tracks import Track
 from .work_folder import WorkFolder
 
-_MOVIE_TICKS = 120_000  # of a second; the usual frame rates have whole numbers of them
-_REHEARSED_PACKETS = 64  # of a track that is converted; its converter copes with whatever comes later
+_MOVIE_TICKS = 120_000  # a second has so many, which the usual frame rates divide
+_REHEARSED_PACKETS = 64  # a rehearsal converts only so many, as a converter copes with whatever follows
 _STAND_IN = -1  # the number of the segment with which the join is rehearsed
 
 

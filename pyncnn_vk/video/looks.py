@@ -80,7 +80,7 @@ class Look:
     matrix: int  # UNSPECIFIED, if the file does not say
     range: int
     siting: str = UNSAID  # FFmpeg's name for where the chroma samples lie
-    aspect: Fraction = Fraction(1)  # of a pixel
+    aspect: Fraction = Fraction(1)  # a pixel's width over its height
 
     @classmethod
     def of(cls, frame: Any, siting: str, aspect: Fraction) -> "Look":

@@ -29,7 +29,7 @@ _ROUNDING = Fraction(1, 2000)  # Matroska's times may be this much earlier than 
 @dataclass(frozen=True)
 class Plan:
     settings: VideoSettings
-    looks: Sequence[Look]  # those of the source's frames
+    looks: Sequence[Look]  # how the source's frames are stored
     tags: Tags
     canvas: Canvas
     pace: Pace

@@ -55,7 +55,7 @@ class _Path:
     interpolate: Stream | None
     enlarge: Stream | None
     to_frame: Callable[[Array], Any]
-    copy: Callable[[Any], Any] | None  # for the source's own frames, if they need no change
+    copy: Callable[[Any], Any] | None  # it takes the source's own frames, if they need no change
 
 
 class Renderer:

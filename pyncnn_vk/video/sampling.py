@@ -13,7 +13,7 @@ from .looks import UNSPECIFIED, Look, has_alpha, is_transparent, side_data, siti
 
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _MOST_SKIPPED = 24  # where every frame is a key frame, one in up to so many is decoded
-_ALL_AT_FIRST = 256  # and that stride grows by one after each so many frames
+_ALL_AT_FIRST = 256  # that stride begins at one, and grows by one after so many frames
 
 
 def decoder_of(stream: Any) -> Any:
@@ -87,7 +87,8 @@ class Sampler:
     def add(self, packet: Any, number: int) -> None:
         packet.pts, packet.dts = number, None
         if self._needs_every_frame():
-            if packet.is_keyframe and not self.looks:  # or the first frame would get this one's aspect
+            # An earlier frame that the decoder still holds would get this key frame's aspect.
+            if packet.is_keyframe and not self.looks:
                 self.finish()
             if self._needs_every_frame():
                 self._note(decode(self._decoder, packet) or [])

@@ -20,7 +20,7 @@ from .rendering import Order
 
 # An interruption loses the segment that is under way. Encoders make a key frame about this often anyway.
 SEGMENT_FRAMES = 240
-_FRAMES_AHEAD = 4  # of the encoder
+_FRAMES_AHEAD = 4  # so many frames may wait for the encoder
 
 
 @dataclass
@@ -28,13 +28,12 @@ class Segment:
     """What the join must know beside a segment's file, whose own timestamps only count its packets."""
 
     number: int
-    times: list[float] = field(default_factory=list)  # of the frames, in seconds on the timeline
+    times: list[float] = field(default_factory=list)  # when each frame shows, in seconds on the timeline
     order: list[int] = field(default_factory=list)  # which frame each packet holds
-    end: float = 0  # of the last frame, if no other follows it
-    captions: list[tuple[float, str]] = field(
-        default_factory=list
-    )  # those that the codec cannot hold, in hex
-    checksum: int = 0  # of the file
+    end: float = 0  # when the last frame ends, if no other follows it
+    # The closed captions that the codec cannot hold, each with its time and its bytes in hex.
+    captions: list[tuple[float, str]] = field(default_factory=list)
+    checksum: int = 0  # the file's CRC-32
 
 
 class SegmentWriter:

@@ -15,8 +15,8 @@ _BITS_A_CHANNEL = 96_000
 _SHORTEST_GAP = 0.01  # seconds; a shorter one is closed, and a longer one filled with silence
 _LONGEST_OVERLAP = 0.05  # sound that overlaps by more is cut
 _SILENCE = 4096  # samples in one frame of it
-_LOSSY = {"avi": ("ac3", "aac"), "webm": ("libopus",)}  # by container; the others have AAC
-_LOSSLESS = {"mov": ("alac", "pcm"), "avi": ("pcm",), "webm": (), "mpegts": ()}  # the others have FLAC
+_LOSSY = {"avi": ("ac3", "aac"), "webm": ("libopus",)}  # the other containers get AAC
+_LOSSLESS = {"mov": ("alac", "pcm"), "avi": ("pcm",), "webm": (), "mpegts": ()}  # the others get FLAC
 # Every codec takes these layouts, which are Vorbis's.
 _USUAL_LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _NEAR_CHANNELS = {"BL": "SL", "BR": "SR"}
@@ -69,7 +69,7 @@ def _layouts_for(given: list[Any]) -> list[list[str]]:
     widest = max(given, key=lambda layout: layout.nb_channels)
     usual = [av.AudioLayout(name) for name in _USUAL_LAYOUTS]
     usual = [layout for layout in usual if layout.nb_channels >= widest.nb_channels]
-    if not widest.name.endswith("channels"):  # which is how FFmpeg names one that only has a count
+    if not widest.name.endswith("channels"):  # FFmpeg names a layout so if it knows only the count
         usual = [widest, *(layout for layout in usual if places(layout) >= places(widest)), *usual]
     return [list(dict.fromkeys(layout.name for layout in [*usual, widest])), ["7.1", "5.1", "stereo"]]
 

@@ -20,7 +20,7 @@ from .work_folder import WorkFolder
 Segments = Callable[[], Iterable[Segment]]  # reads their records anew, so that they are not all in memory
 
 _FINE_TICKS = 10_000  # at least so many in a second serve frames that fall between the source's ticks
-_AVI_MULTIPLES = (1, 2, 3, 4)  # of the frame rate, to make room for uneven frames
+_AVI_MULTIPLES = (1, 2, 3, 4)  # an AVI gets such a multiple of the rate, to make room for uneven frames
 _FINEST_TICKS = 1_000_000
 
 

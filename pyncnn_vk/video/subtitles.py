@@ -10,7 +10,7 @@ import av
 
 from .tracks import Track
 
-TEXT_CODECS = {"matroska": "ass", "webm": "webvtt", "mp4": "mov_text", "mov": "mov_text"}  # by container
+TEXT_CODECS = {"matroska": "ass", "webm": "webvtt", "mp4": "mov_text", "mov": "mov_text"}
 _TEXT = ("ass", "ssa", "subrip", "mov_text", "webvtt", "text", "microdvd", "sami", "subviewer")
 _MILLISECOND = Fraction(1, 1000)
 _CLEAR_SCREEN = "fc942c"  # EIA-608's command, which ends a last caption
@@ -24,7 +24,7 @@ def is_text(track: Track) -> bool:
 class TextEncoder:
     def __init__(self, output: Any, decoder: Any, codec: str, length: float) -> None:
         self._decoder = decoder or av.CodecContext.create("webvtt", "r")
-        self._decoder.open(strict=False)  # which makes the header
+        self._decoder.open(strict=False)  # opening it makes the header
         self._length, self._last = length, -1
         self.stream = output.add_stream(codec, time_base=_MILLISECOND)
         self.stream.codec_context.subtitle_header = self._decoder.subtitle_header

@@ -29,12 +29,12 @@ class Track:
     is_cover: bool
     packets: int = 0
     first: int = 0  # the serial of its first packet
-    latest: tuple[int, ...] = ()  # those of its last few
-    end: float = 0  # in seconds of the file's own clock
+    latest: tuple[int, ...] = ()  # the serials of its last few packets
+    end: float = 0  # when it ends, in seconds of the file's own clock
     # The next three are for sound.
     stretches: list[Stretch] = field(default_factory=list)
     formats: list[SoundFormat] = field(default_factory=list)
-    has_gaps: bool = False  # or overlaps, however short
+    has_gaps: bool = False  # overlaps count too, however short
     is_text: bool = True  # each of its packets is a line of UTF-8
     cover: bytes = b""
     _longest_frame: float = 0
