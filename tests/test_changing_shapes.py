@@ -48,6 +48,7 @@ def test_heights_widths_and_batches_share_a_few_plans(device, lowerings):
 
 def test_a_shape_that_settles_gets_a_plan_of_its_own(monkeypatch):
     monkeypatch.setattr(plan_finder, "_REPEATS_TO_SPECIALISE", 3)
+    monkeypatch.setattr(plan_finder, "_SECONDS_BEFORE_COMPILING", 0)
     net, x = load(*UNET, precision="fp32"), random_array(np.random.default_rng(0), (3, 14, 15))
     net.extract("out0", x[:, 1:])
     backend, first, counts = planner_of(net).backend, net.extract("out0", x), []
@@ -56,6 +57,16 @@ def test_a_shape_that_settles_gets_a_plan_of_its_own(monkeypatch):
         background.wait()
         counts.append(backend.compilations)
     assert counts == [2, 2, 3, 3, 3]
+
+
+def test_a_short_job_compiles_no_plan_for_its_repeated_shape(monkeypatch):
+    monkeypatch.setattr(plan_finder, "_REPEATS_TO_SPECIALISE", 2)
+    monkeypatch.setattr(plan_finder, "_SECONDS_BEFORE_COMPILING", 3600)
+    net, x = load(*UNET, precision="fp32"), random_array(np.random.default_rng(0), (3, 14, 15))
+    for each in (x[:, 1:], *[x] * 5):
+        net.extract("out0", each)
+        background.wait()
+    assert planner_of(net).backend.compilations == 2
 
 
 def test_a_shape_that_does_not_fit_is_refused_after_others_that_did():

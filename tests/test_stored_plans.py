@@ -197,6 +197,7 @@ def test_no_call_waits_for_a_plan_that_only_makes_it_faster(monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(plan_finder, "_REPEATS_TO_SPECIALISE", 2)
+    monkeypatch.setattr(plan_finder, "_SECONDS_BEFORE_COMPILING", 0)
     net, go_on, real = load(PARAM, WEIGHTS, precision="fp32"), threading.Event(), Compiler.compile
     backend, interval = planner_of(net).backend, sys.getswitchinterval()
     net.run(picture(8))
@@ -218,7 +219,7 @@ def test_a_process_exits_while_such_a_plan_is_being_made():
         from pyncnn_vk import Net, bundled
         net = Net.load(bundled("upscale2x.param"), device="vulkan", precision="fp32")
         from pyncnn_vk.backends import compiling, plan_finder
-        plan_finder._REPEATS_TO_SPECIALISE = 1
+        plan_finder._REPEATS_TO_SPECIALISE, plan_finder._SECONDS_BEFORE_COMPILING = 1, 0
         net.run(np.ones((3, 4, 4))), net.run(np.ones((3, 5, 5)))
         started, exiting, real = threading.Event(), threading.Event(), compiling.Compiler.compile
         def compile(*arguments):

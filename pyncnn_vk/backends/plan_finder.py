@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +15,7 @@ from typing import NamedTuple
 from .. import background, gpu
 from ..autotune.targets import named_off
 from ..autotune.verdicts import announce_among
-from ..errors import warn
+from ..errors import OutOfMemoryError, warn
 from ..ir.symbolic import Shapes, Trace
 from ..plan.compiled import CompiledPlan, WeightSource
 from ..plan.formulas import Evaluator
@@ -26,6 +29,8 @@ from .weight_files import DamagedWeights
 # After so many runs of one shape in a row, a plan for that shape alone is likely to pay.
 _REPEATS_TO_SPECIALISE = 500
 _REPEATS_OF_THE_ONLY_SHAPE = 16
+# Compiling competes with the calls for the interpreter, which a short job would never earn back.
+_SECONDS_BEFORE_COMPILING = 2.0
 # Once earlier processes have stored plans for so many other shapes, the next is compiled for a range.
 _STORED_SHAPES_TO_GENERALISE = 2
 _MOST_PREFETCHED, _MOST_PREFETCHED_BYTES = 16, 256 << 20
@@ -88,16 +93,19 @@ class PlanFinder:
         compile: Callable[[Trace], tuple[CompiledPlan, WeightSource]],
         variation: Variation,
         stored_plans: StoredPlans | None,
-        record_ahead: Callable[[Workspace, Executable], None],
+        record_ahead: Callable[[Workspace, Sequence[Executable], bool], None],
     ) -> None:
         self._workspace, self._compile, self._variation = workspace, compile, variation
         self._stored_plans, self._record_ahead = stored_plans, record_ahead
         self._ranges: Ranges[Instance] = Ranges()
         self._stored_ranges: list[_Stored] | None = None  # those that no call has used yet
         self._is_prefetching = False
+        self._to_prefetch: list[_Stored] = []
+        self._loaded = weakref.WeakSet[Executable]()
         self._last_shapes: Shapes | None = None
         self._earlier_shapes: Shapes | None = None  # the different ones before those
         self._repeats_left = _REPEATS_OF_THE_ONLY_SHAPE
+        self._time_to_compile = math.inf
         self._specialised: Executable | None = None  # the background thread leaves it here
 
     def instance(self, shapes: Shapes) -> Instance:
@@ -111,11 +119,19 @@ class PlanFinder:
                 if not self._is_prefetching:
                     self._start_prefetching()
             self._earlier_shapes, self._last_shapes = self._last_shapes, shapes
+            self._time_to_compile = time.monotonic() + _SECONDS_BEFORE_COMPILING
         elif instance.executable.plan.formulas.symbols:
-            self._repeats_left -= 1
-            if not self._repeats_left:
-                background.later(partial(_if_alive, weakref.WeakMethod(self._specialise), shapes))
+            self._count_repeat(shapes)
         return instance
+
+    def _count_repeat(self, shapes: Shapes) -> None:
+        """A shape that keeps repeating gets a plan of its own: a stored one at once, a new one later."""
+        self._repeats_left -= 1
+        may_compile = self._repeats_left <= 0 and time.monotonic() >= self._time_to_compile
+        if may_compile:
+            self._time_to_compile = math.inf
+        if may_compile or not self._repeats_left:
+            background.later(partial(_if_alive, weakref.WeakMethod(self._specialise), shapes, may_compile))
 
     def anticipate(self) -> None:
         """Works out the sizes for shapes that grow again as they last did. It compiles nothing."""
@@ -134,6 +150,10 @@ class PlanFinder:
             if executable is None:
                 self._learn_from_stored_shapes()
                 executable = self._compiled(self._variation.trace(shapes))
+            elif self._to_prefetch:
+                # This call has had to wait already. If it loads the other plans too, no later call will.
+                self._prefetch([executable, *self._loaded], True)
+        self._loaded.add(executable)
         self._variation.note(shapes)
         announce_among(self._workspace.device.info, set(executable.plan.fast_paths) - named_off())
         for notice in executable.plan.notices:
@@ -192,24 +212,35 @@ class PlanFinder:
                     pass
         return Executable(plan, weights, self._workspace)
 
-    def _specialise(self, shapes: Shapes) -> None:
-        executable = self._stored_exact(shapes) or self._compiled(Trace(shapes, ()))
-        self._specialised = executable
+    def _specialise(self, shapes: Shapes, may_compile: bool) -> None:
+        with collector_paused():
+            executable = self._stored_exact(shapes)
+            if executable is None and may_compile:
+                executable = self._compiled(Trace(shapes, ()))
+        if executable:
+            self._record_ahead(self._workspace, [executable], False)
+            self._specialised = executable
 
     def _start_prefetching(self) -> None:
         """Shapes have begun to change, so the stored plans of other ranges are likely to be needed."""
         self._is_prefetching = True
-        for stored in self._unused_ranges()[:_MOST_PREFETCHED]:
-            background.later(partial(_if_alive, weakref.WeakMethod(self._prefetch), stored))
+        self._to_prefetch = self._unused_ranges()[:_MOST_PREFETCHED]
+        if self._to_prefetch:
+            background.later(partial(_if_alive, weakref.WeakMethod(self._prefetch), [*self._loaded], False))
 
-    def _prefetch(self, stored: _Stored) -> None:
-        plan = stored.plan()
-        if plan is None:
-            return
-        if self._workspace.needed_bytes(plan) <= _MOST_PREFETCHED_BYTES:
-            plan.functions.calls()  # imports their modules
-            if executable := stored.executable(self._workspace):
-                self._record_ahead(self._workspace, executable)
+    def _prefetch(self, in_use: Sequence[Executable], holds_lock: bool) -> None:
+        """Plans are recorded together, since one that grows the workspace undoes earlier recordings."""
+        executables = list(in_use)
+        for stored in self._to_prefetch:
+            background.check_not_stopping()
+            plan = stored.plan()
+            if plan and self._workspace.needed_bytes(plan) <= _MOST_PREFETCHED_BYTES:
+                plan.functions.calls()  # imports their modules
+                with suppress(OutOfMemoryError):  # no call needs this plan yet
+                    executables += filter(None, [stored.executable(self._workspace)])
+        self._to_prefetch = []
+        with suppress(OutOfMemoryError):
+            self._record_ahead(self._workspace, executables, holds_lock)
 
 
 def _if_alive(method: weakref.WeakMethod[Callable[..., None]], *arguments: object) -> None:

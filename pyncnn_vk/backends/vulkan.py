@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -119,15 +120,18 @@ class VulkanBackend(Backend):
             raise InputError("This Net is closed. Load the model again to run it.")
         return workspace
 
-    def record_ahead(self, workspace: Workspace, executable: Executable) -> None:
-        """Spares the executable's first run the time to find its memory and to record its dispatches."""
-        if executable.plan.cache_groups or executable.plan.read_caches:
-            return  # its commands depend on the caches that a run brings
-        with self.lock:
+    def record_ahead(self, workspace: Workspace, executables: Sequence[Executable], holds_lock: bool) -> None:
+        """Spares their first runs the time to find their memory and to record their dispatches."""
+        # The commands of a plan with caches depend on the caches that a run brings.
+        executables = [x for x in executables if not (x.plan.cache_groups or x.plan.read_caches)]
+        with nullcontext() if holds_lock else self.lock:
             if workspace is not self._workspace:
                 return
-            replay = replay_of(executable, workspace, workspace.lane)
-        replay.body(executable)
+            for executable in executables:
+                workspace.reserve(executable.buffer_sizes, workspace.lane)
+            replays = [replay_of(executable, workspace, workspace.lane) for executable in executables]
+        for replay, executable in zip(replays, executables, strict=True):
+            replay.body(executable)
 
     def executables(self) -> list[Executable]:
         """The executables that have run since the workspace last grew, oldest first. Hold `lock`."""

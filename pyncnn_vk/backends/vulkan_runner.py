@@ -53,7 +53,9 @@ class Owner(Protocol):
 
     def stored_key(self, *parts: object) -> str: ...
 
-    def record_ahead(self, workspace: Workspace, executable: Executable) -> None: ...
+    def record_ahead(
+        self, workspace: Workspace, executables: Sequence[Executable], holds_lock: bool
+    ) -> None: ...
 
 
 class VulkanPlan(Plan):
