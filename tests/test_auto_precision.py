@@ -7,7 +7,7 @@ import pytest
 
 from pyncnn_vk import Picture, RuntimeNotice, gpu
 from pyncnn_vk.autotune.precision import ladder
-from pyncnn_vk.autotune.precision.card import draw_test_card
+from pyncnn_vk.autotune.precision.card import draw_like, draw_test_card
 from pyncnn_vk.autotune.precision.measures import keeps_pictures
 from pyncnn_vk.compiler.precision import FP16, FP16_SUMS, FP32, Rung
 from pyncnn_vk.gpu import families
@@ -180,6 +180,12 @@ def test_a_faint_input_is_redone_in_fp32(pose_as, way):
     with pytest.warns(RuntimeNotice, match="so small"):
         result = net.extract("y", x if way == "batch" else held, batch=batch)
     assert relative_errors(result[-1], cpu.extract("y", x, batch=batch)[-1]).l2 < 1e-4
+
+
+def test_a_yuv_frames_test_card_has_the_quarters_in_its_luma_and_mild_colours():
+    frame = draw_like((300, 240))
+    np.testing.assert_array_equal(frame[:200], draw_test_card(200, 240, 1)[..., 0])
+    assert 116 <= frame[200:].min() < frame[200:].max() <= 140
 
 
 def test_the_test_card_has_its_four_quarters():

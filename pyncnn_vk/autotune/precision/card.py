@@ -1,9 +1,11 @@
 """A picture with the four kinds of content on which sums in fp16 fail in different ways."""
 
+import math
+
 import numpy as np
 
 from ...integers import ceil_div
-from ...ir import Array
+from ...ir import Array, Shape
 
 
 def draw_test_card(height: int, width: int, channels: int) -> Array:
@@ -15,6 +17,20 @@ def draw_test_card(height: int, width: int, channels: int) -> Array:
     card[top:, :left] = 244 + 11 * texture[top:, :left] ** 4
     card[top:, left:] *= 0.08
     return np.asarray(np.rint(_softened(card)), np.uint8)
+
+
+def may_be_yuv(shape: Shape) -> bool:
+    """A YUV 4:2:0 frame has no axis of channels, and the last third of its rows is chroma."""
+    return len(shape) == 2 and shape[0] % 3 == 0
+
+
+def draw_like(shape: Shape) -> Array:
+    """A test card of this shape. A YUV frame keeps its chroma near grey, so that no colour is clipped."""
+    height, width, *channels = shape
+    if not may_be_yuv(shape):
+        return draw_test_card(height, width, math.prod(channels)).reshape(shape)
+    chroma = 116 + 24 * _texture(np.random.default_rng(0), height // 3, width, 1)
+    return np.concatenate([draw_test_card(height // 3 * 2, width, 1), chroma.astype(np.uint8)])[..., 0]
 
 
 def _softened(picture: Array) -> Array:

@@ -12,7 +12,7 @@ from ... import ir
 from ...compiler.precision import FP16_SUMS, FP32, Precision, Rung
 from ...errors import Error, OutOfMemoryError
 from ...ir import Array, Shape, Tensor
-from .card import draw_test_card
+from .card import draw_like
 from .measures import TOLERANCE, keeps_pictures, worst_error
 from .sensitivity import layers_to_widen, work_of
 
@@ -121,8 +121,6 @@ def _with_test_cards(arguments: Arguments, batched: bool, least_side: int) -> Ar
         if _is_picture(picture):
             items, sides, channels = np.split(picture.shape, [batched, batched + 2])
             height, width = (n + max(math.ceil((least_side - n) / _SIDE_STEP), 0) * _SIDE_STEP for n in sides)
-            card = np.roll(draw_test_card(height, width, int(np.prod(channels))), 3 * number, 1)
-            cards[number] = np.broadcast_to(
-                card.reshape(height, width, *channels), (*items, height, width, *channels)
-            )
+            card = np.roll(draw_like((height, width, *channels)), 3 * number, 1)
+            cards[number] = np.broadcast_to(card, (*items, *card.shape))
     return cards

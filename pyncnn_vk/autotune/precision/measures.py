@@ -6,6 +6,7 @@ import numpy as np
 
 from ...ir import Array
 from ...tolerances import relative_errors
+from .card import may_be_yuv
 
 TOLERANCE = 5e-3  # of the relative L2 error
 _MID_GREY = 128  # errors in bytes count against this at least, or a dark picture could not lose one level
@@ -32,7 +33,8 @@ def keeps_pictures(results: Sequence[Array], reference: Sequence[Array], batched
     """Each quarter must pass by itself, as each holds one kind of content."""
     for result, right in zip(results, reference, strict=True):
         off = np.atleast_2d(np.abs(result.astype(np.int16) - right)[0 if batched else ...])
-        for quarter in (part for half in np.array_split(off, 2) for part in np.array_split(half, 2, 1)):
+        bands = np.array_split(off, 3 if may_be_yuv(off.shape) else 2)
+        for quarter in (part for band in bands for part in np.array_split(band, 2, 1)):
             if quarter.size and not _is_faithful(quarter):
                 return False
     return True
