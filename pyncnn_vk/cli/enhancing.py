@@ -15,6 +15,7 @@ from pyncnn_vk.cli.batch.folders import FolderOptions, process_folder
 from pyncnn_vk.cli.batch.jobs import JobMaker, Outcome, Task
 from pyncnn_vk.cli.delivery import delivering
 from pyncnn_vk.cli.outputs import check_writable
+from pyncnn_vk.cli.picture_reader import PictureReader
 from pyncnn_vk.cli.terminal import format_shape, format_time, say
 from pyncnn_vk.cli.upscale_job import PictureJob
 from pyncnn_vk.errors import DeviceError, Error, InputError, OutOfMemoryError, warn
@@ -60,6 +61,9 @@ def enhance(
     if written_as is None:
         raise InputError(f"cannot tell what to write to {output}: choose a type such as .png, .jpg or .mkv")
 
+    reader = PictureReader()
+    if not is_video:
+        reader.begin(source, written_as)
     pipe = sys.stdout  # `delivering` sends all else to standard error
     with ExitStack() as stack:
         deliver = stack.enter_context(delivering(output))
@@ -96,7 +100,9 @@ def enhance(
             if output != PIPE:
                 say(f"Wrote {output}")
         else:
-            job = PictureJob(written_as, settings, models, needs_motion=settings.pace is not None)
+            job = PictureJob(
+                written_as, settings, models, needs_motion=settings.pace is not None, reader=reader
+            )
             deliver(_process_picture(job, Task(source, output)))
 
 

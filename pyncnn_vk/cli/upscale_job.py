@@ -10,12 +10,13 @@ import numpy as np
 from PIL import Image
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
+from pyncnn_vk.cli.picture_reader import PictureReader
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.interpolation.animation import interpolated
 from pyncnn_vk.ir import Array
 from pyncnn_vk.overlap import tagged
 from pyncnn_vk.pictures.animation import FORMATS
-from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked
+from pyncnn_vk.pictures.files import Unpacked, picture_format
 from pyncnn_vk.upscaling.chain import Chain
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Progress, Upscaler
@@ -25,7 +26,15 @@ from pyncnn_vk.video.settings import Models, VideoSettings
 class PictureJob:
     """With `needs_motion` a still picture is refused. Otherwise it is only enlarged."""
 
-    def __init__(self, file_format: str, settings: VideoSettings, models: Models, needs_motion: bool) -> None:
+    def __init__(
+        self,
+        file_format: str,
+        settings: VideoSettings,
+        models: Models,
+        needs_motion: bool,
+        reader: PictureReader | None = None,
+    ) -> None:
+        self._reader = reader or PictureReader()
         self._file_format, self._needs_motion = file_format, needs_motion
         self._pace, self._target, self._interpolator = settings.pace, settings.target, models.interpolator
         upscalers = [Upscaler(*each) for each in models.upscalers]
@@ -36,7 +45,7 @@ class PictureJob:
         file_format = self._format_of(task)
         if self._needs_motion and file_format not in FORMATS:
             raise InputError(f"{file_format} holds no animation; write a GIF, WebP, PNG or a video")
-        picture = read_unpacked(task.source, file_format)
+        picture = self._reader.read(task.source, file_format)
         if self._needs_motion and not picture.timing:
             raise InputError(f"{task.source} is a still picture, so there is nothing to interpolate")
         picture.check_fits(file_format, self._result_size(picture))

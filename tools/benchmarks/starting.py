@@ -140,9 +140,9 @@ def one_picture(bench: Bench, sizes: upscaling.Sizes, record: dict[str, float]) 
     runs = {name: _whole(Program(bench), *line, folder / f"{name}.png") for name, line in commands.items()}
     *ours, (_, peer) = _timed(runs, record).items()
     first, *others = (np.asarray(Image.open(folder / f"{name}.png")) for name in commands)
-    upscaling._check_corner(model, sizes, pixels, first)
+    upscaling.check_corner(model, sizes, pixels, first)
     for other in others:  # the C++ treats the borders otherwise
-        upscaling._check("another command's picture", other, first, 1, np.mean)
+        upscaling.check("another command's picture", other, first, 1, np.mean)
     for name, seconds in ours:
         yield f"One PNG by {name}, s", seconds, "<=", 0.7
         yield "The same, over Real-ESRGAN's C++", peer / seconds, ">=", 2.5

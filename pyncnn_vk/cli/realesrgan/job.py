@@ -14,13 +14,14 @@ from pyncnn_vk.backends.devices import devices
 from pyncnn_vk.catalogue import catalogue, fetch
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
 from pyncnn_vk.cli.outputs import InputFiles, write_atomically
+from pyncnn_vk.cli.picture_reader import PictureReader
 from pyncnn_vk.cli.realesrgan.messages import harmless, tell, tell_progress
 from pyncnn_vk.cli.terminal import complain
 from pyncnn_vk.cli.upscale_job import enlarge, enlarge_all
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
-from pyncnn_vk.pictures.files import Unpacked, picture_format, read_unpacked, readable_suffixes
+from pyncnn_vk.pictures.files import Unpacked, picture_format, readable_suffixes
 from pyncnn_vk.upscaling.target import Target
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
@@ -88,7 +89,10 @@ def _tasks(source: Path, output: Path, file_type: str) -> list[Task]:
 class _Job:
     """Each picture is computed by the device that has been idle longest."""
 
-    def __init__(self, given: argparse.Namespace, upscalers: list[Upscaler], file_format: str) -> None:
+    def __init__(
+        self, given: argparse.Namespace, upscalers: list[Upscaler], file_format: str, reader: PictureReader
+    ) -> None:
+        self._reader = reader
         self._file_format, self._for_upscayl = file_format, given.for_upscayl
         self._first = upscalers[0]
         self._idle: queue.SimpleQueue[Upscaler] = queue.SimpleQueue()
@@ -107,7 +111,7 @@ class _Job:
 
     def read(self, task: Task) -> Unpacked:
         try:
-            picture = read_unpacked(task.source, self._file_format)
+            picture = self._reader.read(task.source, self._file_format)
         except InputError as error:
             raise InputError(f"decode image {task.source} failed: {error}") from error
         channels = picture.pixels.shape[2]
@@ -173,6 +177,8 @@ def run(given: argparse.Namespace) -> bool:
     assert file_format
     model, upscalers = _model_file(given), []
     inputs = InputFiles([model, sibling_weights(model), *(task.source for task in tasks)])
+    reader = PictureReader()
+    reader.begin(given.source, file_format)
     with ExitStack() as stack:
         for device, tile in zip(chosen, tiles * len(chosen), strict=False):
             net = stack.enter_context(Net.load(model, device=device))
@@ -181,6 +187,6 @@ def run(given: argparse.Namespace) -> bool:
             )
             tell(harmless(f"[{-1 if index == 'cpu' else index} {net.device}]"))
             upscalers.append(Upscaler(net, Settings(given.scale, tile or None, tta=given.tta)))
-        job = _Job(given, upscalers, file_format)
+        job = _Job(given, upscalers, file_format, reader)
         outcomes = stack.enter_context(closing(work_through(job, tasks, len(upscalers), readers, encoders)))
         return not sum(not _deliver(outcome, inputs, given) for outcome in outcomes)
