@@ -4,7 +4,7 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # These need large optional packages, so only a program that imports one of them gets it.
-FRONT_ENDS = ("cli", "compat", "conversion", "video")
+FRONT_ENDS = ("cli", "cluster", "compat", "conversion", "video")
 
 
 def hook_folders() -> list[str]:

@@ -5,6 +5,8 @@ import logging
 from pyncnn_vk import freezing
 
 hiddenimports = [*freezing.core_modules(), "vulkan._vulkancache", "_cffi_backend"]
+# The package names `process_video` for type checkers, which alone must not bring in PyAV and Ray.
+excludedimports = ["pyncnn_vk.video"]
 datas = freezing.data_files()
 binaries = freezing.compiler_libraries()
 if not binaries:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Array, ShapeError, Tensor, Window
+from ..plan.plain_data import host_function
 from .base import Layer, LayerError, param, register
 from .common.windows import as_maps, check_lengths, check_positive, check_windows, pads_of
 from .convolution import _resolve_pads
@@ -64,6 +65,7 @@ class Unfold(_Patches):
         return ir.reshape(ir.transpose(patches, (0, 1, 3, 5, 2, 4)), (batch, channels * taps, rows * columns))
 
 
+@host_function
 def _bordered_taps(window: Window, extent: int, border: int) -> Array:
     return np.asarray(window.tap_positions(extent).clip(-1, extent) + border)
 

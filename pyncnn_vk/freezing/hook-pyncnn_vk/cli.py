@@ -2,4 +2,4 @@
 
 from pyncnn_vk import freezing
 
-hiddenimports = freezing.modules_of("cli")
+hiddenimports = freezing.modules_of("cli", "video")

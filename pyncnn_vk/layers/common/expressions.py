@@ -173,7 +173,6 @@ class Expression:
             raise ShapeError(f"the expression {self.text!r} has no value for {shapes}: {error}") from None
 
 
-@host_function
 def _whole_value(formula: tuple[str, ...], extents: Sequence[int]) -> int:
     """`_value` for a formula of whole numbers and the operators in _ON_EXTENTS."""
     stack: list[int] = []
@@ -186,6 +185,7 @@ def _whole_value(formula: tuple[str, ...], extents: Sequence[int]) -> int:
     return stack.pop()
 
 
+@host_function
 @np.errstate(all="ignore")
 def _value(formula: tuple[str, ...], *extents: int) -> int:
     """Computes one result from its terms in postfix order, given the extents that they name."""
