@@ -107,6 +107,8 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
             return None
         if anchor.dtype == "float32" and op.fragments.matrix is None and target.precision.half_arithmetic:
             return None
+        if anchor.dtype == "int32" and op.fragments.matrix and op.arrangement.tap_depth < op.fragments.k:
+            return None  # chains with int8 steps that several taps share failed their tests on an H200
         problem = problem_of(anchor)
         kind, steps, splits = "product", problem.k_steps * problem.column, order_of(anchor, target)[0]
     elif type(op) is Depthwise or type(op) is ir.Pool:
