@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from .integers import ceil_div
+
 Array = NDArray[Any]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -113,7 +115,7 @@ def _cut(target: Array, source: Array, count: int) -> list[tuple[Array, Array]]:
     if source.flags.c_contiguous:
         source = source.reshape(-1)
     target, axis = target.reshape(source.shape), source.shape.index(max(source.shape))
-    step = -(-source.shape[axis] // count)
+    step = ceil_div(source.shape[axis], count)
     parts = [
         (*[slice(None)] * axis, slice(start, start + step)) for start in range(0, source.shape[axis], step)
     ]

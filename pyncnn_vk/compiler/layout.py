@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..integers import ceil_div
 from ..ir import Array, Recipe, Shape
 from ..ir.symbolic import hint, is_symbolic
 from ..plan.plain_data import host_function
@@ -57,7 +58,7 @@ class Layout:
 
     def unpack(self, data: Array) -> Array:
         """The inverse of `pack`, from bytes."""
-        counts = [-(-n // self.elempack) if a == self.axis else n for a, n in enumerate(self.shape)]
+        counts = [ceil_div(n, self.elempack) if a == self.axis else n for a, n in enumerate(self.shape)]
         packs = data.view(ELEMENT_TYPES[self.element]).reshape(*[counts[a] for a in self.order], -1)
         order = [self.order.index(a) for a in range(len(counts))]
         order.insert(self.axis + 1, len(counts))
@@ -78,7 +79,7 @@ def _layout(shape: Shape, element: str, axis: int, elempack: int, outer: tuple[i
     units = max(elempack // 4, 1)
     for a in reversed(order):
         strides[a] = units
-        units *= -(-shape[a] // elempack) if a == axis else shape[a]
+        units *= ceil_div(shape[a], elempack) if a == axis else shape[a]
     return Layout(shape, element, axis, elempack, order, tuple(strides), units)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from .. import ir
+from ..integers import ceil_div
 from ..ir import Array, Tensor
 from ..plan.compiled import Weight, WeightPart, WeightSource
 from ..workers import digests_of, in_parallel
@@ -98,14 +99,14 @@ def _packing_jobs(t: Tensor, layout: Layout) -> list[Callable[[], Array]]:
     (weights,) = ir.evaluate(t.inputs, {}, keep_half=True)
     arrangement, channels = t.op.arrangement, weights.shape[1]
     height = arrangement.fragments.n
-    step = -(-JOB_ELEMENTS // (height * weights[0, 0].size)) * height if len(weights) == 1 else channels
+    step = ceil_div(JOB_ELEMENTS, height * weights[0, 0].size) * height if len(weights) == 1 else channels
     parts = [weights[:, first : first + step] for first in range(0, channels, step)]
     return [partial(arrangement.apply_to_array, part, ELEMENT_TYPES[layout.element]) for part in parts]
 
 
 def _jobs_by_slices(array: Array, layout: Layout) -> list[Callable[[], Array]]:
     axis = next((a for a in layout.order if array.shape[a] > 1), 0)
-    step = -(-JOB_ELEMENTS * array.shape[axis] // (array.size * layout.elempack)) * layout.elempack
+    step = ceil_div(JOB_ELEMENTS * array.shape[axis], array.size * layout.elempack) * layout.elempack
     parts = np.split(array, range(step, array.shape[axis], step), axis)
     settings = layout.element, layout.axis, layout.elempack, layout.order
     return [partial(make_layout(part.shape, *settings).pack, part) for part in parts]

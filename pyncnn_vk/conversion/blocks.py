@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import ModelError
+from ..integers import ceil_div
 from ..ir import Array
 from ..layers.attention import MultiHeadAttention
 from ..layers.base import Layer
@@ -110,7 +111,7 @@ def _in_blocks(matrix: Array, bits: int) -> tuple[bytes, bytes, Array]:
         codes = np.rint(blocks * scales[:, None]).clip(lowest, highest).astype(np.int8).view(np.uint8)
         codes = codes.reshape(len(rows), -1)
         codes = codes if bits == 8 else codes[:, ::2] & 15 | codes[:, 1::2] << 4
-        packed.append(codes[:, : -(-depth * bits // 8)].tobytes())
+        packed.append(codes[:, : ceil_div(depth * bits, 8)].tobytes())
         all_scales.append(scales.astype("<f4").tobytes())
         squares += errors.min(0).sum(dtype=np.float64), np.square(blocks).sum(dtype=np.float64)
     return b"".join(packed), b"".join(all_scales), squares

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..integers import round_up
 from ..workers import copy
 from .commands import Copy, Range
 from .context import Context
@@ -21,7 +22,7 @@ _ALIGNMENT = 64  # of each array in the staging buffer; aligned copies are faste
 
 
 def _padded(nbytes: int) -> int:
-    return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+    return round_up(nbytes, _ALIGNMENT)
 
 
 class Uploader:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .. import limits
 from ..errors import Advice, Message, ModelError
+from ..integers import ceil_div
 from .contents import Contents
 from .graph import LayerSpec
 
@@ -69,7 +70,7 @@ class WeightReader(ABC):
 
     def packed(self, count: int) -> NDArray[Any]:
         """A buffer of `count` plain bytes, as uint8."""
-        return self.raw(-(-count // 4)).view(np.uint8)[:count]
+        return self.raw(ceil_div(count, 4)).view(np.uint8)[:count]
 
     def flags(self, count: int) -> NDArray[Any]:
         """Likewise as int8, which are mostly booleans."""

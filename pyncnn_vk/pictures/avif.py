@@ -6,6 +6,8 @@ A track repeats if its edit list says so, and then does so until the duration in
 import struct
 from collections.abc import Iterator
 
+from ..integers import ceil_div
+
 _REPEATS = 1  # the flag of an edit list
 _MOST_PLAYS = 0xFFFF  # FFmpeg writes a huge duration to mean for ever
 
@@ -44,7 +46,7 @@ def plays_of(contents: bytes) -> int:
         if not contents[flag] & _REPEATS:
             return 1
         if once and set(contents[total]) != {0xFF}:
-            plays = -(-int.from_bytes(contents[total], "big") // once)
+            plays = ceil_div(int.from_bytes(contents[total], "big"), once)
             return plays if plays <= _MOST_PLAYS else 0
     return 0
 

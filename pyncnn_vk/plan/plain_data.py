@@ -21,7 +21,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PACKAGE = __name__.partition(".")[0]
 _MOST_ARRAY_BYTES = 32 << 20
-_NUMPY_FUNCTIONS = {name: getattr(np, name) for name in ("arange", "array", "asarray", "divide", "full", "tri", "zeros")}
+_NUMPY_FUNCTIONS = {
+    name: getattr(np, name) for name in ("arange", "array", "asarray", "divide", "full", "tri", "zeros")
+}
 _host_functions: set[Callable[..., Any]] = set()
 
 

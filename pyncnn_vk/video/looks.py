@@ -9,6 +9,7 @@ import av
 import av.sidedata.sidedata
 import numpy as np
 
+from ..integers import ceil_div, round_up
 from ..pictures.resize import Size
 from ..upscaling.yuv import Yuv420
 from .files import logged
@@ -67,8 +68,8 @@ def planes_of(frame: Any) -> list[Any]:
             continue
         parts = [component for component in pixel_format.components if component.plane == number]
         is_packed = len(frame.planes) == 1
-        bits = pixel_format.padded_bits_per_pixel if is_packed else sum(-(-c.bits // 8) * 8 for c in parts)
-        rows = data.reshape(plane.height, -1)[:, : -(-plane.width * bits // 8)]
+        bits = pixel_format.padded_bits_per_pixel if is_packed else sum(round_up(c.bits, 8) for c in parts)
+        rows = data.reshape(plane.height, -1)[:, : ceil_div(plane.width * bits, 8)]
         views.append(rows[::-1] if plane.line_size < 0 else rows)
     return views
 

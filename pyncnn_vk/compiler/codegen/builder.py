@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...integers import ceil_div
 from ...ir import Tensor
 from ...ir.symbolic import dims_in, hint, is_symbolic
 from ..layout import Placement
@@ -172,7 +173,7 @@ class ShaderBuilder:
         **settings: object,
     ) -> Launch:
         capabilities = self.target.capabilities
-        rows = -(-workgroups // capabilities.workgroup_count)
+        rows = ceil_div(workgroups, capabilities.workgroup_count)
         self.parameter(workgroups, "workgroups")
         constants: list[int] = []
         push: list[int] = []
@@ -223,7 +224,7 @@ class ShaderBuilder:
             tuple(uniform),
             tuple(self._bindings),
             guarded,
-            (-(-workgroups // rows), rows, 1),
+            (ceil_div(workgroups, rows), rows, 1),
             subgroup_size,
             cycles,
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ...integers import ceil_div
 from ...ir import Shape, Window
 from ...ir.symbolic import computed, fixed, is_symbolic
 from ...plan.plain_data import host_function
@@ -63,7 +64,7 @@ class Space:
         axes = tuple(a for a in axes if self._shape[a] > 1)
         counts = []
         for a in axes:
-            count = -(-self.length(a) // (4 if a == quad_axis else stack if a == stack_axis else 1))
+            count = ceil_div(self.length(a), 4 if a == quad_axis else stack if a == stack_axis else 1)
             counts.append(count)
             if a == quad_axis:
                 run = (

@@ -10,6 +10,7 @@ import operator
 import numpy as np
 
 from ... import ir
+from ...integers import ceil_div
 from ...ir import Tensor, Window
 from ...ir.symbolic import computed
 from ...plan.plain_data import host_function
@@ -56,7 +57,7 @@ def _share_of_taps(conv: Tensor, target: Target) -> float | None:
     if op.groups > 1 or conv.shape[1] % 4 or any(w.stride > 1 or w.dilation > 1 for w in op.windows):
         return None
     phases = zip(op.windows, _original(x)[1], strict=True)
-    share = _OVERHEAD * math.prod(-(-(w.kernel + n - 1) // n) / w.kernel for w, n in phases)
+    share = _OVERHEAD * math.prod(ceil_div(w.kernel + n - 1, n) / w.kernel for w, n in phases)
     if share >= 1:
         return None
     # The phases take about the kernel that this convolution would, if it read a stored tensor.

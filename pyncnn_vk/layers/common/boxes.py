@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...integers import ceil_div
 from ...ir import Array, overlap
 
 # Boxes are settled in blocks, each a multiple of 8: small ones cost more calls, and large ones more pairs.
@@ -141,7 +142,7 @@ class _Overlaps:
 def _started_by_level(rows: Array) -> Array:
     """Builds a row for each test and level, with a bit for each box that starts at or below that level."""
     tests, count = rows.shape
-    positions, width = np.arange(count), -(-count // 64) * 8
+    positions, width = np.arange(count), ceil_div(count, 64) * 8
     table = np.zeros(tests * _LEVELS * width, np.uint8)
     bits = np.tile((1 << (positions & 7)).astype(np.uint8), tests)
     np.add.at(table, (rows * width + (positions >> 3)).ravel(), bits)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
+from ...integers import round_up
 from ...ir import Array, Shape
 from ...plan.compiled import CacheForm, aligned
 
@@ -45,7 +46,7 @@ class Region:
         if self.form is None:
             return self.read_bytes(dtype.itemsize * int(np.prod(shape))).view(dtype).reshape(shape)
         items, heads, tokens, features = (1, *shape)[-4:]
-        stored = tokens, items, heads // self.form.repeats, -(-features // 4) * 4
+        stored = tokens, items, heads // self.form.repeats, round_up(features, 4)
         element = np.dtype(np.float16 if self.form.element == "f16" else np.float32)
         values = self.read_bytes(element.itemsize * math.prod(stored)).view(element).reshape(stored)
         values = values[..., :features].transpose(1, 2, 0, 3).repeat(self.form.repeats, 1)

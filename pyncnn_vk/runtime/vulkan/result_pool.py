@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
+from ...integers import round_up
 from ...ir import Array, Shape
 
 _MOST_SLOTS = 32
@@ -31,7 +32,7 @@ class Slot:
     def __init__(self, device: gpu.Device, nbytes: int) -> None:
         page = device.import_alignment
         self.number = next(_serial_numbers)
-        self.nbytes = -(-nbytes // page) * page
+        self.nbytes = round_up(nbytes, page)
         block = np.empty(self.nbytes + page, np.uint8)
         self._memory = block[-block.ctypes.data % page :][: self.nbytes]
         self._address = self._memory.ctypes.data

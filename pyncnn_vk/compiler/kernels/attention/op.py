@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Box, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.builder import Launch, ShaderBuilder
@@ -63,7 +64,7 @@ def flash_attention(shader: ShaderBuilder, accessors: Accessors) -> Launch:
 
     space = Space(shader, anchor.shape)
     walk, heads = space.walk((0, 1))
-    query_blocks = -(-space.length(2) // tile.queries)
+    query_blocks = ceil_div(space.length(2), tile.queries)
     for name, value in (
         ("keys", k.shape[2]),
         ("key_features", k.shape[3]),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Array, Shape, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.builder import Launch, ShaderBuilder
@@ -57,5 +58,5 @@ def mask_spans(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     team = team_size(shader, rows, mask.shape[3], PORTABLE_THREADS)
     for name, value in (("team", team), ("rows", rows), ("keys", mask.shape[3])):
         shader.parameter(value, name)
-    workgroups = -(-rows * team // PORTABLE_THREADS)
+    workgroups = ceil_div(rows * team, PORTABLE_THREADS)
     return shader.launch("mask_spans.comp", PORTABLE_THREADS, workgroups, across=across, hidden=_HIDDEN)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....capabilities import Capabilities
+from ....integers import ceil_div, round_up
 from ....ir import Array
 from ...fragments import Fragments
 from ...tunings import Numbers
@@ -105,7 +106,7 @@ class PlainTile(Tile):
 
     @property
     def registers(self) -> int:
-        width = -(-self.value_quads * 4 // self.keys)
+        width = ceil_div(self.value_quads * 4, self.keys)
         return self.stack * (4 * width + 8) + self._fetched + 32
 
     @property
@@ -125,7 +126,7 @@ class Heads(NamedTuple):
     def tile(self, numbers: Numbers) -> MatrixTile | PlainTile:
         queries, keys, stack, splits = numbers
         grain = self.fragments.k if self.fragments else 4
-        key_quads, value_quads = (-(-count // grain) * grain // 4 for count in self[:2])
+        key_quads, value_quads = (round_up(count, grain) // 4 for count in self[:2])
         if self.fragments:
             return MatrixTile(queries, keys, key_quads, value_quads, stack, splits, self.fragments)
         return PlainTile(queries, keys, key_quads, value_quads, stack, 1 if self.capabilities.software else 4)

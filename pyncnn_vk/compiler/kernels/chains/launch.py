@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Shape, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.addressing import Addressing, Position
@@ -42,7 +43,7 @@ class _Grid:
         number = "workgroup()"
         for a in sorted(range(len(shape)), key=lambda a: (a != chain.axis, -a)):
             if shape[a] > 1:
-                tiles = -(-shape[a] // self._tile[a])
+                tiles = ceil_div(shape[a], self._tile[a])
                 count = shader.parameter(tiles)
                 self.origins[a] = f"(modulo({number}, {count}) * {self._constant(self._tile[a])})"
                 number = f"divide({number}, {count})"
@@ -99,7 +100,7 @@ class _SharedAddressing(Addressing):
                 strides[a] = shader.parameter(units, kind=Kind.FIXED)
                 units *= box.sizes[a]
         pack_units, quads = (shader.parameter(n, kind=Kind.FIXED) for n in (units, pack))
-        length = shader.parameter(units * -(-box.sizes[axis] // (4 * pack)), kind=Kind.FIXED)
+        length = shader.parameter(units * ceil_div(box.sizes[axis], 4 * pack), kind=Kind.FIXED)
         shader.code.append(f"shared {self._unit_type(t)} {name}[{length}];")
 
         def unit(position: Position) -> str:
@@ -220,11 +221,11 @@ class _Stage:
     ) -> tuple[Walk, int]:
         """Does what Space.walk does, within the workgroup's box."""
         shape, sizes = self._group.domain.shape, self._box.sizes
-        counts = {a: -(-sizes[a] // (stack if a == stack_axis else 1)) for a in axes if shape[a] > 1}
+        counts = {a: ceil_div(sizes[a], stack if a == stack_axis else 1) for a in axes if shape[a] > 1}
         run = 1
         if quad_axis is not None and quad_axis in counts:
             run = int(pack_quads(sizes[quad_axis], _fragments(self._shader)))
-            counts[quad_axis] = -(-sizes[quad_axis] // (4 * run))
+            counts[quad_axis] = ceil_div(sizes[quad_axis], 4 * run)
         else:
             quad_axis = None
         self._constants(run=run, **{f"count{a}": count for a, count in counts.items()})
@@ -242,7 +243,7 @@ class _Stage:
             shader.features.add("int8_dot")
         walk, pixels = self._walk([a for a in range(anchor.rank) if a != op.axis], None, op.column_axis)
         problem, (splits, split_steps) = problem_of(anchor), order_of(anchor, shader.target)
-        steps, n_fragments = problem.k_steps * problem.column, -(-self._box.sizes[op.axis] // fragments.n)
+        steps, n_fragments = problem.k_steps * problem.column, ceil_div(self._box.sizes[op.axis], fragments.n)
         own_steps = split_steps if method.side_by_side else steps
         self._constants(
             input_channels=x.shape[op.axis],

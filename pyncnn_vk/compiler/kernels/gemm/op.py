@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Array, Box, DType, Shape, Tensor, Window
 from ....ir.symbolic import computed
 from ....plan.plain_data import host_function
@@ -79,7 +80,7 @@ class Contract(ir.Windowed):
     def rereads(self, t: Tensor, cores: int) -> int:
         if self.overlaps:
             return ir.OFTEN
-        return computed(_rereads, t.inputs[0].size * -(-self.channels // 16), cores)
+        return computed(_rereads, t.inputs[0].size * ceil_div(self.channels, 16), cores)
 
     def exact(self, t: Tensor, is_exact: bool) -> Sequence[Tensor]:
         return ()

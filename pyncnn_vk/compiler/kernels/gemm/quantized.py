@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from .... import ir
+from ....integers import ceil_div
 from ....ir import Array, DType, Shape, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.templates import render
@@ -39,7 +40,7 @@ class QuantizedWeights(PackedWeights):
     def shape(self, *shapes: Shape) -> Shape:
         f, rows = self.arrangement.fragments, sum(shape[1] for shape in shapes[::2])
         return (
-            -(-rows // f.n),
+            ceil_div(rows, f.n),
             shapes[1][2],
             f.n + self.source.block // f.k * f.weight_order.size * self.bits // 32,
         )
@@ -55,7 +56,7 @@ class QuantizedWeights(PackedWeights):
             np.concatenate(arrays[n::2], 1)[0] if len(arrays) > 2 else arrays[n][0] for n in (0, 1)
         )
         height = self.arrangement.fragments.n
-        rows = -(-_JOB_ELEMENTS // (height * self.source.columns)) * height
+        rows = ceil_div(_JOB_ELEMENTS, height * self.source.columns) * height
         for first in range(0, len(scales), rows):
             yield partial(self._records, packed[first : first + rows], scales[first : first + rows])
 
