@@ -23,7 +23,7 @@ from ..runtime.vulkan.replay import replay_of
 from ..runtime.vulkan.workspace import Workspace
 from .plan_store import PlanStore, digest_of, open_store
 from .precision_choice import PrecisionChoice
-from .vulkan_runner import VulkanPlan
+from .vulkan_runner import VulkanRunner
 
 if TYPE_CHECKING:
     from .compiling import Compiler
@@ -45,18 +45,18 @@ class VulkanBackend(Backend):
         self._compiler: Compiler | None = None
         self._choices: weakref.WeakValueDictionary[PlanKey, PrecisionChoice] = weakref.WeakValueDictionary()
         self._stores: dict[str, PlanStore | None] = {}
-        self._plans: weakref.WeakSet[VulkanPlan] = weakref.WeakSet()
+        self._plans: weakref.WeakSet[VulkanRunner] = weakref.WeakSet()
 
-    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> VulkanPlan:
-        plan = VulkanPlan(self, build, delivery, key, checks_precision=True)
+    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> VulkanRunner:
+        plan = VulkanRunner(self, build, delivery, key, checks_precision=True)
         gpu.check_not_forked()  # before taking the lock, which a forked child may have inherited locked
         with self.lock:
             self._plans.add(plan)
         return plan
 
-    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanPlan:
+    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanRunner:
         """`verify` compares such graphs with NumPy, so fp32 must not stand in for a faulty kernel."""
-        return VulkanPlan(self, lambda _: (inputs, outputs), Delivery())
+        return VulkanRunner(self, lambda _: (inputs, outputs), Delivery())
 
     def precision_choice(self, key: PlanKey | None) -> PrecisionChoice | None:
         """None if there is nothing to choose. Calls that differ only in their delivery share one."""

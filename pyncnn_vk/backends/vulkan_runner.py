@@ -18,7 +18,7 @@ from ..ir.symbolic import Shapes, Trace
 from ..options import Options
 from ..plan.compiled import CacheForm, CompiledPlan, WeightSource
 from ..runtime.device_array import DeviceArray
-from ..runtime.interface import Argument, Build, Delivery, Plan, PlanKey, Result
+from ..runtime.interface import Argument, Build, Delivery, PlanKey, Result, Runner
 from ..runtime.ranges import Variation
 from ..runtime.vulkan.blocks import Region
 from ..runtime.vulkan.executable import Executable
@@ -58,7 +58,7 @@ class Owner(Protocol):
     ) -> None: ...
 
 
-class VulkanPlan(Plan):
+class VulkanRunner(Runner):
     def __init__(
         self,
         backend: Owner,
@@ -181,7 +181,7 @@ def _between_tokens(run: Run, finder: PlanFinder) -> None:
 class _Subject:
     """A runner's graph, as the precision check sees it. `shapes` are those of the call that is waiting."""
 
-    def __init__(self, runner: VulkanPlan, shapes: Shapes) -> None:
+    def __init__(self, runner: VulkanRunner, shapes: Shapes) -> None:
         self._runner, self._shapes = runner, shapes
         self.batched = runner._delivery.batched
         self.graph = cache(partial(_quietly, runner._build))
@@ -216,7 +216,7 @@ def _quietly(build: Build, shapes: Shapes) -> tuple[Sequence[Tensor], Sequence[T
 
 class _Started:
     def __init__(
-        self, plan: VulkanPlan, run: Run, submission: gpu.Submission, give_back_lane: partial[None]
+        self, plan: VulkanRunner, run: Run, submission: gpu.Submission, give_back_lane: partial[None]
     ) -> None:
         self._plan, self._give_back_lane = plan, give_back_lane
         self._run: tuple[Run, gpu.Submission] | None = run, submission

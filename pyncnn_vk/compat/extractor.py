@@ -11,14 +11,14 @@ from ..planning.checks import check_blob_names
 from .extracted import Extracted
 from .mat import Mat, held_in
 from .options import Allocator
-from .runner import Blobs, Runner
+from .provider import Blobs, Provider
 
 
 class Extractor:
-    def __init__(self, runner: Runner | None = None, names: Mapping[int, str] | None = None) -> None:
-        if runner is None or names is None:
+    def __init__(self, provider: Provider | None = None, names: Mapping[int, str] | None = None) -> None:
+        if provider is None or names is None:
             raise TypeError("No constructor defined: call net.create_extractor().")
-        self._runner = runner
+        self._provider = provider
         self._names = names  # of blobs, by index
         self.clear()
 
@@ -35,7 +35,7 @@ class Extractor:
     def _forget_results(self) -> None:
         self._results: dict[str, Extracted] = {}
         self._first_asked: str | None = None
-        self._habit: frozenset[str] = frozenset()  # the blobs that the runner knows to be asked for
+        self._habit: frozenset[str] = frozenset()  # the blobs that the provider knows to be asked for
 
     def input(self, blob_name: str | int, mat: Mat) -> int:
         """Feeds any blob, by name or index. `Mat()` leaves it unfed, as suits an empty cache."""
@@ -61,13 +61,13 @@ class Extractor:
             raise InputError(f"A blob can be extracted into a Mat, but not into {feat.__class__.__name__}.")
         first = self._first_asked or name
         if name not in self._results or name not in self._habit:
-            self._habit = self._runner.provide(name, first, self._fed, self._results)
+            self._habit = self._provider.provide(name, first, self._fed, self._results)
         self._first_asked = first
         mat = (feat if isinstance(feat, Mat) else Mat())._hold(self._results[name])
         return 0 if mat is feat else (0, mat)
 
     def _name(self, blob: Any, role: str) -> str:
-        graph = self._runner.graph
+        graph = self._provider.graph
         if type(blob) is str and blob in graph.blob_names:  # a decoder comes here a hundred times a token
             return blob
         if isinstance(blob, Integral):

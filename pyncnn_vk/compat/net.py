@@ -22,7 +22,7 @@ from .layers import Layer, custom_definition, layer_to_index, type_name_of
 from .mat import Mat, shape_mat
 from .options import Option, precision_for
 from .parameters import DataReaderFromEmpty, ZeroWeights
-from .runner import Runner
+from .provider import Provider
 
 Path = str | bytes | os.PathLike[str]
 
@@ -49,8 +49,8 @@ class Net:
         self._blob_names: dict[int, str] = {}
         self._blob_indexes: dict[str, int] = {}
         self._model: LoadedModel | None = None
-        self._runner: Runner | None = None
-        self._settings: object = None  # those that the runner was made with
+        self._provider: Provider | None = None
+        self._settings: object = None  # those that the provider was made with
 
     def __enter__(self) -> Net:
         return self
@@ -152,19 +152,19 @@ class Net:
         settings = (bool(opt.use_vulkan_compute), precision_for(opt), self._vkdev and self._vkdev._info)
         with self._lock, in_ncnn_terms():
             model = self._model or self._load_weights(BinReader(None, "the .bin"))
-            if self._runner is None or settings != self._settings:
+            if self._provider is None or settings != self._settings:
                 backend, name = open_backend(device_for(opt, self._vkdev), Options(precision_for(opt)))
-                self._runner, self._settings = Runner(model, native.Net(model, backend, name)), settings
-            return Extractor(self._runner, self._blob_names)
+                self._provider, self._settings = Provider(model, native.Net(model, backend, name)), settings
+            return Extractor(self._provider, self._blob_names)
 
     def clear(self) -> None:
         self._drop_weights()
         self._graph, self._blob_names, self._blob_indexes = None, {}, {}
 
     def _drop_weights(self) -> None:
-        runner, self._runner, self._model = self._runner, None, None
-        if runner:
-            runner.net.close()
+        provider, self._provider, self._model = self._provider, None, None
+        if provider:
+            provider.net.close()
         while self._custom_layers:
             _, layer = self._custom_layers.popitem()
             layer.destroy_pipeline(self.opt)

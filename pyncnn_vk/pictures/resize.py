@@ -21,7 +21,7 @@ from ..ir.symbolic import Shapes, computed
 from ..options import Options, check_choice
 from ..plan.plain_data import host_function
 from ..runtime.interface import Backend, Delivery, Extents
-from ..runtime.plan_cache import PlanCache
+from ..runtime.plan_cache import RunnerCache
 
 Sampling = Literal["centre", "top-left"]
 Size = tuple[int, int]  # width and height
@@ -182,5 +182,5 @@ def resize(
 
 
 @lru_cache
-def _open(device: int | str) -> tuple[Backend, PlanCache]:
-    return open_backend(device, Options("fp32"))[0], PlanCache()
+def _open(device: int | str) -> tuple[Backend, RunnerCache]:
+    return open_backend(device, Options("fp32"))[0], RunnerCache()

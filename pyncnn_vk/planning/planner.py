@@ -19,11 +19,11 @@ from ..pictures.picture import Picture, channels_scaled, settings_but_size, with
 from ..plan import plain_data
 from ..runtime.arrays import REAL_KINDS, to_array
 from ..runtime.device_array import DeviceArray
-from ..runtime.interface import Argument, Backend, Delivery, Extents, Pending, Plan, PlanKey, Result
-from ..runtime.plan_cache import PlanCache
+from ..runtime.interface import Argument, Backend, Delivery, Extents, Pending, PlanKey, Result, Runner
+from ..runtime.plan_cache import RunnerCache
 from . import checks, hints
 from .request import Request
-from .stages import StagedPlan
+from .stages import StagedRunner
 
 _Fact = TypeVar("_Fact")
 Inputs = Mapping[str, ArrayLike] | ArrayLike
@@ -36,7 +36,7 @@ class Planner:
     def __init__(self, model: LoadedModel, backend: Backend) -> None:
         self.model = model
         self.backend = backend
-        self._plans = PlanCache()
+        self._plans = RunnerCache()
         self._picture_channels: dict[tuple[str, int], int] = {}
         self._closed = False
 
@@ -58,7 +58,7 @@ class Planner:
             plan, arguments = self.find(inputs, call)
             return plan.start(arguments)
 
-    def find(self, inputs: Inputs, call: CallOptions) -> tuple[Plan, list[Argument]]:
+    def find(self, inputs: Inputs, call: CallOptions) -> tuple[Runner, list[Argument]]:
         """Every inference takes this path, so whatever the key decides is checked in `_plan` instead."""
         wanted, batch, pictures, resident = call
         names: tuple[str, ...]
@@ -83,7 +83,7 @@ class Planner:
             raise
         return plan or self._plans.find_or_build(key, lambda: self._plan(names, call)), arguments
 
-    def _plan(self, fed: Sequence[str], call: CallOptions) -> Plan:
+    def _plan(self, fed: Sequence[str], call: CallOptions) -> Runner:
         self.check_is_open()
         request = Request(self.model, fed, call.wanted, call.batch, call.pictures or {})
         delivery = Delivery(bool(call.batch), checks.resident_numbers(call.resident, call.wanted))
@@ -93,7 +93,7 @@ class Planner:
         ]
         key = self.key(tuple(fed), call.wanted, sizeless)
         if request.has_host_layers:
-            plan: Plan = StagedPlan(request, self.backend, delivery, key)
+            plan: Runner = StagedRunner(request, self.backend, delivery, key)
         else:
             plan = self.backend.plan(request.build, delivery, key)
         return _TakingBytes(plan, request.fed_bytes) if request.fed_bytes else plan
@@ -146,10 +146,10 @@ def _checked(pictures: object) -> Pictures:
     return pictures
 
 
-class _TakingBytes(Plan):
+class _TakingBytes(Runner):
     """Refuses a picture of another dtype, which the plan would convert."""
 
-    def __init__(self, plan: Plan, pictures: Iterable[tuple[int, str]]) -> None:
+    def __init__(self, plan: Runner, pictures: Iterable[tuple[int, str]]) -> None:
         self._plan, self._pictures = plan, pictures
 
     def run(self, arguments: Sequence[Any]) -> list[Result]:

@@ -21,7 +21,7 @@ from ..layers.base import SplitLayer
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import blame, one_per_output
 from ..runtime.device_array import held_on_host
-from ..runtime.interface import Argument, Backend, Delivery, Plan, PlanKey, Result
+from ..runtime.interface import Argument, Backend, Delivery, PlanKey, Result, Runner
 from .checks import check_is_one_item
 
 _CHECKED_SHAPES = 64
@@ -82,7 +82,7 @@ def _borrowed(array: Array) -> Array:
 
 
 class Staged(Protocol):
-    """What a StagedPlan asks of its request."""
+    """What a StagedRunner asks of its request."""
 
     model: LoadedModel
     fed: list[str]
@@ -122,7 +122,7 @@ def _build(request: Staged, stage: Stage, shapes: Shapes) -> tuple[list[Tensor],
     return inputs, [*outputs[:count], *fronts]
 
 
-class StagedPlan(Plan):
+class StagedRunner(Runner):
     """A plan for a run with host layers, whose blobs pass through the host."""
 
     def __init__(self, request: Staged, backend: Backend, delivery: Delivery, key: PlanKey | None) -> None:

@@ -64,7 +64,7 @@ class Finished:
         """It holds nothing."""
 
 
-class Plan(ABC):
+class Runner(ABC):
     """Runs a graph on inputs of any shape. It does its own locking; dropping it frees it."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Backend(ABC):
     keeps_plans = False  # on disk
 
     @abstractmethod
-    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> Plan: ...
+    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> Runner: ...
 
     def recall(self, key: PlanKey) -> Any:
         """What `remember` was given for this key, perhaps in an earlier process; or else None."""
@@ -92,6 +92,6 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Plan:
+    def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Runner:
         """For a graph of fixed shapes."""
         return self.plan(lambda _: (inputs, outputs), Delivery())

@@ -11,7 +11,7 @@ from ..ir import Tensor
 from ..ir.symbolic import Shapes, Trace
 from ..plan.formulas import Evaluator
 from .device_array import held_on_host
-from .interface import Argument, Backend, Build, Delivery, Plan, PlanKey, Result
+from .interface import Argument, Backend, Build, Delivery, PlanKey, Result, Runner
 from .plan_cache import collector_paused
 from .ranges import Ranges, Variation
 from .widening import widening_once
@@ -37,7 +37,7 @@ class _Lowered:
         return inputs, [ir.constant(ir.evaluate([t], {})[0]) if t.is_constant else t for t in outputs]
 
 
-class NumpyPlan(Plan):
+class NumpyRunner(Runner):
     def __init__(self, build: Build, delivery: Delivery) -> None:
         self._build, self._delivery = build, delivery
         self.ranges: Ranges[_Graph] = Ranges()
@@ -70,8 +70,8 @@ class NumpyPlan(Plan):
 
 
 class NumpyBackend(Backend):
-    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> NumpyPlan:
-        return NumpyPlan(build, delivery)
+    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> NumpyRunner:
+        return NumpyRunner(build, delivery)
 
     def close(self) -> None:
         """NumPy holds nothing outside its plans."""

@@ -10,12 +10,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
-from .interface import Plan
+from .interface import Runner
 
 CAPACITY = 64
 
 _pausing: set[object] = set()  # has a member while this module keeps the collector off
-_caches: weakref.WeakSet[PlanCache] = weakref.WeakSet()
+_caches: weakref.WeakSet[RunnerCache] = weakref.WeakSet()
 
 
 @contextmanager
@@ -34,11 +34,11 @@ def collector_paused() -> Iterator[None]:
         _pausing.discard(token)
 
 
-class PlanCache:
+class RunnerCache:
     """Safe for threads. Neither a hit nor clearing waits for a plan that another thread is building."""
 
     def __init__(self) -> None:
-        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._plans: OrderedDict[Hashable, Runner] = OrderedDict()
         self._make_locks()
         _caches.add(self)
 
@@ -46,7 +46,7 @@ class PlanCache:
         self._table_lock = threading.Lock()
         self._build_lock = threading.Lock()
 
-    def find(self, key: Hashable) -> Plan | None:
+    def find(self, key: Hashable) -> Runner | None:
         with self._table_lock:
             plans = self._plans
             plan = plans.get(key)
@@ -54,7 +54,7 @@ class PlanCache:
                 plans.move_to_end(key)
             return plan
 
-    def find_or_build(self, key: Hashable, build: Callable[[], Plan]) -> Plan:
+    def find_or_build(self, key: Hashable, build: Callable[[], Runner]) -> Runner:
         with self._build_lock:
             plan = self.find(key)
             if plan is None:

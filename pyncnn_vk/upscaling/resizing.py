@@ -10,7 +10,7 @@ from ..ir import Array, Tensor
 from ..ir.symbolic import Shapes
 from ..pictures.resize import Resizer, Size, to_bytes
 from ..runtime.interface import Backend, Delivery, Extents
-from ..runtime.plan_cache import PlanCache
+from ..runtime.plan_cache import RunnerCache
 
 _BAND_VALUES = 4 << 20
 resized = Resizer().filtered
@@ -28,7 +28,7 @@ class BandResizer:
     """Resizes a picture band by band, so that the device need not hold it whole."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._plans = backend, PlanCache()
+        self._backend, self._plans = backend, RunnerCache()
 
     def __call__(self, pixels: Array, size: Size, filter_name: str) -> Array:
         """Takes and gives (h, w, c)."""

@@ -20,7 +20,7 @@ from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 from ..pictures.picture import as_bytes, with_pictures
 from ..planning.streams import in_order
-from ..runtime.interface import Backend, Delivery, Plan
+from ..runtime.interface import Backend, Delivery, Runner
 from .geometry import Geometry
 from .layout import Layout
 from .reach import computed
@@ -197,7 +197,7 @@ class SharedStatistics:
         owned = {grid: _ownership(grid, spans[grid.axis])[numbers[grid.axis]] for grid in graph.grids}
         weights = np.hstack([x * (x.shape[1] / x.sum(1, keepdims=True).clip(1)) for x in owned.values()])
 
-        def run_all(plan: Plan, given: Array) -> Generator[list[Array], None, None]:
+        def run_all(plan: Runner, given: Array) -> Generator[list[Array], None, None]:
             items = (
                 [tile[None], row[None], given] for tile, row in zip(layout.cut(pixels), weights, strict=True)
             )

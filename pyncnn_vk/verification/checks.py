@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import ir
 from ..backends.vulkan import VulkanBackend
-from ..backends.vulkan_runner import VulkanPlan
+from ..backends.vulkan_runner import VulkanRunner
 from ..errors import DeviceError, warn
 from ..ir import Array, Tensor
 from ..net import Net, planner_of
@@ -105,9 +105,9 @@ class _StageCheck:
         self._values = dict(self._feeds)  # the reference's blobs that are still needed
 
     def findings(self) -> Iterator[Finding]:
-        def unspecialised(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanPlan:
+        def unspecialised(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanRunner:
             """Layers that differ only in size then share a pipeline, which about halves their number."""
-            return VulkanPlan(self._backend, lambda _: (inputs, outputs), Delivery(), specialise=False)
+            return VulkanRunner(self._backend, lambda _: (inputs, outputs), Delivery(), specialise=False)
 
         for batch in self._batches():
             actual = iter(Subgraph.side_by_side([part for _, part, _ in batch]).run(unspecialised))

@@ -11,7 +11,7 @@ from .. import ir
 from ..ir.tensor import Array, Origin, Tensor
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
-from ..runtime.interface import Plan
+from ..runtime.interface import Runner
 from ..runtime.numpy_backend import NumpyBackend
 
 _ON_NUMPY = NumpyBackend().prepare
@@ -48,7 +48,7 @@ class Subgraph:
         """A copy in which every tensor is replaced by `wrap(tensor)`."""
         return Subgraph(self.feeds, _rebuilt(self.outputs, {x: wrap(x) for x in self.feeds}, wrap))
 
-    def run(self, prepare: Callable[[Sequence[Tensor], Sequence[Tensor]], Plan] = _ON_NUMPY) -> list[Array]:
+    def run(self, prepare: Callable[[Sequence[Tensor], Sequence[Tensor]], Runner] = _ON_NUMPY) -> list[Array]:
         return list(map(np.asarray, prepare(list(self.feeds), self.outputs).run(list(self.feeds.values()))))
 
     def elements(self) -> int:

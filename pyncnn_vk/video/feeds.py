@@ -11,7 +11,7 @@ from typing import IO
 
 from ..errors import warn
 from ..overlap import drawn_ahead
-from .plan import Plan
+from .plan import VideoPlan
 from .reading import Reader
 from .rendering import Order
 from .scan import Scan
@@ -30,7 +30,7 @@ class PipeFeed:
     def __init__(self, pipe: IO[bytes], settings: VideoSettings) -> None:
         self._reader = reader = PipeReader(pipe)
         first = math.ceil((settings.start or 0) * reader.rate) / reader.rate
-        self.plan = Plan.of(settings, [reader.look], reader.tags, reader.rate, True, first)
+        self.plan = VideoPlan.of(settings, [reader.look], reader.tags, reader.rate, True, first)
 
     def orders(self, _segments: Sequence[int]) -> Generator[Order, None, None]:
         return drawn_ahead(self.plan.orders(self._reader.frames()), _ORDERS_AHEAD)
@@ -43,7 +43,7 @@ class FileFeed:
     """
 
     def __init__(self, scan: Scan, settings: VideoSettings) -> None:
-        self.scan, self.plan = scan, Plan.for_file(scan, settings)
+        self.scan, self.plan = scan, VideoPlan.for_file(scan, settings)
         bounds, self.expected_frames = self.plan.segments(scan)
         self._starts: list[Fraction] = [self.plan.first, *bounds]
         self.segments = len(self._starts)
@@ -75,7 +75,7 @@ class FileFeed:
 class _Cursor:
     """Moves forwards through a file, from segment to segment."""
 
-    def __init__(self, scan: Scan, plan: Plan, starts: Sequence[Fraction]) -> None:
+    def __init__(self, scan: Scan, plan: VideoPlan, starts: Sequence[Fraction]) -> None:
         self.reader, self.segment = Reader(scan), -1
         self._orders, self._starts = plan.orders(self.reader.frames()), starts
         self._waiting: list[Order] = []  # the first order beyond the last segment

@@ -27,7 +27,7 @@ _ROUNDING = Fraction(1, 2000)  # Matroska's times may be this much earlier than 
 
 
 @dataclass(frozen=True)
-class Plan:
+class VideoPlan:
     settings: VideoSettings
     looks: Sequence[Look]  # how the source's frames are stored
     tags: Tags
@@ -46,7 +46,7 @@ class Plan:
         rate: Fraction,
         is_even: bool,
         first: Fraction,
-    ) -> "Plan":
+    ) -> "VideoPlan":
         if settings.deinterlace == "fields" and tags.is_interlaced:
             rate, is_even = 2 * rate, False  # not every frame need be interlaced
         pace = (settings.pace or Pace()).suited_to(rate if is_even else None, first)
@@ -62,7 +62,7 @@ class Plan:
         )
 
     @classmethod
-    def for_file(cls, scan: Scan, settings: VideoSettings) -> "Plan":
+    def for_file(cls, scan: Scan, settings: VideoSettings) -> "VideoPlan":
         # A user who names the end knows what is there.
         scan.damage.check(scan.source.name, cadence := scan.cadence, is_accepted=settings.end is not None)
         start = math.ceil(((settings.start or 0) - _ROUNDING) / cadence.tick)

@@ -18,8 +18,8 @@ Blobs = dict[str, Result]  # with the batch axis
 Results = dict[str, Extracted]
 
 
-class Runner:
-    """A native Net, and what its extractors have asked of it. ncnn keeps every blob; a plan has to know."""
+class Provider:
+    """Remembers which blobs a Net's extractors ask for. ncnn keeps all, but a plan keeps only those wanted."""
 
     def __init__(self, model: LoadedModel, net: Net) -> None:
         self.graph = model.graph
@@ -27,15 +27,18 @@ class Runner:
         self._caches = model.caches
         self._residency = Residency()
         # Maps the fed blobs and the first extracted one to all the blobs that were extracted with it.
-        self._habits: dict[tuple[tuple[str, ...], str], frozenset[str]] = {}
+        self._companions: dict[tuple[tuple[str, ...], str], frozenset[str]] = {}
         self._refused_as_volumes: object = None  # the last such call, to spare its repeats the attempt
 
     def provide(self, name: str, first: str, fed: Blobs, results: Results) -> frozenset[str]:
-        """Adds `name` to `results`, along with whatever is likely to be asked for next. Returns the habit."""
+        """Adds `name` to `results`, along with whatever is likely to be asked for next.
+
+        It returns the blobs that programs have so far extracted together with `first`.
+        """
         key = (tuple(fed), first)
-        habit = self._habits.get(key, frozenset())
+        companions = self._companions.get(key, frozenset())
         if name not in results:
-            likely = habit if name in habit else {name, *self._outputs_beside(name, fed)}
+            likely = companions if name in companions else {name, *self._outputs_beside(name, fed)}
             wanted = sorted(likely - results.keys())
             with in_ncnn_terms():
                 try:
@@ -45,9 +48,9 @@ class Runner:
                         raise
                     # The fault may lie in a blob that nobody has asked for.
                     results.update(self._continue(fed, results, [name]))
-                    habit = frozenset()
-        self._habits[key] = habit = habit | {name}
-        return habit
+                    companions = frozenset()
+        self._companions[key] = companions = companions | {name}
+        return companions
 
     def _outputs_beside(self, name: str, fed: Blobs) -> list[str]:
         """A program that extracts an output mostly wants the others too, but not after an inner blob."""
