@@ -35,7 +35,7 @@ class VulkanBackend(Backend):
     keeps_plans = True
 
     def __init__(self, info: gpu.DeviceInfo, options: Options) -> None:
-        self.options = options
+        self.options, self.asked_precision = options, options.precision
         self.precision = explicit_precision(options.precision, info)
         self.lock = threading.Lock()
         self.device = gpu.open_device(info)
@@ -57,6 +57,10 @@ class VulkanBackend(Backend):
     def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanRunner:
         """`verify` compares such graphs with NumPy, so fp32 must not stand in for a faulty kernel."""
         return VulkanRunner(self, lambda _: (inputs, outputs), Delivery())
+
+    def spare_bytes(self, most_on_host: int) -> int:
+        spare = self.device.available_bytes() // 2  # the rest is for weights, other programs and fp32 reruns
+        return min(spare, most_on_host) if self.device.info.kind == "software" else spare
 
     def precision_choice(self, key: PlanKey | None) -> PrecisionChoice | None:
         """None if there is nothing to choose. Calls that differ only in their delivery share one."""

@@ -99,8 +99,8 @@ class Interpolator:
 
     def _ends(self, shape: Shape, dtype: np.dtype[Any], bits: int) -> dict[str, Picture]:
         white = _WHITES.get(dtype.type, 1)
-        options = getattr(planner_of(self._net).backend, "options", None)
-        needs_fp32 = white != 255 and bits > _FP16_BITS and (not options or options.precision == "auto")
+        precision = planner_of(self._net).backend.asked_precision
+        needs_fp32 = white != 255 and bits > _FP16_BITS and precision == "auto"
         return _ends(self._found.signature, shape[1], shape[0], shape[2], white, needs_fp32, None)
 
     def _inputs(self, pair: Pair) -> dict[str, Array]:

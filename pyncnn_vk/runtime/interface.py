@@ -78,9 +78,15 @@ class Runner(ABC):
 
 class Backend(ABC):
     keeps_plans = False  # on disk
+    is_numpy = False
+    asked_precision = "auto"  # as the user gave it; NumPy always computes in fp32
 
     @abstractmethod
     def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> Runner: ...
+
+    def spare_bytes(self, most_on_host: int) -> int:
+        """The memory that one job may take. A device that uses the host's memory gives at most that limit."""
+        return most_on_host
 
     def recall(self, key: PlanKey) -> Any:
         """What `remember` was given for this key, perhaps in an earlier process; or else None."""

@@ -70,6 +70,8 @@ class NumpyRunner(Runner):
 
 
 class NumpyBackend(Backend):
+    is_numpy = True
+
     def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> NumpyRunner:
         return NumpyRunner(build, delivery)
 

@@ -34,7 +34,7 @@ class BandResizer:
         """Takes and gives (h, w, c)."""
         if pixels.shape[1::-1] == size:
             return pixels
-        if pixels.dtype == np.uint8 and not hasattr(self._backend, "device"):  # Pillow outruns NumPy
+        if pixels.dtype == np.uint8 and self._backend.is_numpy:  # Pillow outruns NumPy
             method = Image.Resampling[filter_name.upper()]
             planes = [np.ascontiguousarray(plane) for plane in pixels.transpose(2, 0, 1)]
             return np.dstack([np.asarray(Image.fromarray(plane).resize(size, method)) for plane in planes])

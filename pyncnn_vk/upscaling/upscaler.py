@@ -100,12 +100,7 @@ def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
 
 
 def _spare_bytes(net: Net) -> int:
-    """Half of what is free: the rest is for weights, other programs and a rerun in fp32."""
-    device = getattr(planner_of(net).backend, "device", None)
-    if device is None:
-        return _HOST_BYTES
-    spare: int = device.available_bytes() // 2
-    return min(spare, _HOST_BYTES) if device.info.kind == "software" else spare
+    return planner_of(net).backend.spare_bytes(_HOST_BYTES)
 
 
 class Upscaler:
@@ -195,9 +190,9 @@ class Upscaler:
     def _kind(self, pixels: Array, bits: int) -> Kind:
         white = _WHITES.get(pixels.dtype.type, 1)
         needs_fp32 = white != 255 and bits > _FP16_BITS
-        options = getattr(planner_of(self._net).backend, "options", None)
-        if needs_fp32 and options and options.precision not in ("auto", "fp32"):
-            warn(f"precision {options.precision} keeps about {_FP16_BITS} bits of a picture; auto keeps all.")
+        precision = planner_of(self._net).backend.asked_precision
+        if needs_fp32 and precision not in ("auto", "fp32"):
+            warn(f"precision {precision} keeps about {_FP16_BITS} bits of a picture; auto keeps all.")
             needs_fp32 = False
         # A model that keeps the size, such as a denoiser, has nothing to add to alpha.
         geometry, by_model = self.geometry, self._settings.alpha == "model"
