@@ -1,4 +1,4 @@
-"""The shaders as they are written for Metal. tools/check_metal.py translates them all."""
+"""The shaders as they are written for Metal. tools/checks/check_metal.py translates them all."""
 
 from dataclasses import replace
 

@@ -4,7 +4,7 @@
 set -euo pipefail
 source "$(dirname "$0")/../setup.sh"
 set_up test
-source tools/platforms/setup.sh
+source tools/checks/platforms/setup.sh
 
 models=()
 if [ ! -f "${NCNN_CORPUS:-../shared/corpus}/manifest.json" ]; then
@@ -35,7 +35,7 @@ compilers() {
     touch "$folder/slangpy/__init__.py"
     ln -sf "$(command -v $program)" "$folder"
     { PATH=$folder PYTHONPATH=$folder "$python" -m pyncnn_vk doctor --json || true; } |
-      python tools/platforms/old_compiler.py $program
+      python tools/checks/platforms/old_compiler.py $program
   done
 }
 
@@ -49,13 +49,13 @@ swiftshader() {
 metal() {
   note "No reserved word in the shaders' Metal"
   need_programs spirv-cross:spirv-cross
-  python tools/check_metal.py "${models[@]}"
+  python tools/checks/check_metal.py "${models[@]}"
 }
 
 radeon() {
   note "Registers on Radeons, by RADV's compiler"
   local family
-  for family in polaris10 navi21 navi31; do on_radv python tools/check_radeon.py $family "${models[@]}"; done
+  for family in polaris10 navi21 navi31; do on_radv python tools/checks/check_radeon.py $family "${models[@]}"; done
 }
 
 [ $# -gt 0 ] || set -- wheels compilers swiftshader metal radeon

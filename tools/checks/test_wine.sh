@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tools/setup.sh
-source tools/platforms/setup.sh
+source tools/checks/platforms/setup.sh
 
 need_programs wine:wine xvfb-run:xvfb xauth:xauth
 dpkg -s wine64 mesa-vulkan-drivers >/dev/null 2>&1 || apt_install wine64 libvulkan1 mesa-vulkan-drivers

@@ -20,7 +20,7 @@ class TileSpace(NamedTuple):
     problem: Any
     tiles: Array  # a row of integers for each
     capabilities: Capabilities
-    costs: Any  # a NamedTuple of positive numbers; tools/fit_costs.py fits them
+    costs: Any  # a NamedTuple of positive numbers; tools/benchmarks/fit_costs.py fits them
 
     def cycles(self, costs: Any = None) -> Array:
         return self.model(self.problem, self.tiles, self.capabilities, costs or self.costs) + DISPATCH_CYCLES

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+sys.path[:0] = map(str, Path(__file__).resolve().parents[1:3])  # tools/ and the checkout
 
 from benchmarks import encoders
 from benchmarks.cases import add_corpus_option, select_cases

@@ -23,7 +23,7 @@ from pyncnn_vk.ir import Tensor
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import read_graph
 
-_ROOT = Path(__file__).resolve().parents[2]
+_ROOT = Path(__file__).resolve().parents[3]
 
 # What the probe would find with RADV on RDNA3, by its lowering of cooperative matrices. A thread holds a
 # whole row of the left operand, a whole column of the right one, and every other sum of that column.
