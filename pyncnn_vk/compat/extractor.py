@@ -35,7 +35,7 @@ class Extractor:
     def _forget_results(self) -> None:
         self._results: dict[str, Extracted] = {}
         self._first_asked: str | None = None
-        self._habit: frozenset[str] = frozenset()  # the blobs that the provider knows to be asked for
+        self._companions: frozenset[str] = frozenset()  # the blobs that the provider knows to be asked for
 
     def input(self, blob_name: str | int, mat: Mat) -> int:
         """Feeds any blob, by name or index. `Mat()` leaves it unfed, as suits an empty cache."""
@@ -60,8 +60,8 @@ class Extractor:
         if not (feat is None or isinstance(feat, Mat | Integral)):
             raise InputError(f"A blob can be extracted into a Mat, but not into {feat.__class__.__name__}.")
         first = self._first_asked or name
-        if name not in self._results or name not in self._habit:
-            self._habit = self._provider.provide(name, first, self._fed, self._results)
+        if name not in self._results or name not in self._companions:
+            self._companions = self._provider.provide(name, first, self._fed, self._results)
         self._first_asked = first
         mat = (feat if isinstance(feat, Mat) else Mat())._hold(self._results[name])
         return 0 if mat is feat else (0, mat)

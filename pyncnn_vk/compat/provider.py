@@ -19,7 +19,7 @@ Results = dict[str, Extracted]
 
 
 class Provider:
-    """Remembers which blobs a Net's extractors ask for. ncnn keeps all, but a plan keeps only those wanted."""
+    """Remembers which blobs a Net's extractors ask for. ncnn keeps all blobs, but a plan only those."""
 
     def __init__(self, model: LoadedModel, net: Net) -> None:
         self.graph = model.graph

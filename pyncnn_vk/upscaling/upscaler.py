@@ -95,12 +95,9 @@ def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
         if tile is None:
             raise
         geometry, key = measured(int(tile)), (output, tile)
-    resize = BandResizer(planner_of(net).backend)
-    return known.setdefault(key, _Findings(geometry, largest_tile(geometry, _spare_bytes(net)), resize))
-
-
-def _spare_bytes(net: Net) -> int:
-    return planner_of(net).backend.spare_bytes(_HOST_BYTES)
+    backend = planner_of(net).backend
+    tile = largest_tile(geometry, backend.spare_bytes(_HOST_BYTES))
+    return known.setdefault(key, _Findings(geometry, tile, BandResizer(backend)))
 
 
 class Upscaler:

@@ -15,7 +15,8 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-sys.path[:0] = map(str, Path(__file__).resolve().parents[1:3])  # tools/ and the checkout
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from platforms.launches import (
     RDNA3_FRAGMENTS,
