@@ -98,6 +98,12 @@ def test_the_hook_names_the_layers_and_the_shaders_but_no_front_end():
     assert {Path("pyncnn_vk/shaders/include/prelude.glsl"), Path("pyncnn_vk/models/upscale2x.bin")} < places
 
 
+def test_pyinstaller_finds_a_hook_for_each_front_end_that_imports_by_name():
+    (folder,) = freezing.hook_folders()
+    hooked = {path.stem.removeprefix("hook-") for path in Path(folder).glob("hook-*.py")}
+    assert hooked == {"pyncnn_vk", "pyncnn_vk.cli", "pyncnn_vk.compat", "pyncnn_vk.video"}
+
+
 @pytest.mark.slow
 @pytest.mark.vulkan
 def test_a_default_pyinstaller_build_runs_on_vulkan(tmp_path):
