@@ -45,7 +45,8 @@ def test_the_last_convolution_stores_the_pictures_bytes(factor, colours, mode):
         pixels = rng.integers(0, 256, (*size, colours), np.uint8)
         result, expected = (each.extract("out0", pixels, pictures=BYTES) for each in (net, cpu))
         assert np.abs(result.astype(int) - expected).max() <= 1 and np.mean(result != expected) < 0.01
-    if capabilities_of(net).byte_storage or colours == 4:
+    capabilities = capabilities_of(net)
+    if (capabilities.byte_storage or colours == 4) and capabilities.storage_buffers >= 8:
         assert {"conv", "shuffle", "enlarge", "sum"} <= set(layers_of_last_kernel(net))
 
 
@@ -57,7 +58,8 @@ def test_a_batch_of_floats_is_shuffled_by_a_convolution_in_pieces():
         net = load(*model, precision=half())
         result = net.extract("out0", x, batch=True)
     assert_close(result, load(*model, device="cpu").extract("out0", x, batch=True), half())
-    assert launches_of(net)[-1].piece.box and "conv" in layers_of_last_kernel(net)
+    if capabilities_of(net).storage_buffers >= 8:  # with fewer, one kernel cannot bind it all
+        assert launches_of(net)[-1].piece.box and "conv" in layers_of_last_kernel(net)
 
 
 @pytest.mark.vulkan
