@@ -16,7 +16,7 @@ from pyncnn_vk import DeviceError, InputError, ModelError, Net, OutOfMemoryError
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.upscaling.geometry import MOST_OVERLAP, measure
-from pyncnn_vk.upscaling.layout import Layout
+from pyncnn_vk.upscaling.tile_grid import TileGrid
 from pyncnn_vk.upscaling.tiling import Axis
 from support import driver, harness
 
@@ -56,16 +56,16 @@ def assert_within_a_level(actual, expected):
 
 
 def record_tiles(monkeypatch, most_pixels=np.inf, failure=OutOfMemoryError):
-    shapes, cut = [], Layout.cut
+    shapes, cut = [], TileGrid.cut
 
-    def recording(layout, pixels):
-        for tile in cut(layout, pixels):
+    def recording(tiling, pixels):
+        for tile in cut(tiling, pixels):
             shapes.append(tile.shape)
             if tile[..., 0].size > most_pixels:
                 raise failure("it says out of memory, whatever it is")
             yield tile
 
-    monkeypatch.setattr(Layout, "cut", recording)
+    monkeypatch.setattr(TileGrid, "cut", recording)
     return shapes
 
 
@@ -109,12 +109,12 @@ def test_a_fringe_that_the_model_adds_is_cut_off():
 def test_spans_cover_the_result_with_clean_pixels(scale, eaten, multiple, periods, overlap, extent, tile):
     period = multiple * scale.denominator
     spans = Axis(scale, eaten, periods * period, period, overlap).spans(extent, tile)
-    assert [0, *(s.target.stop for s in spans)] == [*(s.target.start for s in spans), int(extent * scale)]
+    assert [0, *(s.placed.stop for s in spans)] == [*(s.placed.start for s in spans), int(extent * scale)]
     for span in spans:
         assert len(span.source) == len(spans[0].source)
         assert len(span.source) % period == (span.source.start - spans[0].source.start) % period == 0
         assert span.source.start < extent
-        assert span.target.start - span.kept.start == span.source.start * scale + eaten // 2
+        assert span.placed.start - span.kept.start == span.source.start * scale + eaten // 2
         assert span.kept.start >= (0 if span is spans[0] else int(overlap * scale))
         spare = len(span.source) * scale - eaten - span.kept.stop
         assert spare >= (0 if span is spans[-1] else int(overlap * scale))

@@ -7,7 +7,7 @@ import pytest
 
 from pyncnn_vk import RuntimeNotice, upscale
 from pyncnn_vk.layers.loading.random_weights import random_weights
-from pyncnn_vk.upscaling.layout import Layout
+from pyncnn_vk.upscaling.tile_grid import TileGrid
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 from support import harness
 
@@ -97,10 +97,10 @@ def test_a_long_chain_of_means_settles_in_a_few_passes(monkeypatch):
     net, passes, cut = (
         model([*scaled_by("Pooling 0=1 4=1", "TanH", "Power 1=0.02 2=1.0", GATE[1]) * 30, *DOUBLE]),
         [],
-        Layout.cut,
+        TileGrid.cut,
     )
     whole = enlarged(net, uneven())
-    monkeypatch.setattr(Layout, "cut", lambda *arguments: passes.append(1) or cut(*arguments))
+    monkeypatch.setattr(TileGrid, "cut", lambda *arguments: passes.append(1) or cut(*arguments))
     assert np.abs(enlarged(net, uneven(), tile=32) - whole).max() < 1e-3 * np.abs(whole).max()
     assert len(passes) <= 6
 

@@ -162,7 +162,7 @@ def _check_kinds(source: Path, output: Path, suffix: str, is_a_video: bool, sett
         raise InputError(
             f"{name} is a video, so the output must be one too: {', '.join(CONTAINERS)}, or - for Y4M"
         )
-    if replace(settings, pace=None, target=None) != VideoSettings():
+    if replace(settings, pace=None, output_size=None) != VideoSettings():
         raise InputError("--codec and --quality are for videos, and so are --start, --end and --deinterlace")
     return False
 

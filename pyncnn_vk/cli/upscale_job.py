@@ -18,7 +18,7 @@ from pyncnn_vk.overlap import tagged
 from pyncnn_vk.pictures.animation import FORMATS
 from pyncnn_vk.pictures.files import Unpacked, picture_format
 from pyncnn_vk.upscaling.chain import Chain
-from pyncnn_vk.upscaling.target import Target
+from pyncnn_vk.upscaling.output_size import OutputSize
 from pyncnn_vk.upscaling.upscaler import Progress, Upscaler
 from pyncnn_vk.video.settings import Models, VideoSettings
 
@@ -36,9 +36,13 @@ class PictureJob:
     ) -> None:
         self._reader = reader or PictureReader()
         self._file_format, self._needs_motion = file_format, needs_motion
-        self._pace, self._target, self._interpolator = settings.pace, settings.target, models.interpolator
+        self._pace, self._output_size, self._interpolator = (
+            settings.pace,
+            settings.output_size,
+            models.interpolator,
+        )
         upscalers = [Upscaler(*each) for each in models.upscalers]
-        self._chain = Chain(upscalers, self._target) if upscalers else None
+        self._chain = Chain(upscalers, self._output_size) if upscalers else None
 
     def read(self, task: Task) -> tuple[Unpacked, str]:
         """Gives the picture with the format that it will be written as."""
@@ -75,7 +79,7 @@ class PictureJob:
     def _result_size(self, picture: Unpacked) -> tuple[int, int]:
         if self._chain:
             return self._chain.result_size(*picture.size)
-        return self._target.of(*picture.size) if self._target else picture.size
+        return self._output_size.of(*picture.size) if self._output_size else picture.size
 
     def _interpolated(self, picture: Unpacked, file_format: str) -> Unpacked:
         if not (self._interpolator and self._pace and picture.timing):
@@ -90,9 +94,9 @@ class PictureJob:
 
 
 def enlarge(
-    upscaler: Upscaler, picture: Unpacked, progress: Progress | None, target: Target | None = None
+    upscaler: Upscaler, picture: Unpacked, progress: Progress | None, output_size: OutputSize | None = None
 ) -> Unpacked:
-    (result,) = enlarge_all(upscaler, [picture], progress, target)
+    (result,) = enlarge_all(upscaler, [picture], progress, output_size)
     return result
 
 
@@ -100,7 +104,7 @@ def enlarge_all(
     upscaler: Upscaler | Chain,
     pictures: Iterable[Unpacked],
     progress: Progress | None = None,
-    target: Target | None = None,
+    output_size: OutputSize | None = None,
 ) -> Generator[Unpacked, None, None]:
     """`progress` counts the tiles of all frames of one picture after another."""
     begun, made = deque[Unpacked](), list[Array]()
@@ -117,7 +121,9 @@ def enlarge_all(
         if progress and (done or not made):
             progress(len(made) * count + done, len(begun[0].frames) * count)
 
-    with closing(tagged(partial(upscaler.stream, progress=report, target=target), frames())) as results:
+    with closing(
+        tagged(partial(upscaler.stream, progress=report, output_size=output_size), frames())
+    ) as results:
         for _, result in results:
             made.append(made[-1] if result is None else result)
             if len(made) == len(begun[0].frames):

@@ -4,7 +4,7 @@ from typing import Annotated, cast
 
 from pyncnn_vk.cli.parameters import Option
 from pyncnn_vk.interpolation.schedule import Pace
-from pyncnn_vk.upscaling.target import Target
+from pyncnn_vk.upscaling.output_size import OutputSize
 from pyncnn_vk.video.settings import Deinterlace, VideoSettings, seconds_of
 
 Times = Annotated[int | None, Option(metavar="N", help="Interpolate to N times the frames. Default: 2.")]
@@ -27,7 +27,7 @@ Deinterlacing = Annotated[str, Option(help="For interlaced video: frames, fields
 
 def settings_from(
     pace: Pace | None,
-    target: Target | None,
+    output_size: OutputSize | None,
     start: str | None,
     end: str | None,
     codec: str | None,
@@ -35,4 +35,4 @@ def settings_from(
     deinterlace: str,
 ) -> VideoSettings:
     first, last = seconds_of(start, "--start"), seconds_of(end, "--end")
-    return VideoSettings(pace, target, first, last, codec, quality, cast(Deinterlace, deinterlace))
+    return VideoSettings(pace, output_size, first, last, codec, quality, cast(Deinterlace, deinterlace))

@@ -15,7 +15,7 @@ from ..errors import ModelError
 from ..extras import require
 from ..ir import Array
 
-Kind = Literal["onnx", "torchscript", "pt2"]
+FileFormat = Literal["onnx", "torchscript", "pt2"]
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}  # the other names are NumPy's too
 
@@ -32,7 +32,7 @@ class InputSpec:
 
 class Original(Protocol):
     path: Path
-    kind: Kind
+    kind: FileFormat
     slots: list[InputSpec]  # empty if the file does not say
 
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
@@ -72,7 +72,7 @@ def _running(original: Original, inputs: Sequence[Array]) -> Any:
 
 
 class _Onnx:
-    kind: Kind = "onnx"
+    kind: FileFormat = "onnx"
 
     def __init__(self, path: Path) -> None:
         for package in "onnxruntime", "onnx":
@@ -97,7 +97,7 @@ class _Onnx:
 
 
 class _TorchScript:
-    kind: Kind = "torchscript"
+    kind: FileFormat = "torchscript"
 
     def __init__(self, path: Path, is_traced: bool) -> None:
         import torch
@@ -123,7 +123,7 @@ class _TorchScript:
 
 
 class _ExportedProgram:
-    kind: Kind = "pt2"
+    kind: FileFormat = "pt2"
 
     def __init__(self, path: Path) -> None:
         import torch

@@ -23,7 +23,7 @@ Route = Callable[[bool, Path], Converted]  # takes whether to store fp16 weights
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ConversionOptions:
     fp16: bool
     kv_cache: bool
     tolerance: float
@@ -37,7 +37,7 @@ class Outcome:
     fp16: bool
 
 
-def convert(original: Original, cases: Cases, wishes: Wishes, folder: Path) -> Outcome:
+def convert(original: Original, cases: Cases, options: ConversionOptions, folder: Path) -> Outcome:
     """The first result that takes every shape, or else the first that is right for those that it takes."""
     causes: dict[str, str] = {}  # each with the first route that met it
     limited = []
@@ -45,7 +45,7 @@ def convert(original: Original, cases: Cases, wishes: Wishes, folder: Path) -> O
         own = folder / name.replace(" ", "-")
         own.mkdir(exist_ok=True)
         try:
-            outcome = _attempt(name, route, cases, wishes, own)
+            outcome = _attempt(name, route, cases, options, own)
         except Failure as failure:
             causes.setdefault(str(failure), name)
             continue
@@ -57,9 +57,9 @@ def convert(original: Original, cases: Cases, wishes: Wishes, folder: Path) -> O
     return min(limited, key=lambda outcome: len(outcome.verdict.refusals))
 
 
-def _attempt(name: str, route: Route, cases: Cases, wishes: Wishes, folder: Path) -> Outcome:
-    converted = route(wishes.fp16, folder)
-    if wishes.kv_cache:
+def _attempt(name: str, route: Route, cases: Cases, options: ConversionOptions, folder: Path) -> Outcome:
+    converted = route(options.fp16, folder)
+    if options.kv_cache:
         try:
             graph = read_graph(converted.param)
             graph.source = "the result"
@@ -69,16 +69,16 @@ def _attempt(name: str, route: Route, cases: Cases, wishes: Wishes, folder: Path
         except ModelError as error:
             raise Failure(str(error).rstrip(".")) from error
     try:
-        return Outcome(converted, check(converted, cases, wishes.tolerance), name, wishes.fp16)
+        return Outcome(converted, check(converted, cases, options.tolerance), name, options.fp16)
     except Inexact as failure:
-        if not wishes.fp16:
+        if not options.fp16:
             ties = ". A TopK may order near ties otherwise, so give a real input as a .npy file"
             advice = ties if b"\nTopK " in converted.param else ""
             raise Failure(
                 f"{failure}. Its weights have 32 bits, so their rounding is not the cause{advice}"
             ) from failure
     del converted
-    return _attempt(name, route, cases, replace(wishes, fp16=False), folder)
+    return _attempt(name, route, cases, replace(options, fp16=False), folder)
 
 
 def _routes(original: Original, cases: Cases, folder: Path) -> Iterator[tuple[str, Route]]:

@@ -15,8 +15,8 @@ from ..pictures.picture import Picture, PictureLayer, as_bytes
 from ..pictures.resize import Size, to_bytes
 from ..plan.plain_data import host_function
 from .geometry import Geometry
+from .output_size import OutputSize
 from .resizing import resized
-from .target import Target
 from .tiling import Axis
 from .yuv import YuvEnds, mixed, planes_of
 
@@ -34,10 +34,10 @@ class Ends(Picture):
     channels: int
     white: int  # 255 is for bytes. Any other pictures travel as floats, which come back unrounded.
     needs_fp32: bool = False
-    adds_input: bool = False  # enlarged by nearest neighbour, as the model gives only a correction
+    adds_input: bool = False  # the model gives only a correction, so the enlarged input is added to it
     enlarges_alpha: bool = False  # a model without a channel for alpha gets it as one more, grey, picture
-    is_whole: bool = False  # it is a whole picture, which is padded and trimmed here, and not a tile
-    target: Target | None = None
+    is_whole: bool = False  # true for a whole picture, which is padded and trimmed here; false for a tile
+    output_size: OutputSize | None = None
     yuv: YuvEnds | None = None
 
     @property
@@ -140,8 +140,8 @@ class _Exit(_End):
             y = self._with_enlarged_alpha(levels, *bounds)
         else:
             y = self._with_own_channels(levels, pixels)
-        if ends.target:
-            width, height = computed_many(2, ends.target.of, width, height)
+        if ends.output_size:
+            width, height = computed_many(2, ends.output_size.of, width, height)
             y = self._resized(self._saturated(y), (width, height), "lanczos")
         if ends.yuv:
             return to_bytes(ends.yuv.from_rgb(self._saturated(y)))

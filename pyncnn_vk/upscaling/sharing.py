@@ -22,10 +22,10 @@ from ..pictures.picture import as_bytes, with_pictures
 from ..planning.streams import in_order
 from ..runtime.interface import Backend, Delivery, Runner
 from .geometry import Geometry
-from .layout import Layout
 from .reach import computed
 from .statistics import PICTURE_AXES, Grid, Statistic, find_statistics
-from .tiling import Span
+from .tile_grid import TileGrid
+from .tiling import TileRange
 
 _SETTLED = 1e-3  # of a statistic's size; fp16 rounds as coarsely
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -152,7 +152,7 @@ def _longest_chain(result: Tensor, statistics: dict[Tensor, Statistic]) -> int:
     return lengths[result]
 
 
-def _ownership(grid: Grid, spans: Sequence[Span]) -> Array:
+def _ownership(grid: Grid, spans: Sequence[TileRange]) -> Array:
     """For each tile, a row that is true for the elements that it owns. Neighbours halve their overlap."""
     starts = np.array([int((span.source.start - spans[0].source.start) / grid.pitch) for span in spans])
     borders = np.array([0, *(starts[:-1] + grid.extent + starts[1:]) // 2, starts[-1] + grid.extent])
@@ -164,9 +164,9 @@ def _ownership(grid: Grid, spans: Sequence[Span]) -> Array:
 class SharedStatistics:
     """Runs tiles of one shape. `is_found` is false if tiles that small leave nothing to share."""
 
-    def __init__(self, model: LoadedModel, backend: Backend, geometry: Geometry, layout: Layout) -> None:
-        model = with_pictures(model, layout.pictures, [geometry.input])
-        height, width, channels = layout.tile_shape
+    def __init__(self, model: LoadedModel, backend: Backend, geometry: Geometry, tiling: TileGrid) -> None:
+        model = with_pictures(model, tiling.pictures, [geometry.input])
+        height, width, channels = tiling.tile_shape
         growth = 2 * geometry.rows.period
 
         def lowered(shape: Shape) -> tuple[list[Tensor], list[Tensor]]:
@@ -188,18 +188,18 @@ class SharedStatistics:
         self._gathering = backend.plan(lambda _: (inputs, reports), Delivery())
         self._finishing = backend.plan(lambda _: (inputs, [finished]), Delivery())
 
-    def run(self, layout: Layout, pixels: Array) -> Generator[Array, None, None]:
+    def run(self, tiling: TileGrid, pixels: Array) -> Generator[Array, None, None]:
         """Yields the result of each tile."""
-        graph, spans = self._graph, dict(zip(PICTURE_AXES, (layout.rows, layout.columns), strict=True))
+        graph, spans = self._graph, dict(zip(PICTURE_AXES, (tiling.rows, tiling.columns), strict=True))
         numbers = dict(
-            zip(PICTURE_AXES, np.divmod(np.arange(layout.count), len(layout.columns)), strict=True)
+            zip(PICTURE_AXES, np.divmod(np.arange(tiling.count), len(tiling.columns)), strict=True)
         )
         owned = {grid: _ownership(grid, spans[grid.axis])[numbers[grid.axis]] for grid in graph.grids}
         weights = np.hstack([x * (x.shape[1] / x.sum(1, keepdims=True).clip(1)) for x in owned.values()])
 
         def run_all(plan: Runner, given: Array) -> Generator[list[Array], None, None]:
             items = (
-                [tile[None], row[None], given] for tile, row in zip(layout.cut(pixels), weights, strict=True)
+                [tile[None], row[None], given] for tile, row in zip(tiling.cut(pixels), weights, strict=True)
             )
             with closing(in_order(items, plan.start)) as results:
                 for result in results:

@@ -12,12 +12,12 @@ def _round_up(number: Fraction | int, multiple: int) -> int:
 
 
 @dataclass(frozen=True)
-class Span:
+class TileRange:
     """A tile along one axis."""
 
     source: range  # the picture's pixels that go in; it may reach beyond the picture's ends
     kept: slice  # the part of the model's result that is used
-    target: slice  # where that part goes in the finished picture
+    placed: slice  # where that part goes in the finished picture
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Axis:
     def _before(self) -> int:
         return _round_up(max(self.eaten // 2, 0) / self.scale, self.scale.denominator)
 
-    def spans(self, extent: int, tile: int) -> list[Span]:
+    def spans(self, extent: int, tile: int) -> list[TileRange]:
         """Tiles that each add at most about `tile` pixels, and together act as one run on the whole axis."""
         first, whole = -self._before, extent + sum(self.pads(extent))
         length = self.smallest if self.is_fixed else self._even_length(whole, tile)
@@ -68,7 +68,7 @@ class Axis:
             clean_end = origin + self.made_of(length) - int(self.overlap * self.scale)
             end = total if start == starts[-1] else min(clean_end, total)
             if end > done:
-                spans.append(Span(source, slice(done - origin, end - origin), slice(done, end)))
+                spans.append(TileRange(source, slice(done - origin, end - origin), slice(done, end)))
                 done = end
         return spans
 

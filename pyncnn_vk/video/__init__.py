@@ -12,7 +12,7 @@ from ..interpolation.schedule import pace_of
 from ..net import Net
 from ..pictures.picture import Numbers, Picture
 from ..upscaling.alpha import Alpha
-from ..upscaling.target import target_of
+from ..upscaling.output_size import output_size_of
 from ..upscaling.upscaler import Progress, Settings
 from .settings import Deinterlace, Models, Summary, VideoSettings, seconds_of
 
@@ -72,7 +72,7 @@ def process_video(
     models = Models.of(upscalers, Settings(None, tile, values, blob, tta, add_input, alpha), interpolate)
     settings = VideoSettings(
         pace=pace_of(times, fps) if interpolate else None,
-        target=target_of(scale, width, height),
+        output_size=output_size_of(scale, width, height),
         start=seconds_of(start, "start"),
         end=seconds_of(end, "end"),
         codec=codec,

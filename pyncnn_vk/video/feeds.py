@@ -11,7 +11,7 @@ from typing import IO
 
 from ..errors import warn
 from ..overlap import drawn_ahead
-from .plan import VideoPlan
+from .output_spec import OutputSpec
 from .reading import Reader
 from .rendering import Order
 from .scan import Scan
@@ -30,10 +30,10 @@ class PipeFeed:
     def __init__(self, pipe: IO[bytes], settings: VideoSettings) -> None:
         self._reader = reader = PipeReader(pipe)
         first = math.ceil((settings.start or 0) * reader.rate) / reader.rate
-        self.plan = VideoPlan.of(settings, [reader.look], reader.tags, reader.rate, True, first)
+        self.spec = OutputSpec.of(settings, [reader.look], reader.tags, reader.rate, True, first)
 
     def orders(self, _segments: Sequence[int]) -> Generator[Order, None, None]:
-        return drawn_ahead(self.plan.orders(self._reader.frames()), _ORDERS_AHEAD)
+        return drawn_ahead(self.spec.orders(self._reader.frames()), _ORDERS_AHEAD)
 
 
 class FileFeed:
@@ -43,18 +43,18 @@ class FileFeed:
     """
 
     def __init__(self, scan: Scan, settings: VideoSettings) -> None:
-        self.scan, self.plan = scan, VideoPlan.for_file(scan, settings)
-        bounds, self.expected_frames = self.plan.segments(scan)
-        self._starts: list[Fraction] = [self.plan.first, *bounds]
+        self.scan, self.spec = scan, OutputSpec.for_file(scan, settings)
+        bounds, self.expected_frames = self.spec.segments(scan)
+        self._starts: list[Fraction] = [self.spec.first, *bounds]
         self.segments = len(self._starts)
         times = hashlib.sha256(scan.cadence.times.tobytes()).hexdigest()
-        self.identity = repr([scan.digest, times, scan.looks, self.plan, bounds])
+        self.identity = repr([scan.digest, times, scan.looks, self.spec, bounds])
         self._cursor: _Cursor | None = None
 
     def orders(self, segments: Sequence[int]) -> Generator[Order, None, None]:
         cursor, self._cursor = self._cursor, None
         if cursor is None or segments[0] <= cursor.segment:
-            cursor = _Cursor(self.scan, self.plan, self._starts)
+            cursor = _Cursor(self.scan, self.spec, self._starts)
         wanted = itertools.chain.from_iterable(map(cursor.orders, segments))
         with closing(drawn_ahead(wanted, _ORDERS_AHEAD)) as drawn:
             try:
@@ -75,9 +75,9 @@ class FileFeed:
 class _Cursor:
     """Moves forwards through a file, from segment to segment."""
 
-    def __init__(self, scan: Scan, plan: VideoPlan, starts: Sequence[Fraction]) -> None:
+    def __init__(self, scan: Scan, spec: OutputSpec, starts: Sequence[Fraction]) -> None:
         self.reader, self.segment = Reader(scan), -1
-        self._orders, self._starts = plan.orders(self.reader.frames()), starts
+        self._orders, self._starts = spec.orders(self.reader.frames()), starts
         self._waiting: list[Order] = []  # the first order beyond the last segment
 
     def orders(self, segment: int) -> Iterator[Order]:

@@ -84,23 +84,23 @@ def _check_paths(source: Path, output: Path, settings: VideoSettings, cluster: C
 
 
 def _to_pipe(feed: Feed, models: Models, progress: Progress, pipe: IO[bytes]) -> Summary:
-    plan = feed.plan
-    look = look_for_a_pipe(plan.looks, plan.tags, plan.result(models))
-    renderer, counter = plan.renderer(models, look), _Counter(progress, feed.expected_frames)
+    spec = feed.spec
+    look = look_for_a_pipe(spec.looks, spec.tags, spec.result(models))
+    renderer, counter = spec.renderer(models, look), _Counter(progress, feed.expected_frames)
     # A picture that starts after its sound is shown from the start, as that is where the sound will begin.
-    start = plan.first if plan.settings.start else plan.first % (1 / plan.rate)
+    start = spec.first if spec.settings.start else spec.first % (1 / spec.rate)
     with closing(feed.orders(range(feed.segments))) as orders, closing(renderer.frames(orders)) as frames:
-        write_pipe(frames, look, start, plan.rate, pipe, counter.add)
-    return Summary(plan.canvas.size, look.size, counter.done, 0, "y4m", look.pixel_format)
+        write_pipe(frames, look, start, spec.rate, pipe, counter.add)
+    return Summary(spec.canvas.size, look.size, counter.done, 0, "y4m", look.pixel_format)
 
 
 def _to_file(
     feed: Feed, models: Models, progress: Progress, output: Path, cluster: Cluster | None
 ) -> Summary:
-    plan, muxer = feed.plan, CONTAINERS[output.suffix.lower()]
-    settings, result = plan.settings, plan.result(models)
-    encoder = choose_encoder(settings, muxer, plan.looks, plan.tags, result, plan.rate, output)
-    maker, origin = Maker(feed, models, encoder), plan.first if settings.start else 0
+    spec, muxer = feed.spec, CONTAINERS[output.suffix.lower()]
+    settings, result = spec.settings, spec.result(models)
+    encoder = choose_encoder(settings, muxer, spec.looks, spec.tags, result, spec.rate, output)
+    maker, origin = Maker(feed, models, encoder), spec.first if settings.start else 0
     window = Window(float(origin), float(settings.end - origin)) if settings.end else Window(float(origin))
     work = [feed.identity, models.identity(), encoder, sources_digest(), av.library_versions]
     with WorkFolder(output, repr(work) if all(work) else None) as folder:
@@ -120,4 +120,4 @@ def _to_file(
             os.fsync(file.fileno())
         folder.draft.replace(output)
     look = encoder.look
-    return Summary(plan.canvas.size, look.size, frames, resumed, encoder.name, look.pixel_format)
+    return Summary(spec.canvas.size, look.size, frames, resumed, encoder.name, look.pixel_format)

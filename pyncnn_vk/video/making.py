@@ -21,9 +21,9 @@ from .work_folder import WorkFolder
 class Maker:
     def __init__(self, feed: Feed, models: Models, encoder: Encoder) -> None:
         self._feed, self._models, self._encoder = feed, models, encoder
-        self._renderer = feed.plan.renderer(models, encoder.look)
+        self._renderer = feed.spec.renderer(models, encoder.look)
         # Each frame carries the captions of one frame of the source, which needs at least as many frames.
-        self._in_band = encoder.holds_captions and not (feed.scan and feed.plan.rate < feed.scan.cadence.rate)
+        self._in_band = encoder.holds_captions and not (feed.scan and feed.spec.rate < feed.scan.cadence.rate)
 
     def make(
         self,

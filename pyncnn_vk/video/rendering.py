@@ -14,7 +14,7 @@ from ..interpolation.schedule import Pace, Shown, Step, steps_of
 from ..ir import Array
 from ..overlap import in_order, tagged, usable_cores, with_fallback
 from ..upscaling.chain import Chain, Stream
-from ..upscaling.target import Target
+from ..upscaling.output_size import OutputSize
 from .canvas import Canvas
 from .colours import Converter
 from .looks import Look
@@ -76,28 +76,30 @@ class Renderer:
         for look, alike in itertools.groupby(orders, lambda order: order.step.source.picture.look):
             part = self._canvas.part_for(look, self._result.size)
             converter = Converter(look, self._result, part, self._has_alpha)
-            fixed = look, converter, Target(part)
+            fixed = look, converter, OutputSize(part)
             yield from with_fallback(
                 partial(self._stream, *fixed), partial(self._alone, *fixed), alike, OutOfMemoryError
             )
 
     def _stream(
-        self, look: Look, converter: Converter, target: Target, orders: Iterable[Order]
+        self, look: Look, converter: Converter, output_size: OutputSize, orders: Iterable[Order]
     ) -> Generator[tuple[Order, Any], None, None]:
-        path = self._as_yuv(look, converter, target) or self._as_rgb(look, converter, target)
+        path = self._as_yuv(look, converter, output_size) or self._as_rgb(look, converter, output_size)
         return _along(path, orders)
 
-    def _alone(self, look: Look, converter: Converter, target: Target, order: Order) -> tuple[Order, Any]:
+    def _alone(
+        self, look: Look, converter: Converter, output_size: OutputSize, order: Order
+    ) -> tuple[Order, Any]:
         self._too_large.add(look)
-        (made,) = _along(self._as_rgb(look, converter, target), [order])
+        (made,) = _along(self._as_rgb(look, converter, output_size), [order])
         return made
 
-    def _as_yuv(self, look: Look, converter: Converter, target: Target) -> _Path | None:
+    def _as_yuv(self, look: Look, converter: Converter, output_size: OutputSize) -> _Path | None:
         """The quick path: the device converts the colours, and frames stay on it from model to model."""
         fed, result = look.on_device(), self._result.on_device()
-        if not (fed and result and target.size == self._result.size) or look in self._too_large:
+        if not (fed and result and output_size.size == self._result.size) or look in self._too_large:
             return None
-        enlarge = self._chain.whole_stream(look.size, fed, result, target) if self._chain else None
+        enlarge = self._chain.whole_stream(look.size, fed, result, output_size) if self._chain else None
         if not (enlarge if self._chain else look.has_the_bytes_of(self._result)):
             return None
         interpolate = None
@@ -107,11 +109,13 @@ class Renderer:
             )
         return _Path(converter.to_yuv420, interpolate, enlarge, converter.from_yuv420, None)
 
-    def _as_rgb(self, look: Look, converter: Converter, target: Target) -> _Path:
+    def _as_rgb(self, look: Look, converter: Converter, output_size: OutputSize) -> _Path:
         bits = converter.bits
         interpolate = partial(self._interpolator.stream, bits=bits) if self._interpolator else None
-        enlarge = partial(self._chain.stream, target=target, bits=bits) if self._chain else None
-        is_unchanged = not self._chain and target.size == look.size and look.has_the_bytes_of(self._result)
+        enlarge = partial(self._chain.stream, output_size=output_size, bits=bits) if self._chain else None
+        is_unchanged = (
+            not self._chain and output_size.size == look.size and look.has_the_bytes_of(self._result)
+        )
         copy = converter.copied if is_unchanged else None
         return _Path(converter.to_rgb, interpolate, enlarge, converter.from_rgb, copy)
 

@@ -12,7 +12,7 @@ from ..interpolation.schedule import Pace
 from ..net import Net, loader_of, planner_of
 from ..options import check_choice
 from ..pictures.resize import Size
-from ..upscaling.target import Target
+from ..upscaling.output_size import OutputSize
 from ..upscaling.upscaler import Settings
 
 # FFmpeg's muxer for each suffix that can be written.
@@ -41,7 +41,7 @@ _TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,9}(?:\.\d*)?|\.\d+)", r
 @dataclass(frozen=True)
 class VideoSettings:
     pace: Pace | None = None  # None leaves the frames as many as they are
-    target: Target | None = None
+    output_size: OutputSize | None = None
     start: Fraction | None = None
     end: Fraction | None = None
     codec: str | None = None

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pyncnn_vk import process_video
-from pyncnn_vk.video import plan
+from pyncnn_vk.video import output_spec
 from support.odd_clips import BEEP, PATCH, RATE, Part, play, write_recording
 
 WRAP = 2**33 * RATE // 90_000  # where a broadcast's clock starts again, in frames
@@ -62,7 +62,7 @@ def test_every_frame_comes_through_in_step_with_its_sound(seed, doubler, monkeyp
     random = Random(seed)
     suffix, parts = draw(random)
     output = "out" + random.choice([".mkv", ".mkv", ".mp4", ".mp4", ".mov", ".webm", ".avi", ".ts"])
-    monkeypatch.setattr(plan, "SEGMENT_FRAMES", random.choice([7, 240]))
+    monkeypatch.setattr(output_spec, "SEGMENT_FRAMES", random.choice([7, 240]))
     write_recording("in" + suffix, parts)
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import DeviceError, InputError, Net, RuntimeNotice, custom, process_video
-from pyncnn_vk.video import plan, segments
+from pyncnn_vk.video import output_spec, segments
 from support.clips import read_clip
 from support.interpolators import BLENDER, DOUBLER, param_of, write_blender
 from support.odd_clips import Part, play, write_recording
@@ -53,7 +53,7 @@ def interrupted(after, error=Interruption, **keywords):
 
 @pytest.fixture
 def _short_segments(monkeypatch):
-    monkeypatch.setattr(plan, "SEGMENT_FRAMES", 8)
+    monkeypatch.setattr(output_spec, "SEGMENT_FRAMES", 8)
 
 
 def write_interlaced(path):
@@ -210,7 +210,7 @@ def command(line, segment_frames=240):
     return (
         f"import os, signal; os.chdir({os.getcwd()!r})",
         "signal.signal(signal.SIGINT, signal.default_int_handler)",
-        f"from pyncnn_vk.video import plan; plan.SEGMENT_FRAMES = {segment_frames}",
+        f"from pyncnn_vk.video import output_spec; output_spec.SEGMENT_FRAMES = {segment_frames}",
         f"from pyncnn_vk.cli import main; main({line.split()!r})",
     )
 

@@ -25,7 +25,7 @@ from pyncnn_vk import Net, interpolate, process_video, upscale
 from pyncnn_vk.interpolation.interpolator import Interpolator
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.upscaling.chain import Chain
-from pyncnn_vk.upscaling.target import Target
+from pyncnn_vk.upscaling.output_size import OutputSize
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 FULL_HD = Sizes(1920, 1080, frames=120, seconds=1)
@@ -155,7 +155,7 @@ def whole(folder: Path, sizes: Sizes, rife: Path | None = None) -> Steps:
     seconds["decoding"], frames = timed(lambda: list(decoded(source)))
     planes, yuv = list(map(to_small.to_yuv420, frames)), small.on_device()
     net, between = Net.load(model, device="vulkan"), rife and Net.load(rife, device="vulkan")
-    enlarge = Chain([Upscaler(net, Settings())]).whole_stream(small.size, yuv, yuv, Target(large.size))
+    enlarge = Chain([Upscaler(net, Settings())]).whole_stream(small.size, yuv, yuv, OutputSize(large.size))
 
     def models() -> Iterable[np.ndarray]:
         if not between:

@@ -177,7 +177,7 @@ def _converted(
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as folder:
         try:
             outcome = routes.convert(
-                original, cases, routes.Wishes(fp16, kv_cache, tolerance), Path(folder).absolute()
+                original, cases, routes.ConversionOptions(fp16, kv_cache, tolerance), Path(folder).absolute()
             )
         except ModelError as error:
             files = (

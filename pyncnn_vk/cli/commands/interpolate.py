@@ -10,7 +10,7 @@ from pyncnn_vk.cli.batch.folders import FolderOptions, Overwrite, SkipExisting, 
 from pyncnn_vk.cli.enhancing import enhance
 from pyncnn_vk.cli.parameters import Argument, Option
 from pyncnn_vk.interpolation.schedule import pace_of
-from pyncnn_vk.upscaling.target import target_of
+from pyncnn_vk.upscaling.output_size import output_size_of
 from pyncnn_vk.video.settings import Models
 
 
@@ -55,7 +55,7 @@ def interpolate(
       pyncnn-vk interpolate flownet.param dance.gif -o smooth.webp --times 4
     """
     settings = video_options.settings_from(
-        pace_of(times, fps), target_of(None, width, height), start, end, codec, quality, deinterlace
+        pace_of(times, fps), output_size_of(None, width, height), start, end, codec, quality, deinterlace
     )
     folder = FolderOptions(
         file_format, ray, workers, device, overwrite, skip_existing, options_in_results(context)

@@ -13,7 +13,7 @@ from pyncnn_vk.cli.scaling import scaling_from
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.interpolation.schedule import pace_of
 from pyncnn_vk.upscaling.alpha import Alpha
-from pyncnn_vk.upscaling.target import target_of
+from pyncnn_vk.upscaling.output_size import output_size_of
 from pyncnn_vk.upscaling.upscaler import Settings
 from pyncnn_vk.video.settings import Models
 
@@ -90,8 +90,8 @@ def upscale(
     if interpolate is None and (times, fps) != (None, None):
         raise InputError("--times and --fps need --interpolate MODEL")
     pace = None if interpolate is None else pace_of(times, fps)
-    target = target_of(scale, width, height)
-    settings = video_options.settings_from(pace, target, start, end, codec, quality, deinterlace)
+    output_size = output_size_of(scale, width, height)
+    settings = video_options.settings_from(pace, output_size, start, end, codec, quality, deinterlace)
     first = Settings(None, tile, scaling_from(mean, norm, bgr), blob, tta, add_input, cast(Alpha, alpha))
     folder = FolderOptions(
         file_format, ray, workers, device, overwrite, skip_existing, options_in_results(context)

@@ -22,7 +22,7 @@ from pyncnn_vk.errors import InputError
 from pyncnn_vk.model import sibling_weights
 from pyncnn_vk.net import Net
 from pyncnn_vk.pictures.files import Unpacked, picture_format, readable_suffixes
-from pyncnn_vk.upscaling.target import Target
+from pyncnn_vk.upscaling.output_size import OutputSize
 from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
 
 _TYPES = ("png", "jpg", "jpeg", "webp")
@@ -103,9 +103,9 @@ class _Job:
         self._quality = 100 - int((given.compression or 0) / 10 + 0.5) * 10  # the fork rounds it to tens
         # Upscayl takes the name of a filter after a colon, and has one filter all the same.
         size = given.size and _matched(r"([1-9]\d*)x([1-9]\d*)(?::\w+)?", given.size, "resize")
-        self._target = Target((size[0], size[1])) if size else None
+        self._output_size = OutputSize((size[0], size[1])) if size else None
         if given.width:
-            self._target = Target(
+            self._output_size = OutputSize(
                 width=_matched(r"([1-9]\d*)(?::\w+)?", given.width, "width")[0], rounds_down=True
             )
 
@@ -123,12 +123,12 @@ class _Job:
     def compute(self, data: Unpacked) -> Unpacked:
         upscaler = self._idle.get()
         try:
-            return enlarge(upscaler, data, tell_progress, self._target)
+            return enlarge(upscaler, data, tell_progress, self._output_size)
         finally:
             self._idle.put(upscaler)
 
     def stream(self, items: Iterable[Unpacked]) -> Generator[Unpacked, None, None]:
-        return enlarge_all(self._first, items, tell_progress, self._target)
+        return enlarge_all(self._first, items, tell_progress, self._output_size)
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
         file_format, quality = self._file_format, self._quality

@@ -10,8 +10,8 @@ from ...ir import Array
 from ..converted import Converted
 from ..onnx_files import read_model
 from . import operators  # noqa: F401  (importing it registers the translations)
+from .axis_groups import plain_shape
 from .extents import Extent, is_fixed
-from .layouts import plain_shape
 from .rewrites import fill_by_masks
 from .translator import Translator, shape_params
 from .values import Blob, Unsupported, blaming, usual_dtype

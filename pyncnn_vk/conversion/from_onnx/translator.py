@@ -17,9 +17,9 @@ from ...ir import Array
 from ...layers.common.blob_axes import MAX_BLOB_RANK, axis_names
 from ..onnx_files import read_tensor
 from ..torch_to_onnx import OWN_DOMAIN
+from .axis_groups import plain_shape
 from .extents import Extent, Extents, Shape, is_fixed, product
 from .folding import folded
-from .layouts import plain_shape
 from .protos import definition_of, needed_nodes, value_of
 from .values import FLOAT, Blob, Node, Sizes, Unsupported, Value, blaming, mapped, sizes, usual_array
 from .writer import Formulas, Tagged, Writer

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from ..axis_groups import group_axes
 from ..extents import is_fixed, padded
-from ..layouts import layout_for
 from ..translator import Translator, translates
 from ..values import BOOLEAN, FLOAT, Blob, Node, Unsupported, Value, scalar_of, usual_dtype
 
@@ -62,9 +62,9 @@ def _broadcasting(
 ) -> Blob:
     shape = t.extents.broadcast(*(x.shape for x in operands))
     shapes = [padded(x.shape, len(shape)) for x in operands]
-    layout = layout_for(shapes)
-    blobs = [t.blob(x, layout.of(own)) for x, own in zip(operands, shapes, strict=True)]
-    return t.layer(layer_type, blobs, params, stored=layout.of(shape), shape=shape, dtype=dtype)
+    groups = group_axes(shapes)
+    blobs = [t.blob(x, groups.of(own)) for x, own in zip(operands, shapes, strict=True)]
+    return t.layer(layer_type, blobs, params, stored=groups.of(shape), shape=shape, dtype=dtype)
 
 
 def _binary(

@@ -4,8 +4,8 @@ from functools import reduce
 
 import numpy as np
 
+from ..axis_groups import around, group_axes
 from ..extents import Shape, is_fixed, product, replaced, tidy
-from ..layouts import around, layout_for
 from ..translator import Translator, shape_params, translates
 from ..values import INTEGER, Blob, Node, Unsupported, Value, formulas_of
 from ..writer import Formulas, Tagged
@@ -25,8 +25,8 @@ def _gather(t: Translator, node: Node) -> Value:
         params = {0: x.shape[1], 1: x.shape[0], 3: x.size}
         ids, stored = t.blob(indices, (count,)), (count, x.shape[1])
         return t.layer("Embed", [ids], params, stored=stored, shape=shape, dtype=x.dtype, weights=[Tagged(x)])
-    layout = layout_for([x.shape], [axis])
-    stored = layout.of(x.shape)
+    groups = group_axes([x.shape], [axis])
+    stored = groups.of(x.shape)
     if is_table:
         data = t.layer(
             "MemoryData",
@@ -38,17 +38,17 @@ def _gather(t: Translator, node: Node) -> Value:
         )
     else:
         data = t.blob(x, stored)
-    inputs, stored = [data, t.blob(indices, (count,))], layout.of(replaced(x.shape, axis, count))
-    return t.layer("IndexSelect", inputs, {0: layout.axis(axis)}, stored=stored, shape=shape)
+    inputs, stored = [data, t.blob(indices, (count,))], groups.of(replaced(x.shape, axis, count))
+    return t.layer("IndexSelect", inputs, {0: groups.axis(axis)}, stored=stored, shape=shape)
 
 
 @translates("GatherElements")
 def _gather_elements(t: Translator, node: Node) -> Value:
     (x, indices), axis = node.inputs, node.axis(0)
     x = _narrowed_like(t, x, indices.shape, axis)
-    layout = layout_for([indices.shape], [axis])
-    blobs = [t.blob(operand, layout.of(operand.shape)) for operand in (x, indices)]
-    return t.layer("Gather", blobs, {0: layout.axis(axis)}, stored=blobs[1].stored, shape=indices.shape)
+    groups = group_axes([indices.shape], [axis])
+    blobs = [t.blob(operand, groups.of(operand.shape)) for operand in (x, indices)]
+    return t.layer("Gather", blobs, {0: groups.axis(axis)}, stored=blobs[1].stored, shape=indices.shape)
 
 
 def _narrowed_like(t: Translator, x: Value, shape: Shape, axis: int) -> Value:
@@ -175,12 +175,12 @@ def _one_hot(t: Translator, node: Node) -> Value:
 @translates("TopK")
 def _top_k(t: Translator, node: Node) -> tuple[Value, ...]:
     x, axis, (count,) = node.inputs[0], node.axis(-1), map(t.extents.named, node.numbers("k", 1))
-    shape, layout = replaced(x.shape, axis, count), layout_for([x.shape], [axis])
-    params = {0: layout.axis(axis), 1: node.get("largest", 1)}
+    shape, groups = replaced(x.shape, axis, count), group_axes([x.shape], [axis])
+    params = {0: groups.axis(axis), 1: node.get("largest", 1)}
     params |= {3: count} if is_fixed(count) else {6: Formulas([count])}
-    outputs = [(layout.of(shape), dtype) for dtype in (x.dtype, INTEGER)]
+    outputs = [(groups.of(shape), dtype) for dtype in (x.dtype, INTEGER)]
     return tuple(
-        t.reshape(y, shape) for y in t.writer.add("TopK", [t.blob(x, layout.of(x.shape))], params, outputs)
+        t.reshape(y, shape) for y in t.writer.add("TopK", [t.blob(x, groups.of(x.shape))], params, outputs)
     )
 
 

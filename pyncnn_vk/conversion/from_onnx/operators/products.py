@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....layers.common.blob_axes import MAX_BLOB_RANK
+from ..axis_groups import group_axes
 from ..extents import padded, product
-from ..layouts import layout_for
 from ..translator import Translator, translates
 from ..values import FLOAT, Blob, Node, Unsupported, Value
 from ..writer import Tagged
@@ -49,9 +49,9 @@ def _matmul(t: Translator, node: Node) -> Value:
     t.extents.common(a.shape[-1], b.shape[-2])
     shape = (*t.extents.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     rank = len(shape)
-    layout = layout_for([padded(x.shape, rank) for x in (a, b)], [rank - 2, rank - 1])
-    blobs = [t.blob(x, layout.of(padded(x.shape, rank))) for x in (a, b)]
-    return t.layer("MatMul", blobs, stored=layout.of(shape), shape=shape)
+    groups = group_axes([padded(x.shape, rank) for x in (a, b)], [rank - 2, rank - 1])
+    blobs = [t.blob(x, groups.of(padded(x.shape, rank))) for x in (a, b)]
+    return t.layer("MatMul", blobs, stored=groups.of(shape), shape=shape)
 
 
 @translates("Gemm")

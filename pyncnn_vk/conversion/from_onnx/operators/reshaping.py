@@ -7,8 +7,8 @@ import numpy as np
 import sympy
 
 from ....layers.common.blob_axes import MAX_BLOB_RANK
+from ..axis_groups import group_axes
 from ..extents import Shape, is_fixed, padded, product, replaced, whole_steps
-from ..layouts import layout_for
 from ..translator import Translator, translates
 from ..values import FLOAT, Blob, Node, Value, sizes
 from ..writer import Formulas
@@ -125,8 +125,8 @@ def _expand(t: Translator, node: Node) -> Value:
     shape = tuple(map(t.extents.resolved, shape))
     if own == shape:
         return x if len(x.shape) == len(shape) else t.reshape(x, shape)
-    layout = layout_for([own, shape])
-    blob, stored = t.blob(x, layout.of(own)), layout.of(shape)
+    groups = group_axes([own, shape])
+    blob, stored = t.blob(x, groups.of(own)), groups.of(shape)
     repeats = [1 if m == n else n if m == 1 else None for m, n in zip(blob.stored, stored, strict=True)]
     if is_fixed(*repeats):
         return t.layer("Tile", [blob], {2: repeats}, stored=stored, shape=shape)
@@ -179,9 +179,9 @@ def _concat(t: Translator, node: Node) -> Value:
     shape = replaced(parts[0].shape, axis, t.extents.named(sum(x.shape[axis] for x in parts)))
     for x in parts[1:]:
         shape = tuple(n if a == axis else t.extents.common(n, x.shape[a]) for a, n in enumerate(shape))
-    layout = layout_for([shape], [axis])
-    blobs = [t.blob(x, layout.of(x.shape)) for x in parts]
-    return t.layer("Concat", blobs, {0: layout.axis(axis)}, stored=layout.of(shape), shape=shape)
+    groups = group_axes([shape], [axis])
+    blobs = [t.blob(x, groups.of(x.shape)) for x in parts]
+    return t.layer("Concat", blobs, {0: groups.axis(axis)}, stored=groups.of(shape), shape=shape)
 
 
 @translates("Trilu")

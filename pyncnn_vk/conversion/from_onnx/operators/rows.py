@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ....layers.common.blob_axes import MAX_BLOB_RANK
+from ..axis_groups import around, group_axes
 from ..extents import is_fixed, product, replaced
-from ..layouts import around, layout_for
 from ..translator import Translator, translates
 from ..values import FLOAT, Blob, Node, Unsupported, Value
 
@@ -40,11 +40,11 @@ def _reduce(t: Translator, node: Node) -> Value:
         blob = t.blob(moved, (product(kept), product(x.shape[axis] for axis in axes)))
         stored, blob_axes = (blob.stored[0], 1), [1]
     else:
-        layout = layout_for([x.shape], long_axes)
+        groups = group_axes([x.shape], long_axes)
         blob, stored, blob_axes = (
-            t.blob(x, layout.of(x.shape)),
-            layout.of(kept),
-            list(map(layout.axis, long_axes)),
+            t.blob(x, groups.of(x.shape)),
+            groups.of(kept),
+            list(map(groups.axis, long_axes)),
         )
     params = {0: _OPERATIONS[node.op], 1: 0, 3: blob_axes, 4: 1, 5: 1}
     y = t.layer("Reduction", [blob], params, stored=stored, shape=shape)
@@ -52,8 +52,8 @@ def _reduce(t: Translator, node: Node) -> Value:
 
 
 def _along(t: Translator, layer_type: str, x: Value, axis: int, params: dict[int, Any]) -> Blob:
-    layout = layout_for([x.shape], [axis])
-    return t.layer(layer_type, [t.blob(x, layout.of(x.shape))], {0: layout.axis(axis)} | params)
+    groups = group_axes([x.shape], [axis])
+    return t.layer(layer_type, [t.blob(x, groups.of(x.shape))], {0: groups.axis(axis)} | params)
 
 
 def softmax_axis(node: Node) -> int:

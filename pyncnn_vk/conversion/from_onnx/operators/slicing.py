@@ -9,8 +9,8 @@ import numpy as np
 import sympy
 
 from ....layers.common.blob_axes import UNSET
+from ..axis_groups import around, group_axes, plain_shape
 from ..extents import Extent, is_fixed, replaced, tidy, whole_steps
-from ..layouts import around, layout_for, plain_shape
 from ..translator import Translator, translates
 from ..values import Node, Value, scalar_of
 from ..writer import Formulas
@@ -35,8 +35,8 @@ def _slice(t: Translator, node: Node) -> Value:
 
 
 def _flipped(t: Translator, x: Value, axis: int) -> Value:
-    layout = layout_for([x.shape], [axis])
-    return t.layer("Flip", [t.blob(x, layout.of(x.shape))], {0: [layout.axis(axis)]})
+    groups = group_axes([x.shape], [axis])
+    return t.layer("Flip", [t.blob(x, groups.of(x.shape))], {0: [groups.axis(axis)]})
 
 
 def _position(t: Translator, index: Extent, extent: Extent) -> Extent:
@@ -68,18 +68,18 @@ def _sliced(t: Translator, x: Value, axis: int, start: Extent, end: Extent, step
 
 def cropped(t: Translator, x: Value, axis: int, first: Extent, last: Extent, count: Extent) -> Value:
     """The `count` values from `first` up to `last`, which must both lie within the axis."""
-    shape, layout = replaced(x.shape, axis, count), layout_for([x.shape], [axis])
+    shape, groups = replaced(x.shape, axis, count), group_axes([x.shape], [axis])
     # Counted from the end of its axis, a bound may be fixed.
     start, end = (n if is_fixed(n) else tidy(n - x.shape[axis]) for n in (first, last))
     if is_fixed(start, end) and UNSET not in (start, end):
-        params: dict[int, Any] = {9: [start], 10: [end or 2 * _ENDLESS - 1], 11: [layout.axis(axis)]}
+        params: dict[int, Any] = {9: [start], 10: [end or 2 * _ENDLESS - 1], 11: [groups.axis(axis)]}
     else:
         # Crop reads an end of 0 as the whole axis. One far below 0 makes it report the empty slice.
         end = last if sympy.sympify(last).is_positive else last - (1 - sympy.Min(last, 1)) * _ENDLESS
-        params = {19: Formulas([first]), 20: Formulas([end]), 21: Formulas([layout.axis(axis)])}
-    blob = t.blob(x, layout.of(x.shape))
+        params = {19: Formulas([first]), 20: Formulas([end]), 21: Formulas([groups.axis(axis)])}
+    blob = t.blob(x, groups.of(x.shape))
     return replace(
-        t.layer("Crop", [blob], params, stored=layout.of(shape), shape=shape), is_fed_ids=blob.is_fed_ids
+        t.layer("Crop", [blob], params, stored=groups.of(shape), shape=shape), is_fed_ids=blob.is_fed_ids
     )
 
 
@@ -106,10 +106,10 @@ def _split(t: Translator, node: Node) -> tuple[Value, ...]:
         return tuple(
             cropped(t, x, axis, at, at + n, n) if n != 0 else t.narrow(x, axis, 0, 0) for at, n in bounds
         )
-    layout, shapes = layout_for([x.shape], [axis]), [replaced(x.shape, axis, n) for n in lengths]
-    outputs = [(layout.of(shape), x.dtype) for shape in shapes]
+    groups, shapes = group_axes([x.shape], [axis]), [replaced(x.shape, axis, n) for n in lengths]
+    outputs = [(groups.of(shape), x.dtype) for shape in shapes]
     parts = t.writer.add(
-        "Slice", [t.blob(x, layout.of(x.shape))], {0: lengths, 1: layout.axis(axis)}, outputs
+        "Slice", [t.blob(x, groups.of(x.shape))], {0: lengths, 1: groups.axis(axis)}, outputs
     )
     return tuple(map(t.reshape, parts, shapes))
 

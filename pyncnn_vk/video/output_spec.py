@@ -1,4 +1,4 @@
-"""Decides all about a result that does not depend on who makes it: its frames' times, size and colours."""
+"""Specifies the output video: its frames' times, size and colours, which are the same on every worker."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from ..errors import InputError, warn
 from ..interpolation.interpolator import Interpolator
 from ..interpolation.schedule import Pace
 from ..upscaling.chain import Chain
-from ..upscaling.target import Target
+from ..upscaling.output_size import OutputSize
 from ..upscaling.upscaler import Upscaler
 from .canvas import Canvas
 from .looks import Look
@@ -27,7 +27,7 @@ _ROUNDING = Fraction(1, 2000)  # Matroska's times may be this much earlier than 
 
 
 @dataclass(frozen=True)
-class VideoPlan:
+class OutputSpec:
     settings: VideoSettings
     looks: Sequence[Look]  # how the source's frames are stored
     tags: Tags
@@ -46,7 +46,7 @@ class VideoPlan:
         rate: Fraction,
         is_even: bool,
         first: Fraction,
-    ) -> "VideoPlan":
+    ) -> "OutputSpec":
         if settings.deinterlace == "fields" and tags.is_interlaced:
             rate, is_even = 2 * rate, False  # not every frame need be interlaced
         pace = (settings.pace or Pace()).suited_to(rate if is_even else None, first)
@@ -62,7 +62,7 @@ class VideoPlan:
         )
 
     @classmethod
-    def for_file(cls, scan: Scan, settings: VideoSettings) -> "VideoPlan":
+    def for_file(cls, scan: Scan, settings: VideoSettings) -> "OutputSpec":
         # A user who names the end knows what is there.
         scan.damage.check(scan.source.name, cadence := scan.cadence, is_accepted=settings.end is not None)
         start = math.ceil(((settings.start or 0) - _ROUNDING) / cadence.tick)
@@ -91,12 +91,14 @@ class VideoPlan:
 
     def result(self, models: Models) -> Look:
         """A look with the result's size and pixel aspect, for an encoder to complete."""
-        target, chain, size = self.settings.target, _chain_of(models), self.canvas.size
-        if target and self.tags.rotation % 180 == 90:  # the user means the sides as a player shows them
-            turned = target.size and (target.size[1], target.size[0])
-            target = Target(turned, target.height, target.width, scale=target.scale)
-        size = chain.result_size(*size, target) if chain else target.of(*size) if target else size
-        aspect = self.canvas.aspect_at(size) if target and target.size else self.canvas.aspect
+        output_size, chain, size = self.settings.output_size, _chain_of(models), self.canvas.size
+        if output_size and self.tags.rotation % 180 == 90:  # the user means the sides as a player shows them
+            turned = output_size.size and (output_size.size[1], output_size.size[0])
+            output_size = OutputSize(turned, output_size.height, output_size.width, scale=output_size.scale)
+        size = (
+            chain.result_size(*size, output_size) if chain else output_size.of(*size) if output_size else size
+        )
+        aspect = self.canvas.aspect_at(size) if output_size and output_size.size else self.canvas.aspect
         return replace(self.looks[0], size=size, aspect=aspect)
 
     def renderer(self, models: Models, result: Look) -> Renderer:

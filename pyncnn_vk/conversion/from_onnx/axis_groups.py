@@ -10,7 +10,7 @@ from .values import Unsupported
 
 
 @dataclass(frozen=True)
-class Layout:
+class AxisGroups:
     groups: list[list[int]]  # for each axis of the blob, the tensor's axes that it holds
 
     def of(self, shape: Shape) -> Shape:
@@ -20,20 +20,20 @@ class Layout:
         return self.groups.index([axis])
 
 
-def layout_for(shapes: Sequence[Shape], kept: Collection[int] = ()) -> Layout:
-    """One layout for tensors of equal rank that broadcast. Each of the `kept` axes stays by itself."""
+def group_axes(shapes: Sequence[Shape], kept: Collection[int] = ()) -> AxisGroups:
+    """Gives one grouping for tensors of equal rank that broadcast. A `kept` axis stays by itself."""
     rank = len(shapes[0])
     idle = [axis for axis in range(rank) if axis not in kept and all(shape[axis] == 1 for shape in shapes)]
     axes = [axis for axis in range(rank) if axis != 0 or axis not in idle]
     if len(axes) > MAX_BLOB_RANK:
         axes = [axis for axis in axes if axis not in idle]
     if len(axes) <= MAX_BLOB_RANK:
-        return Layout([[axis] for axis in axes])
+        return AxisGroups([[axis] for axis in axes])
     runs = groupby(axes, lambda axis: axis if axis in kept else [shape[axis] == 1 for shape in shapes])
     groups = [list(run) for _, run in runs]
     if len(groups) > MAX_BLOB_RANK:
         raise Unsupported(f"it needs {len(groups)} axes at once, and a blob has at most {MAX_BLOB_RANK}")
-    return Layout(groups)
+    return AxisGroups(groups)
 
 
 def plain_shape(shape: Shape) -> Shape:

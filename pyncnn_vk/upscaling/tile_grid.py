@@ -14,8 +14,8 @@ from ..pictures.picture import Picture
 from ..pictures.resize import Size
 from .ends import Ends
 from .geometry import Geometry
-from .target import Target
-from .tiling import Span
+from .output_size import OutputSize
+from .tiling import TileRange
 from .yuv import YuvEnds
 
 # Few sizes, so that a little more or less free memory does not change the tiles.
@@ -23,7 +23,7 @@ TILES = (3072, 2048, 1536, 1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 1
 
 
 @dataclass(frozen=True)
-class Kind:
+class PixelHandling:
     """How a picture's values are treated. `Ends` explains the fields."""
 
     white: int
@@ -33,11 +33,11 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Layout:
-    rows: list[Span]
-    columns: list[Span]
+class TileGrid:
+    rows: list[TileRange]
+    columns: list[TileRange]
     is_whole: bool  # one run gives the finished picture, which the host need not touch
-    channels: int  # that are fed; alpha is not among them if it is resized by itself
+    channels: int  # how many are fed to the model; alpha is left out if it is resized by itself
     size: Size  # of the finished picture
     pictures: dict[str, Picture]  # for `Net.run`
     border: Border
@@ -51,7 +51,7 @@ class Layout:
         return len(self.rows[0].source), len(self.columns[0].source), self.channels
 
     def cut(self, pixels: Array) -> Iterator[Array]:
-        """Beyond the picture, its edge is repeated or reflected."""
+        """Yields the tiles row by row. Beyond the picture, its edge is repeated or reflected."""
         if self.is_whole:
             yield pixels
             return
@@ -62,7 +62,7 @@ class Layout:
             yield np.pad(inside, [*pads, (0, 0)], self.border) if np.any(pads) else inside
 
 
-def _beyond(span: Span, extent: int) -> tuple[int, int]:
+def _beyond(span: TileRange, extent: int) -> tuple[int, int]:
     return max(-span.source.start, 0), max(span.source.stop - extent, 0)
 
 
@@ -83,22 +83,22 @@ def lay_out(
     tile: int,
     is_tile_chosen: bool,
     shape: Shape,
-    kind: Kind,
-    target: Target | None,
-) -> Layout:
+    handling: PixelHandling,
+    output_size: OutputSize | None,
+) -> TileGrid:
     """Unless the user chose the tile, an oblong picture that needs no more memory than one goes whole."""
     height, width, channels = shape
-    if kind.enlarges_alpha and not is_tile_chosen:  # the model then runs on two pictures at once
+    if handling.enlarges_alpha and not is_tile_chosen:  # the model then runs on two pictures at once
         tile = next((side for side in TILES if 2 * side**2 <= tile**2), TILES[-1])
     if not is_tile_chosen and _padded_area(geometry, height, width) <= _padded_area(geometry, tile, tile):
         tile = max(height, width)
     rows, columns = geometry.rows.spans(height, tile), geometry.columns.spans(width, tile)
     # A model of one size needs just one plan if the host does the padding.
     is_whole = len(rows) == len(columns) == 1 and not geometry.rows.is_fixed
-    if not is_whole and channels in (2, 4) and geometry.channels != 4 and not kind.enlarges_alpha:
+    if not is_whole and channels in (2, 4) and geometry.channels != 4 and not handling.enlarges_alpha:
         channels -= 1
     natural = geometry.result_size(width, height)
-    size = target.of(width, height) if target else natural
+    size = output_size.of(width, height) if output_size else natural
     ends = Ends(
         mean=values.mean,
         norm=values.norm,
@@ -106,12 +106,12 @@ def lay_out(
         channels=channels,
         geometry=geometry,
         adds_input=adds_input,
-        white=kind.white,
-        needs_fp32=kind.needs_fp32,
-        enlarges_alpha=kind.enlarges_alpha,
+        white=handling.white,
+        needs_fp32=handling.needs_fp32,
+        enlarges_alpha=handling.enlarges_alpha,
         is_whole=is_whole,
-        target=target if is_whole and size != natural else None,
-        yuv=kind.yuv,
+        output_size=output_size if is_whole and size != natural else None,
+        yuv=handling.yuv,
     )
     pictures: dict[str, Picture] = dict.fromkeys((geometry.input, geometry.output), ends)
-    return Layout(rows, columns, is_whole, channels, size, pictures, geometry.border)
+    return TileGrid(rows, columns, is_whole, channels, size, pictures, geometry.border)

@@ -11,7 +11,7 @@ from ..plan.plain_data import host_function
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputSize:
     """A size, one side that the other follows, or so many times the picture. The first one given counts."""
 
     size: Size | None = None
@@ -35,7 +35,7 @@ class Target:
         return max((total + (0 if self.rounds_down else parts // 2)) // parts, 1)
 
 
-def target_of(scale: float | None, width: int | None, height: int | None) -> Target | None:
+def output_size_of(scale: float | None, width: int | None, height: int | None) -> OutputSize | None:
     """Checks what the user asked for. None leaves the result at the model's own scale."""
     if scale is not None and not (isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf):
         raise InputError(f"scale must be a number above 0, not {scale!r}.")
@@ -45,7 +45,7 @@ def target_of(scale: float | None, width: int | None, height: int | None) -> Tar
     if scale and (width or height):
         raise InputError("A scale cannot go with a width or a height; give one or the other.")
     if width and height:
-        return Target((int(width), int(height)))
+        return OutputSize((int(width), int(height)))
     if width or height:
-        return Target(width=width and int(width), height=height and int(height))
-    return Target(scale=scale) if scale else None
+        return OutputSize(width=width and int(width), height=height and int(height))
+    return OutputSize(scale=scale) if scale else None
