@@ -15,10 +15,10 @@ from .provider import Blobs, Provider
 
 
 class Extractor:
-    def __init__(self, provider: Provider | None = None, names: Mapping[int, str] | None = None) -> None:
-        if provider is None or names is None:
+    def __init__(self, runner: Provider | None = None, names: Mapping[int, str] | None = None) -> None:
+        if runner is None or names is None:
             raise TypeError("No constructor defined: call net.create_extractor().")
-        self._provider = provider
+        self._provider = runner
         self._names = names  # of blobs, by index
         self.clear()
 
