@@ -32,6 +32,7 @@ ROUNDS = 4  # in each phase. The first fills the caches, and the others are comp
 SMALLEST_SIDE = 4
 HELD = 3  # resident results
 SHAPES_OF_CYCLES = 4  # a Net's first shape gets pipelines of its own, which the driver then keeps
+PR_SET_THP_DISABLE = 41
 Shape = tuple[int, int]
 
 
@@ -46,17 +47,25 @@ SLACK = Usage(host_bytes=16 << 20, python_objects=5000, device_bytes=64 << 10)
 
 
 def resident_bytes() -> int:
-    """Where the system gives only the peak, that does as well: a leak raises it."""
+    """The process's memory. Some systems give only its peak, which a leak raises too."""
     if sys.platform == "win32":
         counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS
         this_process = ctypes.c_void_p(-1)
         ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
         return counters[2]
     if sys.platform == "linux":
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        # Pages of libraries come and go as the kernel reclaims them, so they do not count.
+        _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+        return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def refuse_huge_pages() -> None:
+    """Linux merges pages into huge ones at times of its own, which can add 16 MiB to the resident size."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 class Soak:
@@ -146,6 +155,7 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    refuse_huge_pages()
     soak, start = Soak(parse_options(arguments)), time.perf_counter()
     try:
         faults = [f"over the runs, {fault}" for fault in grown(soak.runs())]
