@@ -34,6 +34,20 @@ class RuntimeNotice(UserWarning):
     """The result is right, but something happened that the user should know about."""
 
 
+@contextmanager
+def reporting_memory_errors(subject: str) -> Iterator[None]:
+    """Running out of host memory is the same error as running out of the device's."""
+    try:
+        yield
+    except MemoryError as error:
+        raise host_shortage(subject, error) from None
+
+
+def host_shortage(subject: str, error: MemoryError) -> OutOfMemoryError:
+    reason = f": {str(error).rstrip('.')}" if str(error) else ""  # NumPy gives the bytes and the shape
+    return OutOfMemoryError(f"{subject} ran out of host memory{reason}. Free some, or use a smaller input.")
+
+
 _collected: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 

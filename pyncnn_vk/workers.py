@@ -9,13 +9,11 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from numpy.typing import NDArray
-
+from .array_types import Array
 from .integers import ceil_div
 
-Array = NDArray[Any]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 

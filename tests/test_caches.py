@@ -140,6 +140,6 @@ def test_the_next_tokens_sizes_are_worked_out_during_this_one():
     _, caches = step(net, x[:4], {})
     for n in range(4, 8):
         _, caches = step(net, x[n : n + 1], caches)
-    finders = [finder for plan in planner_of(net).backend._plans for finder in plan.finders.values()]
+    finders = [finder for runner in planner_of(net).backend._runners for finder in runner.finders.values()]
     masks = [shapes[1] for finder in finders for shapes in finder._ranges._instances]
     assert max(keys for _, keys in masks) == 9

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import pyncnn_vk
 from pyncnn_vk import DeviceError, Error, InputError, ModelError, Net, RuntimeNotice
-from pyncnn_vk.runtime.plan_cache import CAPACITY
+from pyncnn_vk.runtime.runner_cache import CAPACITY
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 # Small whole numbers, so that every result is exact.

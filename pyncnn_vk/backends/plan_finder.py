@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import background, gpu
+from ..array_types import Shapes
 from ..autotune.targets import named_off
 from ..autotune.verdicts import announce_among
 from ..errors import OutOfMemoryError, warn
-from ..ir.symbolic import Shapes, Trace
+from ..ir.symbolic import Trace
 from ..plan.compiled import CompiledPlan, WeightSource
 from ..plan.formulas import Evaluator
-from ..runtime.plan_cache import collector_paused
+from ..runtime.collector import collector_paused
 from ..runtime.ranges import CAPACITY, Ranges, Variation
 from ..runtime.vulkan.executable import Executable, Instance
 from ..runtime.vulkan.workspace import Workspace

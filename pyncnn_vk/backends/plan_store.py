@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from .. import gpu
+from ..array_types import Shapes
 from ..autotune.verdicts import device_key
 from ..errors import DeviceError
 from ..gpu import disk_cache
 from ..gpu.disk_cache import SUFFIX
 from ..plan import file_format, plain_data
 from ..plan.compiled import CompiledPlan, WeightSource
-from ..plan.formulas import Shapes
 from .weight_files import WeightFiles
 
 _VARIABLE = "PYNCNN_VK_PLAN_CACHE_MB"

@@ -17,7 +17,7 @@ from ..compiler.precision import Rung
 from ..errors import InputError
 from ..ir import Tensor
 from ..options import Options
-from ..runtime.interface import Backend, Build, Delivery, PlanKey
+from ..runtime.interface import Backend, Build, Delivery, GraphKey
 from ..runtime.vulkan.executable import Executable
 from ..runtime.vulkan.replay import replay_of
 from ..runtime.vulkan.workspace import Workspace
@@ -43,16 +43,16 @@ class VulkanBackend(Backend):
         self._closed = False
         self.tunings = read_tunings(self.device.info)
         self._compiler: Compiler | None = None
-        self._choices: weakref.WeakValueDictionary[PlanKey, PrecisionChoice] = weakref.WeakValueDictionary()
+        self._choices: weakref.WeakValueDictionary[GraphKey, PrecisionChoice] = weakref.WeakValueDictionary()
         self._stores: dict[str, PlanStore | None] = {}
-        self._plans: weakref.WeakSet[VulkanRunner] = weakref.WeakSet()
+        self._runners: weakref.WeakSet[VulkanRunner] = weakref.WeakSet()
 
-    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> VulkanRunner:
-        plan = VulkanRunner(self, build, delivery, key, checks_precision=True)
+    def runner(self, build: Build, delivery: Delivery, key: GraphKey | None = None) -> VulkanRunner:
+        runner = VulkanRunner(self, build, delivery, key, checks_precision=True)
         gpu.check_not_forked()  # before taking the lock, which a forked child may have inherited locked
         with self.lock:
-            self._plans.add(plan)
-        return plan
+            self._runners.add(runner)
+        return runner
 
     def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> VulkanRunner:
         """`verify` compares such graphs with NumPy, so fp32 must not stand in for a faulty kernel."""
@@ -62,7 +62,7 @@ class VulkanBackend(Backend):
         spare = self.device.available_bytes() // 2  # the rest is for weights, other programs and fp32 reruns
         return min(spare, most_on_host) if self.device.info.kind == "software" else spare
 
-    def precision_choice(self, key: PlanKey | None) -> PrecisionChoice | None:
+    def precision_choice(self, key: GraphKey | None) -> PrecisionChoice | None:
         """None if there is nothing to choose. Calls that differ only in their delivery share one."""
         if self.options.precision != "auto" or not self.precision.half_quads:
             return None
@@ -78,7 +78,7 @@ class VulkanBackend(Backend):
 
     def rungs(self) -> list[Rung]:
         """The precisions that the calls so far have settled on."""
-        return [plan.rung for plan in self._plans if plan.rung]
+        return [runner.rung for runner in self._runners if runner.rung]
 
     @property
     def compiler(self) -> Compiler:
@@ -103,11 +103,11 @@ class VulkanBackend(Backend):
         off = sorted(named_off()), sorted(verdicts.faults(device.info))
         return digest_of(parts, options, device.capabilities, off, sorted(self.tunings.items()))
 
-    def recall(self, key: PlanKey) -> Any:
+    def recall(self, key: GraphKey) -> Any:
         store = self.store(key.model)
         return store and store.recall(self.stored_key(key.call))
 
-    def remember(self, key: PlanKey, value: object) -> None:
+    def remember(self, key: GraphKey, value: object) -> None:
         if store := self.store(key.model):
             store.remember(self.stored_key(key.call), value)
 
@@ -115,8 +115,8 @@ class VulkanBackend(Backend):
         """It is on a fresh device if the last was lost. Call this with `lock` held, and once for a run."""
         workspace = self._workspace
         if workspace is not None and workspace.device.lost:
-            for plan in self._plans:
-                plan.finders.clear()
+            for runner in self._runners:
+                runner.finders.clear()
             self.device = gpu.open_device(self.device.info)
             workspace = self._workspace = Workspace(self.device)
         if workspace is None or self._closed:
@@ -132,14 +132,14 @@ class VulkanBackend(Backend):
             if workspace is not self._workspace:
                 return
             for executable in executables:
-                workspace.reserve(executable.buffer_sizes, workspace.lane)
-            replays = [replay_of(executable, workspace, workspace.lane) for executable in executables]
+                workspace.reserve(executable.buffer_sizes, workspace.context)
+            replays = [replay_of(executable, workspace, workspace.context) for executable in executables]
         for replay, executable in zip(replays, executables, strict=True):
             replay.body(executable)
 
     def executables(self) -> list[Executable]:
         """The executables that have run since the workspace last grew, oldest first. Hold `lock`."""
-        return list(self.workspace().lane.recorded)
+        return list(self.workspace().context.recorded)
 
     def close(self) -> None:
         """A run in progress keeps what it uses. Waiting for it would hang a signal handler, or the exit."""

@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 
 from .. import gpu
+from ..array_types import Array, Shapes
 from ..compiler.precision import FP32, Precision, Rung
 from ..errors import DeviceError, collected_notices, warn
-from ..ir import Array, Tensor
-from ..ir.symbolic import Shapes, Trace
+from ..ir import Tensor
+from ..ir.symbolic import Trace
 from ..options import Options
 from ..plan.compiled import CacheForm, CompiledPlan, WeightSource
 from ..runtime.device_array import DeviceArray
-from ..runtime.interface import Argument, Build, Delivery, PlanKey, Result, Runner
+from ..runtime.interface import Argument, Build, Delivery, GraphKey, Result, Runner
 from ..runtime.ranges import Variation
 from ..runtime.vulkan.blocks import Region
 from ..runtime.vulkan.executable import Executable
 from ..runtime.vulkan.run import Run, run_now
-from ..runtime.vulkan.workspace import Lane, Workspace
+from ..runtime.vulkan.workspace import ExecutionContext, Workspace
 from .plan_finder import PlanFinder, StoredPlans
 from .plan_store import PlanStore
 from .precision_choice import PrecisionChoice
@@ -47,7 +48,7 @@ class Owner(Protocol):
 
     def workspace(self) -> Workspace: ...
 
-    def precision_choice(self, key: PlanKey | None) -> PrecisionChoice | None: ...
+    def precision_choice(self, key: GraphKey | None) -> PrecisionChoice | None: ...
 
     def store(self, model_digest: str) -> PlanStore | None: ...
 
@@ -64,7 +65,7 @@ class VulkanRunner(Runner):
         backend: Owner,
         build: Build,
         delivery: Delivery,
-        key: PlanKey | None = None,
+        key: GraphKey | None = None,
         specialise: bool = True,
         checks_precision: bool = False,
     ) -> None:
@@ -107,16 +108,16 @@ class VulkanRunner(Runner):
     def _run(
         self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]
     ) -> tuple[list[Result], str | None]:
-        run, submission, meanwhile = self._prepare(rung, workspace, workspace.lane, arguments)
+        run, submission, meanwhile = self._prepare(rung, workspace, workspace.context, arguments)
         submission.run(meanwhile)
         return run.results(), run.loss()
 
     def _start(self, workspace: Workspace, rung: Rung, arguments: Sequence[Argument]) -> _Started:
-        lane = workspace.take_lane()
-        run, submission, _ = self._prepare(rung, workspace, lane, arguments)
+        context = workspace.take_context()
+        run, submission, _ = self._prepare(rung, workspace, context, arguments)
         try:
             submission.start()
-            return _Started(self, run, submission, partial(workspace.give_back, lane))
+            return _Started(self, run, submission, partial(workspace.give_back, context))
         except BaseException:
             submission.settle()
             raise
@@ -130,7 +131,7 @@ class VulkanRunner(Runner):
         return results
 
     def _prepare(
-        self, rung: Rung, workspace: Workspace, lane: Lane, arguments: Sequence[Any]
+        self, rung: Rung, workspace: Workspace, context: ExecutionContext, arguments: Sequence[Any]
     ) -> tuple[Run, gpu.Submission, Callable[[], None] | None]:
         """The third result is work for the host while the device runs."""
         caches: _Caches = ()
@@ -140,7 +141,7 @@ class VulkanRunner(Runner):
             self.backend.compiler.tune(workspace, self._build, self._delivery, rung, arguments)
             self._wants_tuning = False
         finder = self.finders.get((rung, caches)) or self._add_finder(workspace, rung, caches)
-        run = Run(finder.instance(tuple([x.shape for x in arguments])), workspace, lane)
+        run = Run(finder.instance(tuple([x.shape for x in arguments])), workspace, context)
         meanwhile = partial(_between_tokens, run, finder) if caches else None
         return run, run.prepare(arguments).submission, meanwhile
 
@@ -216,9 +217,9 @@ def _quietly(build: Build, shapes: Shapes) -> tuple[Sequence[Tensor], Sequence[T
 
 class _Started:
     def __init__(
-        self, plan: VulkanRunner, run: Run, submission: gpu.Submission, give_back_lane: partial[None]
+        self, runner: VulkanRunner, run: Run, submission: gpu.Submission, give_back_context: partial[None]
     ) -> None:
-        self._plan, self._give_back_lane = plan, give_back_lane
+        self._runner, self._give_back_context = runner, give_back_context
         self._run: tuple[Run, gpu.Submission] | None = run, submission
 
     def is_done(self) -> bool:
@@ -233,15 +234,15 @@ class _Started:
         self._run = None
         del run, submission
         if loss:
-            results = self._plan._checked(results, loss, arguments)
-        self._give_back_lane()
+            results = self._runner._checked(results, loss, arguments)
+        self._give_back_context()
         return results
 
     def abandon(self) -> None:
         run, self._run = self._run, None
         if run:
             run[1].settle()
-            self._give_back_lane()
+            self._give_back_context()
 
 
 def _warn_of(loss: str, redone: bool) -> None:

@@ -16,10 +16,11 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from ..array_types import Array
 from ..gpu import disk_cache
 from ..gpu.disk_cache import SUFFIX
 from ..plan.compiled import Weight, WeightPart, WeightSource
-from ..workers import PIECE_BYTES, Array, in_parallel, piece_digests
+from ..workers import PIECE_BYTES, in_parallel, piece_digests
 
 _LENGTH_BYTES = 8
 _ROUND_BLOCKS = 16

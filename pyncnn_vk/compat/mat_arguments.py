@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from ..errors import InputError
-from ..ir import Array, Shape, reporting_memory_errors
+from ..errors import InputError, reporting_memory_errors
+from ..ir import Array, Shape
 from ..pictures.images import as_array
 from .failures import RankError, integer
 

@@ -24,7 +24,7 @@ from ..model.weights import Fill
 from ..options import Options
 from ..plan.compiled import aligned
 from ..planning import checks
-from ..planning.stages import needs_computing, split_into_stages
+from ..planning.partitions import needs_computing, partition_graph
 
 _MOST_IN_A_BUFFER = 2**32
 
@@ -118,7 +118,7 @@ def analyse(
 
     checks.check_nothing_is_missing([name for name in missing if name not in model.caches], wanted)
     blobs = _lower_up_to_host_layers(model, shapes, needed)
-    results = [blobs[name] for name in split_into_stages(model, shapes, wanted)[0].outputs]
+    results = [blobs[name] for name in partition_graph(model, shapes, wanted)[0].outputs]
     computed = ir.topological(results, lambda tensor: not tensor.is_constant)
     work: Counter[int] = Counter()
     for tensor in computed:

@@ -36,7 +36,7 @@ def profile(backend: VulkanBackend) -> list[Step]:
 
 def _steps(executable: Executable, workspace: Workspace, wave: int) -> list[Step]:
     device = workspace.device
-    replay = workspace.lane.recorded[executable]
+    replay = workspace.context.recorded[executable]
     recorded = replay.recorded.get(replay.last_key)
     if recorded is None:  # the memory of its last run is gone
         return []
@@ -54,7 +54,7 @@ def _steps(executable: Executable, workspace: Workspace, wave: int) -> list[Step
     for _ in range(_RUNS):
         submission.run()
         runs.append([end - start for start, end in recording.times()])
-    workspace.lane.flags_are_clear = False
+    workspace.context.flags_are_clear = False
 
     times, dispatches, steps = iter(np.median(runs, 0) / 1e9), iter(executable.plan.dispatches), []
     for command in commands:

@@ -6,8 +6,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from .. import ir
-from ..errors import InputError
+from ..errors import InputError, reporting_memory_errors
 from ..ir import Array
 from ..net import Net
 from ..pictures.files import unpack
@@ -27,7 +26,7 @@ def interpolate(net: Net, first: _Picture, second: _Picture, time: float = 0.5) 
     if not (isinstance(time, numbers.Real) and 0 <= float(time) <= 1):
         raise InputError(f"time must be a number from 0 to 1, not {time!r:.80}.")
     interpolator = Interpolator(net, time := float(time))
-    with ir.reporting_memory_errors("Interpolating"):
+    with reporting_memory_errors("Interpolating"):
         if isinstance(first, Image.Image) and isinstance(second, Image.Image):
             a, b = unpack(first, "the first image"), unpack(second, "the second image")
             return a.enlarged(interpolator(*_with_like_channels(a.pixels, b.pixels), time)).to_image()

@@ -32,7 +32,7 @@ from .build import (
 )
 from .composite.conv_transposed import conv_transposed
 from .composite.resize import Method, sample, sample_by
-from .evaluation import evaluate, host_shortage, reporting_memory_errors
+from .evaluation import evaluate
 from .families import OFTEN, Aligned, Anchor, Computed, Map, Pointwise, Remap, View, default_axis
 from .functions import FUNCTIONS, Function
 from .index_map import Box, IndexMap, clip_box, whole_box, with_span
@@ -161,7 +161,6 @@ __all__ = [
     "flip",
     "full",
     "gather",
-    "host_shortage",
     "matmul",
     "narrow",
     "normalize",
@@ -173,7 +172,6 @@ __all__ = [
     "quantize",
     "recurrent_drive",
     "reduce",
-    "reporting_memory_errors",
     "resample",
     "resample_by",
     "reshape",

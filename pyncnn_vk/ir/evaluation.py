@@ -1,31 +1,16 @@
 """Evaluates a graph in NumPy."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..errors import OutOfMemoryError
+from ..errors import host_shortage
 from .families import Remap
 from .leaves import Constant, Input
 from .tensor import Array, ShapeError, Tensor, topological
 
 Memo = Callable[[Tensor, Callable[[Tensor], Array]], Array]
-
-
-@contextmanager
-def reporting_memory_errors(subject: str) -> Iterator[None]:
-    """Running out of host memory is the same error as running out of the device's."""
-    try:
-        yield
-    except MemoryError as error:
-        raise host_shortage(subject, error) from None
-
-
-def host_shortage(subject: str, error: MemoryError) -> OutOfMemoryError:
-    reason = f": {str(error).rstrip('.')}" if str(error) else ""  # NumPy gives the bytes and the shape
-    return OutOfMemoryError(f"{subject} ran out of host memory{reason}. Free some, or use a smaller input.")
 
 
 def evaluate(

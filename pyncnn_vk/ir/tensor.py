@@ -6,14 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
-
-from numpy.typing import NDArray
+from typing import ClassVar, Literal
 
 from .. import limits
+from ..array_types import Array as Array
+from ..array_types import Shape as Shape
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 DType = Literal["float32", "int32", "int8", "uint8"]
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir
-from ..ir import Array, ShapeError, Tensor, check_size, reporting_memory_errors
+from ..errors import reporting_memory_errors
+from ..ir import Array, ShapeError, Tensor, check_size
 from ..plan.plain_data import host_function
 from .base import HostLayer, LayerError, SplitLayer, param, register
 from .common.blob_axes import UNSET

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir
+from ..errors import reporting_memory_errors
 from ..ir import Array, ShapeError, Tensor
 from .base import Layer, LayerError, param, register
 from .common.blob_axes import UNSET, axis_names, named_extents, tensor_axis, tensor_axis_or_width
@@ -129,7 +130,7 @@ class Crop(Layer):
         """With a woffset of -233, the values of the second input are the region."""
         return self.by_reference and self.woffset == UNSET
 
-    @ir.reporting_memory_errors("A Crop layer")
+    @reporting_memory_errors("A Crop layer")
     def forward(self, *inputs: Array) -> Array:
         x, numbers = ir.constant(inputs[0][None]), _region_numbers(inputs[1].ravel())
         order = "whdc" if x.rank == 5 else "whc"

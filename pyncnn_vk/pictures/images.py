@@ -11,8 +11,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from .. import limits
-from ..errors import Error, InputError, warn
-from ..ir import Array, host_shortage
+from ..errors import Error, InputError, host_shortage, warn
+from ..ir import Array
 from ..runtime.arrays import to_array
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count

@@ -15,13 +15,13 @@ from numpy.typing import ArrayLike
 from .. import ir, limits
 from ..backends.devices import check_device
 from ..backends.opening import open_backend
-from ..errors import InputError
+from ..errors import InputError, reporting_memory_errors
 from ..ir import Array, Method, Tensor
 from ..ir.symbolic import Shapes, computed
 from ..options import Options, check_choice
 from ..plan.plain_data import host_function
 from ..runtime.interface import Backend, Delivery, Extents
-from ..runtime.plan_cache import RunnerCache
+from ..runtime.runner_cache import RunnerCache
 
 Sampling = Literal["centre", "top-left"]
 Size = tuple[int, int]  # width and height
@@ -156,7 +156,7 @@ def resize(
         raise InputError(f"then must be a function, not {then!r}.")
     added = {2: (0, 1 if channels_first else 3), 3: (0,), 4: ()}[array.ndim]
     array = np.expand_dims(array, added)
-    backend, plans = _open(device)
+    backend, runners = _open(device)
 
     def build(shapes: Shapes) -> tuple[list[Tensor], list[Tensor]]:
         shape, (width, height) = [tuple(map(int, each)) for each in shapes] if then else shapes
@@ -175,9 +175,9 @@ def resize(
         return [x], [to_bytes(y) if is_bytes else y]
 
     key = is_bytes, resizer, bool(channels_first), then
-    with ir.reporting_memory_errors("Resizing"):
-        plan = plans.find(key) or plans.find_or_build(key, lambda: backend.plan(build, Delivery()))
-        (result,) = plan.run([array, Extents(size)])
+    with reporting_memory_errors("Resizing"):
+        runner = runners.find(key) or runners.find_or_build(key, lambda: backend.runner(build, Delivery()))
+        (result,) = runner.run([array, Extents(size)])
     return np.asarray(result).squeeze(added)
 
 

@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
+from ..array_types import Shapes
 from ..integers import round_up
-from .formulas import Formulas, HostFunctions, Shapes
+from .formulas import Formulas, HostFunctions
 
 Slot = int
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from ..array_types import Shapes
 from ..integers import round_up
 from . import plain_data
 
-Shapes = tuple[tuple[int, ...], ...]
 Values = tuple[int, ...]
 
 _MOST_RESULTS = 4096  # that are remembered of one host function

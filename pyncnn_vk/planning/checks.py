@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ..array_types import Shape
 from ..errors import Advice, InputError, Message
-from ..ir.tensor import Shape
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
 from ..model import Graph

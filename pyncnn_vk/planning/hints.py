@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 
+from ..array_types import Shape
 from ..errors import Advice, InputError, Message, ModelError, collected_notices
-from ..ir import Shape
 from ..layers import Layer
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower

@@ -1,4 +1,4 @@
-"""Finds or makes the plan for a call, and runs it."""
+"""Finds or makes the runner for a call, and runs it."""
 
 from __future__ import annotations
 
@@ -10,20 +10,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import ir
-from ..errors import InputError
-from ..ir import Array
+from ..array_types import Array
+from ..errors import InputError, host_shortage, reporting_memory_errors
 from ..layers.loading.loader import LoadedModel
 from ..options import CallOptions
 from ..pictures.picture import Picture, channels_scaled, settings_but_size, with_size
 from ..plan import plain_data
 from ..runtime.arrays import REAL_KINDS, to_array
 from ..runtime.device_array import DeviceArray
-from ..runtime.interface import Argument, Backend, Delivery, Extents, Pending, PlanKey, Result, Runner
-from ..runtime.plan_cache import RunnerCache
+from ..runtime.interface import Argument, Backend, Delivery, Extents, GraphKey, Pending, Result, Runner
+from ..runtime.runner_cache import RunnerCache
 from . import checks, hints
+from .partitions import PartitionedRunner
 from .request import Request
-from .stages import StagedRunner
 
 _Fact = TypeVar("_Fact")
 Inputs = Mapping[str, ArrayLike] | ArrayLike
@@ -31,35 +30,35 @@ Pictures = Mapping[str, Picture]
 
 
 class Planner:
-    """A model on a back end, with its plans. Any number of threads may share it."""
+    """A model on a back end, with a runner for each kind of call. Any number of threads may share it."""
 
     def __init__(self, model: LoadedModel, backend: Backend) -> None:
         self.model = model
         self.backend = backend
-        self._plans = RunnerCache()
+        self._runners = RunnerCache()
         self._picture_channels: dict[tuple[str, int], int] = {}
         self._closed = False
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._plans.clear()
+            self._runners.clear()
             self.backend.close()
 
     def run(self, inputs: Inputs, call: CallOptions) -> list[Result]:
         try:
-            plan, arguments = self.find(inputs, call)
-            return plan.run(arguments)
+            runner, arguments = self.find(inputs, call)
+            return runner.run(arguments)
         except MemoryError as error:
-            raise ir.host_shortage("The run", error) from None
+            raise host_shortage("The run", error) from None
 
     def start(self, inputs: Inputs, call: CallOptions) -> Pending:
-        with ir.reporting_memory_errors("The run"):
-            plan, arguments = self.find(inputs, call)
-            return plan.start(arguments)
+        with reporting_memory_errors("The run"):
+            runner, arguments = self.find(inputs, call)
+            return runner.start(arguments)
 
     def find(self, inputs: Inputs, call: CallOptions) -> tuple[Runner, list[Argument]]:
-        """Every inference takes this path, so whatever the key decides is checked in `_plan` instead."""
+        """Every inference takes this path, so arguments that are in the key are checked only on a miss."""
         wanted, batch, pictures, resident = call
         names: tuple[str, ...]
         arguments: list[Any]
@@ -77,13 +76,13 @@ class Planner:
                 key += (name, settings_but_size(picture))
                 arguments += [Extents(picture.size)] if picture.size else []
         try:
-            plan = self._plans.find(key)
+            runner = self._runners.find(key)
         except TypeError:  # an unhashable argument, which this refuses
-            self._plan(names, call)
+            self._make_runner(names, call)
             raise
-        return plan or self._plans.find_or_build(key, lambda: self._plan(names, call)), arguments
+        return runner or self._runners.find_or_build(key, lambda: self._make_runner(names, call)), arguments
 
-    def _plan(self, fed: Sequence[str], call: CallOptions) -> Runner:
+    def _make_runner(self, fed: Sequence[str], call: CallOptions) -> Runner:
         self.check_is_open()
         request = Request(self.model, fed, call.wanted, call.batch, call.pictures or {})
         delivery = Delivery(bool(call.batch), checks.resident_numbers(call.resident, call.wanted))
@@ -93,16 +92,16 @@ class Planner:
         ]
         key = self.key(tuple(fed), call.wanted, sizeless)
         if request.has_host_layers:
-            plan: Runner = StagedRunner(request, self.backend, delivery, key)
+            runner: Runner = PartitionedRunner(request, self.backend, delivery, key)
         else:
-            plan = self.backend.plan(request.build, delivery, key)
-        return _TakingBytes(plan, request.fed_bytes) if request.fed_bytes else plan
+            runner = self.backend.runner(request.build, delivery, key)
+        return _TakingBytes(runner, request.fed_bytes) if request.fed_bytes else runner
 
-    def key(self, *parts: object) -> PlanKey | None:
+    def key(self, *parts: object) -> GraphKey | None:
         """Names what follows from the model and `parts`. None if another process could not tell it again."""
         try:
             digest = self.model.hash_files() if self.backend.keeps_plans else None
-            return PlanKey(digest, plain_data.dumps(parts)) if digest else None
+            return GraphKey(digest, plain_data.dumps(parts)) if digest else None
         except plain_data.NotPlainError:
             return None
 
@@ -149,14 +148,14 @@ def _checked(pictures: object) -> Pictures:
 class _TakingBytes(Runner):
     """Refuses a picture of another dtype, which the plan would convert."""
 
-    def __init__(self, plan: Runner, pictures: Iterable[tuple[int, str]]) -> None:
-        self._plan, self._pictures = plan, pictures
+    def __init__(self, runner: Runner, pictures: Iterable[tuple[int, str]]) -> None:
+        self._runner, self._pictures = runner, pictures
 
     def run(self, arguments: Sequence[Any]) -> list[Result]:
-        return self._plan.run(self._checked(arguments))
+        return self._runner.run(self._checked(arguments))
 
     def start(self, arguments: Sequence[Any]) -> Pending:
-        return self._plan.start(self._checked(arguments))
+        return self._runner.start(self._checked(arguments))
 
     def _checked(self, arguments: Sequence[Any]) -> Sequence[Argument]:
         for number, name in self._pictures:

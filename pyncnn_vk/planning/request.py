@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..array_types import Shape, Shapes
 from ..errors import InputError, Message, collected_notices
-from ..ir import Shape, Tensor
-from ..ir.symbolic import Shapes, hint
+from ..ir import Tensor
+from ..ir.symbolic import hint
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
 from ..pictures.picture import Picture, as_bytes, with_pictures, with_size
 from . import checks, hints
-from .stages import split_into_stages
+from .partitions import partition_graph
 
 Graph = tuple[list[Tensor], list[Tensor]]  # the placeholders and the outputs
 
@@ -61,7 +62,7 @@ class Request:
         """What can be checked without lowering."""
         self._refuse_silent_mistakes(*self._parts(shapes))
 
-    def build_stage(self, fed: Sequence[str], wanted: Sequence[str], shapes: Shapes) -> Graph:
+    def build_partition(self, fed: Sequence[str], wanted: Sequence[str], shapes: Shapes) -> Graph:
         """Here the arrays' shapes have the batch axis."""
         return lower_with_advice(
             self._model_for(shapes[len(fed) :]), dict(zip(fed, shapes, strict=False)), wanted
@@ -86,7 +87,7 @@ class Request:
             return
         try:
             with collected_notices():  # they would be about a shape that the user never gave
-                lower(model, meant, list(split_into_stages(model, fed, self.wanted)[0].outputs))
+                lower(model, meant, list(partition_graph(model, fed, self.wanted)[0].outputs))
         except InputError:
             return  # the layers refuse the declared layout, so it is the declaration that is wrong
         mistaken = {name: shape for name, shape in fed.items() if shape != meant[name]}

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import ir
-from ..errors import InputError
+from ..errors import InputError, reporting_memory_errors
 from ..options import CallOptions
 from ..runtime.interface import Pending
 from .planner import Inputs, Planner
@@ -40,7 +39,7 @@ class Submissions:
     def submit(self, inputs: Inputs, options: CallOptions) -> Future[dict[str, Any]]:
         future: Future[dict[str, Any]] = Future()
         try:
-            with ir.reporting_memory_errors("The run"):
+            with reporting_memory_errors("The run"):
                 runner, arguments = self._planner.find(inputs, options)
                 copies = [x.copy() if type(x) is np.ndarray else x for x in arguments]
             self._enqueue(_Call(future, options.wanted, partial(runner.start, copies)))
@@ -83,7 +82,7 @@ class Submissions:
             self._count_as_finished()
             return True
         try:
-            with ir.reporting_memory_errors("The run"):
+            with reporting_memory_errors("The run"):
                 started.append((call, call.start()))
         except Exception as error:
             self._count_as_finished()
@@ -92,7 +91,7 @@ class Submissions:
 
     def _finish(self, call: _Call, pending: Pending) -> None:
         try:
-            with ir.reporting_memory_errors("The run"):
+            with reporting_memory_errors("The run"):
                 settle = partial(
                     call.future.set_result, dict(zip(call.wanted, pending.finish(), strict=True))
                 )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..array_types import Array
 from ..errors import InputError
-from ..ir import Array
 
 REAL_KINDS = "fiub"
 

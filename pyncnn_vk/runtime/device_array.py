@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..ir import Array, Shape
+from ..array_types import Array, Shape
 from .arrays import DLPACK_CPU
 
 

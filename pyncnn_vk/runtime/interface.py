@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from ..ir import Array, Shape, Tensor
-from ..ir.symbolic import Shapes
+from ..array_types import Array, Shape, Shapes
+from ..ir import Tensor
 from .device_array import DeviceArray
 
 
@@ -33,7 +33,7 @@ class Delivery:
     resident: frozenset[int] = frozenset()  # the numbers of those that are DeviceArrays
 
 
-class PlanKey(NamedTuple):
+class GraphKey(NamedTuple):
     """Names a graph across processes, so that what was made of it can be kept on disk."""
 
     model: str  # a hash of the model's files
@@ -82,17 +82,17 @@ class Backend(ABC):
     asked_precision = "auto"  # as the user gave it; NumPy always computes in fp32
 
     @abstractmethod
-    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> Runner: ...
+    def runner(self, build: Build, delivery: Delivery, key: GraphKey | None = None) -> Runner: ...
 
     def spare_bytes(self, most_on_host: int) -> int:
         """The memory that one job may take. A device that uses the host's memory gives at most that limit."""
         return most_on_host
 
-    def recall(self, key: PlanKey) -> Any:
+    def recall(self, key: GraphKey) -> Any:
         """What `remember` was given for this key, perhaps in an earlier process; or else None."""
         return None
 
-    def remember(self, key: PlanKey, value: object) -> None:  # noqa: B027  (NumPy keeps nothing on disk)
+    def remember(self, key: GraphKey, value: object) -> None:  # noqa: B027  (NumPy keeps nothing on disk)
         """The value must be plain data."""
 
     @abstractmethod
@@ -100,4 +100,4 @@ class Backend(ABC):
 
     def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Runner:
         """For a graph of fixed shapes."""
-        return self.plan(lambda _: (inputs, outputs), Delivery())
+        return self.runner(lambda _: (inputs, outputs), Delivery())

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import ir
+from ..array_types import Shapes
+from ..errors import reporting_memory_errors
 from ..ir import Tensor
-from ..ir.symbolic import Shapes, Trace
+from ..ir.symbolic import Trace
 from ..plan.formulas import Evaluator
+from .collector import collector_paused
 from .device_array import held_on_host
-from .interface import Argument, Backend, Build, Delivery, PlanKey, Result, Runner
-from .plan_cache import collector_paused
+from .interface import Argument, Backend, Build, Delivery, GraphKey, Result, Runner
 from .ranges import Ranges, Variation
 from .widening import widening_once
 
@@ -43,7 +45,7 @@ class NumpyRunner(Runner):
         self.ranges: Ranges[_Graph] = Ranges()
         self._variation = Variation()
 
-    @ir.reporting_memory_errors("The run")
+    @reporting_memory_errors("The run")
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
         shapes = tuple([x.shape for x in arguments])
         inputs, outputs = self.ranges.find(shapes) or self._lowered(shapes)
@@ -72,7 +74,7 @@ class NumpyRunner(Runner):
 class NumpyBackend(Backend):
     is_numpy = True
 
-    def plan(self, build: Build, delivery: Delivery, key: PlanKey | None = None) -> NumpyRunner:
+    def runner(self, build: Build, delivery: Delivery, key: GraphKey | None = None) -> NumpyRunner:
         return NumpyRunner(build, delivery)
 
     def close(self) -> None:

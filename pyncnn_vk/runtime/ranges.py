@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from ..ir.symbolic import Shapes, Trace
+from ..array_types import Shapes
+from ..ir.symbolic import Trace
 
 CAPACITY = 64  # of compiled forms, and of exact shapes that are remembered
 

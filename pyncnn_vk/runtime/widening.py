@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ..ir import Array, Constant, Dequantize, Tensor
+from ..array_types import Array
+from ..ir import Constant, Dequantize, Tensor
 
 _kept: weakref.WeakKeyDictionary[Tensor, Array] = weakref.WeakKeyDictionary()
 # Each plan has tensors of its own on the same weights. An entry lasts only while one of those does, and that

@@ -5,8 +5,7 @@ from typing import overload
 import numpy as np
 from PIL import Image
 
-from .. import ir
-from ..errors import InputError, warn
+from ..errors import InputError, reporting_memory_errors, warn
 from ..ir import Array
 from ..net import Net
 from ..pictures.files import unpack
@@ -84,7 +83,7 @@ def upscale(
         raise InputError(f"progress must be a function of two numbers, not {progress!r:.80}.")
     values = Picture(mean=mean, norm=norm, swap_rb=swap_rb)
     upscaler = Upscaler(net, Settings(scale, tile, values, output, tta, add_input, alpha))
-    with ir.reporting_memory_errors("Upscaling"):
+    with reporting_memory_errors("Upscaling"):
         if isinstance(picture, Image.Image):
             unpacked = unpack(picture, getattr(picture, "filename", "") or "the image")
             return unpacked.enlarged(upscaler(unpacked.pixels, progress)).to_image()

@@ -10,7 +10,7 @@ from ..ir import Array, Tensor
 from ..ir.symbolic import Shapes
 from ..pictures.resize import Resizer, Size, to_bytes
 from ..runtime.interface import Backend, Delivery, Extents
-from ..runtime.plan_cache import RunnerCache
+from ..runtime.runner_cache import RunnerCache
 
 _BAND_VALUES = 4 << 20
 resized = Resizer().filtered
@@ -28,7 +28,7 @@ class BandResizer:
     """Resizes a picture band by band, so that the device need not hold it whole."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._plans = backend, RunnerCache()
+        self._backend, self._runners = backend, RunnerCache()
 
     def __call__(self, pixels: Array, size: Size, filter_name: str) -> Array:
         """Takes and gives (h, w, c)."""
@@ -48,12 +48,12 @@ class BandResizer:
         extent = pixels.shape[1 - axis]
         band = min(max(_BAND_VALUES * extent // max(pixels.size, result.size), 1), extent)
         key = axis, filter_name, pixels.dtype == np.uint8
-        plan = self._plans.find_or_build(
-            key, lambda: self._backend.plan(partial(_build, *key), Delivery(False))
+        runner = self._runners.find_or_build(
+            key, lambda: self._backend.runner(partial(_build, *key), Delivery(False))
         )
         for start in [*range(0, extent - band, band), extent - band]:
             part = (*[slice(None)] * (1 - axis), slice(start, start + band))
-            store(result[part], np.asarray(plan.run([pixels[part], Extents((new,))])[0]))
+            store(result[part], np.asarray(runner.run([pixels[part], Extents((new,))])[0]))
         return result
 
 

@@ -185,8 +185,8 @@ class SharedStatistics:
         inputs, finished = [tile, graph.weights, graph.given], graph.rewritten(gathers=False)
         graph.rewritten(gathers=True)
         reports = [tensor for gathered in graph.gathered for tensor in gathered.tensors]
-        self._gathering = backend.plan(lambda _: (inputs, reports), Delivery())
-        self._finishing = backend.plan(lambda _: (inputs, [finished]), Delivery())
+        self._gathering = backend.runner(lambda _: (inputs, reports), Delivery())
+        self._finishing = backend.runner(lambda _: (inputs, [finished]), Delivery())
 
     def run(self, tiling: TileGrid, pixels: Array) -> Generator[Array, None, None]:
         """Yields the result of each tile."""

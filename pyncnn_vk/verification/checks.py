@@ -19,9 +19,9 @@ from ..backends.vulkan_runner import VulkanRunner
 from ..errors import DeviceError, warn
 from ..ir import Array, Tensor
 from ..net import Net, planner_of
+from ..planning.partitions import partition_graph, run_host_layer
 from ..planning.planner import Planner
 from ..planning.request import Request, lower_with_advice
-from ..planning.stages import run_host_layer, split_into_stages
 from ..runtime.arrays import to_array
 from ..runtime.interface import Delivery
 from .rounding import Verdict, judge
@@ -49,9 +49,9 @@ def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iter
     request = Request(model, list(blobs), wanted, False, {})
     check_shapes = request.check if request.has_host_layers else request.build
     check_shapes(tuple([x.shape[1:] for x in blobs.values()]))
-    for stage in split_into_stages(model, set(blobs), wanted):
-        check = _StageCheck(
-            planner, backend, {name: blobs[name] for name in stage.inputs}, list(stage.outputs)
+    for partition in partition_graph(model, set(blobs), wanted):
+        check = _PartitionCheck(
+            planner, backend, {name: blobs[name] for name in partition.inputs}, list(partition.outputs)
         )
         for finding in check.findings():
             yield finding
@@ -59,7 +59,7 @@ def verify(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) -> Iter
                 return
         blobs |= check.results()
         # Host layers are NumPy on either side, and a last bit can reorder their rows: only one side runs.
-        for index in stage.hosts:
+        for index in partition.hosts:
             run_host_layer(model, index, blobs)
 
 
@@ -75,7 +75,7 @@ def fp32_layers(net: Net, inputs: Mapping[str, Array], wanted: Sequence[str]) ->
     return sorted({index for rung in rungs for index in rung.fp32_layers})
 
 
-class _StageCheck:
+class _PartitionCheck:
     """Checks the layers between host layers. A blob goes by its tensor, which a Split's outputs share."""
 
     def __init__(

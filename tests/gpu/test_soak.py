@@ -8,8 +8,8 @@ pytestmark = pytest.mark.vulkan
 
 TINY = """
     import runpy
-    from pyncnn_vk.runtime import plan_cache
-    plan_cache.CAPACITY = 3  # so that plans are evicted, as in the full soak
+    from pyncnn_vk.runtime import runner_cache
+    runner_cache.CAPACITY = 3  # so that plans are evicted, as in the full soak
     sys.argv[1:] = "--runs 48 --shapes 6 --cycles 4 --size 8".split()
     runpy.run_path("tools/checks/soak.py", run_name="__main__")
 """

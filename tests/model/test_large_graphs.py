@@ -12,7 +12,7 @@ from pyncnn_vk.compiler.target import Target
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import LayerSpec, open_weights, read_graph
-from pyncnn_vk.runtime.plan_cache import collector_paused
+from pyncnn_vk.runtime.collector import collector_paused
 from support.harness import build_model, load
 from support.kernels import compile_alone
 

@@ -45,8 +45,8 @@ def _axes_that_may_belong_together(inputs):
 
 def forget_plans(net):
     """So that the first shape, too, is next served by a plan for a range of shapes."""
-    for plan in planner_of(net).backend._plans:
-        plan.finders.clear()
+    for runner in planner_of(net).backend._runners:
+        runner.finders.clear()
     for path in (cache_folder() / "plans").glob("*/*-exact-*"):
         path.unlink()
 

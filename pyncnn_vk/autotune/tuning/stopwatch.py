@@ -79,7 +79,7 @@ class Stopwatch:
 
     def timed_run(self, choices: Tunings) -> TimedRun:
         workspace, compilation = self._workspace, self._build(choices)
-        run = Run(instance_of(compilation, workspace), workspace, workspace.lane)
+        run = Run(instance_of(compilation, workspace), workspace, workspace.context)
         commands = run.prepare(self._arguments).commands
         first = next((n for n, c in enumerate(commands) if isinstance(c, gpu.Dispatch)), 0)
         # A barrier behind each dispatch keeps its time apart from the others'.

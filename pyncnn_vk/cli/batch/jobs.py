@@ -48,11 +48,15 @@ _FAILURES = Error, OSError, MemoryError  # these fail one file, and the others g
 
 
 def work_through(
-    job: Job, tasks: Iterable[Task], lanes: int = 1, readers: int | None = None, encoders: int | None = None
+    job: Job,
+    tasks: Iterable[Task],
+    threads: int = 1,
+    readers: int | None = None,
+    encoders: int | None = None,
 ) -> Outcomes:
     """An outcome for each task, in order. A failure is an outcome too.
 
-    With several `lanes`, so many threads compute at once. Compressing a result can take far longer than
+    So many `threads` compute at once. Compressing a result can take far longer than
     computing it, so by default it has every core.
     """
     cores = usable_cores()
@@ -62,12 +66,12 @@ def work_through(
         steps: Iterable[_Step] = ((task, None) for task in tasks)
         read = partial(_attempt, lambda task, _: job.read(task))
         steps = stack.enter_context(closing(in_order(read, steps, readers, readers)))
-        if lanes == 1:  # on this thread, which Ctrl-C reaches
+        if threads == 1:  # on this thread, which Ctrl-C reaches
             steps = stack.enter_context(
                 closing(with_fallback(partial(_streamed, job), compute, steps, _FAILURES))
             )
         else:
-            steps = stack.enter_context(closing(in_order(compute, steps, lanes, 2 * lanes, eager=True)))
+            steps = stack.enter_context(closing(in_order(compute, steps, threads, 2 * threads, eager=True)))
         encode = partial(_attempt, job.encode)
         # The few spare results keep the threads busy while the oldest is awaited.
         encoded = in_order(encode, steps, encoders, encoders + encoders // 2, nbytes=_nbytes, eager=True)

@@ -1,6 +1,6 @@
 """Extents that carry a formula, so that what is compiled for one shape can serve a range of them."""
 
-from ...plan.formulas import Shapes
+from ...array_types import Shapes
 from .dims import (
     computed,
     computed_many,

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
-from ...plan.formulas import OPERATIONS, Formulas, HostCall, HostFunctions, Shapes, Step
+from ...array_types import Shapes
+from ...plan.formulas import OPERATIONS, Formulas, HostCall, HostFunctions, Step
 from . import polynomials
 from .dims import Dim, Operation
 from .polynomials import Polynomial

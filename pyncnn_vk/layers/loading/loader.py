@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ...errors import Advice, Message, ModelError
-from ...ir import Origin, Shape, reporting_memory_errors
+from ...errors import Advice, Message, ModelError, reporting_memory_errors
+from ...ir import Origin, Shape
 from ...model import BinReader, Graph, LayerSpec, WeightReader
 from ...model.contents import Contents
 from .. import layer_types

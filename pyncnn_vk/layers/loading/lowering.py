@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from ... import ir
-from ...errors import Error, InputError, ModelError
+from ...errors import Error, InputError, ModelError, reporting_memory_errors
 from ...ir.tensor import Origin, Shape, Tensor
 from ..base import LayerError
 from .int8_blobs import as_input_of, as_int8_blob
@@ -42,7 +42,7 @@ def lower(
         spec, layer = model.graph.layers[index], model.layers[index]
         inputs = [as_input_of(layer, blobs[name]) for name in spec.inputs]
         try:
-            with ir.reporting_memory_errors(model.graph.locate(index)):
+            with reporting_memory_errors(model.graph.locate(index)):
                 result = layer.lower(*inputs)
             outputs = one_per_output([result] if isinstance(result, Tensor) else result, spec.outputs)
         except (ValueError, ArithmeticError) as error:

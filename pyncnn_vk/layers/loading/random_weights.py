@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ... import limits
-from ...ir import Array, reporting_memory_errors
+from ...errors import reporting_memory_errors
+from ...ir import Array
 from ...model import LayerSpec, Source, WeightError, WeightReader, format_tagged, read_graph
 from ...model.weights import Fill
 from .loader import load_layers

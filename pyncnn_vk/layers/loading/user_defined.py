@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
-from ...errors import ModelError
+from ...errors import ModelError, reporting_memory_errors
 from ...ir import Array, Shape, ShapeError, Tensor
 from ...model import WeightError
 from ..base import HostLayer, Layer, LayerError
@@ -75,7 +75,7 @@ class UsersLayer(Layer):
 
     def forward(self, *inputs: Array) -> list[Array]:
         """Copies the inputs, which the layer may write to, and the results, which it may reuse."""
-        with ir.reporting_memory_errors(self._place):
+        with reporting_memory_errors(self._place):
             return self._forward(inputs)
 
     def _forward(self, inputs: Sequence[Array]) -> list[Array]:

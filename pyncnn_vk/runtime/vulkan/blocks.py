@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
+from ...array_types import Array, Shape
 from ...integers import round_up
-from ...ir import Array, Shape
 from ...plan.compiled import CacheForm, aligned
 
 _MOST_BLOCKS = 32  # in a pool

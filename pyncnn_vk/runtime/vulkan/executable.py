@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import gpu
-from ...ir import Array, Shape
+from ...array_types import Array, Shape, Shapes
 from ...plan.compiled import (
     DIRECT_INPUTS,
     FLAGS,
@@ -25,7 +25,7 @@ from ...plan.compiled import (
     Table,
     WeightSource,
 )
-from ...plan.formulas import Evaluator, HostFunctions, Shapes, Values, getter
+from ...plan.formulas import Evaluator, HostFunctions, Values, getter
 from .workspace import Workspace
 
 _REMEMBERED_TABLES, _REMEMBERED_TABLE_BYTES = 4096, 32 << 20  # of each constant that follows from a shape

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Array
+from ...array_types import Array
 from ...plan.compiled import CompiledPlan
 from ..device_array import DeviceArray
 from .blocks import Region

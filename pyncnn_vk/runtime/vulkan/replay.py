@@ -1,4 +1,4 @@
-"""An executable's recorded commands on one lane, for each set of buffers that runs have brought."""
+"""An executable's recorded commands on one context, for each set of buffers that runs have brought."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ... import gpu
-from ...ir import Array
+from ...array_types import Array
 from ...plan.compiled import CACHE, FLAGS, POOLED_BYTES, RESULTS
 from .blocks import Region
 from .executable import Executable, Instance
-from .workspace import Lane, Workspace
+from .workspace import ExecutionContext, Workspace
 
 _Value = TypeVar("_Value")
 _MOST_RECORDINGS = 128
@@ -49,20 +49,20 @@ class Views:
                 self.results[number] = np.ndarray(sizes.shapes[number], dtype, readback.array, download.place)
 
 
-def replay_of(executable: Executable, workspace: Workspace, lane: Lane) -> Replay:
-    replay: Replay | None = lane.recorded.get(executable)
+def replay_of(executable: Executable, workspace: Workspace, context: ExecutionContext) -> Replay:
+    replay: Replay | None = context.recorded.get(executable)
     if replay is None:
-        replay = Replay(executable, workspace, lane)
-        lane.recorded[executable] = replay
+        replay = Replay(executable, workspace, context)
+        context.recorded[executable] = replay
     return replay
 
 
 class Replay:
-    """Holds no reference to its executable or its lane: they own it."""
+    """Holds no reference to its executable or its context: they own it."""
 
-    def __init__(self, executable: Executable, workspace: Workspace, lane: Lane) -> None:
-        workspace.reserve(executable.buffer_sizes, lane)
-        self.device, reserved = workspace.device, workspace.buffers | lane.buffers
+    def __init__(self, executable: Executable, workspace: Workspace, context: ExecutionContext) -> None:
+        workspace.reserve(executable.buffer_sizes, context)
+        self.device, reserved = workspace.device, workspace.buffers | context.buffers
         self.buffers = {
             name: gpu.Range(reserved[name], 0, reserved[name].size) for name in executable.buffer_sizes
         }

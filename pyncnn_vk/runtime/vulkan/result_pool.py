@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ... import gpu
+from ...array_types import Array, Shape
 from ...integers import round_up
-from ...ir import Array, Shape
 
 _MOST_SLOTS = 32
 _MOST_BYTES = 1 << 30

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import gpu
-from ...ir import Array
+from ...array_types import Array
 from ...plan.compiled import INPUTS, POOLED_BYTES, CacheGroup, Dispatch, Download
 from ...plan.formulas import copy_size
 from ...workers import copy
@@ -19,7 +19,7 @@ from .executable import Instance, located
 from .faint_inputs import faint_input
 from .replay import Recorded, replay_of
 from .result_pool import Slot
-from .workspace import Lane, Workspace
+from .workspace import ExecutionContext, Workspace
 
 _LEAST_SPARE_TOKENS = 128
 _SPARE_SHARE = 4  # a cache that has to move gets room for a quarter more
@@ -40,10 +40,10 @@ class _Memory(NamedTuple):
 class Run:
     """`prepare` needs the Net's lock. Waiting for the submission and reading the results do not."""
 
-    def __init__(self, instance: Instance, workspace: Workspace, lane: Lane) -> None:
+    def __init__(self, instance: Instance, workspace: Workspace, context: ExecutionContext) -> None:
         self._executable, self._sizes = instance
-        self._plan, self._workspace, self._lane = instance.executable.plan, workspace, lane
-        self._replay = replay_of(instance.executable, workspace, lane)
+        self._plan, self._workspace, self._context = instance.executable.plan, workspace, context
+        self._replay = replay_of(instance.executable, workspace, context)
         self._views = self._replay.views(instance)
         self._arguments: list[Any] = []  # an array gives way to its staged copy
         self._sources: dict[int, Region] = {}  # by upload
@@ -135,10 +135,10 @@ class Run:
         return tuple(numbers)
 
     def _clear_flags(self) -> None:
-        if not self._lane.flags_are_clear:
+        if not self._context.flags_are_clear:
             self._replay.flags.array[:] = 0
             self._replay.flags.flush()
-        self._lane.flags_are_clear = False
+        self._context.flags_are_clear = False
 
     def _record(self, memory: _Memory) -> Recorded:
         replay, count = self._replay, len(self._plan.uploads)
@@ -212,7 +212,7 @@ class Run:
         replay, executable = self._replay, self._executable
         replay.flags.invalidate()
         if replay.flag_bytes.tobytes() == replay.no_flags:
-            self._lane.flags_are_clear = True
+            self._context.flags_are_clear = True
             return executable.overflowing_weights
         return executable.overflowing_weights or executable.flagged_at(
             int(np.flatnonzero(replay.flag_bytes)[0])
@@ -263,8 +263,8 @@ class Run:
 
 
 def run_now(instance: Instance, workspace: Workspace, arguments: Sequence[Argument]) -> Run:
-    """Runs to the end on the workspace's own lane."""
-    run = Run(instance, workspace, workspace.lane)
+    """Runs to the end on the workspace's own context."""
+    run = Run(instance, workspace, workspace.context)
     run.prepare(arguments).submission.run()
     return run
 

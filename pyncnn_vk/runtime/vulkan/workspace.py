@@ -11,11 +11,11 @@ from .result_pool import ResultPool
 from .weights import WeightStore
 
 _GROWTH = 1.25  # every growth makes plans record again
-_MOST_IDLE_LANES = 4
+_MOST_IDLE_CONTEXTS = 4
 
 
-class Lane:
-    """The host's side of one run at a time. Runs on several lanes queue up for the same arenas."""
+class ExecutionContext:
+    """The host's side of one run at a time. Runs on several contexts queue up for the same arenas."""
 
     def __init__(self) -> None:
         self.buffers: dict[BufferId, gpu.Buffer] = {}
@@ -31,24 +31,24 @@ class Workspace:
         self.results = ResultPool(device)
         self.blocks = BlockPool(device)
         self.buffers: dict[BufferId, gpu.Buffer] = {}  # those on the device
-        self.lane = Lane()  # of the runs that are waited for at once
-        self._lanes = weakref.WeakSet([self.lane])
-        self._idle_lanes: list[Lane] = []
+        self.context = ExecutionContext()  # of the runs that are waited for at once
+        self._contexts = weakref.WeakSet([self.context])
+        self._idle_contexts: list[ExecutionContext] = []
         self._images: weakref.WeakValueDictionary[Image, gpu.Image] = weakref.WeakValueDictionary()
 
-    def take_lane(self) -> Lane:
-        lane = self._idle_lanes.pop() if self._idle_lanes else Lane()
-        self._lanes.add(lane)
-        return lane
+    def take_context(self) -> ExecutionContext:
+        context = self._idle_contexts.pop() if self._idle_contexts else ExecutionContext()
+        self._contexts.add(context)
+        return context
 
-    def give_back(self, lane: Lane) -> None:
+    def give_back(self, context: ExecutionContext) -> None:
         """Needs no lock."""
-        if len(self._idle_lanes) < _MOST_IDLE_LANES:
-            self._idle_lanes.append(lane)
+        if len(self._idle_contexts) < _MOST_IDLE_CONTEXTS:
+            self._idle_contexts.append(context)
 
     def needed_bytes(self, plan: CompiledPlan) -> int:
         """How much more device memory the plan's weights and buffers will take."""
-        buffers, unified = self.buffers | self.lane.buffers, self.device.unified
+        buffers, unified = self.buffers | self.context.buffers, self.device.unified
         on_device = [(name, size) for name, size in plan.buffers if name[0] in ("device", "input") or unified]
         growth = sum(max(size - _size(buffers, name), 0) for name, size in on_device)
         return growth + self.weights.missing_bytes(plan.weights)
@@ -65,9 +65,11 @@ class Workspace:
                 found[key] = self._images[key] = self.device.image(*key.extent, key.format)
         return [found[key] for key in wanted]
 
-    def reserve(self, sizes: Mapping[BufferId, int], lane: Lane) -> None:
+    def reserve(self, sizes: Mapping[BufferId, int], context: ExecutionContext) -> None:
         for name, size in sizes.items():
-            buffers, users = (self.buffers, self._lanes) if name[0] == "device" else (lane.buffers, [lane])
+            buffers, users = (
+                (self.buffers, self._contexts) if name[0] == "device" else (context.buffers, [context])
+            )
             if name in buffers and size <= _size(buffers, name):
                 continue
             roomy = min(int(_size(buffers, name) * _GROWTH), self.device.capabilities.allocation_bytes)
@@ -77,7 +79,7 @@ class Workspace:
             if roomy > size and roomy * 2 < self.device.available_bytes():
                 size = roomy
             if name == FLAGS:
-                lane.flags_are_clear = False
+                context.flags_are_clear = False
             buffers[name] = self.device.buffer(size, name[0])
 
 

@@ -1,6 +1,6 @@
-"""Splits a run at its host layers, whose output shapes are known only once they have run.
+"""Partitions a graph at its host layers, whose output shapes are known only once they have run.
 
-Arrays pass between stages without copies. Those that are borrowed, from the caller, are marked
+Arrays pass between partitions without copies. Those that are borrowed, from the caller, are marked
 read-only, and are copied only if they are results of the run.
 """
 
@@ -14,61 +14,63 @@ from typing import Protocol
 import numpy as np
 
 from .. import ir
+from ..array_types import Array, Shapes
 from ..errors import InputError
-from ..ir import Array, Tensor
-from ..ir.symbolic import Shapes
+from ..ir import Tensor
 from ..layers.base import SplitLayer
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import blame, one_per_output
 from ..runtime.device_array import held_on_host
-from ..runtime.interface import Argument, Backend, Delivery, PlanKey, Result, Runner
+from ..runtime.interface import Argument, Backend, Delivery, GraphKey, Result, Runner
 from .checks import check_is_one_item
 
 _CHECKED_SHAPES = 64
 
 
 @dataclass
-class Stage:
-    """One plan, then the host layers that can run after it. The dicts are ordered sets of blobs."""
+class Partition:
+    """Layers that share one plan, and the host layers that can run after it."""
 
+    # The dicts are ordered sets of blobs.
     inputs: dict[str, None] = field(default_factory=dict)
     outputs: dict[str, None] = field(default_factory=dict)
     hosts: list[int] = field(default_factory=list)
     split: int | None = None  # the host layer whose front ends the plan, and gives its last results
 
 
-def split_into_stages(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[Stage]:
-    """Puts each layer in the earliest stage that has its inputs."""
-    stages = [Stage()]
-    stored = {blob for blob in model.caches if blob not in fed}  # any plan can fold these by itself
+def partition_graph(model: LoadedModel, fed: Collection[str], wanted: Sequence[str]) -> list[Partition]:
+    """Puts each layer in the earliest partition that has its inputs."""
+    partitions = [Partition()]
+    stored = {blob for blob in model.caches if blob not in fed}  # these are constants in any plan
     ready_in = dict.fromkeys([*fed, *stored], 0)
-    computed_by = dict.fromkeys(stored, stages[0])  # the blobs that stay inside a plan unless it outputs them
+    # These blobs stay inside their partition's plan, unless they are among its outputs.
+    computed_by = dict.fromkeys(stored, partitions[0])
     for index in model.graph.trace(fed, wanted)[0]:
         spec, is_host = model.graph.layers[index], model.layers[index].runs_on_host
         number = max((ready_in[blob] for blob in spec.inputs), default=0)
-        stage = stages[number]
+        partition = partitions[number]
         for blob in spec.inputs:
             source = computed_by.get(blob)
-            if is_host or (source is not stage and blob not in stored):
+            if is_host or (source is not partition and blob not in stored):
                 if source is not None:
                     source.outputs[blob] = None
                 if not is_host:
-                    stage.inputs[blob] = None
+                    partition.inputs[blob] = None
         outputs = [blob for blob in spec.outputs if blob not in fed]
         if is_host:
-            stage.hosts.append(index)
+            partition.hosts.append(index)
             number += 1
-            if number == len(stages):
-                stages.append(Stage())
+            if number == len(partitions):
+                partitions.append(Partition())
         else:
-            computed_by.update(dict.fromkeys(outputs, stage))
+            computed_by.update(dict.fromkeys(outputs, partition))
             if stored.issuperset(spec.inputs):
                 stored.update(outputs)
         ready_in.update(dict.fromkeys(outputs, number))
     for blob in wanted:
         if blob in computed_by:
             computed_by[blob].outputs[blob] = None
-    return stages
+    return partitions
 
 
 def needs_computing(tensor: Tensor) -> bool:
@@ -81,8 +83,8 @@ def _borrowed(array: Array) -> Array:
     return view
 
 
-class Staged(Protocol):
-    """What a StagedRunner asks of its request."""
+class Lowerable(Protocol):
+    """What a PartitionedRunner asks of its request."""
 
     model: LoadedModel
     fed: list[str]
@@ -90,50 +92,55 @@ class Staged(Protocol):
 
     def check(self, shapes: Shapes) -> None: ...
 
-    def build_stage(
+    def build_partition(
         self, fed: Sequence[str], wanted: Sequence[str], shapes: Shapes
     ) -> tuple[list[Tensor], list[Tensor]]: ...
 
 
-def _move_fronts_into_plans(model: LoadedModel, stages: list[Stage], wanted: Sequence[str]) -> None:
+def _move_fronts_into_plans(model: LoadedModel, partitions: list[Partition], wanted: Sequence[str]) -> None:
     """A plan takes the front of a split layer whose inputs it computes. Those may then stay on the device."""
     specs = model.graph.layers
-    for stage in stages:
-        splits = [n for n in stage.hosts if isinstance(model.layers[n], SplitLayer)]
-        stage.split = next((n for n in splits if stage.outputs.keys() >= set(specs[n].inputs)), None)
-    needed = {*wanted, *(blob for stage in stages for blob in stage.inputs)}
-    needed.update(blob for s in stages for n in s.hosts if n != s.split for blob in specs[n].inputs)
-    for stage in stages:
-        stage.outputs = {blob: None for blob in stage.outputs if blob in needed}
+    for partition in partitions:
+        splits = [n for n in partition.hosts if isinstance(model.layers[n], SplitLayer)]
+        partition.split = next((n for n in splits if partition.outputs.keys() >= set(specs[n].inputs)), None)
+    needed = {*wanted, *(blob for partition in partitions for blob in partition.inputs)}
+    needed.update(blob for s in partitions for n in s.hosts if n != s.split for blob in specs[n].inputs)
+    for partition in partitions:
+        partition.outputs = {blob: None for blob in partition.outputs if blob in needed}
 
 
-def _build(request: Staged, stage: Stage, shapes: Shapes) -> tuple[list[Tensor], list[Tensor]]:
-    if stage.split is None:
-        return request.build_stage(list(stage.inputs), list(stage.outputs), shapes)
-    model, count = request.model, len(stage.outputs)
-    layer, read = model.layers[stage.split], model.graph.layers[stage.split].inputs
+def _build(request: Lowerable, partition: Partition, shapes: Shapes) -> tuple[list[Tensor], list[Tensor]]:
+    if partition.split is None:
+        return request.build_partition(list(partition.inputs), list(partition.outputs), shapes)
+    model, count = request.model, len(partition.outputs)
+    layer, read = model.layers[partition.split], model.graph.layers[partition.split].inputs
     assert isinstance(layer, SplitLayer)
-    inputs, outputs = request.build_stage(list(stage.inputs), [*stage.outputs, *read], shapes)
+    inputs, outputs = request.build_partition(list(partition.inputs), [*partition.outputs, *read], shapes)
     try:
         fronts = layer.lower_front(*outputs[count:])
     except (ValueError, ArithmeticError) as error:
-        raise blame(model, stage.split, [x.shape for x in outputs[count:]], error) from error
-    ir.stamp(fronts, replace(model.origins[stage.split], precise=True, self_contained=True))
+        raise blame(model, partition.split, [x.shape for x in outputs[count:]], error) from error
+    ir.stamp(fronts, replace(model.origins[partition.split], precise=True, self_contained=True))
     return inputs, [*outputs[:count], *fronts]
 
 
-class StagedRunner(Runner):
-    """A plan for a run with host layers, whose blobs pass through the host."""
+class PartitionedRunner(Runner):
+    """Runs a graph that has host layers. The blobs between its partitions pass through the host."""
 
-    def __init__(self, request: Staged, backend: Backend, delivery: Delivery, key: PlanKey | None) -> None:
+    def __init__(
+        self, request: Lowerable, backend: Backend, delivery: Delivery, key: GraphKey | None
+    ) -> None:
         self._request, self._delivery = request, delivery
         self._check = lru_cache(_CHECKED_SHAPES)(request.check)
-        self._stages = split_into_stages(request.model, set(request.fed), request.wanted)
-        _move_fronts_into_plans(request.model, self._stages, request.wanted)
-        keys = [key and key._replace(call=b"%b stage %d" % (key.call, n)) for n in range(len(self._stages))]
-        self._plans = [
-            backend.plan(partial(_build, request, stage), Delivery(), its_key)
-            for stage, its_key in zip(self._stages, keys, strict=True)
+        self._partitions = partition_graph(request.model, set(request.fed), request.wanted)
+        _move_fronts_into_plans(request.model, self._partitions, request.wanted)
+        keys = [
+            key and key._replace(call=b"%b partition %d" % (key.call, n))
+            for n in range(len(self._partitions))
+        ]
+        self._runners = [
+            backend.runner(partial(_build, request, partition), Delivery(), its_key)
+            for partition, its_key in zip(self._partitions, keys, strict=True)
         ]
 
     def run(self, arguments: Sequence[Argument]) -> list[Result]:
@@ -144,13 +151,15 @@ class StagedRunner(Runner):
             name: _borrowed(x if batched else x[None]) for name, x in zip(request.fed, arrays, strict=False)
         }
         batch = max(map(len, blobs.values()), default=1)
-        for stage, plan in zip(self._stages, self._plans, strict=True):
+        for partition, runner in zip(self._partitions, self._runners, strict=True):
             results = []
-            if stage.outputs or stage.split is not None:
-                results = list(map(np.asarray, plan.run([*(blobs[name] for name in stage.inputs), *sizes])))
-                blobs.update(zip(stage.outputs, results, strict=False))
-            for index in stage.hosts:
-                fronts = results[len(stage.outputs) :] if index == stage.split else []
+            if partition.outputs or partition.split is not None:
+                results = list(
+                    map(np.asarray, runner.run([*(blobs[name] for name in partition.inputs), *sizes]))
+                )
+                blobs.update(zip(partition.outputs, results, strict=False))
+            for index in partition.hosts:
+                fronts = results[len(partition.outputs) :] if index == partition.split else []
                 run_host_layer(request.model, index, blobs, fronts)
         return [
             self._as_result(number, name, blobs[name], batch) for number, name in enumerate(request.wanted)
