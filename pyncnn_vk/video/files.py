@@ -3,15 +3,15 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
 
 from ..errors import InputError
+from .transport import PidChanges, View, pid_changes
 
 # These formats have no list of their tracks, so one may first appear anywhere in the file.
 _WITHOUT_A_HEADER = {"mpegts": {"scan_all_pmts": "1"}, "mpeg": {}, "flv": {}}
@@ -30,12 +30,17 @@ def fraction(rational: Any) -> Fraction:
     return Fraction(rational.numerator, rational.denominator) if rational else Fraction(0)
 
 
-def open_file(path: Path, file_format: str | None = None, **options: str) -> Any:
+def open_file(
+    path: Path, file_format: str | None = None, changes: PidChanges | None = None, **options: str
+) -> Any:
     """A very short file needs its format named, as FFmpeg may not recognise it."""
     # A playlist under a video's name must not reach the network.
-    opened = partial(
-        av.open, url_of(path), format=file_format, options={"protocol_whitelist": "file", **options}
-    )
+    options = {"protocol_whitelist": "file", **options}
+
+    def opened(**keywords: Any) -> Any:
+        file = View(path, changes) if changes else url_of(path)
+        return av.open(file, "r", format=file_format, options=options, **keywords)
+
     try:
         return opened()
     except UnicodeDecodeError:  # a tag is not UTF-8
@@ -49,22 +54,25 @@ class Source:
     path: Path
     name: str  # for messages
     probing: tuple[tuple[str, str], ...] = ()  # options that make FFmpeg look at the whole file first
+    changes: PidChanges | None = None
 
     @classmethod
     def at(cls, path: Path, name: str) -> "Source":
-        """FFmpeg finds the tracks in a file's first seconds. That does, unless one appears later."""
+        """FFmpeg looks for tracks in a file's first seconds, which is enough unless one appears later."""
         plain = cls(path.absolute(), name)
         with plain.open() as container:
-            options, tracks = _WITHOUT_A_HEADER.get(container.format.name), _descriptions(container)
-        if options is None:
+            demuxer, tracks = container.format.name, _descriptions(container)
+        if demuxer not in _WITHOUT_A_HEADER:
             return plain
-        thorough = cls(plain.path, name, tuple((options | _WHOLE_FILE).items()))
+        thorough = replace(plain, probing=tuple((_WITHOUT_A_HEADER[demuxer] | _WHOLE_FILE).items()))
+        if demuxer == "mpegts" and (changes := pid_changes(path, name)):
+            return replace(thorough, changes=changes)
         with thorough.open() as container:
             return plain if _descriptions(container) == tracks else thorough
 
     def open(self) -> Any:
         try:
-            container = open_file(self.path, None, **dict(self.probing))
+            container = open_file(self.path, None, self.changes, **dict(self.probing))
             # FFmpeg would guess a missing time from later packets, which may be of the next clip's clock.
             container.flags &= ~av.container.Flags.gen_pts.value
             if self.probing:  # the search kept none of the packets that it read

@@ -19,7 +19,7 @@ from .damage import Damage, is_complaint, promised_end, seconds_cut_off_an_avi, 
 from .files import Source, codec_of, fraction, has_no_header, is_cover, logged, may_leap, packets_of
 from .looks import Look
 from .sampling import Sampler, Tags
-from .timeline import VideoClock
+from .timeline import VideoClock, unwrapped
 from .tracks import HELD_BACK, Track, joined_tracks
 
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that has none
@@ -69,12 +69,15 @@ class _Video:
         self.are_keys, self.are_blank = bytearray(), bytearray()
         self.are_hidden = bytearray()  # a trimmed MP4 keeps some frames only to decode others
         self.last = 0, 0  # the timestamp of the last packet, and where in the file it ends
+        self._time = 0.0  # the last time that a packet had, in seconds
         self._is_avi, self._is_compressed = is_avi, codec_of(stream) in _COMPRESSED
 
     def add(self, serial: int, packet: Any, unit: float) -> None:
         # AVI stores only the order of decoding, from which FFmpeg guesses the order of showing badly.
         stamp = packet.dts if self._is_avi else packet.pts
-        self.times.append(math.nan if stamp is None or packet.is_discard else stamp * unit)
+        if stamp is not None:
+            self._time = unwrapped(stamp * unit, self._time) if self.times else stamp * unit
+        self.times.append(math.nan if stamp is None or packet.is_discard else self._time)
         self.durations.append(max(packet.duration or 0, 0) * unit)
         self.are_keys.append(packet.is_keyframe)
         self.are_hidden.append(packet.is_discard)

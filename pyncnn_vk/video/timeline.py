@@ -171,6 +171,12 @@ def place(eras: list[Era], sounds: Sequence[list[Stretch]], may_leap: bool, tick
             b.not_before = max(a.end + a.offset, a.not_before)
 
 
+def unwrapped(time: float, before: float) -> float:
+    """FFmpeg undoes the clock's wrap for only some packets of a stream that appears midway."""
+    turns = round((time - before) / _WRAP)
+    return time - turns * _WRAP if abs(time - turns * _WRAP - before) < LEAP else time
+
+
 def _unwrap(stretches: list[Stretch], eras: Sequence[Era]) -> None:
     """FFmpeg undoes the clock's wrap for the tracks that it finds at the start, but not for later ones."""
     for stretch in stretches:

@@ -58,6 +58,7 @@ def encode(part, muxer):
     file = io.BytesIO()
     with av.open(file, "w", format=muxer, container_options=dict(part.options)) as container:
         options = {"crf": "8", "preset": "veryfast"} if part.codec == "libx264" else {"qmax": "2"}
+        options = {"crf": "8", "x265-params": "log-level=none"} if part.codec == "libx265" else options
         options |= {"flags": "+ildct+ilme"} if part.is_interlaced else {}
         video = container.add_stream(part.codec, RATE, options | {"g": "6", "bf": str(2 * part.reorders)})
         context = video.codec_context

@@ -11,14 +11,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pyncnn_vk import process_video
-from pyncnn_vk.video import output_spec
-from support.odd_clips import BEEP, PATCH, RATE, Part, play, write_recording
+from pyncnn_vk.video import output_spec, transport
+from support.clips import read_clip, write_clip
+from support.odd_clips import BEEP, PATCH, RATE, Part, encode, play, write_recording
 
 WRAP = 2**33 * RATE // 90_000  # where a broadcast's clock starts again, in frames
 SHAPES = [((64, 48), 1), ((96, 54), 1), ((64, 48), Fraction(4, 3)), ((48, 72), 1), ((128, 96), 1)]
 # The variable gives the range of seeds for a longer search. The further ones each found a fault once.
 FIRST, LAST = map(int, os.environ.get("PYNCNN_VK_TEST_SEEDS", "0 16").split())
-SEEDS = sorted({*range(FIRST, LAST), 22, 61, 80, 129, 205, 227, 257, 262, 319, 520})
+SEEDS = sorted({*range(FIRST, LAST), 22, 61, 80, 129, 205, 227, 257, 262, 319, 520, 1118, 1125})
 
 
 def draw(random):
@@ -51,10 +52,15 @@ def draw(random):
             part.sound = None
         parts.append(part)
         clock = random.choice([clock + part.frames + (3 if clock else 15), clock, 0, clock + 5000])
-    # A stream that has been left for another does not come back.
-    if len(parts) == 3 and "mpegts_start_pid" in parts[1].options:
-        parts[2].options = parts[1].options | parts[2].options
     return suffix, parts
+
+
+def change_codecs(parts, random):
+    for part in parts[1:]:
+        if part.sound and random.random() < 0.4:
+            part.sound = random.choice(["aac", "ac3", "eac3", *["mp2"] * (part.layout == "stereo")])
+        if not part.is_full and random.random() < 0.3:
+            part.codec = "mpeg2video"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -63,14 +69,63 @@ def test_every_frame_comes_through_in_step_with_its_sound(seed, doubler, monkeyp
     suffix, parts = draw(random)
     output = "out" + random.choice([".mkv", ".mkv", ".mp4", ".mp4", ".mov", ".webm", ".avi", ".ts"])
     monkeypatch.setattr(output_spec, "SEGMENT_FRAMES", random.choice([7, 240]))
+    if suffix == ".ts":
+        change_codecs(parts, random)
     write_recording("in" + suffix, parts)
+    check_result("in" + suffix, output, parts, doubler)
+
+
+CHANNEL = {"mpegts_start_pid": "512", "mpegts_service_id": "2", "mpegts_pmt_start_pid": "4097"}
+DVB, BLU_RAY = {"mpegts_flags": "system_b"}, {"mpegts_m2ts_mode": "1"}
+JOINS = {
+    "sound": [{"sound": "mp2"}, {"sound": "ac3", "layout": "5.1"}, {"sound": "aac"}],
+    "sound and back": [{"sound": "mp2"}, {"sound": "aac"}, {"sound": "mp2"}],
+    "sound that descriptors name": [{"sound": x, "options": DVB} for x in ("ac3", "libopus", "eac3")],
+    "video and back": [{"codec": "mpeg2video"}, {}, {"codec": "mpeg2video", "size": (96, 72)}],
+    "both": [{"codec": "mpeg2video", "sound": "mp2"}, {"codec": "libx265", "sound": "ac3"}],
+    "packets of 192 bytes": [
+        {"codec": x, "sound": "ac3", "options": BLU_RAY} for x in ("mpeg2video", "libx264")
+    ],
+    "another channel and back": [{}, {"options": CHANNEL}, {}],
+}
+
+
+@pytest.mark.parametrize("name", JOINS)
+def test_a_transport_stream_may_change_its_codecs(name, doubler):
+    parts = [Part(20 * number, **fields) for number, fields in enumerate(JOINS[name])]
+    write_recording("in.ts", parts)
+    check_result("in.ts", "out.mkv", parts, doubler)
+
+
+def test_a_recording_with_another_codec_may_begin_before_its_tables(doubler, monkeypatch):
+    """Some stray bytes also put its packets out of step with those of the first recording."""
+    monkeypatch.setattr(transport, "_CHUNK", 8192)
+    parts = [Part(0, codec="mpeg2video", sound="mp2"), Part(20, sound="ac3")]
+    first, second = (encode(part, "mpegts") for part in parts)
+    Path("in.ts").write_bytes(first + bytes(50) + second[3 * 188 :])
+    check_result("in.ts", "out.mp4", parts, doubler)
+
+
+def test_a_programme_table_may_span_packets(doubler):
+    """Thirty sound tracks make it so long."""
+    with open("in.ts", "wb") as file:
+        for codec in ("mp2", "ac3"):
+            write_clip("part.ts", sounds=[codec] * 30)
+            file.write(Path("part.ts").read_bytes())
+    with pytest.warns(UserWarning, match="converted to aac"):
+        process_video("in.ts", "out.mkv", upscale=doubler)
+    tracks = read_clip("out.mkv").tracks
+    assert len(tracks) == 30 and all(packets[-1][0] > 450 for packets in tracks.values())
+
+
+def check_result(source, output, parts, doubler):
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")
-        process_video("in" + suffix, output, upscale=doubler)
+        process_video(source, output, upscale=doubler)
     assert not [
         x.message for x in notices if "converted to" not in str(x.message) and "uneven" not in str(x.message)
     ]
-    assert sorted(path.name for path in Path().iterdir()) == ["in" + suffix, output]
+    assert sorted(path.name for path in Path().iterdir()) == [source, output]
 
     seen = play(output)
     assert seen.numbers == [number for part in parts for number in part.numbers]
