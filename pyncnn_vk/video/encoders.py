@@ -141,9 +141,8 @@ def choose_encoder(
             option, parameters = _PARAMETERS[codec.name]
             options[option] = ":".join(parameters + tags.hdr.parameters_for(codec.name))
         formats = nearest_formats(codec.video_formats, looks, tags.is_transparent, not codec.lossy)
-        for pixel_format in formats[
-            :_MOST_FORMATS_TRIED
-        ]:  # an encoder may list what its library was built without
+        # An encoder may list formats that its library was built without, so several are tried.
+        for pixel_format in formats[:_MOST_FORMATS_TRIED]:
             look = _as_encoded(stored_as(pixel_format, looks, result), codec, muxer)
             siting = {} if look.siting == UNSAID else {"chroma_sample_location": look.siting}
             encoder = Encoder(codec.name, muxer, look, rate, tags, options | siting)

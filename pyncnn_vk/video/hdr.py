@@ -1,4 +1,4 @@
-"""HDR's static metadata: the display that a video was mastered on, and its brightest light."""
+"""HDR's metadata: the display that a video was mastered on, its brightest light, and data for each scene."""
 
 import struct
 from dataclasses import dataclass
@@ -6,7 +6,12 @@ from typing import Any
 
 from .looks import side_data
 
-_SCENE_METADATA = ("DYNAMIC_HDR_PLUS", "DYNAMIC_HDR_VIVID", "DOVI_METADATA", "DOVI_RPU_BUFFER")
+_DYNAMIC = {  # by FFmpeg's name for the side data
+    "DYNAMIC_HDR_PLUS": "HDR10+",
+    "DYNAMIC_HDR_VIVID": "HDR Vivid",
+    "DOVI_METADATA": "Dolby Vision",
+    "DOVI_RPU_BUFFER": "Dolby Vision",
+}
 _MASTERING = struct.Struct("20i2i")  # FFmpeg's AVMasteringDisplayMetadata: ten rationals and two flags
 _LIGHT = struct.Struct("2I")
 
@@ -16,7 +21,7 @@ class Hdr:
     # The x and y of red, green, blue and white, and then the most and the least luminance in cd/m².
     display: tuple[float, ...] = ()
     light: tuple[int, ...] = ()  # MaxCLL and MaxFALL
-    has_scene_metadata: bool = False
+    dynamic: tuple[str, ...] = ()  # the kinds of metadata for each scene that the frames have
 
     def __bool__(self) -> bool:
         return bool(self.display or self.light)
@@ -31,8 +36,8 @@ class Hdr:
             display = (*points, most, least) if has_primaries or has_luminance else ()
         if not light and (data := side_data(frame, "CONTENT_LIGHT_LEVEL")):
             light = _LIGHT.unpack_from(data)
-        has_scene_metadata = self.has_scene_metadata or any(side_data(frame, x) for x in _SCENE_METADATA)
-        return Hdr(display, light, has_scene_metadata)
+        dynamic = {name for kind, name in _DYNAMIC.items() if side_data(frame, kind)}
+        return Hdr(display, light, tuple(sorted(dynamic.union(self.dynamic))))
 
     def parameters_for(self, encoder: str) -> list[str]:
         """Settings for an encoder's own library. PyAV cannot hand FFmpeg's wrapper the metadata itself."""

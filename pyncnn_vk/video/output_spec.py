@@ -52,10 +52,8 @@ class OutputSpec:
         pace = (settings.pace or Pace()).suited_to(rate if is_even else None, first)
         if len({x in _HDR_TRANSFERS and x for x in tags.transfers}) > 1:
             warn("the video changes between HDR and SDR midway, and all of it is marked like its start")
-        if tags.hdr.has_scene_metadata:
-            warn(
-                "the video keeps its HDR curve and mastering metadata, but not that of HDR10+ or Dolby Vision"
-            )
+        if lost := " and ".join(tags.hdr.dynamic):
+            warn(f"the video keeps its HDR curve and mastering metadata, but loses the metadata of {lost}")
         end = settings.end and settings.end - _ROUNDING
         return cls(
             settings, looks, tags, Canvas.around(looks), pace, pace.fps or rate * pace.times, first, end

@@ -1,5 +1,6 @@
 """One oddity or kind of metadata at a time."""
 
+import re
 import struct
 import warnings
 from fractions import Fraction
@@ -216,6 +217,32 @@ def test_hdr_metadata_survives(output, codec, doubler):
     )
     process_video("in.mkv", output, upscale=doubler, codec=codec)
     assert_allclose(metadata(output), metadata("in.mkv"), atol=1e-4)
+
+
+def write_hdr10_plus(path):
+    """Each frame has a message of SMPTE ST 2094-40 with its own average brightness."""
+    parameters = "log-level=none:bframes=0:aud=1:colorprim=bt2020:transfer=smpte2084:colormatrix=bt2020nc"
+    frames = [grey(n, pix_fmt="yuv420p10le") for n in range(90, 96)]
+    write_frames("plain.ts", frames, "libx265", {"x265-params": parameters})
+    with av.open("plain.ts") as old, av.open(path, "w") as new:
+        stream = new.add_stream_from_template(old.streams[0])
+        for n, packet in enumerate(packet for packet in old.demux() if packet.size):
+            # The version, one window, the display's luminance, three maxima, the average, and no curves.
+            fields = [(1, 8), (1, 2), (5461, 27), (0, 1), *[(43_690, 17)] * 3, (21_845 + n, 17), (0, 4)]
+            bits = "".join(f"{value:0{width}b}" for value, width in [*fields, (341, 10), (0, 8)])[:144]
+            body = b"\xb5\x00\x3c\x00\x01\x04" + int(bits, 2).to_bytes(18, "big")
+            data = bytes(packet)
+            at = re.search(rb"\0\0\x01[\0-\x2b]", data).start()  # the first slice
+            made = av.Packet(data[:at] + b"\0\0\1\x4e\x01\x04%c%b\x80" % (len(body), body) + data[at:])
+            made.stream, made.time_base, made.pts, made.dts = stream, packet.time_base, packet.pts, packet.dts
+            new.mux(made)
+
+
+def test_the_loss_of_hdr10_plus_is_announced(doubler):
+    write_hdr10_plus("in.ts")
+    with pytest.warns(RuntimeNotice, match=r"loses the metadata of HDR10\+$"):
+        process_video("in.ts", "out.mkv", upscale=doubler)
+    assert read_clip("out.mkv").frames[0].color_trc == 16
 
 
 def write_captioned(path, is_interlaced=False):
