@@ -1,6 +1,8 @@
 """Measures how much of a video is missing, so that a file that lacks much is refused before the work."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,13 @@ import numpy as np
 from ..errors import InputError, warn
 from ..ir import Array
 from .cadence import MISSING, Cadence
-from .files import fraction, may_leap
+from .files import Source, codec_of, fraction, may_leap, open_file
 
 # A file is refused if it lacks this share of its length, or so many seconds, but never for a frame or two.
 _MUCH_SHARE, _MUCH_SECONDS, _FEW_FRAMES = 0.1, 60, 2.5
 _EMPTY_CHUNK = re.compile(rb"\d\dd[bc]\0{4}(?=\d\d|ix|idx1|JUNK|LIST|RIFF|\Z)")
 _MOST_TAIL_BYTES = 64 << 20
+_MOST_JOINS_CHECKED = 100
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,23 @@ def seconds_cut_off_an_avi(path: Path, stream: Any, packets: int, last: tuple[in
             file.seek(last[1])
             missing -= len(_EMPTY_CHUNK.findall(file.read(_MOST_TAIL_BYTES)))
     return float(missing * fraction(stream.time_base))
+
+
+def check_codec_after(source: Source, stream: Any, places: Sequence[int]) -> None:
+    """Refuses a program stream whose video has another codec after one of these places in the file.
+
+    Unlike a transport stream, it has no table that announces the change, so FFmpeg would skip that part.
+    """
+    for place in places[:_MOST_JOINS_CHECKED]:
+        with suppress(av.FFmpegError), open_file(source.path, "mpeg", skip_initial_bytes=str(place)) as part:
+            for other in part.streams.video:
+                # One decoder reads both MPEG-1 and MPEG-2. A codec without a pixel format is only a guess.
+                old, new = (codec_of(x).replace("mpeg1", "mpeg2") for x in (stream, other))
+                if other.id == stream.id and old != new and getattr(other.codec_context, "format", None):
+                    raise InputError(
+                        f"{source.name} changes its video codec from {old} to {new} near byte "
+                        f"{place:,}, which this container does not announce; convert its parts one by one"
+                    )
 
 
 def seconds_in_holes(

@@ -15,7 +15,14 @@ import numpy as np
 from ..errors import InputError
 from ..ir import Array
 from .cadence import MISSING, Cadence, cadence_of
-from .damage import Damage, is_complaint, promised_end, seconds_cut_off_an_avi, seconds_in_holes
+from .damage import (
+    Damage,
+    check_codec_after,
+    is_complaint,
+    promised_end,
+    seconds_cut_off_an_avi,
+    seconds_in_holes,
+)
 from .files import Source, codec_of, fraction, has_no_header, is_cover, logged, may_leap, packets_of
 from .looks import Look
 from .sampling import Sampler, Tags
@@ -38,6 +45,7 @@ _COMPRESSED = (
     "mjpeg",
 )
 _BLANK = bytes(8)
+_JOIN = 1  # seconds; where the video's clock jumps further, two clips may have been joined
 # Decoding these can begin at any key frame. FFmpeg marks frames of other codecs that are no such thing.
 _TRUE_KEYS = (*_COMPRESSED, "ffv1", "vc1", "wmv3", "theora", "dnxhd", "dvvideo", "png", "utvideo", "huffyuv")
 
@@ -69,6 +77,7 @@ class _Video:
         self.are_keys, self.are_blank = bytearray(), bytearray()
         self.are_hidden = bytearray()  # a trimmed MP4 keeps some frames only to decode others
         self.last = 0, 0  # the timestamp of the last packet, and where in the file it ends
+        self.joins = array("q")  # the places in the file at which the clock jumps
         self._time = 0.0  # the last time that a packet had, in seconds
         self._is_avi, self._is_compressed = is_avi, codec_of(stream) in _COMPRESSED
 
@@ -76,7 +85,12 @@ class _Video:
         # AVI stores only the order of decoding, from which FFmpeg guesses the order of showing badly.
         stamp = packet.dts if self._is_avi else packet.pts
         if stamp is not None:
-            self._time = unwrapped(stamp * unit, self._time) if self.times else stamp * unit
+            before, self._time = (
+                self._time,
+                unwrapped(stamp * unit, self._time) if self.times else stamp * unit,
+            )
+            if self.times and abs(self._time - before) > _JOIN and packet.pos:
+                self.joins.append(packet.pos)
         self.times.append(math.nan if stamp is None or packet.is_discard else self._time)
         self.durations.append(max(packet.duration or 0, 0) * unit)
         self.are_keys.append(packet.is_keyframe)
@@ -106,6 +120,8 @@ def scan(source: Source) -> Scan:
         parts = _in_succession([video for video in videos.values() if video.sampler.looks])
         if not parts:
             raise InputError(f"{source.name} is damaged: no frame can be decoded")
+        for part in parts if container.format.name == "mpeg" else ():
+            check_codec_after(source, part.stream, part.joins)
         streams = [part.stream.index for part in parts]
         cut_off = promised_end(container, bool(faults)) - max(track.end for track in tracks)
         if is_avi:

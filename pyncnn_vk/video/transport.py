@@ -228,7 +228,7 @@ def _entries(pmt: bytes) -> tuple[_Entry, ...]:
         stream_type, end = pmt[at], at + 5 + _length(pmt, at + 3)
         descriptors = dict(_descriptors(pmt[at + 5 : end]))
         names = descriptors.keys() & (_SOUND_DESCRIPTORS | _SUBTITLE_DESCRIPTORS)
-        private = sorted(names) or [descriptors.get(_REGISTRATION, b"")[:4]]
+        private = sorted(names) or descriptors.get(_REGISTRATION, b"")[:4]
         codec = (stream_type, *private) if stream_type == _PRIVATE_TYPE else (stream_type,)
         is_subtitle = stream_type == _BLU_RAY_SUBTITLES or bool(names & _SUBTITLE_DESCRIPTORS)
         entries.append(_Entry(_pid(pmt[at + 1], pmt[at + 2]), at + 1, codec, is_subtitle))

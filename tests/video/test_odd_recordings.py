@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pyncnn_vk import process_video
+from pyncnn_vk import InputError, process_video
 from pyncnn_vk.video import output_spec, transport
 from support.clips import read_clip, write_clip
 from support.odd_clips import BEEP, PATCH, RATE, Part, encode, play, write_recording
@@ -116,6 +116,13 @@ def test_a_programme_table_may_span_packets(doubler):
         process_video("in.ts", "out.mkv", upscale=doubler)
     tracks = read_clip("out.mkv").tracks
     assert len(tracks) == 30 and all(packets[-1][0] > 450 for packets in tracks.values())
+
+
+@pytest.mark.parametrize("codecs", [("mpeg2video", "mpeg4"), ("mpeg4", "mpeg2video")])
+def test_a_program_stream_that_changes_its_video_codec_is_refused(codecs, doubler):
+    write_recording("in.vob", [Part(0, 50, codec=codec, sound="ac3") for codec in codecs])
+    with pytest.raises(InputError, match="changes its video codec from {} to {}".format(*codecs)):
+        process_video("in.vob", "out.mkv", upscale=doubler)
 
 
 def check_result(source, output, parts, doubler):
