@@ -8,17 +8,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .backends.devices import check_device, means_numpy, open_ahead
-from .errors import InputError, warn
+from .errors import InputError
 from .options import CallOptions, Options, Precision, StorageMode
 
 # The rest of the package is imported within `load`, while another thread opens the device.
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from .ir import Array, Shape
-    from .layers.loading.loader import LoadedModel
+    from .array_types import Array, Shape
     from .layers.loading.user_defined import CustomLayers
     from .model import Source
+    from .planning.lazy_model import LazyModel
     from .planning.planner import Inputs, Pictures, Planner
     from .runtime.interface import Backend
 
@@ -29,14 +29,14 @@ Results = dict[str, Any]  # arrays, and a DeviceArray for each resident blob
 class Net:
     """An ncnn model on a device. Make one with `Net.load`; any number of threads may share it."""
 
-    def __init__(self, model: LoadedModel, backend: Backend, device: str) -> None:
+    def __init__(self, model: LazyModel, backend: Backend, device: str) -> None:
         from .planning.planner import Planner
         from .planning.submissions import Submissions
 
         self._planner = Planner(model, backend)
         self._submissions = Submissions(self._planner)
         self._device = device
-        self._default_outputs = tuple(model.graph.output_names)
+        self._default_outputs = model.outline.output_names
         self._load_again: Callable[..., Net] | None = None
 
     @classmethod
@@ -67,23 +67,17 @@ class Net:
         check_device(device)
         open_ahead(device)
         from .backends.opening import open_backend
-        from .layers.loading.loader import load_layers
-        from .model import open_weights, read_graph
         from .planning import checks, submissions  # noqa: F401  (it is needed once the device is open)
+        from .planning.lazy_model import ModelFiles
 
         if layers is not None:
             checks.check_custom_layers(layers)
-        graph = read_graph(param)
-        reader = open_weights(weights, param)
-        model = load_layers(graph, reader, layers)
-        for notice in (*reader.finish(allow_unused_weights), *model.notices):
-            warn(notice)
-        if not means_numpy(device):
-            model.hash_files()
+        files = ModelFiles(param, weights)
+        model = files.open(layers, allow_unused_weights, uses_cache=not means_numpy(device))
         net = cls(model, *open_backend(device, options))
         keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
         keywords["allow_unused_weights"] = allow_unused_weights
-        net._load_again = partial(cls.load, graph.contents, reader.file, **keywords)
+        net._load_again = partial(cls.load, files.param, files.weights, **keywords)
         return net
 
     def __reduce__(self) -> tuple[Callable[[], Net], tuple[()]]:
@@ -92,7 +86,7 @@ class Net:
 
     @property
     def input_names(self) -> list[str]:
-        return list(self._planner.model.graph.input_names)
+        return list(self._planner.outline.input_names)
 
     @property
     def output_names(self) -> list[str]:
@@ -101,7 +95,7 @@ class Net:
     @property
     def input_shapes(self) -> dict[str, Shape | None]:
         """The shape that the file suggests for each input, if any. Other shapes may work as well."""
-        return {name: self._planner.model.hinted_shape(name) for name in self.input_names}
+        return dict(zip(self.input_names, self._planner.outline.input_shapes, strict=True))
 
     @property
     def device(self) -> str:
@@ -200,7 +194,7 @@ class Net:
     def _wanted(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
         if outputs is None:
             return self._default_outputs
-        # One name. Anything else that is no iterable is refused as a name.
+        # A value that cannot be iterated is taken for one name, so that the check of names refuses it.
         return (outputs,) if isinstance(outputs, str) or not hasattr(outputs, "__iter__") else tuple(outputs)  # type: ignore[return-value]
 
     def close(self) -> None:
@@ -229,7 +223,7 @@ def _named(runs: Generator[list[Any], None, None], names: tuple[str, ...]) -> Ge
 
 
 def planner_of(net: Net) -> Planner:
-    """For the rest of this package: the model, the back end and the plans behind a Net."""
+    """For the rest of this package: the model, the back end and the runners behind a Net."""
     return net._planner
 
 

@@ -13,16 +13,29 @@ import numpy as np
 import pytest
 
 import pyncnn_vk
-from pyncnn_vk import DeviceError, Picture, RuntimeNotice, background, custom, gpu, sources
+from pyncnn_vk import (
+    DeviceError,
+    InputError,
+    ModelError,
+    Net,
+    Picture,
+    RuntimeNotice,
+    background,
+    custom,
+    gpu,
+    sources,
+)
 from pyncnn_vk.autotune import verdicts
 from pyncnn_vk.backends import plan_finder
 from pyncnn_vk.backends.compiling import Compiler
 from pyncnn_vk.gpu import disk_cache
+from pyncnn_vk.layers.loading import loader
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import contents
 from pyncnn_vk.net import planner_of
 from support.graphs import written_graph
 from support.harness import assert_close, load, random_array
+from support.processes import run_python
 from support.series import little_room, plans_on_disk
 
 pytestmark = pytest.mark.vulkan
@@ -53,14 +66,15 @@ def compilations(*inputs, model=(PARAM, WEIGHTS), **options):
         return planner_of(net).backend.compilations
 
 
-def test_a_warm_start_imports_no_compiler(tmp_path):
+def test_a_warm_start_imports_neither_the_compiler_nor_the_layers():
     script = """
         import sys
         import numpy as np
         from pyncnn_vk import Net, bundled
         net = Net.load(bundled("upscale2x.param"), device="vulkan", precision="fp32")
         print(net.extract("out0", np.arange(48).reshape(3, 4, 4) / 48).tobytes().hex())
-        print([x for x in ("jinja2", "PIL", "rich", "pyncnn_vk.compiler.pipeline") if x in sys.modules])
+        ours = [f"pyncnn_vk.{part}" for part in ("compiler.pipeline", "ir", "layers")]
+        print([x for x in ("jinja2", "PIL", "rich", *ours) if x in sys.modules])
         print("_session" in vars(sys.modules["pyncnn_vk.gpu"].compiler()))
     """.replace("\n        ", "\n")
     cold, warm = (
@@ -69,6 +83,62 @@ def test_a_warm_start_imports_no_compiler(tmp_path):
     )
     assert "jinja2" in cold[1]
     assert warm == [cold[0], "[]", "False"]
+
+
+def test_the_driver_starts_before_numpy_is_imported():
+    done = run_python("""
+        from pyncnn_vk import background
+        from pyncnn_vk.backends import devices
+        real = devices.chosen
+        devices.chosen = lambda name: print("numpy" in sys.modules) or real(name)
+        devices.open_ahead("vulkan")
+        background.wait()
+    """)
+    assert (done.stdout, done.stderr) == ("False\n", "")
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """Gets an entry whenever a model's layers are loaded."""
+    calls, real = [], loader.load_layers
+    monkeypatch.setattr(loader, "load_layers", lambda *arguments: calls.append(1) or real(*arguments))
+    return calls
+
+
+def test_a_known_model_loads_its_layers_only_when_a_call_needs_them(tmp_path, loads):
+    param = b"7767517\n3 3\nInput i 0 1 x 0=7 1=6 2=8\nConvolution c 1 1 x a 0=4 1=1 6=32\nAbsVal b 1 1 a y"
+    weights, path = random_weights(param), tmp_path / "m.param"
+    path.write_bytes(param)
+    expected = load(param, weights, device="cpu").run(X, ["a", "y"])
+    first = load(path, weights, precision="fp32")
+    first.extract("y", X)
+    loads.clear()
+    net = load(path, weights, precision="fp32")
+    path.write_bytes(b"replaced")
+    assert (net.input_names, net.output_names, net.input_shapes) == (["x"], ["y"], {"x": (8, 6, 7)})
+    assert_close(net.extract("y", X), expected["y"])
+    assert not loads
+    assert_close(net.extract("a", X), expected["a"])
+    with pytest.raises(InputError, match=r"m\.param has no blob 'z'"):
+        net.extract("z", X)
+    assert len(loads) == 1
+    assert_close(pickle.loads(pickle.dumps(net)).extract("y", X), expected["y"])
+
+
+def test_a_model_that_warns_or_fails_does_so_at_every_load():
+    for _ in range(2):
+        with pytest.warns(RuntimeNotice, match="is too long"):
+            Net.load(PARAM, WEIGHTS + bytes(4), device="vulkan", allow_unused_weights=True)
+        with pytest.raises(ModelError, match="is too long"):
+            load(PARAM, WEIGHTS + bytes(4))
+
+
+def test_a_damaged_outline_is_made_again(plans, loads):
+    load(PARAM, WEIGHTS)
+    for path in plans.with_name("outlines").iterdir():
+        path.write_bytes(disk_cache.sealed(path, b"[["))
+    loads.clear()
+    assert [load(PARAM, WEIGHTS).output_names for _ in range(2)] == [["y"], ["y"]] and len(loads) == 1
 
 
 def test_a_stored_range_serves_shapes_that_it_never_saw():
@@ -162,7 +232,8 @@ def test_the_folder_keeps_to_its_limit_and_drops_the_oldest(plans, monkeypatch):
 
     shutil.rmtree(plans)
     large = written_graph("InnerProduct 1 1 x y 0=600 2=201600")
-    assert compilations(model=(large, random_weights(large))) == 1 and not list(plans.glob("*/*"))
+    assert compilations(model=(large, random_weights(large))) == 1
+    assert all(path.name.endswith("-fact.cache") for path in plans.glob("*/*"))
     monkeypatch.setenv("PYNCNN_VK_PLAN_CACHE_MB", "lots")
     with pytest.raises(DeviceError, match="PYNCNN_VK_PLAN_CACHE_MB must be a whole number"):
         compilations()

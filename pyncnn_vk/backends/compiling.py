@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import background
+from ..array_types import Shapes
 from ..autotune.trust import assembler, compile_trusted
 from ..autotune.tuning.stopwatch import Stopwatch
 from ..autotune.tuning.store import add_tunings
@@ -20,6 +21,7 @@ from ..ir.symbolic import Trace
 from ..options import Options
 from ..plan.compiled import CacheForm, CompiledPlan
 from ..runtime.interface import Argument, Build, Delivery
+from ..runtime.ranges import Positions
 from ..runtime.vulkan.workspace import Workspace
 
 
@@ -38,9 +40,11 @@ class Compiler:
         delivery: Delivery,
         rung: Rung,
         caches: Sequence[tuple[int, CacheForm]],
-        trace: Trace | None,
+        shapes: Shapes | None,
+        varying: Positions = frozenset(),
     ) -> Compilation:
-        """Without a trace, the graph's shapes are fixed, but its pipelines will serve other graphs too."""
+        """Without `shapes`, the graph has fixed ones, but its pipelines will serve other graphs too."""
+        trace = None if shapes is None else Trace(shapes, varying)
         with collected_notices() as notices:
             inputs, outputs = build(trace.shapes if trace else ())
         history = self._histories.setdefault(rung.precision, {}) if not trace or trace.has_symbols else None
@@ -87,7 +91,7 @@ class Compiler:
         arguments: Sequence[Argument],
     ) -> Stopwatch:
         shapes = tuple([x.shape for x in arguments])
-        target = self.compile(workspace, build, delivery, rung, (), Trace(shapes, ())).target
+        target = self.compile(workspace, build, delivery, rung, (), shapes).target
         inputs, outputs = build(shapes)
 
         def compile_with(choices: Tunings) -> Compilation:

@@ -53,13 +53,17 @@ def open_ahead(device: int | str) -> None:
     """Starts to open the device on another thread. The driver takes tenths of a second over it."""
     if device not in _opened_ahead and not means_numpy(device):
         _opened_ahead.add(device)
+        # On the other thread, this import would share the interpreter with the caller's, and so end late.
+        from ..gpu import discovery  # noqa: F401
+
         background.later(partial(_open, device))
 
 
 def _open(device: int | str) -> None:
     from .. import gpu
 
-    gpu.open_device(chosen(device))
+    info = chosen(device)  # the driver starts here, before `open_device` brings NumPy and more with it
+    gpu.open_device(info)
 
 
 def _forget_lock() -> None:

@@ -6,7 +6,6 @@ from .. import gpu
 from ..errors import DeviceError, warn
 from ..options import Options
 from ..runtime.interface import Backend
-from ..runtime.numpy_backend import NumpyBackend
 from ..sources import sources_digest
 from .devices import chosen, means_numpy
 
@@ -14,8 +13,8 @@ from .devices import chosen, means_numpy
 def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
     """The back end, and its device's name."""
     if means_numpy(device):
-        return NumpyBackend(), "cpu"
-    # The NumPy path does not pay for this import. It and the hash come first, as the device may be opening.
+        return _numpy()
+    # This import and the hash come before the wait for the device, which another thread may be opening.
     from .vulkan import VulkanBackend
 
     sources_digest()
@@ -29,7 +28,7 @@ def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
             raise
         notice = f"Running on NumPy, which is slow; device='cpu' does so without this warning. {error}"
         warn(notice)
-        return NumpyBackend(), "cpu"
+        return _numpy()
     if left_to_us and info.kind == "software":
         notice = (
             f"Running on {info.name}, a slow software driver, because Vulkan offers no GPU here. "
@@ -37,3 +36,9 @@ def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
         )
         warn(notice)
     return backend, info.name
+
+
+def _numpy() -> tuple[Backend, str]:
+    from ..runtime.numpy_backend import NumpyBackend
+
+    return NumpyBackend(), "cpu"

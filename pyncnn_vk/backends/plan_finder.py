@@ -17,12 +17,12 @@ from ..array_types import Shapes
 from ..autotune.targets import named_off
 from ..autotune.verdicts import announce_among
 from ..errors import OutOfMemoryError, warn
-from ..ir.symbolic import Trace
 from ..plan.compiled import CompiledPlan, WeightSource
 from ..plan.formulas import Evaluator
 from ..runtime.collector import collector_paused
-from ..runtime.ranges import CAPACITY, Ranges, Variation
+from ..runtime.ranges import CAPACITY, Positions, Ranges, Variation
 from ..runtime.vulkan.executable import Executable, Instance
+from ..runtime.vulkan.replay import recorder_of
 from ..runtime.vulkan.workspace import Workspace
 from .plan_store import PlanStore
 from .weight_files import DamagedWeights
@@ -86,28 +86,28 @@ def _loaded(
 
 
 class PlanFinder:
-    """Serves one kind of call at one precision, on one workspace. `instance` needs the Net's lock."""
+    """Serves one kind of call at one precision, on one workspace. `instance` needs the Net's `lock`."""
 
     def __init__(
         self,
         workspace: Workspace,
-        compile: Callable[[Trace], tuple[CompiledPlan, WeightSource]],
+        compile: Callable[[Shapes, Positions], tuple[CompiledPlan, WeightSource]],
         variation: Variation,
         stored_plans: StoredPlans | None,
-        record_ahead: Callable[[Workspace, Sequence[Executable], bool], None],
+        lock: threading.Lock,
     ) -> None:
         self._workspace, self._compile, self._variation = workspace, compile, variation
-        self._stored_plans, self._record_ahead = stored_plans, record_ahead
+        self._stored_plans, self._lock = stored_plans, lock
         self._ranges: Ranges[Instance] = Ranges()
-        self._stored_ranges: list[_Stored] | None = None  # those that no call has used yet
+        self._stored_ranges: list[_Stored] | None = None  # the stored ranges that no call has used yet
         self._is_prefetching = False
         self._to_prefetch: list[_Stored] = []
         self._loaded = weakref.WeakSet[Executable]()
         self._last_shapes: Shapes | None = None
-        self._earlier_shapes: Shapes | None = None  # the different ones before those
+        self._earlier_shapes: Shapes | None = None  # the shapes before the last change
         self._repeats_left = _REPEATS_OF_THE_ONLY_SHAPE
         self._time_to_compile = math.inf
-        self._specialised: Executable | None = None  # the background thread leaves it here
+        self._specialised: Executable | None = None  # a plan for one shape, from the background thread
 
     def instance(self, shapes: Shapes) -> Instance:
         if self._specialised:
@@ -135,7 +135,7 @@ class PlanFinder:
             background.later(partial(_if_alive, weakref.WeakMethod(self._specialise), shapes, may_compile))
 
     def anticipate(self) -> None:
-        """Works out the sizes for shapes that grow again as they last did. It compiles nothing."""
+        """Works out the sizes for the next shapes, if they grow as much again. It compiles nothing."""
         if self._earlier_shapes is None or self._last_shapes is None:
             return
         steps, following = list(zip(self._earlier_shapes, self._last_shapes, strict=True)), {}
@@ -150,10 +150,11 @@ class PlanFinder:
             executable = self._stored_exact(shapes) or self._stored_range(shapes)
             if executable is None:
                 self._learn_from_stored_shapes()
-                executable = self._compiled(self._variation.trace(shapes))
+                executable = self._compiled(shapes, self._variation.varying(shapes))
             elif self._to_prefetch:
                 # This call has had to wait already. If it loads the other plans too, no later call will.
-                self._prefetch([executable, *self._loaded], True)
+                with suppress(OutOfMemoryError):
+                    recorder_of([executable, *self._loaded, *self._likely_executables()], self._workspace)()
         self._loaded.add(executable)
         self._variation.note(shapes)
         announce_among(self._workspace.device.info, set(executable.plan.fast_paths) - named_off())
@@ -198,8 +199,8 @@ class PlanFinder:
         for plan in filter(None, plans):
             self._variation.note(plan.shapes)
 
-    def _compiled(self, trace: Trace) -> Executable:
-        plan, weights = self._compile(trace)
+    def _compiled(self, shapes: Shapes, varying: Positions) -> Executable:
+        plan, weights = self._compile(shapes, varying)
         plan.functions.has_learnt = False
         if self._stored_plans:
             store, key = self._stored_plans
@@ -217,9 +218,9 @@ class PlanFinder:
         with collector_paused():
             executable = self._stored_exact(shapes)
             if executable is None and may_compile:
-                executable = self._compiled(Trace(shapes, ()))
+                executable = self._compiled(shapes, frozenset())
         if executable:
-            self._record_ahead(self._workspace, [executable], False)
+            self._record_ahead([executable])
             self._specialised = executable
 
     def _start_prefetching(self) -> None:
@@ -227,11 +228,14 @@ class PlanFinder:
         self._is_prefetching = True
         self._to_prefetch = self._unused_ranges()[:_MOST_PREFETCHED]
         if self._to_prefetch:
-            background.later(partial(_if_alive, weakref.WeakMethod(self._prefetch), [*self._loaded], False))
+            background.later(partial(_if_alive, weakref.WeakMethod(self._prefetch), [*self._loaded]))
 
-    def _prefetch(self, in_use: Sequence[Executable], holds_lock: bool) -> None:
-        """Plans are recorded together, since one that grows the workspace undoes earlier recordings."""
-        executables = list(in_use)
+    def _prefetch(self, in_use: Sequence[Executable]) -> None:
+        self._record_ahead([*in_use, *self._likely_executables()])
+
+    def _likely_executables(self) -> list[Executable]:
+        """Loads the plans to prefetch. If a call and the background thread both do, each is loaded once."""
+        executables: list[Executable] = []
         for stored in self._to_prefetch:
             background.check_not_stopping()
             plan = stored.plan()
@@ -240,8 +244,13 @@ class PlanFinder:
                 with suppress(OutOfMemoryError):  # no call needs this plan yet
                     executables += filter(None, [stored.executable(self._workspace)])
         self._to_prefetch = []
-        with suppress(OutOfMemoryError):
-            self._record_ahead(self._workspace, executables, holds_lock)
+        return executables
+
+    def _record_ahead(self, executables: Sequence[Executable]) -> None:
+        """On the background thread, this spares their first runs the time to record their dispatches."""
+        with self._lock:
+            record = recorder_of(executables, self._workspace)
+        record()
 
 
 def _if_alive(method: weakref.WeakMethod[Callable[..., None]], *arguments: object) -> None:

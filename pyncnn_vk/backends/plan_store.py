@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from ..plan import file_format, plain_data
 from ..plan.compiled import CompiledPlan, WeightSource
 from .weight_files import WeightFiles
 
+_Value = TypeVar("_Value")
+
 _VARIABLE = "PYNCNN_VK_PLAN_CACHE_MB"
 _DEFAULT_MB = 4096
 # What reading a file can raise if its checksum is right but it was not written by us.
@@ -30,15 +33,28 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def open_store(info: gpu.DeviceInfo, model_digest: str) -> PlanStore | None:
-    """None if plans are not to be kept."""
+def most_stored_bytes() -> int:
+    """The size limit of the folder of plans. It is 0 if none are to be kept."""
     text = os.environ.get(_VARIABLE, "").strip() or str(_DEFAULT_MB)
     if not text.isdecimal():
         raise DeviceError(f"{_VARIABLE} must be a whole number of megabytes, not {text!r}.")
-    if not int(text) or os.environ.get("PYNCNN_VK_DUMP"):  # a stored plan has no passes to dump
+    return 0 if os.environ.get("PYNCNN_VK_DUMP") else int(text) << 20  # a stored plan has no passes to dump
+
+
+def open_store(info: gpu.DeviceInfo, model_digest: str) -> PlanStore | None:
+    """None if plans are not to be kept."""
+    if not (most_bytes := most_stored_bytes()):
         return None
     name = digest_of(device_key(info), np.__version__, model_digest)
-    return PlanStore(disk_cache.cache_folder() / "plans" / name, int(text) << 20)
+    return PlanStore(disk_cache.cache_folder() / "plans" / name, most_bytes)
+
+
+def parsed(parse: Callable[[bytes], _Value], data: bytes | None) -> _Value | None:
+    """None if the file was missing, or holds something else."""
+    try:
+        return parse(data) if data else None
+    except _MALFORMED:
+        return None
 
 
 class PlanStore:
@@ -56,11 +72,7 @@ class PlanStore:
         return [path for path, _ in disk_cache.newest_first(self._folder.glob(f"{key}-{kind}-*{SUFFIX}"))]
 
     def read(self, path: Path) -> CompiledPlan | None:
-        data = disk_cache.read_file(path)
-        try:
-            return file_format.from_bytes(data) if data else None
-        except _MALFORMED:
-            return None
+        return parsed(file_format.from_bytes, disk_cache.read_file(path))
 
     def weights_of(self, plan: CompiledPlan) -> WeightSource | None:
         """None if one is missing. The source raises DamagedWeights if bytes turn out wrong."""
@@ -91,11 +103,7 @@ class PlanStore:
 
     def recall(self, key: str) -> Any:
         """What `remember` was given for this key, or None."""
-        data = disk_cache.read_file(self._folder / f"{key}-fact{SUFFIX}")
-        try:
-            return plain_data.loads(data) if data else None
-        except _MALFORMED:
-            return None
+        return parsed(plain_data.loads, disk_cache.read_file(self._folder / f"{key}-fact{SUFFIX}"))
 
     def remember(self, key: str, value: object) -> None:
         """The value must be plain data."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,22 +14,21 @@ from ..autotune.targets import explicit_precision, named_off
 from ..autotune.tuning.store import read_tunings
 from ..compiler.precision import Rung
 from ..errors import InputError
-from ..ir import Tensor
 from ..options import Options
 from ..runtime.interface import Backend, Build, Delivery, GraphKey
 from ..runtime.vulkan.executable import Executable
-from ..runtime.vulkan.replay import replay_of
 from ..runtime.vulkan.workspace import Workspace
 from .plan_store import PlanStore, digest_of, open_store
 from .precision_choice import PrecisionChoice
 from .vulkan_runner import VulkanRunner
 
 if TYPE_CHECKING:
+    from ..ir import Tensor
     from .compiling import Compiler
 
 
 class VulkanBackend(Backend):
-    """`lock` guards the workspace, and the executables that the runners have found."""
+    """Makes a Net's runners. `lock` guards the workspace, and the executables that they have found."""
 
     keeps_plans = True
 
@@ -98,7 +96,7 @@ class VulkanBackend(Backend):
         return self._stores[model_digest]
 
     def stored_key(self, *parts: object) -> str:
-        """A name for what follows from `parts` and from all else that a compilation reads."""
+        """A hash of `parts`, and of every setting that a compilation depends on."""
         options, device = {**vars(self.options), "tune": None}, self.device
         off = sorted(named_off()), sorted(verdicts.faults(device.info))
         return digest_of(parts, options, device.capabilities, off, sorted(self.tunings.items()))
@@ -112,7 +110,7 @@ class VulkanBackend(Backend):
             store.remember(self.stored_key(key.call), value)
 
     def workspace(self) -> Workspace:
-        """It is on a fresh device if the last was lost. Call this with `lock` held, and once for a run."""
+        """It is on a fresh device if the last was lost. Call this once for a run, with `lock` held."""
         workspace = self._workspace
         if workspace is not None and workspace.device.lost:
             for runner in self._runners:
@@ -123,19 +121,6 @@ class VulkanBackend(Backend):
             self._workspace = None
             raise InputError("This Net is closed. Load the model again to run it.")
         return workspace
-
-    def record_ahead(self, workspace: Workspace, executables: Sequence[Executable], holds_lock: bool) -> None:
-        """Spares their first runs the time to find their memory and to record their dispatches."""
-        # The commands of a plan with caches depend on the caches that a run brings.
-        executables = [x for x in executables if not (x.plan.cache_groups or x.plan.read_caches)]
-        with nullcontext() if holds_lock else self.lock:
-            if workspace is not self._workspace:
-                return
-            for executable in executables:
-                workspace.reserve(executable.buffer_sizes, workspace.context)
-            replays = [replay_of(executable, workspace, workspace.context) for executable in executables]
-        for replay, executable in zip(replays, executables, strict=True):
-            replay.body(executable)
 
     def executables(self) -> list[Executable]:
         """The executables that have run since the workspace last grew, oldest first. Hold `lock`."""

@@ -14,13 +14,11 @@ from .. import gpu
 from ..array_types import Array, Shapes
 from ..compiler.precision import FP32, Precision, Rung
 from ..errors import DeviceError, collected_notices, warn
-from ..ir import Tensor
-from ..ir.symbolic import Trace
 from ..options import Options
 from ..plan.compiled import CacheForm, CompiledPlan, WeightSource
 from ..runtime.device_array import DeviceArray
 from ..runtime.interface import Argument, Build, Delivery, GraphKey, Result, Runner
-from ..runtime.ranges import Variation
+from ..runtime.ranges import Positions, Variation
 from ..runtime.vulkan.blocks import Region
 from ..runtime.vulkan.executable import Executable
 from ..runtime.vulkan.run import Run, run_now
@@ -30,6 +28,7 @@ from .plan_store import PlanStore
 from .precision_choice import PrecisionChoice
 
 if TYPE_CHECKING:
+    from ..ir import Tensor
     from .compiling import Compiler
 
 _Outcome = TypeVar("_Outcome")
@@ -53,10 +52,6 @@ class Owner(Protocol):
     def store(self, model_digest: str) -> PlanStore | None: ...
 
     def stored_key(self, *parts: object) -> str: ...
-
-    def record_ahead(
-        self, workspace: Workspace, executables: Sequence[Executable], holds_lock: bool
-    ) -> None: ...
 
 
 class VulkanRunner(Runner):
@@ -133,7 +128,7 @@ class VulkanRunner(Runner):
     def _prepare(
         self, rung: Rung, workspace: Workspace, context: ExecutionContext, arguments: Sequence[Any]
     ) -> tuple[Run, gpu.Submission, Callable[[], None] | None]:
-        """The third result is work for the host while the device runs."""
+        """Gives the run, its submission, and any work that the host can do while the device runs."""
         caches: _Caches = ()
         if DeviceArray in map(type, arguments):
             arguments, caches = self._on_device(arguments, workspace.device)
@@ -148,15 +143,15 @@ class VulkanRunner(Runner):
     def _add_finder(self, workspace: Workspace, rung: Rung, caches: _Caches) -> PlanFinder:
         backend, build, delivery, specialise = self.backend, self._build, self._delivery, self._specialise
 
-        def compile(trace: Trace) -> tuple[CompiledPlan, WeightSource]:
-            given = trace if specialise else None
-            return backend.compiler.compile(workspace, build, delivery, rung, caches, given)[:2]
+        def compile(shapes: Shapes, varying: Positions) -> tuple[CompiledPlan, WeightSource]:
+            given = shapes if specialise else None
+            return backend.compiler.compile(workspace, build, delivery, rung, caches, given, varying)[:2]
 
         stored = None
         if self._key and (store := backend.store(self._key.model)):
             form = delivery.batched, sorted(delivery.resident)
             stored = StoredPlans(store, partial(backend.stored_key, self._key.call, form, rung, caches))
-        finder = PlanFinder(workspace, compile, self._variation, stored, backend.record_ahead)
+        finder = PlanFinder(workspace, compile, self._variation, stored, backend.lock)
         return self.finders.setdefault((rung, caches), finder)
 
     def _on_device(self, arguments: Sequence[Any], device: gpu.Device) -> tuple[list[Any], _Caches]:
@@ -198,11 +193,9 @@ class _Subject:
     def _run_apart(
         self, usual: Workspace, rung: Rung, shapes: Shapes, arguments: Sequence[Any]
     ) -> tuple[list[Result], str | None]:
-        """Its plan is not stored, and its memory is freed at once."""
+        """Runs a plan that is not stored, in memory of its own, which is freed at once."""
         runner, workspace, delivery = self._runner, Workspace(usual.device), Delivery(self.batched)
-        compiled = runner.backend.compiler.compile(
-            workspace, runner._build, delivery, rung, (), Trace(shapes, ())
-        )
+        compiled = runner.backend.compiler.compile(workspace, runner._build, delivery, rung, (), shapes)
         instance = Executable(compiled.plan, compiled.weights, workspace).instance(shapes)
         assert instance
         run = run_now(instance, workspace, arguments)
@@ -210,7 +203,7 @@ class _Subject:
 
 
 def _quietly(build: Build, shapes: Shapes) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    """The plan gives the layers' warnings when it is first used."""
+    """Builds without the layers' warnings, which the plan will give when it is first used."""
     with collected_notices():
         return build(shapes)
 

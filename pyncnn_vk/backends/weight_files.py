@@ -7,6 +7,7 @@ blocks, each with a SHA-256, so that all cores can read and check them whatever 
 import contextlib
 import hashlib
 import json
+import math
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,12 +24,12 @@ from ..plan.compiled import Weight, WeightPart, WeightSource
 from ..workers import PIECE_BYTES, in_parallel, piece_digests
 
 _LENGTH_BYTES = 8
-_ROUND_BLOCKS = 16
+_MOST_ROUND_BLOCKS = 16
 _SPARE_DISK_BYTES = 1 << 30  # a cache must not fill the disk
 
 
 class DamagedWeights(Exception):
-    """The file has been deleted, so that its weights will be written again."""
+    """A block failed its checksum. Its file has been deleted, so that the weights will be written again."""
 
 
 class _Index(NamedTuple):
@@ -46,7 +47,7 @@ class WeightFiles:
         self._indexes: dict[Path, _Index] = {}
 
     def source(self, weights: Sequence[Weight]) -> WeightSource | None:
-        """None unless all are stored."""
+        """None unless all the weights are stored."""
         files = self._files()
         if any(weight.key not in files for weight in weights):
             return None
@@ -55,7 +56,7 @@ class WeightFiles:
         return partial(_read, files)
 
     def add(self, weights: Sequence[Weight], source: WeightSource) -> bool:
-        """Writes those that are missing. False if the disk will not have them."""
+        """Writes the weights that are missing. Returns False if the disk has no room, or refuses."""
         import shutil
 
         files = self._files()
@@ -128,10 +129,11 @@ def _read(files: Mapping[str, tuple[Path, _Index]], weights: Sequence[Weight]) -
             parts = wanted.setdefault(_Block(path, edges[n], edges[n + 1] - edges[n], digests[n]), [])
             parts.append((number, first - offset, slice(first - edges[n], end - edges[n]), overflows))
     blocks = list(wanted)
-    memory = np.empty(
-        (min(len(blocks), _ROUND_BLOCKS), PIECE_BYTES), np.uint8
-    )  # fresh memory is slow to fill
-    for first in range(0, len(blocks), _ROUND_BLOCKS):
+    # All rounds share their memory here and in the driver, where a first use costs several times a later one.
+    # Each round also has a fixed cost, so the best size grows with the root of the work.
+    per_round = max(min(math.isqrt(2 * len(blocks)), _MOST_ROUND_BLOCKS), 1)
+    memory = np.empty((per_round, PIECE_BYTES), np.uint8)
+    for first in range(0, len(blocks), per_round):
         pairs = list(zip(blocks[first:], memory, strict=False))
         in_parallel(lambda pair: _read_block(*pair), pairs)
         yield [

@@ -12,6 +12,7 @@ from ..layers.loading.loader import load_layers
 from ..layers.loading.user_defined import FunctionLayer
 from ..model import TYPE_NAMES, Graph, LayerSpec, Value, WeightReader
 from ..net import Net
+from ..planning.lazy_model import LazyModel
 from ..runtime.numpy_backend import NumpyBackend
 from .failures import in_ncnn_terms
 from .mat import Mat, items_in, mat_of
@@ -149,7 +150,7 @@ def run_layer(
     wanted = [f"top{number}" for number in range(output_count)]
     graph = Graph("A single layer", [LayerSpec(type_name, type_name, list(fed), wanted, params)])
     with in_ncnn_terms():
-        net = Net(load_layers(graph, ListedWeights(weights)), NumpyBackend(), "cpu")
+        net = Net(LazyModel.of(load_layers(graph, ListedWeights(weights))), NumpyBackend(), "cpu")
         return list(net.run(fed, wanted, batch=True).values())
 
 

@@ -15,6 +15,7 @@ from ..layers.loading.loader import LoadedModel, load_layers
 from ..layers.plumbing import SHAPE_HINTS_KEY, recorded_shape
 from ..model import BinReader, Graph, LayerSpec, Source, WeightReader, open_weights, read_graph
 from ..options import Options
+from ..planning.lazy_model import LazyModel
 from .devices import VulkanDevice, device_for
 from .extractor import Extractor
 from .failures import in_ncnn_terms
@@ -154,7 +155,8 @@ class Net:
             model = self._model or self._load_weights(BinReader(None, "the .bin"))
             if self._provider is None or settings != self._settings:
                 backend, name = open_backend(device_for(opt, self._vkdev), Options(precision_for(opt)))
-                self._provider, self._settings = Provider(model, native.Net(model, backend, name)), settings
+                net = native.Net(LazyModel.of(model), backend, name)
+                self._provider, self._settings = Provider(model, net), settings
             return Extractor(self._provider, self._blob_names)
 
     def clear(self) -> None:

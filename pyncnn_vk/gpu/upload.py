@@ -83,7 +83,7 @@ class Uploader:
 
     def _staging_for(self, nbytes: int, kind: str) -> Buffer:
         most = min(_MOST_STAGING_BYTES, self._context.info.capabilities.allocation_bytes)
-        size = min(1 << (nbytes - 1).bit_length(), most)
+        size = min(round_up(nbytes, 1 << max(nbytes.bit_length() - 3, 0)), most)  # near sizes share a buffer
         staging = self._staging.get(kind)
         if staging is None or staging.size < size:
             staging = self._staging[kind] = create_buffer(self._context, size, kind)
@@ -94,5 +94,5 @@ class Uploader:
         Submission(self._context, [record(self._context, copies, timestamps=False)]).run()
 
     def release(self) -> None:
-        """Takes no lock: an upload in progress has its own reference."""
+        """Frees the staging buffers. That needs no lock, as an upload in progress has its own reference."""
         self._staging = {}

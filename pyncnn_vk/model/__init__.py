@@ -1,6 +1,6 @@
 """Reads and writes ncnn's files: .param, .param.bin and .bin."""
 
-from .files import Source, open_weights, read_graph, sibling_weights
+from .files import Source, open_weights, parse_graph, read_graph, read_param, sibling_weights
 from .graph import Graph, LayerSpec, Value
 from .param_binary import TYPE_NAMES, Word, format_param_bin
 from .param_text import format_param
@@ -21,6 +21,8 @@ __all__ = [
     "format_tagged",
     "from_bfloat16",
     "open_weights",
+    "parse_graph",
     "read_graph",
+    "read_param",
     "sibling_weights",
 ]

@@ -24,8 +24,16 @@ _MOST_FILES_LISTED = 4
 
 
 def read_graph(param: Source) -> Graph:
+    return parse_graph(*read_param(param))
+
+
+def read_param(param: Source) -> tuple[Contents, str]:
+    """The contents of a .param or a .param.bin, and what messages call them."""
+    return _read(param, "the .param", limits.PARAM_BYTES, _check_is_param)
+
+
+def parse_graph(contents: Contents, source: str) -> Graph:
     """Parses a .param or a .param.bin; the contents tell which it is."""
-    contents, source = _read(param, "the .param", limits.PARAM_BYTES, _check_is_param)
     data = bytes(contents.data)
     parse = parse_param_bin if recognise(data) is BINARY_PARAM else parse_param
     graph = parse(data, source)

@@ -63,6 +63,16 @@ class Picture:
         """The layer that converts the blob. `upscaling` overrides this with layers that do more."""
         return _FromBytes(self) if is_fed else _ToBytes(self)
 
+    def _settings_but_size(self) -> tuple[object, ...]:
+        """One runner serves all pictures that agree in these."""
+        return type(self), *{**vars(self), "size": self.size is None}.values()
+
+    def _with_size(self, size: Shape | None) -> Picture:
+        """A copy with another size. That may hold Dims, so it is not checked."""
+        twin = copy.copy(self)
+        object.__setattr__(twin, "size", size)
+        return twin
+
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """Where a picture of that size lies after resizing: left, top, width, height. It maps boxes back."""
         full_width, full_height = self.size or (width, height)
@@ -76,18 +86,6 @@ class Picture:
 def _fitted(width: int, height: int, full_width: int, full_height: int) -> Size:
     scale = min(full_width / width, full_height / height)
     return max(round(width * scale), 1), max(round(height * scale), 1)
-
-
-def settings_but_size(picture: Picture) -> tuple[object, ...]:
-    """One plan serves all pictures that agree in this."""
-    return type(picture), *{**vars(picture), "size": picture.size is None}.values()
-
-
-def with_size(picture: Picture, size: Shape) -> Picture:
-    """`size` may hold Dims, so it passes no check."""
-    twin = copy.copy(picture)
-    object.__setattr__(twin, "size", size)
-    return twin
 
 
 def channels_scaled(picture: Picture) -> int | None:

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..array_types import Shape
 from ..errors import Advice, InputError, Message
-from ..layers import Layer
-from ..layers.loading.loader import LoadedModel
-from ..model import Graph
+
+if TYPE_CHECKING:
+    from ..layers.loading.loader import LoadedModel
+    from ..model import Graph
 
 _MOST_NAMES_LISTED = 12
 _MOST_CHANNELS = 4  # of a picture
 _REARRANGING = {"Split", "Permute", "ExpandDims", "Squeeze", "Reshape"}
 
 
-def name_single_input(model: LoadedModel) -> str:
-    names = [name for name in model.graph.input_names if name not in model.caches]
+def name_single_input(names: Sequence[str]) -> str:
     if len(names) != 1:
         raise InputError(f"The model's inputs are {_listing(names)}: pass a dict of arrays by blob name.")
     return names[0]
 
 
 def check_custom_layers(layers: object) -> None:
+    from ..layers import Layer
+
     if not isinstance(layers, Mapping):
         raise InputError(f"layers must be a dict of functions or classes by type name, not {layers!r}.")
     for name, definition in layers.items():
@@ -52,6 +54,8 @@ def check_blob_names(graph: Graph, names: Iterable[object], role: str, usual: Se
         if not isinstance(name, str):
             raise InputError(f"Blob names are strings, such as {_listing(usual)}, not {name!r}.")
         if name not in graph.blob_names:
+            import difflib
+
             near = difflib.get_close_matches(name, usual, 1)
             near = near or difflib.get_close_matches(name, graph.blob_names, 1)
             advice = f" Did you mean {near[0]!r}?" if near else ""
@@ -116,7 +120,7 @@ def shape_advice(model: LoadedModel, shapes: Mapping[str, Shape]) -> Message:
 
 
 def as_declared(model: LoadedModel, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-    """The shapes (with the batch axis) that were meant, where a declared picture came in another layout."""
+    """The shapes (with the batch axis), with any picture turned into the layout that its model declares."""
     meant = dict(shapes)
     for name, (batch, *shape) in shapes.items():
         hint = model.hinted_shape(name)
@@ -147,7 +151,7 @@ def check_nothing_is_empty(model: LoadedModel, shapes: Mapping[str, Shape], need
 
 
 def _is_picture(shape: Sequence[int]) -> bool:
-    """Whether it can only be read as (c, h, w)."""
+    """Whether the shape can only be read as (c, h, w)."""
     return len(shape) == 3 and shape[0] <= _MOST_CHANNELS < shape[1] and shape[2] > _MOST_CHANNELS
 
 

@@ -4,40 +4,47 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..array_types import Array
 from ..errors import InputError, host_shortage, reporting_memory_errors
-from ..layers.loading.loader import LoadedModel
 from ..options import CallOptions
-from ..pictures.picture import Picture, channels_scaled, settings_but_size, with_size
 from ..plan import plain_data
 from ..runtime.arrays import REAL_KINDS, to_array
 from ..runtime.device_array import DeviceArray
 from ..runtime.interface import Argument, Backend, Delivery, Extents, GraphKey, Pending, Result, Runner
 from ..runtime.runner_cache import RunnerCache
-from . import checks, hints
-from .partitions import PartitionedRunner
-from .request import Request
+from . import checks
+from .lazy_model import LazyModel
+
+# A call that finds its plan on disk needs neither the layers nor `ir`, which are slow to import.
+if TYPE_CHECKING:
+    from ..layers.loading.loader import LoadedModel
+    from ..pictures.picture import Picture
+    from .request import Request
 
 _Fact = TypeVar("_Fact")
 Inputs = Mapping[str, ArrayLike] | ArrayLike
-Pictures = Mapping[str, Picture]
+Pictures = Mapping[str, "Picture"]
 
 
 class Planner:
     """A model on a back end, with a runner for each kind of call. Any number of threads may share it."""
 
-    def __init__(self, model: LoadedModel, backend: Backend) -> None:
-        self.model = model
+    def __init__(self, model: LazyModel, backend: Backend) -> None:
+        self.lazy_model, self.outline = model, model.outline
         self.backend = backend
         self._runners = RunnerCache()
         self._picture_channels: dict[tuple[str, int], int] = {}
         self._closed = False
+
+    @property
+    def model(self) -> LoadedModel:
+        return self.lazy_model.load()
 
     def close(self) -> None:
         if not self._closed:
@@ -65,7 +72,7 @@ class Planner:
         if type(inputs) is dict or (type(inputs) is not np.ndarray and isinstance(inputs, Mapping)):
             names, arguments = tuple(inputs), list(inputs.values())
         else:
-            names, arguments = (checks.name_single_input(self.model),), [inputs]
+            names, arguments = (checks.name_single_input(self.outline.required_inputs),), [inputs]
         for number, array in enumerate(arguments):
             kind = type(array)
             if kind is not DeviceArray and (kind is not np.ndarray or array.dtype.kind not in REAL_KINDS):
@@ -73,7 +80,7 @@ class Planner:
         key: tuple[Any, ...] = (batch, wanted, resident, names)
         if pictures is not None:
             for name, picture in _checked(pictures).items():
-                key += (name, settings_but_size(picture))
+                key += (name, picture._settings_but_size())
                 arguments += [Extents(picture.size)] if picture.size else []
         try:
             runner = self._runners.find(key)
@@ -84,23 +91,26 @@ class Planner:
 
     def _make_runner(self, fed: Sequence[str], call: CallOptions) -> Runner:
         self.check_is_open()
-        request = Request(self.model, fed, call.wanted, call.batch, call.pictures or {})
+        pictures = dict(call.pictures or {})
+        request = cache(partial(_request, self.lazy_model, fed, call._replace(pictures=pictures)))
+        sizeless = [(name, picture._with_size(picture.size and ())) for name, picture in pictures.items()]
+        graph = tuple(fed), call.wanted, sizeless
+        has_host_layers, fed_bytes = self.remembered(
+            lambda: (request().has_host_layers, request().fed_bytes), "call", call.batch, *graph
+        )
         delivery = Delivery(bool(call.batch), checks.resident_numbers(call.resident, call.wanted))
-        sizeless = [
-            (name, with_size(picture, ()) if picture.size else picture)
-            for name, picture in (call.pictures or {}).items()
-        ]
-        key = self.key(tuple(fed), call.wanted, sizeless)
-        if request.has_host_layers:
-            runner: Runner = PartitionedRunner(request, self.backend, delivery, key)
+        if has_host_layers:
+            from .partitions import PartitionedRunner
+
+            runner: Runner = PartitionedRunner(request(), self.backend, delivery, self.key(*graph))
         else:
-            runner = self.backend.runner(request.build, delivery, key)
-        return _TakingBytes(runner, request.fed_bytes) if request.fed_bytes else runner
+            runner = self.backend.runner(lambda shapes: request().build(shapes), delivery, self.key(*graph))
+        return _TakingBytes(runner, fed_bytes) if fed_bytes else runner
 
     def key(self, *parts: object) -> GraphKey | None:
-        """Names what follows from the model and `parts`. None if another process could not tell it again."""
+        """A name for what is made from the model and `parts`. None if it cannot hold across processes."""
         try:
-            digest = self.model.hash_files() if self.backend.keeps_plans else None
+            digest = self.lazy_model.digest() if self.backend.keeps_plans else None
             return GraphKey(digest, plain_data.dumps(parts)) if digest else None
         except plain_data.NotPlainError:
             return None
@@ -120,6 +130,7 @@ class Planner:
         if "PIL.Image" not in sys.modules:  # then this is no image, and Pillow is slow to import
             return to_array(name, value)
         from ..pictures.images import as_array, images_in, own_channels
+        from ..pictures.picture import channels_scaled
 
         images = images_in(value) if pictures else []
         picture = _checked(pictures).get(name) if images else None
@@ -130,7 +141,7 @@ class Planner:
 
     def picture_channels(self, blob: str, preferred: int) -> int:
         if (blob, preferred) not in self._picture_channels:
-            search = partial(hints.picture_channels, self.model, blob, preferred)
+            search = partial(_search_channels, self.lazy_model, blob, preferred)
             self._picture_channels[blob, preferred] = self.remembered(search, "channels", blob, preferred)
         return self._picture_channels[blob, preferred]
 
@@ -139,7 +150,21 @@ class Planner:
             raise InputError("This Net is closed. Load the model again to run it.")
 
 
+def _request(model: LazyModel, fed: Sequence[str], call: CallOptions) -> Request:
+    from .request import Request
+
+    return Request(model.load(), fed, call.wanted, call.batch, call.pictures or {})
+
+
+def _search_channels(model: LazyModel, blob: str, preferred: int) -> int:
+    from .hints import picture_channels
+
+    return picture_channels(model.load(), blob, preferred)
+
+
 def _checked(pictures: object) -> Pictures:
+    from ..pictures.picture import Picture
+
     if not (isinstance(pictures, Mapping) and all(isinstance(x, Picture) for x in pictures.values())):
         raise InputError(f"pictures must be a dict of Picture objects by blob name, not {pictures!r:.80}.")
     return pictures

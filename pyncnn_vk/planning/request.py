@@ -10,7 +10,7 @@ from ..ir import Tensor
 from ..ir.symbolic import hint
 from ..layers.loading.loader import LoadedModel
 from ..layers.loading.lowering import lower
-from ..pictures.picture import Picture, as_bytes, with_pictures, with_size
+from ..pictures.picture import Picture, as_bytes, with_pictures
 from . import checks, hints
 from .partitions import partition_graph
 
@@ -49,7 +49,7 @@ class Request:
         return any(self.model.layers[index].runs_on_host for index in self._needed)
 
     def build(self, shapes: Shapes) -> Graph:
-        """For a call without host layers."""
+        """Lowers the whole call, which must have no host layers."""
         model, fed = self._parts(shapes)
         inputs, outputs = lower_with_advice(model, fed, self.wanted)
         self._refuse_silent_mistakes(model, fed)
@@ -59,11 +59,11 @@ class Request:
         return inputs, outputs
 
     def check(self, shapes: Shapes) -> None:
-        """What can be checked without lowering."""
+        """Checks what can be checked without lowering."""
         self._refuse_silent_mistakes(*self._parts(shapes))
 
     def build_partition(self, fed: Sequence[str], wanted: Sequence[str], shapes: Shapes) -> Graph:
-        """Here the arrays' shapes have the batch axis."""
+        """Lowers one partition. Here the arrays' shapes have the batch axis."""
         return lower_with_advice(
             self._model_for(shapes[len(fed) :]), dict(zip(fed, shapes, strict=False)), wanted
         )
@@ -76,11 +76,11 @@ class Request:
         if not sizes:
             return self.model
         given = iter(sizes)
-        pictures = {name: with_size(x, next(given)) if x.size else x for name, x in self._pictures.items()}
+        pictures = {name: x._with_size(next(given)) if x.size else x for name, x in self._pictures.items()}
         return with_pictures(self._plain_model, pictures, self._plain_fed)
 
     def _refuse_silent_mistakes(self, model: LoadedModel, fed: dict[str, Shape]) -> None:
-        """Those that layers let through: a Flatten takes a picture in any order, and a ReLU an empty one."""
+        """Layers let some mistakes through: a Flatten takes a picture's axes in any order, for example."""
         checks.check_nothing_is_empty(model, fed, self._needed)
         meant = checks.as_declared(model, fed)
         if meant == fed:

@@ -5,32 +5,34 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..array_types import Array, Shape, Shapes
-from ..ir import Tensor
 from .device_array import DeviceArray
+
+if TYPE_CHECKING:
+    from ..ir import Tensor
 
 
 class Extents(NamedTuple):
-    """Passed to a plan after the arrays: numbers that change from call to call as shapes do."""
+    """Numbers that change from call to call as shapes do. A runner takes them after the arrays."""
 
     shape: Shape
 
 
 Result = Array | DeviceArray
 Argument = Result | Extents
-# From the arguments' shapes, which may hold Dims, to the placeholders and the outputs. Some placeholders
+# Makes the placeholders and the outputs from the arguments' shapes, which may hold Dims. Some placeholders
 # may be unused, or constant because they are empty. It raises for shapes that do not fit.
-Build = Callable[[Shapes], tuple[Sequence[Tensor], Sequence[Tensor]]]
+Build = Callable[[Shapes], tuple[Sequence["Tensor"], Sequence["Tensor"]]]
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """How a plan gives its results."""
+    """How a runner gives its results."""
 
     batched: bool = True  # if not, arrays come and go without their batch axis
-    resident: frozenset[int] = frozenset()  # the numbers of those that are DeviceArrays
+    resident: frozenset[int] = frozenset()  # the numbers of the results that are DeviceArrays
 
 
 class GraphKey(NamedTuple):
@@ -61,7 +63,7 @@ class Finished:
         return self.results
 
     def abandon(self) -> None:
-        """It holds nothing."""
+        """There is nothing to free."""
 
 
 class Runner(ABC):
@@ -72,12 +74,12 @@ class Runner(ABC):
         """The results are the caller's for ever. Arrays may have any strides and any real dtype."""
 
     def start(self, arguments: Sequence[Argument]) -> Pending:
-        """Likewise, but it may end as soon as it has copied the arrays."""
+        """Starts a run, and may return as soon as it has copied the arrays."""
         return Finished(self.run(arguments))
 
 
 class Backend(ABC):
-    keeps_plans = False  # on disk
+    keeps_plans = False  # whether it stores plans on disk
     is_numpy = False
     asked_precision = "auto"  # as the user gave it; NumPy always computes in fp32
 
@@ -99,5 +101,5 @@ class Backend(ABC):
     def close(self) -> None: ...
 
     def prepare(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Runner:
-        """For a graph of fixed shapes."""
+        """A runner for a graph of fixed shapes."""
         return self.runner(lambda _: (inputs, outputs), Delivery())

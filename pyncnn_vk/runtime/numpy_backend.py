@@ -66,7 +66,7 @@ class NumpyRunner(Runner):
 
     def _lowered(self, shapes: Shapes) -> _Graph:
         with collector_paused():
-            lowered = _Lowered(self._build, self._variation.trace(shapes))
+            lowered = _Lowered(self._build, Trace(shapes, self._variation.varying(shapes)))
         self._variation.note(shapes)
         return self.ranges.add(shapes, lowered.instance)
 

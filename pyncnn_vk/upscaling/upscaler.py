@@ -79,12 +79,11 @@ def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
     if found := known.get(output) or known.get((output, tile)):
         return found
     planner = planner_of(net)
-    model = planner.model
     key: object = output
 
     def measured(*tile: int) -> Geometry:
         return planner.remembered(
-            partial(measure, model, output, *tile), "geometry", model.graph.source, output, tile
+            lambda: measure(planner.model, output, *tile), "geometry", planner.lazy_model.source, output, tile
         )
 
     try:

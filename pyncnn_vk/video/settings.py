@@ -96,7 +96,7 @@ class Models:
 
     def identity(self) -> str | None:
         """All that decides the models' results. Devices and tiles change only their rounding."""
-        files = [planner_of(net).model.hash_files() for net in self.nets]
+        files = [planner_of(net).lazy_model.digest() for net in self.nets]
         if None in files:  # nobody can tell whether the code of a custom layer is still the same
             return None
         precisions = [_keyword_of(net, "precision") for net in self.nets]

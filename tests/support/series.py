@@ -58,7 +58,8 @@ def plans_on_disk():
         with mock.patch.dict(os.environ, PYNCNN_VK_PLAN_CACHE_MB="100"):
             yield
     finally:
-        shutil.rmtree(cache_folder() / "plans", ignore_errors=True)
+        for folder in ("plans", "outlines"):
+            shutil.rmtree(cache_folder() / folder, ignore_errors=True)
 
 
 @contextmanager

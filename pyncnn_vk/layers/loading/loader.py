@@ -37,11 +37,8 @@ class LoadedModel:
     origins: list[Origin]
     notices: list[str]
     byte_blobs: frozenset[str] = frozenset()  # pictures, which are fed and returned as uint8
-    files: tuple[Contents, ...] = ()  # that say all about it; none if it has custom layers or made-up weights
-
-    def hash_files(self) -> str | None:
-        """A name for the model that holds across processes. Only the first call takes time."""
-        return " ".join(file.digest for file in self.files) or None
+    # The files that define the model. There are none if it has custom layers or made-up weights.
+    files: tuple[Contents, ...] = ()
 
     @cached_property
     def caches(self) -> frozenset[str]:

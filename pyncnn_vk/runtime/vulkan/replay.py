@@ -1,4 +1,4 @@
-"""An executable's recorded commands on one context, for each set of buffers that runs have brought."""
+"""An executable's recorded commands in one context, for each set of buffers that runs have brought."""
 
 from __future__ import annotations
 
@@ -57,8 +57,26 @@ def replay_of(executable: Executable, workspace: Workspace, context: ExecutionCo
     return replay
 
 
+def recorder_of(executables: Sequence[Executable], workspace: Workspace) -> Callable[[], None]:
+    """Finds their memory, which needs the Net's lock. The result records their dispatches, which does not.
+
+    All the memory is found first, since a plan that grows the workspace undoes earlier recordings.
+    """
+    # The commands of a plan with caches depend on the caches that a run brings.
+    executables = [x for x in executables if not (x.plan.cache_groups or x.plan.read_caches)]
+    for executable in executables:
+        workspace.reserve(executable.buffer_sizes, workspace.context)
+    replays = [replay_of(executable, workspace, workspace.context) for executable in executables]
+
+    def record() -> None:
+        for replay, executable in zip(replays, executables, strict=True):
+            replay.body(executable)
+
+    return record
+
+
 class Replay:
-    """Holds no reference to its executable or its context: they own it."""
+    """Its executable and its context own it, so it must hold no reference to either."""
 
     def __init__(self, executable: Executable, workspace: Workspace, context: ExecutionContext) -> None:
         workspace.reserve(executable.buffer_sizes, context)
@@ -111,7 +129,7 @@ class Replay:
     def body(
         self, executable: Executable, caches: Sequence[Region] = (), blocks: Iterable[object] = ()
     ) -> tuple[gpu.Recording, list[gpu.Command]]:
-        """The dispatches alone, recorded once for each set of caches. `blocks` hold those."""
+        """The dispatches without the copies, recorded once for each set of caches, which lie in `blocks`."""
         key = tuple([region.number for region in caches])
         if found := self._bodies.get(key):
             return found
