@@ -36,7 +36,7 @@ class _Worker:
                 pass  # a call that needs what the job would have made will meet the error itself
             except Exception:
                 sys.excepthook(*sys.exc_info())
-            del job  # it would keep a Net's memory
+            del job  # the variable would keep a Net's memory alive
 
     def _next_job(self) -> Callable[[], None] | None:
         with self.lock:
@@ -51,7 +51,7 @@ _worker = _Worker()
 
 
 def later(job: Callable[[], None]) -> None:
-    """Jobs run one at a time, in order."""
+    """Queues a job for the background thread, which runs them one at a time, in order."""
     worker = _worker
     with worker.lock:
         if worker.thread is None:
@@ -67,9 +67,9 @@ def later(job: Callable[[], None]) -> None:
 
 @contextmanager
 def abandonable() -> Iterator[Callable[[], None]]:
-    """The exit does not wait for a job that is within this, which must then call neither driver nor glslang.
+    """Lets the interpreter exit without waiting for the job, which must call neither driver nor glslang.
 
-    It gives a function that ends this state early.
+    It yields a function that ends this state early.
     """
     worker = _worker
     is_released = threading.current_thread() is worker.thread
@@ -102,7 +102,7 @@ def wait() -> None:
 
 @atexit.register
 def stop() -> None:
-    """A thread that is within the driver or the shader compiler would crash as those are unloaded."""
+    """Waits for the running job. Within the driver or the compiler, it would crash as they are unloaded."""
     if not _worker.is_stopping:
         _worker.is_stopping = True
         _worker.busy.acquire()

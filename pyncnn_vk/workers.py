@@ -18,10 +18,10 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = min(os.cpu_count() or 1, 16)
-_COPYING_THREADS = min(_THREADS, 8)  # more find no bandwidth left
-PIECE_BYTES = 2 << 20  # of a file that is read or hashed on all cores
+_COPYING_THREADS = min(_THREADS, 8)  # more threads find no bandwidth left
+PIECE_BYTES = 2 << 20  # a large file is read and hashed in pieces of this size, on all cores
 _WAKING_BYTES = 320_000  # copying so much takes as long as waking a thread
-_LEAST_SHARED_BYTES = 2_500_000  # of a copy that gains from threads, which must also be waited for
+_LEAST_SHARED_BYTES = 2_500_000  # a smaller copy gains less from threads than waiting for them costs
 # Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
 _calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
@@ -42,7 +42,7 @@ def _helper_count() -> int:
 
 
 def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """The calling thread takes items too. No call is still running when this ends."""
+    """Maps `function` over the items, on this thread and the helpers. No call outlasts this one."""
     pending = deque(enumerate(items))
     results: dict[int, _Result] = {}
     errors: list[BaseException] = []

@@ -10,7 +10,7 @@ from ..compiler.codegen.templates import render
 from ..compiler.fragments import Fragments, fragments_from_probe
 from ..ir import Array
 
-_MOST_OWNERS = 4  # of one element: AMD repeats operands in every 16 lanes
+_MOST_OWNERS = 4  # so many invocations may hold one element: AMD repeats operands in every 16 lanes
 _BASE = 64  # a position is loaded as two digits, since a byte cannot hold it
 _known: weakref.WeakKeyDictionary[gpu.Device, dict[bool, Fragments | None]] = weakref.WeakKeyDictionary()
 

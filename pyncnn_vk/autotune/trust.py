@@ -25,7 +25,7 @@ from .targets import FEATURES, fast_paths, switched_off, target_for
 from .trials import TRIALS, noise
 from .verdicts import UPDATE_DRIVER, Fault
 
-# As shares of a result's largest value. A misplaced element is wrong by a good part of that.
+# These are shares of a result's largest value. A misplaced element is wrong by a good part of that.
 _FP32_TOLERANCE, _FP16_TOLERANCE = 1e-3, 1e-2
 
 _lock = threading.RLock()  # a trial may wait for that of a feature which it builds on

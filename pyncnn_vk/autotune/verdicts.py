@@ -31,7 +31,7 @@ def fault_of(error: gpu.ShaderFailed) -> Fault:
 
 
 def device_key(info: gpu.DeviceInfo, *conditions: object) -> str:
-    """With another driver, shader compiler or version of our code, nothing that was stored is found."""
+    """A cache key that changes with the device, its driver, the shader compiler and our own code."""
     return repr((sources_digest(), gpu.compiler().identity, info, *conditions))
 
 

@@ -14,8 +14,8 @@ from ..runtime.device_array import DeviceArray
 if TYPE_CHECKING:
     from ..autotune.precision.ladder import Subject
 
-_MOST_SCANS = 8  # of constant inputs. After that a few samples must differ, so that such runs stay quick.
-_SAMPLES = 61
+# So many constant inputs are scanned whole. Later ones are only sampled, so that such runs stay quick.
+_MOST_SCANS, _SAMPLES = 8, 61
 
 
 class PrecisionChoice:
@@ -31,7 +31,7 @@ class PrecisionChoice:
         self._lock = threading.Lock()
 
     def settle(self, subject: Subject, arguments: Sequence[Any]) -> Rung:
-        """The rung for these arguments."""
+        """The rung for these arguments, which are checked against fp32 if none is settled yet."""
         with self._lock:
             if self.rung is None and (self._tries_pictures or self._tells(arguments)):
                 self.rung = self._climb(subject, arguments)
@@ -50,7 +50,7 @@ class PrecisionChoice:
         return ladder.rung_for_input(subject, self._half, on_host)
 
     def _tells(self, arguments: Sequence[Any]) -> bool:
-        """Programs warm up on constant inputs, whose errors say little about those of real ones."""
+        """Whether the inputs vary. Programs warm up on constant ones, whose errors are not typical."""
         arrays = [np.asarray(x) for x in arguments if isinstance(x, np.ndarray | DeviceArray)]
         arrays = [x for x in arrays if x.size > 1]
         self._scans_left -= 1

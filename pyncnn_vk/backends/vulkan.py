@@ -61,7 +61,7 @@ class VulkanBackend(Backend):
         return min(spare, most_on_host) if self.device.info.kind == "software" else spare
 
     def precision_choice(self, key: GraphKey | None) -> PrecisionChoice | None:
-        """None if there is nothing to choose. Calls that differ only in their delivery share one."""
+        """None if the precision is given, or is fp32. Calls that differ only in their delivery share one."""
         if self.options.precision != "auto" or not self.precision.half_quads:
             return None
         capabilities = self.device.capabilities

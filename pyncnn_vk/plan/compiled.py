@@ -76,7 +76,7 @@ class Table(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """An input or a table, or else the plan's `words`."""
+    """A copy to the device: of an input, of a table, or else of the plan's `words`."""
 
     staged_at: int
     target: BufferRange
@@ -103,10 +103,10 @@ class Download(NamedTuple):
     dtype: str
     shape: tuple[Slot, ...]
     resident: bool
-    nbytes: Slot  # that are copied
+    nbytes: Slot  # the bytes to copy
     place: int = 0  # the offset in RESULTS, or the number of a cache or of an argument
     source: BufferRange | None = None
-    table: Table | None = None  # of a constant
+    table: Table | None = None  # what computes a constant result
 
 
 class CacheForm(NamedTuple):
@@ -123,7 +123,7 @@ class CacheGroup(NamedTuple):
     length: Slot
     arguments: tuple[int, ...]  # the inputs that they extend in place, if any
     rows: tuple[tuple[int, CacheForm], ...]  # each cache's bytes for one token, and its form
-    most_tokens: int  # that one binding holds
+    most_tokens: int  # the most that one binding holds
 
 
 class Weight(NamedTuple):
@@ -134,7 +134,7 @@ class Weight(NamedTuple):
 class Image(NamedTuple):
     extent: tuple[int, int, int]
     format: str
-    number: int  # among those of this extent and format, which all plans of a Net share
+    number: int  # among the images of this extent and format, which all plans of a Net share
     nbytes: int
 
 
@@ -147,7 +147,7 @@ class WatchedInput(NamedTuple):
 
 
 class CompiledPlan(NamedTuple):
-    shapes: Shapes  # that it was compiled for
+    shapes: Shapes  # the shapes that it was compiled for
     batched: bool
     formulas: Formulas
     functions: HostFunctions
@@ -163,9 +163,9 @@ class CompiledPlan(NamedTuple):
     downloads: tuple[Download, ...]
     # The CACHE buffers are numbered through the groups, and then through the caches that are only read.
     cache_groups: tuple[CacheGroup, ...]
-    read_caches: tuple[int, ...]  # their arguments
+    read_caches: tuple[int, ...]  # the arguments that are caches and are not extended
     watched_inputs: tuple[WatchedInput, ...]
-    fast_paths: tuple[str, ...]  # that it uses, or would use if they were not switched off
+    fast_paths: tuple[str, ...]  # those that it uses, or would use were they not switched off
     notices: tuple[str, ...] = ()  # the warnings that lowering its layers gave
 
     @property
@@ -178,7 +178,7 @@ class CompiledPlan(NamedTuple):
 
 
 class WeightPart(NamedTuple):
-    number: int  # of the weight, among those that were asked for
+    number: int  # the weight's place among those that were asked for
     start: int  # within the weight's bytes
     data: NDArray[Any]  # bytes
     overflows: bool  # a finite value became infinite in fp16

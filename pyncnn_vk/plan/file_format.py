@@ -12,7 +12,7 @@ from . import plain_data
 from .compiled import CompiledPlan
 from .formulas import HostFunctions
 
-_STORED_RESULTS = 256  # of each host function; the latest are kept
+_STORED_RESULTS = 256  # so many of each host function's latest results are stored
 
 
 def to_bytes(plan: CompiledPlan) -> bytes:

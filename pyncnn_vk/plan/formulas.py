@@ -12,8 +12,8 @@ from . import plain_data
 
 Values = tuple[int, ...]
 
-_MOST_RESULTS = 4096  # that are remembered of one host function
-_LEAST_COPY = 32 << 10  # takes no longer than a copy of one byte
+_MOST_RESULTS = 4096  # so many results of each host function are remembered
+_LEAST_COPY = 32 << 10  # a copy of this size takes no longer than one of a byte
 
 
 class GuardFailed(ArithmeticError):
@@ -64,7 +64,7 @@ class Formulas(NamedTuple):
     """A program without branches, on registers of integers. A position counts the extents of all shapes."""
 
     ranks: tuple[int, ...]
-    registers: tuple[int, ...]  # as they start: the constants, and zeros
+    registers: tuple[int, ...]  # their first values: the constants, and zeros
     symbols: tuple[tuple[int, int], ...]  # each register that takes an extent, with that extent's position
     extents: tuple[int, ...]  # for each position, the register that it must equal
     steps: tuple[Step, ...]

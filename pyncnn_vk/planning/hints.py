@@ -14,8 +14,8 @@ from ..layers.loading.lowering import lower
 
 PICTURE_CHANNELS = (3, 1, 4)  # the likeliest first
 _USUAL_SIDE = 224
-_MULTIPLES = (2, 3, 4, 8, 14, 16, 28, 32, 64, 128)  # of strides, and of transformers' patches
-_USUAL_LENGTH = 64  # of a sequence, and the side of a feature map
+_MULTIPLES = (2, 3, 4, 8, 14, 16, 28, 32, 64, 128)  # the usual strides, and sides of transformers' patches
+_USUAL_LENGTH = 64  # a sequence's length, and a feature map's side
 _FIRST_LAYERS = 16  # enough to get past a model's own pre-processing
 
 
@@ -106,7 +106,7 @@ def suggested_shape(model: LoadedModel, blob: str) -> Shape | None:
 def _weight_extents(layer: Layer) -> list[int]:
     """The width that a layer expects is among these, or for a grouped convolution is a multiple of one."""
     members = [*vars(layer).values()]
-    members += [x for member in members for x in getattr(member, "__dict__", {}).values()]  # of projections
+    members += [x for member in members for x in getattr(member, "__dict__", {}).values()]  # a layer's parts
     arrays = [x for x in members if isinstance(getattr(x, "shape", None), tuple)]
     extents = [n for array in arrays for n in array.shape[1:] or array.shape]
     return list(dict.fromkeys([*(n * getattr(layer, "group", 1) for n in extents), *extents]))
@@ -121,7 +121,7 @@ def _readings(model: LoadedModel, blob: str) -> list[Shape]:
 
 
 def _best_fit(model: LoadedModel, blob: str, shapes: Sequence[Shape], strict: bool = False) -> Shape:
-    """The first of the shapes that get furthest into the model."""
+    """The shape that the most layers accept; of several, the first."""
     steps = [model.graph.layers[index].outputs for index in islice(_readers(model, blob), _FIRST_LAYERS)]
     if len(shapes) == 1 or result_shapes(model, {blob: shapes[0]}, [*chain(*steps)], strict) is not None:
         return shapes[0]

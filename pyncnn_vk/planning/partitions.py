@@ -98,7 +98,7 @@ class Lowerable(Protocol):
 
 
 def _move_fronts_into_plans(model: LoadedModel, partitions: list[Partition], wanted: Sequence[str]) -> None:
-    """A plan takes the front of a split layer whose inputs it computes. Those may then stay on the device."""
+    """A plan also computes the front of a split layer, whose inputs then need not leave the device."""
     specs = model.graph.layers
     for partition in partitions:
         splits = [n for n in partition.hosts if isinstance(model.layers[n], SplitLayer)]

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ..runtime.interface import Pending, Result
 
 _Item = TypeVar("_Item")
-# One that the device works on, one that waits for it, and one that the host fills or reads.
+# The device works on one run, another waits for it, and the host fills or reads a third.
 IN_FLIGHT = 3
 
 

@@ -48,7 +48,7 @@ class Submissions:
         return future
 
     def close(self) -> None:
-        """Does not wait, as that could hang a signal handler: the last submitted call closes the planner."""
+        """Waiting here could hang a signal handler, so the last submitted call closes the planner."""
         self._is_closed = True
         if not self._unfinished:
             self._planner.close()
@@ -72,7 +72,7 @@ class Submissions:
                 self._finish(*started.popleft())
 
     def _start_next(self, started: deque[tuple[_Call, Pending]]) -> bool:
-        """False if no call came. If none is in flight either, the thread must then end."""
+        """Returns False if no call came. If none is in flight either, the thread must then end."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, 0 if started else _LINGER_SECONDS):
                 self._thread = self._thread if started else None

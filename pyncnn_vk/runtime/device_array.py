@@ -19,7 +19,7 @@ class Residence(Protocol):
 
     @property
     def own_bytes(self) -> int:
-        """The device memory that it alone keeps. A cache shares its rows with the longer ones after it."""
+        """The device memory that only this array holds. A cache has none: longer caches share its rows."""
 
 
 class OnHost:
@@ -43,7 +43,7 @@ class DeviceArray:
     __slots__ = ("__weakref__", "_dtype", "_lease", "_residence", "_shape")
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any], residence: Residence, lease: Any = None) -> None:
-        """Only the runtime makes them. `lease` keeps others from writing the memory."""
+        """Only the runtime makes a DeviceArray. `lease` keeps others from writing the memory."""
         self._shape, self._dtype, self._residence, self._lease = shape, dtype, residence, lease
 
     @property

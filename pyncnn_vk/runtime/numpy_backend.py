@@ -78,4 +78,4 @@ class NumpyBackend(Backend):
         return NumpyRunner(build, delivery)
 
     def close(self) -> None:
-        """NumPy holds nothing outside its plans."""
+        """NumPy holds nothing outside its runners."""

@@ -17,7 +17,7 @@ _caches: weakref.WeakSet[RunnerCache] = weakref.WeakSet()
 
 
 class RunnerCache:
-    """Safe for threads. Neither a hit nor clearing waits for a runner that another thread is building."""
+    """Any thread may use it. Neither a hit nor clearing waits for a runner that is being built."""
 
     def __init__(self) -> None:
         self._runners: OrderedDict[Hashable, Runner] = OrderedDict()

@@ -12,8 +12,8 @@ from ..array_types import Array
 from ..ir import Constant, Dequantize, Tensor
 
 _kept: weakref.WeakKeyDictionary[Tensor, Array] = weakref.WeakKeyDictionary()
-# Each plan has tensors of its own on the same weights. An entry lasts only while one of those does, and that
-# keeps the weights at their address.
+# Each plan has tensors of its own on the same weights. An entry lasts only while such a tensor does, and
+# the tensor keeps the weights alive, so their address cannot be reused meanwhile.
 _by_memory: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
 

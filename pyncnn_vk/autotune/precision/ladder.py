@@ -37,7 +37,7 @@ class Subject(Protocol):
 
 
 def rung_for_pictures(subject: Subject, arguments: Arguments) -> Rung | None:
-    """Sums in fp16, if every result is a picture of bytes and a test card comes out as in fp32."""
+    """The rung with fp16 sums, if every result is a picture of bytes and a test card comes out as in fp32."""
     _, outputs = subject.graph(_shapes(arguments))
     if any(t.dtype != "uint8" for t in outputs) or not any(map(_is_picture, arguments)):
         return None
@@ -115,7 +115,7 @@ def _is_picture(argument: Any) -> bool:
 
 
 def _with_test_cards(arguments: Arguments, batched: bool, least_side: int) -> Arguments:
-    """Each picture gives way to a test card. Those of several inputs are shifted, as a film's frames are."""
+    """Replaces each picture by a test card. Several cards are shifted against each other, like frames."""
     cards = list(arguments)
     for number, picture in enumerate(arguments):
         if _is_picture(picture):

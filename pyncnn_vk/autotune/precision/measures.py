@@ -8,7 +8,7 @@ from ...ir import Array
 from ...tolerances import relative_errors
 from .card import may_be_yuv
 
-TOLERANCE = 5e-3  # of the relative L2 error
+TOLERANCE = 5e-3  # the largest relative L2 error that passes
 _MID_GREY = 128  # errors in bytes count against this at least, or a dark picture could not lose one level
 _LEAST_PSNR = 58
 _FAR_LEVELS, _MOST_FAR = 2, 1e-4  # at most this share of the bytes may be off by more levels
@@ -30,7 +30,7 @@ def worst_error(results: Sequence[Array], reference: Sequence[Array], batched: b
 
 
 def keeps_pictures(results: Sequence[Array], reference: Sequence[Array], batched: bool) -> bool:
-    """Each quarter must pass by itself, as each holds one kind of content."""
+    """Whether the test card comes out as in fp32. Each quarter holds one kind of content, and must pass."""
     for result, right in zip(results, reference, strict=True):
         off = np.atleast_2d(np.abs(result.astype(np.int16) - right)[0 if batched else ...])
         bands = np.array_split(off, 3 if may_be_yuv(off.shape) else 2)

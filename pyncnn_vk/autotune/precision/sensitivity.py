@@ -25,7 +25,7 @@ _Span = tuple[int, ...]  # indices of layers
 
 
 def work_of(outputs: Sequence[Tensor]) -> float:
-    """What NumPy needs for the graph, in flops."""
+    """The work that NumPy needs to evaluate the graph, in flops."""
     return sum(t.op.flops(t) + _WORK_OF_AN_ELEMENT * t.size for t in ir.topological(outputs))
 
 
@@ -75,7 +75,7 @@ def _losses(
 
 
 def _with_rounding(outputs: Sequence[Tensor], layers: Container[int]) -> list[Tensor]:
-    """These layers round their inputs, their products' operands, and the results that they give."""
+    """The graph in which these layers round their inputs, products' operands and outputs to fp16."""
 
     def is_rounding(t: Tensor) -> bool:
         return bool(t.inputs and t.origin and t.origin.index in layers and not t.origin.precise)

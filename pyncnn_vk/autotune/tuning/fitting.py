@@ -8,10 +8,10 @@ import numpy as np
 from ...compiler.kernels.tile_space import TileSpace
 from ...ir import Array
 
-_NUDGE = 0.01
-_OWN_SHARE = 0.7  # of a problem's mean error, which is put down to what is fused with it
+_NUDGE = 0.01  # the step of the finite differences
+_OWN_SHARE = 0.7  # this share of a problem's mean error is put down to what is fused with it
 _OUTLIER = 0.15  # larger errors count less than by their square
-_PULL = 0.03  # towards the first costs, which settles those that the times say nothing of
+_PULL = 0.03  # a weak prior at the first costs settles those that the times say nothing of
 
 
 class Timings(NamedTuple):

@@ -17,23 +17,23 @@ from .fitting import Timings, fit_costs
 
 Spaces = Mapping[Task, Mapping[str, TileSpace]]  # by the kernel's name
 
-_REACH = 1.5  # in doublings of a tile's fields, over which a model's error stays alike
-_ERROR, _NOISE = 0.2, 0.04  # of a model and of a measurement, in the logarithm of a time
+_LENGTH_SCALE = 1.5  # a cost model's error stays alike over so many doublings of a tile's fields
+_ERROR, _NOISE = 0.2, 0.04  # the standard deviations of a prediction and of a measurement, in log time
 _FIRST_DARING, _DARING = 2.0, 0.35  # how far choices stray from the predictions, in standard deviations
 _FIT_STEPS = 4
 
 
 class Search:
     def __init__(self, spaces: Spaces, layers: Mapping[Task, int], seed: int = 0) -> None:
-        """A task's seconds are those of all its `layers` together, and a model predicts one's."""
+        """`layers` counts each task's layers. They are timed together, but a cost model predicts one."""
         self.spaces, self._layers = spaces, layers
         self.seconds: dict[Task, dict[Choice, float]] = {task: {} for task in spaces}
-        self._costs: dict[Any, Any] = {}  # the fitted ones, by the models' own
+        self._costs: dict[Any, Any] = {}  # the fitted costs, by the default ones
         self._clock = 0.0  # the models' cycles in a second
         self._random = np.random.default_rng(seed)
 
     def note(self, task: Task, choice: Choice, seconds: float) -> None:
-        """Whatever disturbs a measurement makes it longer."""
+        """Keeps the shortest time, since whatever disturbs a measurement makes it longer."""
         self.seconds[task][choice] = min(seconds, self.seconds[task].get(choice, seconds))
 
     def fastest(self, task: Task) -> list[Choice]:
@@ -47,7 +47,7 @@ class Search:
                     yield Timings(space._replace(tiles=tiles), seconds * clock)
 
     def next_rounds(self, count: int) -> list[dict[Task, Choice]]:
-        """Each has an untimed choice for every task that has any left."""
+        """The next rounds to time. Each has an untimed choice for every task that has any left."""
         is_first = not any(self.seconds.values())
         if not is_first:
             self._fit()
@@ -82,7 +82,7 @@ class Search:
             self._costs[costs] = fit_costs(each, self._costs.get(costs, costs), _FIT_STEPS)
 
     def _beliefs(self, task: Task, kernel: str) -> tuple[Array, Array]:
-        """For each tile, the logarithm of its cycles, or infinity once it is timed; and the doubt."""
+        """The mean and the deviation of each tile's log cycles. A timed tile's mean is infinite."""
         space, (tiles, seconds) = self.spaces[task][kernel], self._timed(task, kernel)
         costs = self._costs.get(space.costs)
         expected = np.log(space.cycles(costs))
@@ -99,5 +99,5 @@ class Search:
 
 
 def _likeness(first: Array, second: Array) -> Array:
-    a, b = (np.log2(np.maximum(tiles, 0.5)) / _REACH for tiles in (first, second))
+    a, b = (np.log2(np.maximum(tiles, 0.5)) / _LENGTH_SCALE for tiles in (first, second))
     return np.asarray(np.exp(a @ b.T - (a * a).sum(1)[:, None] / 2 - (b * b).sum(1) / 2))

@@ -70,7 +70,7 @@ class TimedRun(NamedTuple):
 
 
 class Stopwatch:
-    """`build` compiles the model with some choices."""
+    """Makes timed runs of one model. `build` compiles it with some choices."""
 
     def __init__(
         self, workspace: Workspace, build: Callable[[Tunings], Compilation], arguments: Sequence[Argument]

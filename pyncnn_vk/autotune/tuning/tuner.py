@@ -22,11 +22,11 @@ from ..trust import compile_and_run, mismatch
 from .search import Search
 from .stopwatch import Stopwatch, TimedRun, spaces_of
 
-# As shares of the budget. The rest is for compiling the model with the winners.
+# Each phase ends at this share of the budget. The rest is for compiling the model with the winners.
 _SEARCH_END, _FINALS_END, _CHECKS_END = 0.68, 0.8, 0.9
 _BATCH, _MOST_ROUNDS = 6, 120
 _FINALISTS, _MOST_HEATS = 3, 3
-_RUNS_IN_A_ROUND = 4  # at least: two of the usual choices, and two of its own
+_RUNS_IN_A_ROUND = 4  # a round runs the usual choices at least twice, and its own too
 _GAIN = 0.98  # a winner takes less than this share of the time of the cost models' choice
 _NOISE_PERIOD = 10007
 
@@ -35,10 +35,10 @@ Times = Mapping[Task | None, float]
 
 class Tuner:
     def __init__(self, stopwatch: Stopwatch, known: Tunings, seed: int = 0) -> None:
-        """It leaves the `known` tasks alone."""
+        """The `known` tasks are not tuned again."""
         self._stopwatch, self._usual = stopwatch, stopwatch.timed_run({})
         self._usual_times: Times = {}
-        self._compile_seconds = self._timing_seconds = 0.0  # of the last round
+        self._compile_seconds = self._timing_seconds = 0.0  # what the last round took
         layers = {p.tensor: p for p in self._usual.tunables if p and p.task not in known}
         self.tunables = {p.task: p for p in layers.values()}
         self.search = Search(
@@ -46,7 +46,7 @@ class Tuner:
         )
 
     def tune(self, workspace: Workspace, budget: float) -> dict[Task, Choice]:
-        """The outcome for each task. One whose winner there was no time to check has none."""
+        """The choice for each task. A task is left out if there was no time to check its winner."""
         start, outcomes = time.monotonic(), dict.fromkeys(self.tunables, UNTUNED)
         if not self.search.spaces:
             return outcomes
@@ -80,7 +80,7 @@ class Tuner:
     def prepare(
         self, rounds: Sequence[Tunings], seconds_left: Callable[[], float]
     ) -> list[tuple[Tunings, TimedRun]]:
-        """As many as there is time to compile and then to time. On a small GPU, one run may take seconds."""
+        """Compiles as many rounds as can then be timed. On a small GPU, one run may take seconds."""
         prepared: list[tuple[Tunings, TimedRun]] = []
         for choices in rounds:
             if seconds_left() <= self._compile_seconds + (len(prepared) + 1) * self._timing_seconds:
@@ -126,7 +126,7 @@ class Tuner:
         return [choices for choices, _ in prepared], times
 
     def _winners(self, seconds_left: Callable[[], float]) -> dict[Task, Choice]:
-        """The largest gain first."""
+        """The choices that beat the usual ones, the largest gain first."""
         ranked = {task: best for task in self.search.spaces if (best := self.search.fastest(task))}
         if not ranked:
             return {}
@@ -140,7 +140,7 @@ class Tuner:
 
 
 def _is_right(workspace: Workspace, tunable: Tunable, choice: Choice) -> bool:
-    """Holds the primitive alone, on noise, against the kernel that it would have had."""
+    """Runs the primitive alone on noise, and compares the choice's result with the usual kernel's."""
     task, t, target = tunable
     fed = {x: ir.placeholder(str(n), x.shape, x.dtype) for n, x in enumerate(t.inputs) if not x.is_constant}
     alone = t.with_inputs(tuple([fed.get(x, x) for x in t.inputs]))

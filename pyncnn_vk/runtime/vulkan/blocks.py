@@ -22,12 +22,12 @@ from ...plan.compiled import CacheForm, aligned
 
 _MOST_BLOCKS = 32  # in a pool
 _MOST_IDLE_BYTES = 64 << 20
-_TIDY_LEASES = 64
+_TIDY_LEASES = 64  # dead leases are dropped after so many new ones
 # A device may allow only 4,096 allocations, and users keep more small arrays than that.
 _SLAB_BYTES, _MOST_IN_A_SLAB = 2 << 20, 128 << 10
 _serial_numbers = itertools.count()
 
-# What one row of each region takes, and its form. A dense array has rows of one byte, and no form.
+# For each region, the bytes of one row and its form. A dense array has rows of one byte, and no form.
 Rows = tuple[tuple[int, CacheForm | None], ...]
 DENSE: Rows = ((1, None),)
 
@@ -57,7 +57,7 @@ class Region:
 
 
 class Lease:
-    """While it lives, nothing writes the first `length` rows of the block's regions."""
+    """While a lease lives, nothing writes the first `length` rows of its block's regions."""
 
     __slots__ = ("__weakref__", "block", "length")
 
@@ -101,7 +101,7 @@ class Block:
         return not any(lease() for lease in reversed(self._leases))
 
     def lease(self, after: Lease | None, length: int) -> Lease | None:
-        """The right to write the rows from `after` up to `length`. None if they are another array's."""
+        """Leases the rows from the end of `after` up to `length`. None if another array holds any of them."""
         with self._lock:
             leases, longest = self._leases, None
             while leases and (longest := leases[-1]()) is None:
@@ -121,7 +121,7 @@ def _batches(rows: Rows, capacity: int, most_bytes: int) -> Sequence[Rows]:
 
 
 class BlockPool:
-    """Allocating is slow, and commands that are recorded for a block serve again only for the same block."""
+    """Reuses blocks, since allocating is slow, and recorded commands serve only the block that they name."""
 
     def __init__(self, device: gpu.Device) -> None:
         self._slabs = _Slabs(device)
@@ -141,5 +141,5 @@ class BlockPool:
         return lease
 
     def retire(self, block: Block) -> None:
-        """Its memory goes with its last array."""
+        """Stops reusing the block, so that its memory is freed with its last array."""
         self._blocks = [other for other in self._blocks if other is not block]

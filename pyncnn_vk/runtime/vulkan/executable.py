@@ -28,7 +28,8 @@ from ...plan.compiled import (
 from ...plan.formulas import Evaluator, HostFunctions, Values, getter
 from .workspace import Workspace
 
-_REMEMBERED_TABLES, _REMEMBERED_TABLE_BYTES = 4096, 32 << 20  # of each constant that follows from a shape
+# These limit the cache of each table that the host computes from the shapes.
+_REMEMBERED_TABLES, _REMEMBERED_TABLE_BYTES = 4096, 32 << 20
 
 Buffers = Mapping[BufferId, gpu.Range]
 
@@ -37,27 +38,27 @@ class Sizes(NamedTuple):
     """All that differs between the shapes that one plan serves."""
 
     copies: tuple[int, ...]  # the bytes of each upload, then of each download
-    shapes: tuple[Shape, ...]  # of the results, as the caller gets them
-    tables: list[Array]  # the bytes of each upload that is no input
-    constants: dict[int, Array]  # by download
-    lengths: list[tuple[int, int]]  # of each group of caches, before and after
+    shapes: tuple[Shape, ...]  # the results' shapes, as the caller gets them
+    tables: list[Array]  # the bytes of each upload that is not an input
+    constants: dict[int, Array]  # the results that are constants, by download
+    lengths: list[tuple[int, int]]  # each group of caches' length, before and after the run
 
 
 class Instance(NamedTuple):
-    """An executable, for one shape."""
+    """An executable with its sizes for one shape."""
 
     executable: Executable
     sizes: Sizes
 
 
 class Executable:
-    """Any thread may make one, without the Net's lock."""
+    """Any thread may load a plan, without the Net's lock."""
 
     def __init__(self, plan: CompiledPlan, weights: WeightSource, workspace: Workspace) -> None:
         self.plan = plan
         self.buffer_sizes = dict(plan.buffers)
         self.staging = DIRECT_INPUTS if DIRECT_INPUTS in self.buffer_sizes else INPUTS
-        self.input_uploads = [  # each with its number, its argument and its dtype
+        self.input_uploads = [  # the number, the argument and the dtype of each
             (number, upload.argument, np.dtype(upload.dtype))
             for number, upload in enumerate(plan.uploads)
             if upload.argument is not None

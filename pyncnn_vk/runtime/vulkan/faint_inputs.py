@@ -11,7 +11,7 @@ from ...plan.compiled import CompiledPlan
 from ..device_array import DeviceArray
 from .blocks import Region
 
-_SAMPLE_BYTES = 64 << 10  # are read back from a DeviceArray before all of it is
+_SAMPLE_BYTES = 64 << 10  # so much of a DeviceArray is read first, which mostly settles it
 
 
 def faint_input(plan: CompiledPlan, arguments: Sequence[Any]) -> str | None:

@@ -26,7 +26,7 @@ class Recorded(NamedTuple):
 
 
 class Views:
-    """Where one shape's arrays lie in the staging buffers. Finding that would take half of a run's Python."""
+    """One shape's arrays in the staging buffers. Making these views anew would double a run's Python time."""
 
     def __init__(self, instance: Instance, upload: gpu.Buffer, readback: gpu.Buffer) -> None:
         executable, sizes = instance
@@ -37,7 +37,7 @@ class Views:
             (upload.array[start : start + table.size], table)
             for start, table in zip(starts, sizes.tables, strict=True)
         ]
-        self.results: list[Array | None] = [None] * len(plan.downloads)  # None: it is not staged
+        self.results: list[Array | None] = [None] * len(plan.downloads)  # None for one that is not staged
         self.targeted: list[tuple[int, int]] = []  # the downloads that need memory of their own, with bytes
         for number, size in enumerate(sizes.copies[len(plan.uploads) :]):
             if not size:
@@ -115,7 +115,7 @@ class Replay:
         blocks: Iterable[object],
         is_the_only_one: bool,
     ) -> Recorded:
-        """The dispatches are recorded apart from the copies if other runs may need other copies."""
+        """If other runs may need other copies, the dispatches are recorded apart, for all to share."""
         device = self.device
         if is_the_only_one:
             commands = _in_turn([copies_in, *executable.commands(self.buffers), copies_out])
@@ -146,7 +146,7 @@ def _in_turn(steps: Iterable[list[gpu.Command]]) -> list[gpu.Command]:
 
 
 class _WhileAlive(Generic[_Value]):
-    """A bounded cache. An entry keeps its owners' device memory, so it goes when any of them does."""
+    """A bounded cache. An entry keeps its owners' device memory alive, so it is dropped with any of them."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[_Value, list[weakref.ref[Any]]]] = {}

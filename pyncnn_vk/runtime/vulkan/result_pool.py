@@ -36,7 +36,7 @@ class Slot:
         block = np.empty(self.nbytes + page, np.uint8)
         self._memory = block[-block.ctypes.data % page :][: self.nbytes]
         self._address = self._memory.ctypes.data
-        self.buffer = device.import_host(self._memory)  # None: the host copies into the slot
+        self.buffer = device.import_host(self._memory)  # if it is None, the host copies
         self._lease: weakref.ref[_Lease] | None = None
 
     @property

@@ -28,12 +28,10 @@ _SPARE_SHARE = 4  # a cache that has to move gets room for a quarter more
 class _Memory(NamedTuple):
     """What a run copies and binds beside the workspace. Runs that agree in it share their commands."""
 
-    copies: tuple[int, ...]  # the sizes
-    sources: tuple[
-        tuple[int, int], ...
-    ]  # each upload that comes from a DeviceArray, with its region's number
+    copies: tuple[int, ...]  # the bytes of each upload and download
+    sources: tuple[tuple[int, int], ...]  # each upload from a DeviceArray, with its region's number
     moves: tuple[tuple[int, int], ...]  # each cache that must move: its old region's number, and its bytes
-    caches: tuple[int, ...]  # the numbers of their regions
+    caches: tuple[int, ...]  # the numbers of the caches' regions
     targets: tuple[int, ...]  # the numbers of the regions and slots that receive results
 
 
@@ -45,12 +43,12 @@ class Run:
         self._plan, self._workspace, self._context = instance.executable.plan, workspace, context
         self._replay = replay_of(instance.executable, workspace, context)
         self._views = self._replay.views(instance)
-        self._arguments: list[Any] = []  # an array gives way to its staged copy
-        self._sources: dict[int, Region] = {}  # by upload
-        self._caches: list[Region] = []  # as the plan numbers them
-        self._leases: list[Lease] = []  # of each of those
+        self._arguments: list[Any] = []  # each array is replaced by its staged copy
+        self._sources: dict[int, Region] = {}  # the regions of resident inputs, by upload
+        self._caches: list[Region] = []  # in the order of the plan's CACHE buffers
+        self._leases: list[Lease] = []  # the lease of each cache
         self._moves: list[tuple[Region, Region, int]] = []  # the old cache, the new one, and the bytes
-        self._targets: dict[int, tuple[Slot | Lease, Any]] = {}  # by download, with the result
+        self._targets: dict[int, tuple[Slot | Lease, Any]] = {}  # each result's memory and array, by download
         self._wrapped: dict[int, DeviceArray] = {}  # the caches as results, by download
         self._faint_input: str | None = None
 
@@ -219,7 +217,7 @@ class Run:
         )
 
     def wrap_caches(self) -> None:
-        """Makes the results that are caches. A decoder has dozens, so it can precede the wait."""
+        """Makes the caches' DeviceArrays. A decoder has dozens, so this is done while the device works."""
         if self._caches and not self._wrapped:
             shapes, dtypes = self._sizes.shapes, self._executable.dtypes
             self._wrapped = {
@@ -229,7 +227,7 @@ class Run:
             }
 
     def results(self) -> list[Result]:
-        """The submission must have ended."""
+        """The results, in the order of the plan's downloads. The submission must have ended."""
         self._replay.readback.invalidate()
         self.wrap_caches()
         wrapped = self._wrapped
@@ -263,7 +261,7 @@ class Run:
 
 
 def run_now(instance: Instance, workspace: Workspace, arguments: Sequence[Argument]) -> Run:
-    """Runs to the end on the workspace's own context."""
+    """Runs in the workspace's own context, and waits for the end."""
     run = Run(instance, workspace, workspace.context)
     run.prepare(arguments).submission.run()
     return run

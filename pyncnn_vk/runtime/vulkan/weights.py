@@ -19,7 +19,7 @@ class DeviceWeight:
 
 
 class WeightStore:
-    """Safe for threads."""
+    """Any thread may use it."""
 
     def __init__(self, device: gpu.Device) -> None:
         self._device = device
@@ -30,7 +30,7 @@ class WeightStore:
         return sum(aligned(weight.nbytes) for weight in weights if weight not in self._placed)
 
     def place(self, weights: Sequence[Weight], source: WeightSource) -> list[DeviceWeight]:
-        """Uploads those that are missing."""
+        """Uploads the weights that are not on the device yet."""
         with self._lock:
             found = {weight: placed for weight in weights if (placed := self._placed.get(weight))}
             missing = [weight for weight in weights if weight not in found]
@@ -40,7 +40,7 @@ class WeightStore:
         return [found[weight] for weight in weights]
 
     def _batches(self, weights: Sequence[Weight]) -> list[list[Weight]]:
-        """Each batch shares one buffer."""
+        """Splits the weights into batches that each fit one buffer."""
         batches: list[list[Weight]] = []
         room = 0
         for weight in weights:

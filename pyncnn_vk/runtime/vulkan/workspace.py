@@ -10,17 +10,17 @@ from .blocks import BlockPool
 from .result_pool import ResultPool
 from .weights import WeightStore
 
-_GROWTH = 1.25  # every growth makes plans record again
+_GROWTH = 1.25  # buffers grow by at least this factor, since plans must then record again
 _MOST_IDLE_CONTEXTS = 4
 
 
 class ExecutionContext:
-    """The host's side of one run at a time. Runs on several contexts queue up for the same arenas."""
+    """The staging buffers and recorded commands of one run in flight. All contexts share the arenas."""
 
     def __init__(self) -> None:
         self.buffers: dict[BufferId, gpu.Buffer] = {}
-        self.flags_are_clear = False  # not after an overflow, nor for certain after a run that was cut short
-        # Whatever refers to the buffers, by its owner. It is dropped when they are replaced.
+        self.flags_are_clear = False  # an overflow, or a run that was cut short, may leave one set
+        # The replay of each executable. They refer to the buffers, so replacing one drops them all.
         self.recorded: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
@@ -30,8 +30,8 @@ class Workspace:
         self.weights = WeightStore(device)
         self.results = ResultPool(device)
         self.blocks = BlockPool(device)
-        self.buffers: dict[BufferId, gpu.Buffer] = {}  # those on the device
-        self.context = ExecutionContext()  # of the runs that are waited for at once
+        self.buffers: dict[BufferId, gpu.Buffer] = {}  # the arenas
+        self.context = ExecutionContext()  # for the runs whose caller waits at once
         self._contexts = weakref.WeakSet([self.context])
         self._idle_contexts: list[ExecutionContext] = []
         self._images: weakref.WeakValueDictionary[Image, gpu.Image] = weakref.WeakValueDictionary()
@@ -42,7 +42,7 @@ class Workspace:
         return context
 
     def give_back(self, context: ExecutionContext) -> None:
-        """Needs no lock."""
+        """Keeps the context for a later run. This needs no lock."""
         if len(self._idle_contexts) < _MOST_IDLE_CONTEXTS:
             self._idle_contexts.append(context)
 
@@ -57,7 +57,7 @@ class Workspace:
         self.device.check_room(self.needed_bytes(plan))
 
     def images(self, wanted: Sequence[Image]) -> list[gpu.Image]:
-        """Plans share them, and one goes with the last plan that uses it."""
+        """Plans share their images, and each is freed with the last plan that uses it."""
         found = {key: image for key in wanted if (image := self._images.get(key))}
         self.device.check_room(sum(key.nbytes for key in wanted if key not in found))
         for key in wanted:
