@@ -229,8 +229,8 @@ def write_hdr10_plus(path):
         for n, packet in enumerate(packet for packet in old.demux() if packet.size):
             # The version, one window, the display's luminance, three maxima, the average, and no curves.
             fields = [(1, 8), (1, 2), (5461, 27), (0, 1), *[(43_690, 17)] * 3, (21_845 + n, 17), (0, 4)]
-            bits = "".join(f"{value:0{width}b}" for value, width in [*fields, (341, 10), (0, 8)])[:144]
-            body = b"\xb5\x00\x3c\x00\x01\x04" + int(bits, 2).to_bytes(18, "big")
+            bits = "".join(f"{value:0{width}b}" for value, width in [*fields, (341, 10), (0, 8)])
+            body = b"\xb5\x00\x3c\x00\x01\x04" + int(bits, 2).to_bytes(16, "big")
             data = bytes(packet)
             at = re.search(rb"\0\0\x01[\0-\x2b]", data).start()  # the first slice
             made = av.Packet(data[:at] + b"\0\0\1\x4e\x01\x04%c%b\x80" % (len(body), body) + data[at:])
