@@ -1,5 +1,6 @@
 """Chains, and the rewrites that save a small net's dispatches."""
 
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -45,6 +46,12 @@ BLOCKS = {
     "squeeze and excite": "Pooling 1 1 x a 0=1 1=2 2={stride}; Split 1 2 a b c; Pooling 1 1 b d 0=1 4=1;"
     "Sigmoid 1 1 d e; BinaryOp 2 1 c e f 0=2; Convolution 1 1 f y 0=8 1=1 6=48",
 }
+BLOCKS["int8 with shared steps"] = BLOCKS["int8"]
+
+
+def chaining_shared_int8_steps(allowed):
+    """Lifts the precaution against the chains that failed on an H200, so that a GPU can show the cause."""
+    return mock.patch.object(stages, "_shares_int8_steps", lambda *_: False) if allowed else nullcontext()
 
 
 @pytest.mark.parametrize("block", BLOCKS)
@@ -58,24 +65,26 @@ def test_a_chain_has_the_bits_of_its_stages(block, data):
     text = BLOCKS[block].format(kernel=kernel, stride=draw(1, 2), pad=draw(1, 0), weights=20 * kernel**2)
     x = random_array(np.random.default_rng(0), (batch, 6, draw(11, 8), draw(9, 14)))
     # At fp32, a device's int8 matrices do not fit the tiles of its plain kernels.
-    precision = half() if block == "int8" else draw(half(), "fp32")
-    with mock.patch.object(map_mean, "_ON_A_CPU", 0):
+    precision = half() if "int8" in block else draw(half(), "fp32")
+    with mock.patch.object(map_mean, "_ON_A_CPU", 0), chaining_shared_int8_steps("shared steps" in block):
         (net, chained), (other, apart) = run(text, x, "chains", precision, batch=True)
     np.testing.assert_array_equal(chained, apart)
     assert "chain" not in shaders_of(other)
     assert "chain" in shaders_of(net) or capabilities_of(net).storage_buffers < 8
 
 
-@pytest.mark.parametrize(("split_k", "int8"), [(2, 0), (4, 0), (4, 2)])
-def test_a_split_of_a_chained_sum_may_be_empty(split_k, int8, monkeypatch):
+@pytest.mark.parametrize(
+    ("split_k", "int8", "channels", "kernel"), [(2, 0, 4, 3), (4, 0, 4, 3), (2, 2, 4, 3), (4, 2, 40, 1)]
+)
+def test_a_split_of_a_chained_sum_may_be_empty(split_k, int8, channels, kernel, monkeypatch):
     monkeypatch.setattr(stages, "choose_tile", lambda *_: Tile(1, 1, 1, 1, 0, 1, 1, split_k))
     costs.best_tiling.cache_clear()
     monkeypatch.setattr(costs, "_PLAIN_METHODS", [stages.Method(side_by_side=True)])
-    channels, kernel = (40, 1) if int8 else (4, 3)  # an int8 product of few channels is kept out of chains
     x = random_array(np.random.default_rng(0), (channels, 6, 7))
     text = f"Convolution 1 1 x a 0=4 1={kernel} 6={4 * channels * kernel**2} 8={int8}; Pooling 1 1 a y 1=2"
     monkeypatch.setattr(costs, "_MATRIX_METHODS", costs._PLAIN_METHODS)
-    (net, _), _ = run(text, x, "chains", half() if int8 else "fp32")
+    with chaining_shared_int8_steps(int8 and kernel > 1):
+        (net, _), _ = run(text, x, "chains", half() if int8 else "fp32")
     assert "chain" in shaders_of(net) or capabilities_of(net).storage_buffers < 8
 
 

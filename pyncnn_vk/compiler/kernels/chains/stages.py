@@ -107,8 +107,8 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
             return None
         if anchor.dtype == "float32" and op.fragments.matrix is None and target.precision.half_arithmetic:
             return None
-        if anchor.dtype == "int32" and op.fragments.matrix and op.arrangement.tap_depth < op.fragments.k:
-            return None  # chains with int8 steps that several taps share failed their tests on an H200
+        if _shares_int8_steps(anchor, op):
+            return None
         problem = problem_of(anchor)
         kind, steps, splits = "product", problem.k_steps * problem.column, order_of(anchor, target)[0]
     elif type(op) is Depthwise or type(op) is ir.Pool:
@@ -139,6 +139,17 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
         hint(stride),
         _work_of_nodes(before, group.axis, placements) + _BYTE_WORK * fills_bytes,
         _work_of_nodes(after, group.axis, placements),
+    )
+
+
+def _shares_int8_steps(product: Tensor, op: Contract) -> bool:
+    """Whether several taps share a step on int8 matrix units.
+
+    Two chains with such a product failed their tests on an H200, for a reason that is not known. So these
+    products stay out of chains as a precaution, which tests/kernels/test_small_nets.py lifts for both cases.
+    """
+    return (
+        product.dtype == "int32" and bool(op.fragments.matrix) and op.arrangement.tap_depth < op.fragments.k
     )
 
 
