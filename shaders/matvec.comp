@@ -1,11 +1,16 @@
-{# A matrix times one vector. Its time is that of reading the weights, so a team streams each four rows. #}
+{#
+A matrix times one vector, for the cases that vector_product.comp does not take: int8, weights that are blobs, and
+small matrices. The weights lie in the 1 x 4 x 4 fragments of contract.glsl, whose parameters it shares.
+
+Its time is that of reading the weights. A row is one fragment of four output channels, and its `row_threads`
+invocations take its `k_steps` by turns, each with four loads in flight.
+#}
 {% import "include/space.glsl" as space %}
 {{ space.positions(slices.rank) }}
 {{ space.locator("locate_slice", slices) }}
 {% include "include/operands.glsl" %}
 
-{% include "include/team.glsl" %}
-
+{% include "include/row_threads.glsl" %}
 
 void kernel() {
     if (workgroup() >= workgroups) return;
@@ -15,15 +20,15 @@ void kernel() {
     locate_slice(divide(row, n_fragments), p);
 
     T sum = T(unseen_zero());
-    for (int first = member(); first < k_steps; first += 4 * team) {
+    for (int first = thread_in_row(); first < k_steps; first += 4 * row_threads) {
         [[unroll]] for (int n = 0; n < 4; n++) {
-            int step = min(first + n * team, k_steps - 1);
+            int step = min(first + n * row_threads, k_steps - 1);
             p[{{ axis }}] = step * 4;
             T more = multiply_add(real_channels(load(AT(p)), step * 4), load_weights(p, n_fragment, step, 0), sum);
-            sum = first + n * team < k_steps ? more : sum;
+            sum = first + n * row_threads < k_steps ? more : sum;
         }
     }
-    COMBINE_TEAM(SUM, sum)
+    COMBINE_ROW(SUM, sum)
     p[{{ axis }}] = n_fragment * 4;
-    if (row_number() < rows && member() == 0) store(AT(p), finish(AT(p), checked(sum)));
+    if (row_number() < rows && thread_in_row() == 0) store(AT(p), finish(AT(p), checked(sum)));
 }

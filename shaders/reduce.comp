@@ -15,5 +15,5 @@
     total /= unseen(row_elements);
 {% endif %}
     locate_in_row(0, p);
-    if (real_row && member() == 0) store(AT(p), finish(AT(p), total));
+    if (real_row && thread_in_row() == 0) store(AT(p), finish(AT(p), total));
 {% endblock %}

@@ -12,17 +12,17 @@ transformed only once for the whole workgroup, in one or both of two ways:
   step   the DEPTH units that are in shared memory together
   job    one word of inputs or of weights, at all points. An invocation fetches it, transforms it and stages it.
   turn   a round in which each invocation takes one of a step's jobs
-  team   the M_WORKERS x N_WORKERS invocations that multiply one point for one of the SPLITS shares of K
+  gemm   the product of one point over one of the SPLITS shares of K. M_WORKERS x N_WORKERS invocations compute it.
 
               N ->  QUADS = OWN_QUADS * N_WORKERS
              +-------+-------+
-          M  | 0   2 | 0   2 |   One team's tile. Each number is a quad of sums for a stack of pixels, and names its
+          M  | 0   2 | 0   2 |   One gemm's tile. Each number is a quad of sums for a stack of pixels, and names its
           |  | 1   3 | 1   3 |   invocation. Here M_WORKERS = N_WORKERS = OWN_STACKS = OWN_QUADS = 2. Neighbouring
           v  +-------+-------+   invocations read neighbouring words, so that they use different banks.
              | 0   2 | 0   2 |
              | 1   3 | 1   3 |   STACKS = OWN_STACKS * M_WORKERS
              +-------+-------+
-       x POINTS x SPLITS such teams. In the end their sums meet in shared memory, BATCH at a time.
+       x POINTS x SPLITS such gemms. In the end their sums meet in shared memory, BATCH at a time.
 
 Shared memory holds the inputs and then the weights, with the last index varying fastest:
   inputs   [POINTS][DEPTH][ROWS][STACKS]
@@ -311,7 +311,7 @@ bool deliver(int first[RANK], vec4 v[POINTS]) {
 void kernel() {
     if (workgroup() >= workgroups) return;
     self = int(gl_LocalInvocationID.x);
-    int worker = modulo(self, WORKERS), team = THREADS == WORKERS ? 0 : divide(self, WORKERS);
+    int worker = modulo(self, WORKERS), gemm = THREADS == WORKERS ? 0 : divide(self, WORKERS);
     // A warp covers two rows of workers for each RUN columns, so it reads few different words.
     m_worker = (worker & 1) + modulo(divide(worker, 2 * RUN), M_WORKERS / 2) * 2;
     n_worker = modulo(worker >> 1, RUN) + divide(worker, M_WORKERS * RUN) * RUN;
@@ -321,22 +321,22 @@ void kernel() {
     slice = ORIGIN;
     locate_slice(divide(block, m_blocks), slice);
 
-    accumulate(modulo(team, POINTS), SPLITS == 1 ? 0 : divide(team, POINTS));
+    accumulate(modulo(gemm, POINTS), SPLITS == 1 ? 0 : divide(gemm, POINTS));
 
     uint spoilt = 0u;
     int p[RANK];
     vec4 v[POINTS];
 {% for first in range(0, tile.sums, tile.batch) %}
-    {% if tile.teams > 1 %}
+    {% if tile.gemms > 1 %}
     barrier();
     [[unroll]] for (int n = 0; n < {{ [tile.batch, tile.sums - first] | min }}; n++)
         staged[n * THREADS + self] = floatBitsToUint(sums[{{ first }} + n]);
     barrier();
     {% endif %}
-    if (locate_sum({{ first }} + team, p) && team < BATCH) {
-    {% if tile.teams > 1 %}
+    if (locate_sum({{ first }} + gemm, p) && gemm < BATCH) {
+    {% if tile.gemms > 1 %}
         [[unroll]] for (int n = 0; n < POINTS * SPLITS; n++) {
-            vec4 sum = uintBitsToFloat(staged[team * THREADS + n * WORKERS + worker]);
+            vec4 sum = uintBitsToFloat(staged[gemm * THREADS + n * WORKERS + worker]);
             v[n % POINTS] = n < POINTS ? sum : v[n % POINTS] + sum;
         }
     {% else %}
@@ -348,7 +348,7 @@ void kernel() {
 
     [[dont_unroll]] for (; spoilt != 0u; spoilt &= spoilt - 1u)
     [[dont_unroll]] for (int n = 0; n < WIDTH; n++) {
-        locate_sum(findLSB(spoilt) * BATCH + team, p);
+        locate_sum(findLSB(spoilt) * BATCH + gemm, p);
         if (go_right(p, n)) store(AT(p), finish(AT(p), plain_sum(p)));
     }
 }

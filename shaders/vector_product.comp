@@ -2,14 +2,14 @@
 One row times stored weights: result[channels] = input[LENGTH] * weights[LENGTH, channels].
 See compiler/kernels/decoding/vector_product.py.
 
-The weights lie in fragments of N channels by K inputs, as the kernel for many rows stores them. LANES invocations
-hold one fragment together, and are a worker. An invocation has WORDS words of 16 bytes of it.
+The weights lie in fragments of N channels by K inputs, as the kernel for many rows stores them. A worker, of
+WORKER_THREADS invocations, holds one fragment. An invocation has WORDS words of 16 bytes of it.
 
                   inputs ->    STEPS fragments
                 +-------------------+-------------------+
      channels   | 0  1  2  0  1  2  | 0  1  2  0  1  2  |   One workgroup's weights. Each number is a fragment, and
-        |       | 3  4  5  3  4  5  | 3  4  5  3  4  5  |   names its worker. Here ROWS = 2, TEAM = 3 (really it is
-        v       +-------------------+-------------------+   a power of two), DEPTH = 2 and ROUNDS = 2.
+        |       | 3  4  5  3  4  5  | 3  4  5  3  4  5  |   names its worker. Here ROWS = 2, SPLITS = 3 (really it
+        v       +-------------------+-------------------+   is a power of two), DEPTH = 2 and ROUNDS = 2.
                        round 0             round 1
 
 In each round, the workers first ask for their DEPTH fragments. While those are on their way, the workgroup puts the
@@ -18,22 +18,22 @@ sums. They are added up through shared memory, first into PARTS parts and then i
 #}
 #define LENGTH {{ length }}
 #define AT(i) {{ "0, " * (rank - 1) }}i
-#define LANES {{ fragments.threads }}
+#define WORKER_THREADS {{ fragments.threads }}
 #define N {{ fragments.n }}
 #define K {{ fragments.k }}
 #define ROWS {{ share.rows }}
-#define TEAM {{ share.team }}
+#define SPLITS {{ share.splits }}
 #define DEPTH {{ share.depth }}
 #define WORDS {{ words }}
 #define PER_WORD {{ 4 if element == "f32" else 8 }}
-#define SUMS {{ lanes.channels | length }}
+#define SUMS {{ owned.channels | length }}
 #define STEPS ((LENGTH + K - 1) / K)
 #define QUADS ((LENGTH + 3) / 4)
-#define ROUNDS ((STEPS + TEAM * DEPTH - 1) / (TEAM * DEPTH))
-#define ROUND_QUADS (TEAM * DEPTH * K / 4)
+#define ROUNDS ((STEPS + SPLITS * DEPTH - 1) / (SPLITS * DEPTH))
+#define ROUND_QUADS (SPLITS * DEPTH * K / 4)
 #define LOADS ((ROUND_QUADS + THREADS - 1) / THREADS)
 #define CHANNELS (ROWS * N)
-#define TERMS (TEAM * {{ lanes.sharers }})
+#define TERMS (SPLITS * {{ owned.sharers }})
 #define PARTS min(min(THREADS / CHANNELS, TERMS), 8)
 
 shared vec4 inputs[ROUND_QUADS];
@@ -41,9 +41,9 @@ shared float terms[THREADS * SUMS];
 shared float parts[THREADS];
 
 int self() { return int(gl_LocalInvocationID.x); }
-int thread() { return modulo(self(), LANES); }
-int member() { return modulo(divide(self(), LANES), TEAM); }
-int row() { return divide(self(), LANES * TEAM); }
+int thread() { return modulo(self(), WORKER_THREADS); }
+int split() { return modulo(divide(self(), WORKER_THREADS), SPLITS); }
+int row() { return divide(self(), WORKER_THREADS * SPLITS); }
 int first_channel() { return (first_row + workgroup() * ROWS) * N; }
 
 // Quantised weights are unpacked late, as all that comes before can go on while they are on their way.
@@ -53,7 +53,7 @@ vec4 values[LOADS], gains[LOADS], offsets[LOADS];
 void fetch(int round) {
     [[unroll]] for (int n = 0; n < DEPTH; n++) {
         int fragment_row = divide(min(first_channel() + row() * N, channel_end - 1), N);
-        int step = min((round * DEPTH + n) * TEAM + member(), STEPS - 1);
+        int step = min((round * DEPTH + n) * SPLITS + split(), STEPS - 1);
         [[unroll]] for (int word = 0; word < WORDS; word++)
             weights[n][word] = {{ "packed_weights" if quantized else "weight_words" }}(fragment_row, step, (thread() * WORDS + word) * PER_WORD);
     }
@@ -78,8 +78,8 @@ float weight(int n, int index) {
 
 // The input at `offset` from the invocation's first, in the round's fragment `step`.
 float input_at(int step, int offset) {
-    int first = {{ thread_sum(lanes.input_terms) }};
-{% if lanes.starts_at_quads %}
+    int first = {{ thread_sum(owned.input_terms) }};
+{% if owned.starts_at_quads %}
     return inputs[step * (K / 4) + (first >> 2) + offset / 4][offset % 4];
 {% else %}
     return inputs[step * (K / 4) + (first + offset >> 2)][first + offset & 3];
@@ -90,7 +90,6 @@ float input_at(int step, int offset) {
 #define RADIX 16
 #define partial parts
 {% include "include/combine.glsl" %}
-
 
 // Returns the mean of the input's deviations from `centre`, or of their squares. The whole workgroup must come here.
 float mean_of(float centre, bool squares) {
@@ -126,9 +125,9 @@ void kernel() {
         }
         barrier();
         [[unroll]] for (int n = 0; n < DEPTH; n++) {
-            int step = n * TEAM + member();
-            if (STEPS % (TEAM * DEPTH) != 0 && round * TEAM * DEPTH + step >= STEPS) continue;
-        {% for sum, offset in lanes.weights %}
+            int step = n * SPLITS + split();
+            if (STEPS % (SPLITS * DEPTH) != 0 && round * SPLITS * DEPTH + step >= STEPS) continue;
+        {% for sum, offset in owned.weights %}
             sums[{{ sum }}] = fma(weight(n, {{ loop.index0 }}), input_at(step, {{ offset }}), sums[{{ sum }}]);
         {% endfor %}
         }
@@ -138,9 +137,9 @@ void kernel() {
         }
     }
 
-    int term = member() * {{ lanes.sharers }} + {{ thread_sum(lanes.sharer_terms) }};
-    int channel = row() * N + {{ thread_sum(lanes.channel_terms) }};
-{% for offset in lanes.channels %}
+    int term = split() * {{ owned.sharers }} + {{ thread_sum(owned.sharer_terms) }};
+    int channel = row() * N + {{ thread_sum(owned.channel_terms) }};
+{% for offset in owned.channels %}
     terms[term * CHANNELS + channel + {{ offset }}] = sums[{{ loop.index0 }}];
 {% endfor %}
     barrier();

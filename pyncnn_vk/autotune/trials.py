@@ -203,7 +203,7 @@ def _rows() -> list[Tensor]:
     return [*reductions, ir.normalize(x, [2], 1e-5), ir.softmax(x, 2), ir.softmax(x, 1)]
 
 
-@trial("rows-in-stages")
+@trial("long-rows")
 def _long_row() -> list[Tensor]:
     return [ir.normalize(_given(1, 2, 100, 100), [2, 3], 1e-5)]
 
@@ -319,7 +319,7 @@ def _slices_joined_again() -> list[Tensor]:
 
 
 @trial("winograd", "gemm-packed")
-def _staged_convolution() -> list[Tensor]:
+def _convolution_through_shared_memory() -> list[Tensor]:
     return [ir.conv(_given(1, 22, 7, 9), _weights(1, 20, 22, 3, 3), [_THREE] * 2)]
 
 

@@ -14,7 +14,6 @@ struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };
 {# Defines worker, thread, Operand, operand(Inputs), Sums, NO_SUMS, multiply_add(Operand, Weights, Sums) and sum_quad. #}
 {% include "include/fragments_matrix.glsl" if fragments.matrix else "include/fragments_plain.glsl" %}
 
-
 // Where the invocation's pixel of a slot, and its quads of inputs and of sums, lie within a fragment.
 int pixel_in_fragment(int slot) { return {{ thread_sum(fragments.inputs.pixel_terms) }} + SLOT_OFFSETS[slot]; }
 int k_in_fragment(int quad) { return {{ thread_sum(fragments.inputs.channel_terms) }} + quad * 4; }

@@ -81,15 +81,15 @@ def test_a_row_times_weights_with_its_norm(seed):
 
 
 @pytest.mark.parametrize("fragments", [NVIDIA_FRAGMENTS, PLAIN_FLOAT])
-def test_the_lanes_of_a_fragment_find_each_weight(fragments):
-    lanes = vector_product.lanes_of(fragments)
-    bits = np.arange(fragments.threads)[:, None] >> np.arange(len(lanes.input_terms)) & 1
-    channel, first, sharer = (bits @ np.array(terms, int) for terms in lanes[:3])
-    offsets = [lanes.channels[index] * fragments.k + offset for index, offset in lanes.weights]
+def test_the_invocations_of_a_fragment_find_each_weight(fragments):
+    owned = vector_product.ownership_of(fragments)
+    bits = np.arange(fragments.threads)[:, None] >> np.arange(len(owned.input_terms)) & 1
+    channel, first, sharer = (bits @ np.array(terms, int) for terms in owned[:3])
+    offsets = [owned.channels[index] * fragments.k + offset for index, offset in owned.weights]
     places = (channel * fragments.k + first)[:, None] + offsets
     np.testing.assert_array_equal(places.ravel(), fragments.weight_order)
-    sums = sorted((s, c + offset) for s, c in zip(sharer, channel, strict=True) for offset in lanes.channels)
-    assert sums == list(np.ndindex(lanes.sharers, fragments.n))
+    sums = sorted((s, c + offset) for s, c in zip(sharer, channel, strict=True) for offset in owned.channels)
+    assert sums == list(np.ndindex(owned.sharers, fragments.n))
 
 
 @pytest.mark.vulkan

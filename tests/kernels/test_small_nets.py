@@ -79,7 +79,7 @@ def test_a_chain_has_the_bits_of_its_stages(block, data):
 def test_a_split_of_a_chained_sum_may_be_empty(split_k, int8, channels, kernel, monkeypatch):
     monkeypatch.setattr(stages, "choose_tile", lambda *_: Tile(1, 1, 1, 1, 0, 1, 1, split_k))
     costs.best_tiling.cache_clear()
-    monkeypatch.setattr(costs, "_PLAIN_METHODS", [stages.Method(side_by_side=True)])
+    monkeypatch.setattr(costs, "_PLAIN_METHODS", [stages.StageMethod(side_by_side=True)])
     x = random_array(np.random.default_rng(0), (channels, 6, 7))
     text = f"Convolution 1 1 x a 0=4 1={kernel} 6={4 * channels * kernel**2} 8={int8}; Pooling 1 1 a y 1=2"
     monkeypatch.setattr(costs, "_MATRIX_METHODS", costs._PLAIN_METHODS)

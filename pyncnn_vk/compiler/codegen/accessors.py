@@ -19,7 +19,7 @@ from ..ops import Repacking
 from ..passes.fusion import Group, is_scalar
 from . import functions, half_epilogue, views
 from .addressing import Addressing, Position
-from .builder import Kind, ShaderBuilder
+from .builder import ParameterKind, ShaderBuilder
 from .functions import quad_type
 
 # Writes the statements that return a node's quad along an axis that it keeps whole, or with None one element.
@@ -265,7 +265,7 @@ class Accessors:
         return self._from_bits(_bits(value), dtype)
 
     def _from_bits(self, bits: int, dtype: ir.DType) -> str:
-        word = self.shader.parameter(bits, kind=Kind.DATA)
+        word = self.shader.parameter(bits, kind=ParameterKind.DATA)
         return f"vec4(intBitsToFloat({word}))" if dtype == "float32" else f"ivec4({word})"
 
     def call(self, t: Tensor, axis: int | None, position: Position, packed: bool = False) -> str:

@@ -7,7 +7,7 @@ from ...ir import Tensor
 from ...ir.symbolic import is_symbolic
 from ..layout import ImageKind, Layout
 from ..passes.images import texel_counts
-from .builder import Kind, ShaderBuilder
+from .builder import ParameterKind, ShaderBuilder
 
 # For each element type: the type of a stored quad, and how one is unpacked and packed.
 _QUADS = {
@@ -154,12 +154,12 @@ class Addressing:
         shader, layout = self._shader, self.layout(t)
         element, start, length = shader.bind(t, unit_type, access)
         base = (
-            shader.parameter(start // merged, kind=Kind.DATA)
+            shader.parameter(start // merged, kind=ParameterKind.DATA)
             if is_symbolic(start) or start or shader.piece.box
             else "0"
         )
         wide = [a for a in layout.order if t.shape[a] > 1]
-        kind = Kind.FIXED if t.is_constant and merged > 1 and t.rank == 3 else Kind.SHAPE
+        kind = ParameterKind.FIXED if t.is_constant and merged > 1 and t.rank == 3 else ParameterKind.SHAPE
         strides = {a: shader.parameter(layout.strides[a] // merged, kind=kind) for a in wide[:-1]}
         # Spare lanes and padded windows may point outside a piece's range; their values are never used.
         last = shader.parameter(length // merged - 1) if shader.piece.box and access == "readonly" else None

@@ -44,7 +44,7 @@ class Reuse(NamedTuple):
     pushes_shapes: bool = False  # even plain extents, as the next shape will need a plan of its own
 
 
-class Kind(enum.Enum):
+class ParameterKind(enum.Enum):
     """How an integer reaches the shader. A Dim of any kind is read from the uniform words."""
 
     FIXED = enum.auto()  # always a specialisation constant: it follows from the weights
@@ -94,7 +94,7 @@ class ShaderBuilder:
         self.code: list[str] = []
         self.guarded = False  # something is narrowed to fp16
         self.features: set[str] = set()
-        self._parameters: list[tuple[str, int, Kind]] = []
+        self._parameters: list[tuple[str, int, ParameterKind]] = []
         self._bindings: list[Binding] = []
 
     def variants(self) -> set[tuple[int, ...]] | None:
@@ -109,7 +109,7 @@ class ShaderBuilder:
         key = anchor.origin, type(anchor.op), tuple(map(hint, weights.shape)) if weights.is_constant else None
         return self._history.setdefault(key, set())
 
-    def parameter(self, value: int, name: str = "", kind: Kind = Kind.SHAPE) -> str:
+    def parameter(self, value: int, name: str = "", kind: ParameterKind = ParameterKind.SHAPE) -> str:
         name = name or f"p{len(self._parameters)}"
         self._parameters.append((name, value, kind))
         return name
@@ -180,12 +180,14 @@ class ShaderBuilder:
         uniform: list[int] = []
         declarations, assignments = [], []
         # Push constants go first to those that are certain to be read.
-        for name, value, kind in sorted(self._parameters, key=lambda entry: entry[2] is not Kind.DATA):
+        for name, value, kind in sorted(
+            self._parameters, key=lambda entry: entry[2] is not ParameterKind.DATA
+        ):
             changes = is_symbolic(value)
-            if kind is Kind.FIXED and not changes and capabilities.needs_literal_sizes:
+            if kind is ParameterKind.FIXED and not changes and capabilities.needs_literal_sizes:
                 declarations.append(f"const int {name} = {value};")
                 continue
-            if kind is Kind.FIXED and not changes:
+            if kind is ParameterKind.FIXED and not changes:
                 declarations.append(f"layout(constant_id = {len(constants)}) const int {name} = 1;")
                 constants.append(value)
                 continue
@@ -196,7 +198,7 @@ class ShaderBuilder:
                 word = f"pushed[{len(push)}]"
                 push.append(value)
             declarations.append(f"int {name};")
-            if kind is Kind.SHAPE and not changes:
+            if kind is ParameterKind.SHAPE and not changes:
                 declarations.append(f"layout(constant_id = {len(constants)}) const int {name}_known = 1;")
                 constants.append(value if self.specialise else UNSET)
                 word = f"{name}_known != UNSET ? {name}_known : {word}"

@@ -34,6 +34,7 @@ def _environment() -> "jinja2.Environment":
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        keep_trailing_newline=True,  # or the line behind an include would join its last
         auto_reload=False,
     )
     environment.globals["thread_sum"] = thread_sum

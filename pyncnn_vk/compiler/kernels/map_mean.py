@@ -23,8 +23,8 @@ from .launching import launcher
 _SMALL_MAP = 64  # a map with more pixels is first summed in blocks, which fit the tiles of a chain
 _SIDES = (4, 8)  # the sides that a block may have
 _MOST_BLOCKS = 1024
-_MEMBER_STEPS = 8
-_LARGEST_TEAM = 32
+_SPLIT_STEPS = 8
+_MOST_SPLITS = 32
 _COST, _ON_A_CPU = 0.5, 2.0  # a CPU has no chains
 
 
@@ -42,14 +42,14 @@ class MapMean(ir.Reduce):
         return 1
 
 
-def team_for(length: int) -> int:
-    """Returns how many invocations share a sum. They take its terms by turns."""
-    return computed(_team, length)
+def splits_for(length: int) -> int:
+    """Returns how many invocations a sum is split among. They take its terms by turns."""
+    return computed(_splits, length)
 
 
 @host_function
-def _team(length: int) -> int:
-    return min(max(bucket(length) // _MEMBER_STEPS, 1), _LARGEST_TEAM)
+def _splits(length: int) -> int:
+    return min(max(bucket(length) // _SPLIT_STEPS, 1), _MOST_SPLITS)
 
 
 def _is_mean_of_maps(t: Tensor, target: Target) -> float | None:
@@ -81,23 +81,23 @@ def by_blocks(t: Tensor, target: Target) -> Tensor:
 
 
 def define_mean(accessors: Accessors, anchor: Tensor, quads: int) -> int:
-    """Gives the template its operand and its parameters. Returns the size of a team."""
+    """Gives the template its operand and its parameters. Returns the splits of each sum."""
     op, (x,) = anchor.op, anchor.inputs
     assert isinstance(op, MapMean)
     accessors.define_load("load", x, 1)
     terms = math.prod(x.shape[2:])
-    team = team_for(terms)
-    values = {"quads": quads, "terms": terms, "width": x.shape[3], "team": team}
+    splits = splits_for(terms)
+    values = {"quads": quads, "terms": terms, "width": x.shape[3], "splits": splits}
     for name, value in (*values.items(), ("area", op.area), ("pixels", op.pixels)):
         accessors.shader.parameter(value, name)
-    return team
+    return splits
 
 
 @launcher(MapMean)
 def map_mean(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     anchor = shader.piece.group.domain
     walk, quads = Space(shader, anchor.shape).walk((0, 1), 1)
-    team = define_mean(accessors, anchor, quads)
+    splits = define_mean(accessors, anchor, quads)
     return shader.launch(
-        "map_mean.comp", PORTABLE_THREADS, ceil_div(quads * team, PORTABLE_THREADS), walk=walk
+        "map_mean.comp", PORTABLE_THREADS, ceil_div(quads * splits, PORTABLE_THREADS), walk=walk
     )

@@ -9,7 +9,7 @@ from ...integers import ceil_div, round_up
 from ...ir import Tensor
 from ...ir.symbolic import fixed, hint, room
 from ..codegen.accessors import Accessors
-from ..codegen.builder import Kind, Launch, ShaderBuilder
+from ..codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ..codegen.index_space import Space
 from ..ops import Convert, PackedWeights
 from ..target import Target
@@ -118,7 +118,7 @@ def recurrent(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     share = share_for(gates, width, capabilities)
     assert share
     shader.features.add("math")
-    shader.parameter(space.box[0][0], "first_item", Kind.DATA)
+    shader.parameter(space.box[0][0], "first_item", ParameterKind.DATA)
     shader.parameter(anchor.shape[1], "steps")
     return shader.launch(
         "recurrent.comp",

@@ -1,4 +1,4 @@
-"""The kernels in which a team of invocations shares a row: reductions, normalisation and softmax."""
+"""The kernels in which several invocations share a row: reductions, normalisation and softmax."""
 
 import math
 
@@ -21,21 +21,24 @@ _LONG_ROW = 4096
 _MOST_STEPS = 256  # the most loads that one invocation makes along its row
 
 
-def team_size(shader: ShaderBuilder, rows: int, length: int, threads: int) -> int:
-    """Returns how many invocations share a row: as many as it takes to keep the device busy."""
-    return computed(
-        _team_size, shader.target.capabilities.cores * BUSY_THREADS_PER_CORE, rows, length, threads
-    )
+def define_rows(shader: ShaderBuilder, rows: int, length: int, threads: int) -> int:
+    """Sets the parameters of shaders/include/row_threads.glsl, and returns the number of workgroups."""
+    busy = shader.target.capabilities.cores * BUSY_THREADS_PER_CORE
+    row_threads = computed(_row_threads, busy, rows, length, threads)
+    shader.parameter(row_threads, "row_threads")
+    shader.parameter(rows, "rows")
+    return ceil_div(rows * row_threads, threads)
 
 
 @host_function
-def _team_size(busy: int, rows: int, length: int, threads: int) -> int:
+def _row_threads(busy: int, rows: int, length: int, threads: int) -> int:
+    """Returns how many invocations share a row: as many as it takes to keep the device busy."""
     wanted = max(bucket(busy) // bucket(rows), bucket(length) // _MOST_STEPS, 1)
     return min(wanted, max(bucket(length) // 2, 1), threads)
 
 
 @candidate("rows", ir.Reduce, ir.Normalize, ir.Softmax, cost=general, optional=False)
-def in_one_stage(t: Tensor, target: Target) -> Tensor:
+def in_one_kernel(t: Tensor, target: Target) -> Tensor:
     return t
 
 
@@ -55,9 +58,7 @@ def rows(shader: ShaderBuilder, accessors: Accessors) -> Launch:
 
     threads = _LONG_ROW_THREADS if length >= _LONG_ROW else _THREADS
     threads = min(threads, 1 << capabilities.workgroup_threads.bit_length() - 1)
-    team = team_size(shader, row_count, length, threads)
-    shader.parameter(team, "team")
-    shader.parameter(row_count, "rows")
+    workgroups = define_rows(shader, row_count, length, threads)
     shader.parameter(length, "row_steps")
     shader.parameter(math.prod(x.shape[a] for a in along), "row_elements")
     shader.parameter(x.shape[axis], "quad_extent")
@@ -72,7 +73,7 @@ def rows(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     return shader.launch(
         template,
         threads,
-        ceil_div(row_count * team, threads),
+        workgroups,
         across=across,
         within=within,
         quad_axis=axis if axis in along else None,

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .... import ir
-from ....integers import ceil_div
 from ....ir import Array, Shape, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.builder import Launch, ShaderBuilder
 from ...codegen.index_space import Space
 from ..bounds import PORTABLE_THREADS
 from ..launching import launcher
-from ..reduce import team_size
+from ..reduce import define_rows
 
 # Floats of this size lie so far apart that no score makes up for the step to a larger one.
 _HIDDEN = -1e30
@@ -55,8 +54,6 @@ def mask_spans(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     (mask,) = shader.piece.group.domain.inputs
     accessors.define_load("load", mask, None)
     across, rows = Space(shader, mask.shape).walk(range(3))
-    team = team_size(shader, rows, mask.shape[3], PORTABLE_THREADS)
-    for name, value in (("team", team), ("rows", rows), ("keys", mask.shape[3])):
-        shader.parameter(value, name)
-    workgroups = ceil_div(rows * team, PORTABLE_THREADS)
+    workgroups = define_rows(shader, rows, mask.shape[3], PORTABLE_THREADS)
+    shader.parameter(mask.shape[3], "keys")
     return shader.launch("mask_spans.comp", PORTABLE_THREADS, workgroups, across=across, hidden=_HIDDEN)

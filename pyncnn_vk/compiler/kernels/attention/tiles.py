@@ -163,8 +163,12 @@ class Costs(NamedTuple):
 
 _MOST_THREADS = 256
 # Fitted to the times of 280 and 50 tiles on an H100.
-MATRIX_COSTS = Costs(0.01, 0.039, 0.13, 0.75, 2.5, 310, 2.4, 3700)
-PLAIN_COSTS = Costs(0.21, 0.21, 0.42, 2.3, 2.3, 300, 2.1, 6500)
+MATRIX_COSTS = Costs(
+    multiply=0.01, score=0.039, read=0.13, fetch=0.75, alone=2.5, latency=310, ends=2.4, start=3700
+)
+PLAIN_COSTS = Costs(
+    multiply=0.21, score=0.21, read=0.42, fetch=2.3, alone=2.3, latency=300, ends=2.1, start=6500
+)
 
 
 @lru_cache(maxsize=64)
@@ -174,9 +178,9 @@ def tiles_for(heads: Heads) -> Array:
     if f is None:
         shapes = product((8,) if software else (8, 16, 32), (32,) if software else (16, 32, 64), (4, 2, 1))
         rows = [
-            (teams * stack, keys, stack, 1)
-            for teams, keys, stack in shapes
-            if software or teams * keys >= 256
+            (workers * stack, keys, stack, 1)
+            for workers, keys, stack in shapes
+            if software or workers * keys >= 256
         ]
     elif f.n != f.k:
         rows = []

@@ -13,7 +13,7 @@ from ....integers import ceil_div
 from ....ir import Array, Shape
 from ...fragments import Fragments
 from .regions import Region
-from .stages import Method, Stage, Tiling, Work
+from .stages import Stage, StageMethod, Tiling, Work
 
 _WARP = 32
 _MOST_WARPS = 48  # on one core at a time
@@ -21,9 +21,23 @@ _SIDES = (1, 2, 4, 5, 7, 8, 10, 14, 16, 20, 32)
 _PACKS = (1, 2, 3, 4, 6, 8, 16)
 _THREADS = (128, 256, 512)
 _LONGEST_ROUND = 16
-_MATRIX_METHODS = (Method(), Method(1, 2), Method(2, 1), Method(2, 2), Method(1, 1, True), Method(2, 1, True))
-_PLAIN_METHODS = (Method(), Method(2), Method(4), Method(4, 2), Method(1, 1, True), Method(4, 1, True))
-_STACKS = (Method(), Method(2), Method(4))
+_MATRIX_METHODS = (
+    StageMethod(),
+    StageMethod(columns=2),
+    StageMethod(rows=2),
+    StageMethod(rows=2, columns=2),
+    StageMethod(side_by_side=True),
+    StageMethod(rows=2, side_by_side=True),
+)
+_PLAIN_METHODS = (
+    StageMethod(),
+    StageMethod(rows=2),
+    StageMethod(rows=4),
+    StageMethod(rows=4, columns=2),
+    StageMethod(side_by_side=True),
+    StageMethod(rows=4, side_by_side=True),
+)
+_STACKS = (StageMethod(), StageMethod(rows=2), StageMethod(rows=4))
 
 
 class Costs(NamedTuple):
@@ -67,7 +81,7 @@ def costs_for(fragments: Fragments) -> Costs:
     return MATRIX_COSTS if fragments.matrix else PLAIN_COSTS
 
 
-def methods_for(work: Work, fragments: Fragments) -> Sequence[Method]:
+def methods_for(work: Work, fragments: Fragments) -> Sequence[StageMethod]:
     if work.kind == "product":
         methods = _MATRIX_METHODS if fragments.matrix else _PLAIN_METHODS
         return [method for method in methods if work.splits > 1 or not method.side_by_side]

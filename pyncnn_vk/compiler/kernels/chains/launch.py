@@ -9,7 +9,7 @@ from ....integers import ceil_div
 from ....ir import Shape, Tensor
 from ...codegen.accessors import Accessors
 from ...codegen.addressing import Addressing, Position
-from ...codegen.builder import Kind, Launch, ShaderBuilder
+from ...codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ...codegen.functions import quad_type
 from ...codegen.index_space import Walk, axis_windows, column_rows
 from ...codegen.templates import render
@@ -23,7 +23,7 @@ from ..map_mean import MapMean, define_mean
 from ..window import column_axis_of, define_window
 from .costs import pack_quads, round_length, sizes_of
 from .regions import Region, regions_of
-from .stages import Chain, Method, order_of
+from .stages import Chain, StageMethod, order_of
 
 
 @dataclass(frozen=True)
@@ -50,33 +50,35 @@ class _Grid:
                 self.workgroups *= tiles
 
     def _constant(self, value: int) -> str:
-        return self._shader.parameter(value, kind=Kind.FIXED)
+        return self._shader.parameter(value, kind=ParameterKind.FIXED)
 
     def box(self, region: Region, shape: Shape) -> _Box:
         firsts, lasts = [], []
-        for span, extent in zip(region, shape, strict=True):
+        for interval, extent in zip(region, shape, strict=True):
             end = f"{self._shader.parameter(extent)} - 1" if extent > 1 else "0"
-            if span is None:
+            if interval is None:
                 firsts.append("0")
                 lasts.append(f"({end})")
                 continue
             origin, reach = (
-                f"{self.origins[span.axis]} * {span.scale}",
-                (self._tile[span.axis] - 1) * span.scale,
+                f"{self.origins[interval.axis]} * {interval.scale}",
+                (self._tile[interval.axis] - 1) * interval.scale,
             )
-            firsts.append(f"max({origin} + {self._constant(span.low)}, 0)")
-            lasts.append(f"min({origin} + {self._constant(reach + span.high)}, {end})")
+            firsts.append(f"max({origin} + {self._constant(interval.low)}, 0)")
+            lasts.append(f"min({origin} + {self._constant(reach + interval.high)}, {end})")
         return _Box([int(size) for size in sizes_of(region, shape, self._tile)], firsts, lasts)
 
     def owns(self, region: Region, position: Position) -> str:
         """A condition that is true in just one of the workgroups that compute a position."""
-        spans = {span.axis: (span, i) for span, i in zip(region, position, strict=True) if span}
+        intervals = {
+            interval.axis: (interval, i) for interval, i in zip(region, position, strict=True) if interval
+        }
         terms = ["true"]
         for a, origin in self.origins.items():
-            if a in spans:
-                span, i = spans[a]
-                share = self._constant(self._tile[a] * span.scale)
-                terms.append(f"uint({i} - {origin} * {span.scale}) < uint({share})")
+            if a in intervals:
+                interval, i = intervals[a]
+                share = self._constant(self._tile[a] * interval.scale)
+                terms.append(f"uint({i} - {origin} * {interval.scale}) < uint({share})")
             else:
                 terms.append(f"{origin} == 0")
         return " && ".join(terms)
@@ -97,10 +99,10 @@ class _SharedAddressing(Addressing):
         units, strides = pack, {}
         for a in reversed(range(t.rank)):
             if a != axis and t.shape[a] > 1:
-                strides[a] = shader.parameter(units, kind=Kind.FIXED)
+                strides[a] = shader.parameter(units, kind=ParameterKind.FIXED)
                 units *= box.sizes[a]
-        pack_units, quads = (shader.parameter(n, kind=Kind.FIXED) for n in (units, pack))
-        length = shader.parameter(units * ceil_div(box.sizes[axis], 4 * pack), kind=Kind.FIXED)
+        pack_units, quads = (shader.parameter(n, kind=ParameterKind.FIXED) for n in (units, pack))
+        length = shader.parameter(units * ceil_div(box.sizes[axis], 4 * pack), kind=ParameterKind.FIXED)
         shader.code.append(f"shared {self._unit_type(t)} {name}[{length}];")
 
         def unit(position: Position) -> str:
@@ -149,7 +151,7 @@ def launch_chain(shader: ShaderBuilder) -> Launch:
             exchange = max(exchange, stage.exchange)
     if exchange:
         shader.code.insert(
-            declarations, f"shared ivec4 exchanged[{shader.parameter(exchange, kind=Kind.FIXED)}];"
+            declarations, f"shared ivec4 exchanged[{shader.parameter(exchange, kind=ParameterKind.FIXED)}];"
         )
     return shader.launch(
         "chain.comp",
@@ -169,7 +171,7 @@ class _Stage:
         self._accessors, self._shader, self._group, self._box = accessors, accessors.shader, group, box
         self.exchange = 0  # the quads of shared memory that it needs for parts of sums
 
-    def write(self, method: Method, threads: int) -> str:
+    def write(self, method: StageMethod, threads: int) -> str:
         """Defines `kernel()`. Returns what to call the stage."""
         shader, group, box = self._shader, self._group, self._box
         anchor, shape = group.anchor, group.domain.shape
@@ -208,7 +210,7 @@ class _Stage:
 
     def _constants(self, **values: int) -> None:
         for name, value in values.items():
-            self._shader.parameter(value, name, Kind.FIXED)
+            self._shader.parameter(value, name, ParameterKind.FIXED)
 
     def _quads(self, stack_axis: int | None = None, stack: int = 1) -> Walk:
         axis, rank = self._group.axis, self._group.domain.rank
@@ -232,7 +234,7 @@ class _Stage:
         walk = Walk(len(shape), tuple(counts), quad_axis, stack_axis, stack, boxed=True, tiled=True)
         return walk, run * math.prod(counts.values())
 
-    def _product(self, anchor: Tensor, op: Contract, method: Method, threads: int) -> None:
+    def _product(self, anchor: Tensor, op: Contract, method: StageMethod, threads: int) -> None:
         shader, (x, weights), fragments = self._shader, anchor.inputs, op.fragments
         in_bytes = x.dtype == "int8"
         self._accessors.define_load("load", x, op.axis, packed=bool(fragments.matrix) or in_bytes)

@@ -12,8 +12,12 @@ from ..channel_sums import NeighbourSum
 from ..gemm.op import Contract
 
 
-class Span(NamedTuple):
-    """For a tile from a to b along the last stage's `axis`: from a * scale + low to b * scale + high."""
+class TileInterval(NamedTuple):
+    """The positions along one axis of a tensor that a workgroup needs, as a function of its tile.
+
+    If the tile runs from a to b along the last stage's `axis`, they run from a * scale + low to
+    b * scale + high.
+    """
 
     axis: int
     scale: int = 1
@@ -21,7 +25,7 @@ class Span(NamedTuple):
     high: int = 0
 
 
-Region = tuple[Span | None, ...]  # for each axis of a tensor; None is all of it
+Region = tuple[TileInterval | None, ...]  # for each axis of a tensor; None is all of it
 
 
 class Regions(NamedTuple):
@@ -39,7 +43,7 @@ def regions_of(stages: Sequence[Group], exports: Collection[Tensor]) -> list[Reg
     found = []
     for stage in reversed(stages):
         if stage is last:
-            domain = tuple(Span(a) if n > 1 else None for a, n in enumerate(stage.domain.shape))
+            domain = tuple(TileInterval(a) if n > 1 else None for a, n in enumerate(stage.domain.shape))
             root = (None,) * stage.root.rank if stage.views else domain
         else:
             root = _in_whole_packs(needed[stage.root], stage, last.axis)
@@ -69,7 +73,10 @@ def _in_whole_packs(region: Region, stage: Group, channels: int) -> Region:
     for view in stage.views:
         assert isinstance(view.op, ir.View)
         axis = view.op.result_axis(view, axis) or 0
-    return tuple(None if a == axis and span != Span(channels) else span for a, span in enumerate(region))
+    return tuple(
+        None if a == axis and interval != TileInterval(channels) else interval
+        for a, interval in enumerate(region)
+    )
 
 
 def _reaches_the_ends(region: Region, t: Tensor, tiled: Tensor) -> bool:
@@ -78,33 +85,39 @@ def _reaches_the_ends(region: Region, t: Tensor, tiled: Tensor) -> bool:
 
 def _union(first: Region, second: Region) -> Region:
     return tuple(
-        Span(a.axis, a.scale, min(a.low, b.low), max(a.high, b.high)) if a and b and a[:2] == b[:2] else None
+        TileInterval(a.axis, a.scale, min(a.low, b.low), max(a.high, b.high))
+        if a and b and a[:2] == b[:2]
+        else None
         for a, b in zip(first, second, strict=True)
     )
 
 
 def _operand_region(t: Tensor, region: Region, x: Tensor) -> Region:
-    op, spans = t.op, list[Span | None]([None] * x.rank)
+    op, intervals = t.op, list[TileInterval | None]([None] * x.rank)
     if isinstance(op, ir.Windowed):
-        spans = list(map(_footprint, region, op.axis_windows))
+        intervals = list(map(_footprint, region, op.axis_windows))
         if isinstance(op, Contract):
-            spans[op.axis] = None
+            intervals[op.axis] = None
     elif isinstance(op, ir.View):
         for run in op.map_of(t).runs:
             if len(run.source) == len(run.result) == 1 and run.step > 0:
-                spans[run.source[0]] = _footprint(region[run.result[0]], Window(1, run.step, 1, -run.start))
+                intervals[run.source[0]] = _footprint(
+                    region[run.result[0]], Window(1, run.step, 1, -run.start)
+                )
     elif isinstance(op, ir.AlongRows):
-        spans = [None if a in op.row_axes else span for a, span in enumerate(region)]
+        intervals = [None if a in op.row_axes else interval for a, interval in enumerate(region)]
     elif isinstance(op, ir.Map | Repacking):
-        spans = list(region)
+        intervals = list(region)
     elif isinstance(op, ir.Concat | ir.Gather | ir.Resample | NeighbourSum) and x in op.values(t):
-        spans = [None if a == op.axis else span for a, span in enumerate(region)]
-    return tuple(span if extent > 1 else None for span, extent in zip(spans, x.shape, strict=True))
+        intervals = [None if a == op.axis else interval for a, interval in enumerate(region)]
+    return tuple(
+        interval if extent > 1 else None for interval, extent in zip(intervals, x.shape, strict=True)
+    )
 
 
-def _footprint(span: Span | None, w: Window) -> Span | None:
+def _footprint(interval: TileInterval | None, w: Window) -> TileInterval | None:
     # A window that lay wholly in the padding would be moved to an edge that the region does not hold.
-    if span is None or is_symbolic(w.before, w.span, w.stride) or w.before >= w.span or w.after >= w.span:
+    if interval is None or is_symbolic(w.before, w.span, w.stride) or w.before >= w.span or w.after >= w.span:
         return None
-    low, high = span.low * w.stride - w.before, span.high * w.stride - w.before + w.span - 1
-    return Span(span.axis, span.scale * w.stride, low, high)
+    low, high = interval.low * w.stride - w.before, interval.high * w.stride - w.before + w.span - 1
+    return TileInterval(interval.axis, interval.scale * w.stride, low, high)

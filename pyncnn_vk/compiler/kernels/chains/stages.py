@@ -17,11 +17,11 @@ from ..gemm.op import Contract
 from ..gemm.problem import USUAL, Tile
 from ..gemm.tiles import choose_tile, steps_per_split
 from ..gemm.weights import StoredWeights
-from ..map_mean import MapMean, team_for
+from ..map_mean import MapMean, splits_for
 from ..window import Depthwise, column_axis_of
 from .regions import Region
 
-Kind = Literal["product", "depthwise", "pool", "mean", "map"]
+WorkKind = Literal["product", "depthwise", "pool", "mean", "map"]
 
 # Roughly the instructions for one quad, in fours.
 _FUNCTION_WORK = {"copy": 0, "clip": 2, "div": 3, "sqrt": 3, "rsqrt": 3, "exp": 3, "sigmoid": 7}
@@ -35,7 +35,7 @@ _BYTE_WORK = 5  # an int8 matrix is filled byte by byte, which NVIDIA's compiler
 class Work(NamedTuple):
     """What the cost model needs to know of a group, whichever chain it joins."""
 
-    kind: Kind
+    kind: WorkKind
     shape: Shape  # of its domain
     axis: int
     operand: Shape
@@ -49,7 +49,7 @@ class Work(NamedTuple):
     epilogue: int
 
 
-class Method(NamedTuple):
+class StageMethod(NamedTuple):
     """How a workgroup shares out one stage."""
 
     rows: int = 1  # a worker's fragments of pixels, or an invocation's stack of results
@@ -68,7 +68,7 @@ class Stage(NamedTuple):
 class Tiling(NamedTuple):
     tile: Shape
     threads: int
-    methods: tuple[Method, ...]
+    methods: tuple[StageMethod, ...]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -93,7 +93,7 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
     anchor, domain = group.anchor, group.domain
     op = anchor.op if anchor else None
     steps = splits = column = stride = 1
-    kind: Kind
+    kind: WorkKind
     if anchor is None:
         kind = "map"
     elif not all(x.is_constant for x in anchor.inputs[1:]):
@@ -117,7 +117,7 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
             column, stride = op.axis_windows[axis].kernel, op.axis_windows[axis].stride
     elif type(op) is MapMean:
         kind, steps = "mean", math.prod(anchor.inputs[0].shape[2:])
-        splits = team_for(steps)
+        splits = splits_for(steps)
     else:
         return None
 

@@ -8,7 +8,7 @@ from ....ir import Array, Box, DType, Shape, Tensor
 from ....ir.symbolic import fixed
 from ...codegen.accessors import Accessors, moved, reader
 from ...codegen.addressing import Position
-from ...codegen.builder import Kind
+from ...codegen.builder import ParameterKind
 from ...target import Target
 from ..chooser import candidate
 
@@ -68,7 +68,7 @@ def read_normalized(
     code: Accessors, t: Tensor, op: NormalizedOnDemand, axis: int | None, position: Position
 ) -> list[str]:
     (x,), last, length = t.inputs, t.rank - 1, fixed(t.shape[-1])
-    count = code.shader.parameter(length, kind=Kind.FIXED)
+    count = code.shader.parameter(length, kind=ParameterKind.FIXED)
     along = f"[[unroll]] for (int i = 0; i < {length}; i += 4)"
     quad = f"fill_spare({code.call(x, last, moved(position, last, 'i'))} - mean, i, {length}, 0)"
     statistics = ["float mean = 0;", "vec4 sum = vec4(0), squares = vec4(0);"]

@@ -30,7 +30,7 @@ _MOST_FEATURES = 512
 _MOST_KEYS = 1 << 17
 _MOST_SPLITS = 8
 _FEWEST_KEYS = 64  # in each split but the last
-_THREADS, _FEWEST_LANES = 512, 16
+_THREADS, _FEWEST_VALUE_THREADS = 512, 16
 _QUADS = 8  # an invocation has so many quads of keys in flight, and as many of values
 
 
@@ -153,15 +153,15 @@ class Share(NamedTuple):
 
     threads: int
     block: int
-    key_lanes: int  # the invocations that share a key
-    value_lanes: int  # the invocations that share a value, one for each quad
+    key_threads: int  # the invocations that share a key
+    value_threads: int  # the invocations that share a value, one for each quad
 
 
 def share_for(features: int, capabilities: Capabilities) -> Share:
     threads = min(_THREADS, capabilities.workgroup_threads, capabilities.shared_bytes // 64)
     threads = 128 if capabilities.software else 1 << threads.bit_length() - 1
-    lanes = max(bucket(ceil_div(features, 4)), _FEWEST_LANES)
-    return Share(threads, threads * _QUADS // lanes, lanes // _QUADS, lanes)
+    value_threads = max(bucket(ceil_div(features, 4)), _FEWEST_VALUE_THREADS)
+    return Share(threads, threads * _QUADS // value_threads, value_threads // _QUADS, value_threads)
 
 
 @launcher(AttentionSplits)

@@ -17,7 +17,7 @@ from ....integers import ceil_div
 from ....ir import Array, Box, DType, Shape, Tensor
 from ....ir.symbolic import is_symbolic
 from ...codegen.accessors import Accessors
-from ...codegen.builder import Kind, Launch, ShaderBuilder
+from ...codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ...codegen.index_space import BUSY_THREADS_PER_CORE, Space, bucket
 from ...fragments import PLAIN_FLOAT, Fragments, split_by_thread
 from ...passes.siblings import constant_operand
@@ -82,7 +82,7 @@ class VectorProduct(ir.Anchor):
         return ()
 
 
-class Lanes(NamedTuple):
+class WeightOwnership(NamedTuple):
     """Says which weights of a fragment each invocation holds.
 
     An invocation has a first channel, a first input, and a rank among the invocations that hold the same
@@ -105,7 +105,7 @@ class Lanes(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def lanes_of(fragments: Fragments) -> Lanes | None:
+def ownership_of(fragments: Fragments) -> WeightOwnership | None:
     order = fragments.weight_order
     if len(order) != fragments.n * fragments.k or order[0] or fragments.threads > PORTABLE_THREADS:
         return None
@@ -119,7 +119,7 @@ def lanes_of(fragments: Fragments) -> Lanes | None:
     ]
     distinct = sorted(set(channels))
     weights = tuple(zip(map(distinct.index, channels), inputs, strict=True))
-    return Lanes(channel_terms, input_terms, tuple(sharer_terms), tuple(distinct), weights)
+    return WeightOwnership(channel_terms, input_terms, tuple(sharer_terms), tuple(distinct), weights)
 
 
 def _takes_matrix_layout(product: Tensor, target: Target) -> bool:
@@ -145,7 +145,7 @@ def _one_row(product: Tensor, target: Target) -> float | None:
     if weights.size < _FEWEST_WEIGHTS and (x.rank == 2 or _follows_a_mean(x)):
         return None
     fragments = target.matrix if _takes_matrix_layout(product, target) else PLAIN_FLOAT
-    return _COST if fragments and lanes_of(fragments) else None
+    return _COST if fragments and ownership_of(fragments) else None
 
 
 @candidate("vector-product", ir.MatMul, cost=_one_row, optional=True)
@@ -198,28 +198,31 @@ class Share(NamedTuple):
     """How a workgroup shares out its weights; the header of shaders/vector_product.comp draws it."""
 
     rows: int
-    team: int
-    depth: int  # the fragments that a member of the team takes in one round
+    splits: int  # the workers that share one sum
+    depth: int  # the fragments that a worker takes in one round
 
 
 def share_for(fragments: Fragments, rows: int, steps: int, words: int, capabilities: Capabilities) -> Share:
     """`rows` and `steps` count the weights' fragments, and `words` an invocation's part of one."""
-    lanes, cores = fragments.threads, capabilities.cores
+    worker_threads, cores = fragments.threads, capabilities.cores
     most = min(1 << capabilities.workgroup_threads.bit_length() - 1, _MOST_THREADS)
-    most = min(most, capabilities.shared_bytes // (16 * max(fragments.n * fragments.k // lanes // 4, 2)))
+    most = min(
+        most, capabilities.shared_bytes // (16 * max(fragments.n * fragments.k // worker_threads // 4, 2))
+    )
     most = 1 << most.bit_length() - 1
     threads = min(_THREADS, most)
     together = max(_FEWEST_CHANNELS // fragments.n, 1)
     while rows > together * cores * _WORKGROUPS_PER_CORE and together * fragments.n < _MOST_CHANNELS:
         together *= 2
-    together = min(together, threads // lanes)
+    together = min(together, threads // worker_threads)
     while threads < most and rows // together * threads < cores * BUSY_THREADS_PER_CORE:
         threads *= 2
-    team = min(threads // lanes // together, bucket(steps))
-    team = max(team, ceil_div(fragments.n, lanes))  # the sums are added up by an invocation for each channel
-    room = capabilities.shared_bytes // 2 // (4 * fragments.k * team)
-    rounds = ceil_div(steps, team * max(min(_MOST_WORDS // words, room), 1))
-    return Share(together, team, ceil_div(steps, team * rounds))
+    splits = min(threads // worker_threads // together, bucket(steps))
+    # An invocation for each channel adds up the sums, so there must be that many.
+    splits = max(splits, ceil_div(fragments.n, worker_threads))
+    room = capabilities.shared_bytes // 2 // (4 * fragments.k * splits)
+    rounds = ceil_div(steps, splits * max(min(_MOST_WORDS // words, room), 1))
+    return Share(together, splits, ceil_div(steps, splits * rounds))
 
 
 @launcher(VectorProduct)
@@ -236,17 +239,17 @@ def vector_product(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     rows, steps = weights.shape[0], ceil_div(int(x.size), fragments.k)
     share = share_for(fragments, rows, steps, words, shader.target.capabilities)
     first, last = Space(shader, anchor.shape).box[axis]
-    shader.parameter(first // fragments.n, "first_row", Kind.FIXED)
-    shader.parameter(last + 1, "channel_end", Kind.FIXED)
+    shader.parameter(first // fragments.n, "first_row", ParameterKind.FIXED)
+    shader.parameter(last + 1, "channel_end", ParameterKind.FIXED)
     return shader.launch(
         "vector_product.comp",
-        share.rows * share.team * fragments.threads,
+        share.rows * share.splits * fragments.threads,
         ceil_div(last + 1 - first, share.rows * fragments.n),
         note="x".join(map(str, share)),
         rank=anchor.rank,
         length=int(x.size),
         fragments=fragments,
-        lanes=lanes_of(fragments),
+        owned=ownership_of(fragments),
         share=share,
         element=element,
         words=words,

@@ -8,10 +8,10 @@ from ....integers import ceil_div
 from ....ir import Tensor
 from ....ir.symbolic import computed, dims_in, hint
 from ...codegen.accessors import Accessors
-from ...codegen.builder import Kind, Launch, ShaderBuilder
+from ...codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ...codegen.index_space import Space, axis_windows, column_rows
 from ..launching import launcher
-from ..reduce import team_size
+from ..reduce import define_rows
 from ..tile_space import rounded
 from .op import Contract
 from .problem import Method, Problem, Tile
@@ -51,7 +51,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     n_fragments = ceil_div(space.length(op.axis), fragments.n)
     slices, slice_count = space.walk(op.weight_axes)
     problem = problem_of(anchor)
-    kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
+    kind = ParameterKind.FIXED if weights.is_constant else ParameterKind.SHAPE
     shader.parameter(x.shape[op.axis], "input_channels", kind)
     shader.parameter(problem.k_steps, "k_steps", kind)
     shader.parameter(first_channel // fragments.n, "first_n_fragment", kind)
@@ -68,13 +68,9 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     }
 
     if is_matvec(anchor):
-        rows = n_fragments * slice_count
-        team = team_size(shader, rows, problem.k_steps * 4, _MATVEC_THREADS)
-        for name, value in (("team", team), ("rows", rows), ("n_fragments", n_fragments)):
-            shader.parameter(value, name)
-        return shader.launch(
-            "matvec.comp", _MATVEC_THREADS, ceil_div(rows * team, _MATVEC_THREADS), **settings
-        )
+        workgroups = define_rows(shader, n_fragments * slice_count, problem.k_steps * 4, _MATVEC_THREADS)
+        shader.parameter(n_fragments, "n_fragments")
+        return shader.launch("matvec.comp", _MATVEC_THREADS, workgroups, **settings)
 
     variants = None if op.tuned else shader.variants()
     if op.tuned:

@@ -99,11 +99,11 @@ def _candidates(blocks: int, taps: int, most_workers: int, prefers_ahead: bool) 
     hints = (2, 0) if prefers_ahead else (0, 2)
     loops = [(n * taps, ahead) for n in rounds for ahead in (range(3) if n < blocks else hints)]
     loops = [(unroll, ahead) for unroll, ahead in loops if ahead < unroll and (blocks or not ahead)]
-    teams = [
+    worker_grids = [
         (m, n) for m, n in product((1, 2, 4, 8), (1, 2, 4)) if min(2, most_workers) <= m * n <= most_workers
     ]
-    tiles = product((2, 3, 4, 6, 8), (1, 2, 3, 4), loops, teams)
-    return np.array([(1, stack, n_fragments, *loop, *team, 1) for stack, n_fragments, loop, team in tiles])
+    tiles = product((2, 3, 4, 6, 8), (1, 2, 3, 4), loops, worker_grids)
+    return np.array([(1, stack, n_fragments, *loop, *grid, 1) for stack, n_fragments, loop, grid in tiles])
 
 
 def _sum_rows(problem: Problem, stack: Array) -> Array:

@@ -231,16 +231,16 @@ def _candidates(worker_threads: int, threads: int, stacks: bool, three_taps: boo
     if deep:
         rows, loops = [*rows, (3, 1)], [*loops, (3, 2), (4, 3), (6, 4)]
     powers = [1 << n for n in range(9)]
-    teams = [
-        team
-        for team in product(powers, powers[:4], powers[:6])
-        if min(threads, 2 * WARP) <= math.prod(team) * worker_threads <= threads
-        and team[0] * worker_threads >= 8
+    worker_grids = [
+        grid
+        for grid in product(powers, powers[:4], powers[:6])
+        if min(threads, 2 * WARP) <= math.prod(grid) * worker_threads <= threads
+        and grid[0] * worker_threads >= 8
     ]
     return np.array(
         [
-            (*row, n_fragments, *loop, *team)
-            for row, n_fragments, loop, team in product(rows, (1, 2, 3, 4), loops, teams)
+            (*row, n_fragments, *loop, *grid)
+            for row, n_fragments, loop, grid in product(rows, (1, 2, 3, 4), loops, worker_grids)
             if row[0] * row[1] * n_fragments <= 16
         ]
     )

@@ -7,7 +7,7 @@ from ....integers import ceil_div
 from ....ir import Tensor
 from ....ir.symbolic import smaller
 from ...codegen.accessors import Accessors
-from ...codegen.builder import Kind, Launch, ShaderBuilder
+from ...codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ...codegen.index_space import Space, axis_windows
 from ..gemm.op import Contract
 from ..launching import launcher
@@ -51,7 +51,7 @@ def shared_gemm(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     if tile.width > 1:
         windows = (*windows[:-1], replace(windows[-1], padded=True))
 
-    kind = Kind.FIXED if weights.is_constant else Kind.SHAPE
+    kind = ParameterKind.FIXED if weights.is_constant else ParameterKind.SHAPE
     shader.parameter(x.shape[op.axis], "input_channels", kind)
     shader.parameter(first_channel // 4, "first_n_fragment", kind)
     shader.parameter(last_channel + 1, "n_end", kind)

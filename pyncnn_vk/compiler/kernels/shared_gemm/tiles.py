@@ -12,7 +12,7 @@ from ....ir import Array
 from ..tile_space import WARP, TileSpace
 
 _MOST_THREADS = 512
-_LEAST_EXCHANGE = 1024  # the fewest words of shared memory, through which the teams' sums meet
+_LEAST_EXCHANGE = 1024  # the fewest words of shared memory, in which the points' and splits' sums meet
 _MOST_BATCHES = 32  # the shader notes in one bit of a word whether a batch's sums were finite
 
 
@@ -48,12 +48,12 @@ class Tile(NamedTuple):
         return self.width + 2 * (self.width > 1)
 
     @property
-    def teams(self) -> Any:
+    def gemms(self) -> Any:
         return self.points * self.splits
 
     @property
     def threads(self) -> Any:
-        return self.teams * self.m_workers * self.n_workers
+        return self.gemms * self.m_workers * self.n_workers
 
     @property
     def input_jobs(self) -> Any:
@@ -73,7 +73,7 @@ class Tile(NamedTuple):
 
     @property
     def batch(self) -> Any:
-        return np.minimum(np.minimum(self.teams, self.sums), self.shared_words // self.threads)
+        return np.minimum(np.minimum(self.gemms, self.sums), self.shared_words // self.threads)
 
     @property
     def fetched_inputs(self) -> Any:
