@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -179,13 +179,16 @@ def topological(roots: Iterable[Tensor], enter: Callable[[Tensor], bool] = lambd
     return order
 
 
-def rewrite(outputs: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
+def rewrite(
+    outputs: Sequence[Tensor], rule: Callable[[Tensor, Tensor], Tensor], given: Container[Tensor] = ()
+) -> list[Tensor]:
     """The graph with each computed tensor `t` replaced by `rule(t, twin)`, producers first.
 
-    `twin` is the same node on the operands' replacements. New nodes get the origin of `t`.
+    `twin` is the same node on the operands' replacements. New nodes get the origin of `t`. The walk stops at
+    the tensors that are `given`, and keeps them.
     """
     replaced: dict[Tensor, Tensor] = {}
-    for t in topological(outputs, lambda t: not t.is_constant):
+    for t in topological(outputs, lambda t: not t.is_constant and t not in given):
         replaced[t] = rule(t, t.with_inputs(tuple([replaced.get(x, x) for x in t.inputs])))
         stamp([replaced[t]], t.origin)
     return [replaced.get(t, t) for t in outputs]

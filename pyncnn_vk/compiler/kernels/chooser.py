@@ -5,7 +5,7 @@ A candidate rewrites its primitive into what its kernel computes. So weights are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,8 +16,9 @@ from ..target import Target, TooLargeError, Tunable
 from ..tunings import UNTUNED, tuned_choice
 from .tile_space import TileSpace
 
-Rewrite = Callable[..., Tensor]  # of a tensor and a Target; with `tiles`, also of a tile that tuning chose
-# The time that it takes, as a share of the time of the primitive's most general kernel. None: it declines.
+# A rewrite takes a tensor and a Target, and if its candidate has `tiles`, perhaps a tile that tuning chose.
+Rewrite = Callable[..., Tensor]
+# A candidate's time, as a share of the time of the primitive's most general kernel, or None if it declines.
 Cost = Callable[[Tensor, Target], float | None]
 
 Tiles = Callable[[Tensor, Target], TileSpace]
@@ -103,15 +104,16 @@ def _rewritten(t: Tensor, target: Target) -> Tensor:
     return chosen
 
 
-def choose_all(outputs: Sequence[Tensor], target: Target, given: Iterable[Tensor] = ()) -> list[Tensor]:
-    """Likewise for all that lies between `outputs` and the inputs, or the tensors that are `given`."""
-    chosen = {t: t for t in given}
-    for t in ir.topological(outputs, lambda t: not t.is_constant and t not in chosen):
+def choose_all(outputs: Sequence[Tensor], target: Target, given: Container[Tensor] = ()) -> list[Tensor]:
+    """Chooses kernels for all that lies between `outputs` and the inputs, or the tensors that are `given`."""
+
+    def rule(t: Tensor, twin: Tensor) -> Tensor:
         try:
-            chosen[t] = choose(t.with_inputs(tuple([chosen.get(x, x) for x in t.inputs])), target)
+            return choose(twin, target)
         except ir.ShapeError as error:  # a tensor that only the device's form has is too large
             raise TooLargeError(f"in layer {t.origin.name if t.origin else ''!r}, {error}") from None
-    return [chosen.get(output, output) for output in outputs]
+
+    return ir.rewrite(outputs, rule, given)
 
 
 def written_as(formula: Tensor, t: Tensor, target: Target) -> Tensor:
@@ -119,4 +121,4 @@ def written_as(formula: Tensor, t: Tensor, target: Target) -> Tensor:
     ir.stamp([formula], t.origin)
     # A builder may have merged a new view with those that an operand ends in.
     views = ir.topological(t.inputs, lambda x: isinstance(x.op, ir.View))
-    return choose_all([formula], target, [x for node in (t, *views) for x in node.inputs])[0]
+    return choose_all([formula], target, {x for node in (t, *views) for x in node.inputs})[0]

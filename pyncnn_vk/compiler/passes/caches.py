@@ -20,7 +20,7 @@ TOKEN_AXIS, FEATURE_AXIS = 2, 3
 
 
 def cache_layout(shape: Shape, element: str) -> Layout:
-    """The runtime reads caches back by the same rule; see `CacheForm`."""
+    """The layout of a cache. The runtime reads caches back by the same rule; see `CacheForm`."""
     return make_layout(shape, element, FEATURE_AXIS, 4, (TOKEN_AXIS,))
 
 
@@ -33,7 +33,7 @@ class BoundCache(ir.Input):
 
 @dataclass(frozen=True)
 class Cache(ir.Concat):
-    """Its operands are written straight into its memory. A BoundCache among them is there already."""
+    """A cache with its new tokens. Its operands are written into its memory, unless one is a BoundCache."""
 
     element: str
     kept: bool = False  # it outlives the run
@@ -58,26 +58,25 @@ def bind_caches(
     if not forms and not any(isinstance(t.op, ir.Append | ir.Attention) for t in order):
         return [(t, 1) for t in outputs]
     wanted = {t for number, t in enumerate(outputs) if number in resident}
-    twins: dict[Tensor, Tensor] = {}
     taken: set[Tensor] = set()
-    for t in order:
-        twin = t.with_inputs(tuple([twins.get(x, x) for x in t.inputs]))
+
+    def rule(t: Tensor, twin: Tensor) -> Tensor:
         if form := forms.get(t):
             assert isinstance(t.op, ir.Input)
             shape = ir.with_extent(t.shape, 1, t.shape[1] // form.repeats)
             stored = Tensor(BoundCache(t.op.name, form.element), (), shape, t.dtype, False)
-            twin = repeated_heads(stored, form.repeats)
-        elif isinstance(t.op, ir.Append):
-            twin = _as_cache(twin, t in wanted, taken, target)
-        elif isinstance(t.op, ir.Attention):
+            return repeated_heads(stored, form.repeats)
+        if isinstance(t.op, ir.Append):
+            return _as_cache(twin, t in wanted, taken, target)
+        if isinstance(t.op, ir.Attention):
             q, k, v, *mask = twin.inputs
             (k, v), _ = _without_common_repeats([k, v])
-            twin = twin.with_inputs((q, k, v, *mask))
-        ir.stamp([twin], t.origin)
-        twins[t] = twin
+            return twin.with_inputs((q, k, v, *mask))
+        return twin
+
     results = []
-    for number, t in enumerate(outputs):
-        stored, repeats = _unrepeated(twin := twins.get(t, t))
+    for number, twin in enumerate(ir.rewrite(outputs, rule)):
+        stored, repeats = _unrepeated(twin)
         stays = number in resident and (is_kept(stored) or isinstance(stored.op, BoundCache))
         results.append(
             (stored, repeats) if stays else (Tensor.elementwise("copy", twin) if is_kept(twin) else twin, 1)
@@ -91,7 +90,7 @@ def _as_cache(append: Tensor, kept: bool, taken: set[Tensor], target: Target) ->
     shape = ir.with_extent(append.shape, 1, append.shape[1] // repeats)
     if halves and not new.is_constant:
         new = ir.apply(Halved(), new)  # so that the values do not depend on where the cache was kept
-    # By the caller's shape, as the choice must not depend on that either.
+    # The size is that of the caller's shape, so that this choice does not depend on the cache's form either.
     too_large = cache_layout(append.shape, "f32").nbytes > target.capabilities.binding_bytes // 2
     if too_large or shape[FEATURE_AXIS] == 1 or any(x.is_constant for x in (*old, new)):
         return repeated_heads(ir.concat([*old, new], TOKEN_AXIS), repeats)
