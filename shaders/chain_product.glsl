@@ -1,9 +1,21 @@
 {#
-A product as a stage of a chain: `pixels` by `n_fragments` of the workgroup's tile. The words are those of
-contract.glsl, except that a step is one fragment along K. Workers take turns at blocks of the tile.
+A product as a stage of a chain. The words are those of contract.glsl, except that a step is one fragment along K.
+The two share their fragments and loads, in include/product.glsl. Their loops differ: that kernel has a worker for
+each block of its tile, while a chain's workgroup serves all stages, so here the workers take the blocks by turns.
 
-The sums have the bits of that kernel's: `splits` runs of `split_steps`, added in turn. One worker makes them
-one after another, or several make them side by side.
+  block   M_FRAGMENTS x N_FRAGMENTS fragments of sums, which one worker computes
+  turn    a round in which each worker takes one block
+
+Written into the source (kernels/chains/launch.py renders it):
+  M_FRAGMENTS, N_FRAGMENTS   a block
+  UNROLL                     the steps whose operands are loaded together
+  side_by_side               each split of a sum is a block of its own, and the splits meet in `exchanged`
+  first<a>, last<a>          the workgroup's tile along axis <a>; IN_TILE(p) tests a position against it
+
+Parameters:
+  pixels, n_fragments          M and N of the workgroup's tile
+  steps, splits, split_steps   K, and its `splits` runs of `split_steps`. The runs are those of the product's own
+                               kernel and are added in the same order, so the sums have the same bits.
 #}
 {% import "include/space.glsl" as space %}
 {{ space.positions(walk.rank) }}
@@ -18,7 +30,7 @@ one after another, or several make them side by side.
 #define PACK {{ fragments.n // 4 }}
 T totals[TOTALS];
 
-// Moves a position into the tile. False if it was not there.
+// Moves a position into the tile. Returns false if it lay outside.
 bool confine(inout int p[RANK]) {
     bool inside = IN_TILE(p);
 {% for a in walk.axes %}
@@ -69,16 +81,16 @@ void accumulate(int n_fragment, int first, int count) {
             }
 {% if not side_by_side %}
             if (splits > 1 && modulo(round + u + 1, split_steps) == 0) {
-                [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+                [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += QUAD_OF_SUMS(n);
                 [[unroll]] for (int n = 0; n < M_FRAGMENTS * N_FRAGMENTS; n++) sums[n] = NO_SUMS;
             }
 {% endif %}
         }
     }
-    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+    [[unroll]] for (int n = 0; n < TOTALS; n++) totals[n] += QUAD_OF_SUMS(n);
 }
 
-// Where a block's quad of sums n lies.
+// These say where quad n of a block's sums lies.
 int slot_of(int n) { return n / (N_FRAGMENTS * FRAGMENT_QUADS) * SLOTS + n % FRAGMENT_QUADS / SUM_QUADS; }
 int fragment_of(int n) { return n / FRAGMENT_QUADS % N_FRAGMENTS; }
 int quad_of(int n) { return n_in_fragment(n % SUM_QUADS) / 4; }

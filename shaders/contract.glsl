@@ -163,7 +163,7 @@ void collect_totals() {
         [[unroll]] for (int k = 0; k < 3; k++) m[k] = sum_quad(sums[first + k * N_FRAGMENTS], n % FRAGMENT_QUADS);
         T total = row % 2 == 0 ? m[1] + m[2] + m[0] : m[0] - m[1] - m[2];
 {% else %}
-        T total = sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS);
+        T total = QUAD_OF_SUMS(n);
 {% endif %}
         totals[n] = total;
     }

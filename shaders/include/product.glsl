@@ -8,6 +8,7 @@
 #define INPUT_QUADS {{ fragments.inputs.quads }} // and its quads of input channels, for each slot
 #define SUM_QUADS {{ fragments.sums.quads }}
 #define FRAGMENT_QUADS (SLOTS * SUM_QUADS)
+#define QUAD_OF_SUMS(n) sum_quad(sums[n / FRAGMENT_QUADS], n % FRAGMENT_QUADS) // counted through all fragments
 const int SLOT_OFFSETS[SLOTS] = { {{ fragments.inputs.pixel_offsets | join(", ") }} };
 
 struct Inputs { QUAD quads[SLOTS * INPUT_QUADS]; };

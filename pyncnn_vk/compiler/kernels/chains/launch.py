@@ -15,7 +15,7 @@ from ...codegen.index_space import Walk, axis_windows, column_rows
 from ...codegen.templates import render
 from ...fragments import PLAIN_FLOAT, Fragments
 from ...passes.fusion import Group
-from ..gemm.launch import is_bound_by_latency, problem_of
+from ..gemm.launch import define_arithmetic, is_bound_by_latency, problem_of
 from ..gemm.op import Contract
 from ..gemm.quantized import define_weights
 from ..launching import GROUP_LAUNCHERS
@@ -236,13 +236,8 @@ class _Stage:
 
     def _product(self, anchor: Tensor, op: Contract, method: StageMethod, threads: int) -> None:
         shader, (x, weights), fragments = self._shader, anchor.inputs, op.fragments
-        in_bytes = x.dtype == "int8"
-        self._accessors.define_load("load", x, op.axis, packed=bool(fragments.matrix) or in_bytes)
+        self._accessors.define_load("load", x, op.axis, packed=bool(fragments.matrix) or x.dtype == "int8")
         element, words = define_weights(self._accessors, weights, fragments)
-        if fragments.matrix:
-            shader.features.update(("matrix", "int8_matrix") if in_bytes else ("matrix",))
-        elif in_bytes and shader.target.capabilities.int8_dot:
-            shader.features.add("int8_dot")
         walk, pixels = self._walk([a for a in range(anchor.rank) if a != op.axis], None, op.column_axis)
         problem, (splits, split_steps) = problem_of(anchor), order_of(anchor, shader.target)
         steps, n_fragments = problem.k_steps * problem.column, ceil_div(self._box.sizes[op.axis], fragments.n)
@@ -264,13 +259,6 @@ class _Stage:
             windows=axis_windows(shader, op.windows, x.shape, None),
             rows=column_rows(None if op.column_axis is None else op.windows[op.column_axis], 1),
             dilation=1 if op.column_axis is None else op.windows[op.column_axis].dilation,
-            axis=op.axis,
-            weight_axes=(),
-            element=element,
-            half_products=False,
-            half_sums=False,
-            checks_sums=False,
-            words=words,
             fragments=fragments,
             tap_depth=op.arrangement.tap_depth,
             m_fragments=method.rows,
@@ -280,4 +268,5 @@ class _Stage:
             unroll=int(
                 round_length(own_steps, method.rows, method.columns, threads, fragments, capabilities)
             ),
+            **define_arithmetic(self._accessors, op, element, words),
         )

@@ -32,19 +32,9 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     assert isinstance(op, Contract)
     fragments, method = op.fragments, op.method
     element, words = define_weights(accessors, weights, fragments)
-    half_products = element == "f16" and shader.target.precision.half_arithmetic and not fragments.matrix
-    accessors.define_load(
-        "load", x, op.axis, packed=bool(fragments.matrix) or element == "i8" or half_products
-    )
-    if half_products:
-        shader.features.add("half_arithmetic")
-    if half_products or method.half_sums or method.winograd:
-        shader.features.add("finite_check")
-        shader.guarded = True
-    if fragments.matrix:
-        shader.features.update(("matrix", "int8_matrix") if element == "i8" else ("matrix",))
-    elif element == "i8" and capabilities.int8_dot:
-        shader.features.add("int8_dot")
+    settings = define_arithmetic(accessors, op, element, words)
+    is_packed = bool(fragments.matrix) or element == "i8" or settings["half_products"]
+    accessors.define_load("load", x, op.axis, packed=is_packed)
 
     space = Space(shader, anchor.shape)
     first_channel, last_channel = space.box[op.axis]
@@ -56,16 +46,7 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
     shader.parameter(problem.k_steps, "k_steps", kind)
     shader.parameter(first_channel // fragments.n, "first_n_fragment", kind)
     shader.parameter(last_channel + 1, "n_end", kind)
-    settings: dict[str, Any] = {
-        "axis": op.axis,
-        "slices": slices,
-        "weight_axes": op.weight_axes,
-        "element": element,
-        "half_products": half_products,
-        "half_sums": method.half_sums,
-        "checks_sums": (method.half_sums or method.winograd) and not accessors.finishes_in_halves,
-        "words": words,
-    }
+    settings["slices"] = slices
 
     if is_matvec(anchor):
         workgroups = define_rows(shader, n_fragments * slice_count, problem.k_steps * 4, _MATVEC_THREADS)
@@ -111,6 +92,33 @@ def contract(shader: ShaderBuilder, accessors: Accessors) -> Launch:
         tall=method.tall,
         **settings,
     )
+
+
+def define_arithmetic(accessors: Accessors, op: Contract, element: str, words: int) -> dict[str, Any]:
+    """Enables the features that a product needs, and returns the settings of include/operands.glsl.
+
+    `element` and `words` are what `define_weights` returned.
+    """
+    shader, fragments, method = accessors.shader, op.fragments, op.method
+    half_products = element == "f16" and shader.target.precision.half_arithmetic and not fragments.matrix
+    if half_products:
+        shader.features.add("half_arithmetic")
+    if half_products or method.half_sums or method.winograd:
+        shader.features.add("finite_check")
+        shader.guarded = True
+    if fragments.matrix:
+        shader.features.update(("matrix", "int8_matrix") if element == "i8" else ("matrix",))
+    elif element == "i8" and shader.target.capabilities.int8_dot:
+        shader.features.add("int8_dot")
+    return {
+        "axis": op.axis,
+        "weight_axes": op.weight_axes,
+        "element": element,
+        "half_products": half_products,
+        "half_sums": method.half_sums,
+        "checks_sums": (method.half_sums or method.winograd) and not accessors.finishes_in_halves,
+        "words": words,
+    }
 
 
 def _usual_loop(
