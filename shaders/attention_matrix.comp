@@ -1,6 +1,24 @@
 {#
-On cooperative matrices. A worker, which is a subgroup, has M_FRAGMENTS fragments of queries. SPLITS workers share
-those queries, each with KEY_FRAGMENTS fragments of every block of keys. See compiler/fragments.py for who owns what.
+The loop of attention.glsl on cooperative matrices. A worker is a subgroup. compiler/fragments.py says which elements
+of a matrix each of its invocations owns.
+
+                keys ->   one block of KEYS
+               +-----------+-----------+
+      queries  | 0   0   0 | 2   2   2 |   One workgroup's scores. Each number is a fragment of M queries by SIDE
+         |     | 0   0   0 | 2   2   2 |   keys, and names its worker. Here M_WORKERS = SPLITS = M_FRAGMENTS = 2
+         v     | 1   1   1 | 3   3   3 |   and KEY_FRAGMENTS = 3.
+               | 1   1   1 | 3   3   3 |
+               +-----------+-----------+
+
+  DEPTH, WIDTH   the fragments along the features of a key, and of a value
+  ROWS           the queries of which one invocation owns scores: SLOTS in each of its fragments
+
+The queries stay in registers. For each block, whose keys and values lie in shared memory:
+  score        multiplies the queries by the keys
+  weigh        applies the mask, turns the scores into weights, and rescales the results to the new largest score
+  add_values   multiplies the weights, in fp16, by the values
+
+After the last block, `normalise` scales each split's results, and `deliver_results` adds the splits up.
 #}
 {% extends "attention.glsl" %}
 {% block attend %}

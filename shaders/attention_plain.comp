@@ -1,6 +1,13 @@
 {#
-Without matrix units, and without subgroup operations. COLUMNS invocations share STACK queries. Each scores four keys
-of a block, and sums a share of the features. Peaks and weights pass between them through shared memory.
+The loop of attention.glsl without matrix units, and without subgroup operations.
+
+  COLUMNS   the invocations that share a query. Each scores four keys of a block, and sums WIDTH quads of features.
+  STACK     the queries that one invocation works on, so that they share its reads of keys and values
+
+The queries lie in shared memory throughout. A block's keys and then its values take turns in `block`:
+  score        multiplies the queries by the keys, and leaves each invocation's largest score in `shares`
+  weigh        turns the scores into `weights`, and rescales the results to the new largest score
+  add_values   multiplies the weights by the values
 #}
 {% extends "attention.glsl" %}
 {% block attend %}

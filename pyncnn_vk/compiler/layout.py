@@ -31,7 +31,7 @@ class Layout:
     axis: int
     elempack: int
     order: tuple[int, ...]
-    strides: tuple[int, ...]  # along `axis`, from one pack to the next
+    strides: tuple[int, ...]  # in units; along `axis` it leads from one pack to the next
     units: int
 
     @property
@@ -67,7 +67,7 @@ class Layout:
 
 
 def make_layout(shape: Shape, element: str, axis: int, elempack: int, outer: tuple[int, ...] = ()) -> Layout:
-    """The axes of `outer` come first, and the others follow in their own order."""
+    """A dense layout in which the axes of `outer` come first, and the others follow in their own order."""
     make = _layout.__wrapped__ if is_symbolic(*shape) else _layout  # a key would pin the extents
     return make(shape, element, axis, elempack, outer)
 

@@ -28,7 +28,8 @@ from .target import Target
 from .transfers import Boundary, Transfers
 from .weights import weight_keys, weight_source
 
-_TOLERATED_SLOWDOWN = 1.4  # of tiles that were chosen for another shape, before a new plan chooses again
+# A shape gets a new plan if the tiles that were chosen for another would be this much slower than its own.
+_TOLERATED_SLOWDOWN = 1.4
 _WORK_GROWTH = 2
 
 
@@ -71,7 +72,7 @@ def link(
 
 
 class _Linker:
-    """Its dicts number their keys in the order in which dispatches first use them."""
+    """Turns launches into dispatches. It numbers weights, images and pipelines in the order of their use."""
 
     def __init__(
         self, program: Program, launches: Sequence[Launch], boundary: Boundary, trace: Trace, target: Target

@@ -55,7 +55,7 @@ class Call(NamedTuple):
 
 
 class Compilation(NamedTuple):
-    """The plan and its weights are all that the runtime takes. The rest is for tuning, `info` and tests."""
+    """The compiler's result. The runtime takes the plan and weights. Tuning and `info` read the rest."""
 
     plan: CompiledPlan
     weights: WeightSource
@@ -77,7 +77,7 @@ def compile_plan(
     call: Call = Call(),  # noqa: B008
     assemble: Assemble | None = None,
 ) -> Compilation:
-    """Needs no device. Without `assemble`, the plan holds GLSL in place of SPIR-V, and cannot run."""
+    """Compiles a graph, with no device. Without `assemble`, the plan holds GLSL and cannot run."""
     dump = Dump()
     trace = call.trace or Trace(tuple([t.shape[not call.batched :] for t in inputs]), ())
 

@@ -22,19 +22,19 @@ class Target:
     kernels_off: Set[str] = frozenset()  # the names of the fast paths to do without
     int8_matrix: Fragments | None = None
     tunings: Tunings | None = None
-    chains: bool = True  # not while kernels are timed one by one
+    chains: bool = True  # tuning switches them off, to time kernels one by one
     preferred: str = ""  # a candidate that takes whatever it can, at any cost; for its trial
     # A compilation writes these two, so each needs a target of its own.
     wanted: set[str] = field(default_factory=set, compare=False)  # the fast paths that it asked for
     tunables: list["Tunable"] = field(default_factory=list, compare=False, repr=False)
 
     def may_use(self, fast_path: str) -> bool:
-        """Ask only where the fast path will be used if it may be: it must then pass its trial."""
+        """Whether a fast path is on. Asking schedules its trial, so ask only where it would then be used."""
         self.wanted.add(fast_path)
         return fast_path not in self.kernels_off
 
     def suited_to(self, t: Tensor) -> "Target":
-        """To a precise tensor's kernels, the device has no fp16."""
+        """The target for the kernel of `t`. It has no fp16 if the tensor must be precise."""
         precise = t.origin and t.origin.precise and self.precision.half_quads
         return replace(self, precision=FP32, matrix=None) if precise else self
 

@@ -47,7 +47,7 @@ class Boundary(NamedTuple):
 
 
 def is_computed(output: Tensor, resident: bool) -> bool:
-    """Constants and mere inputs need no kernel, unless that is how an input gets to the device."""
+    """Whether a result needs a kernel. A constant needs none, and an input only to stay on the device."""
     if isinstance(output.op, ir.Input):
         return resident and not isinstance(output.op, BoundCache)
     return not output.is_constant
@@ -64,7 +64,7 @@ class _Caches:
 
 
 class Transfers:
-    """`ranges` has the tensors that kernels find outside the arenas and the weights."""
+    """A program's uploads and downloads. `ranges` places the tensors outside the arenas and the weights."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Transfers:
             self.uploads.append(Upload(staged.offset, self.words, self._slot(word_bytes)))
 
     def _table(self, pattern: ir.Pattern, nbytes: int, function: Any, *given: Any) -> Table:
-        """Its values are `function(*given, *values of the pattern's dims)`."""
+        """Describes a table that the host computes as `function(*given, *values of the pattern's dims)`."""
         holes = tuple(range(len(given), len(given) + len(pattern.dims)))
         number = self._functions.add(HostCall(function, (*given, *[None] * len(holes)), holes))
         return Table(number, tuple(map(self._slot, pattern.dims)), int(hint(nbytes)))

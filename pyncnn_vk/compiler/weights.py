@@ -17,7 +17,7 @@ from .kernels.gemm.weights import JOB_ELEMENTS, StoredWeights
 from .layout import ELEMENT_TYPES, Layout, Placement, make_layout
 
 _ROUND_BYTES = 16 << 20
-_SMALL_BYTES = 4096  # such an array is hashed whenever it is met
+_SMALL_BYTES = 4096  # an array this small is hashed again whenever it is met
 # A model is lowered again for each plan, to new views of the same arrays. Those arrays are hashed only once.
 _array_digests: dict[int, tuple[weakref.ref[Array], bytes]] = {}
 
@@ -62,7 +62,7 @@ def weight_source(keys: Mapping[Tensor, str], placements: Mapping[Tensor, Placem
 def _packed(
     constants: Mapping[str, tuple[Tensor, Layout]], weights: Sequence[Weight]
 ) -> Iterator[list[WeightPart]]:
-    """All cores pack each round. Rounds are small, as they add to the host's peak memory."""
+    """Packs weights on all cores, in rounds. These are small, as they add to the host's peak memory."""
     ends, nbytes = [0] * len(weights), 0
     jobs: list[tuple[int, Callable[[], Array]]] = []
 

@@ -1,4 +1,4 @@
-"""A graph that was built on Dims, for other values of them."""
+"""Rebuilds a graph that was made with symbolic extents (Dims) for other values of those extents."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ from .tensor import Array, DType, Op, Shape, Tensor, topological
 
 
 class Pattern:
-    """`dims` are those in the graph behind `roots`. Nodes that none of them reaches are shared."""
+    """The graph behind `roots`, as a function of its `dims`. Instances share what no Dim affects."""
 
     def __init__(self, roots: Sequence[Tensor]) -> None:
         self._roots = roots
-        self._changing: dict[Tensor, bool] = {}  # whether its primitive changes too
+        # The nodes that a Dim affects, each with whether its primitive holds one.
+        self._changing: dict[Tensor, bool] = {}
         found: dict[str, Any] = {}
         for t in topological(roots):
             in_op = dims_in(t.op)
@@ -27,7 +28,7 @@ class Pattern:
         self._names, self.dims = tuple(found), tuple(found.values())
 
     def recipe(self) -> "Recipe":
-        """For one constant root. The parts of it that no Dim reaches are computed now."""
+        """The one root, a constant, in a form that can be stored. What no Dim affects is computed now."""
         (root,) = self._roots
         used = dict.fromkeys([*(x for t in self._changing for x in t.inputs), root])
         steady = [t for t in used if t not in self._changing]
@@ -62,7 +63,7 @@ class _Node(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """A constant that follows from Dims, as plain data that a stored plan can hold. The last node is it."""
+    """A constant that follows from Dims, as plain data for a stored plan. The last node is the result."""
 
     names: tuple[str, ...]
     nodes: tuple[_Node, ...]

@@ -1,4 +1,4 @@
-"""Where values come from."""
+"""The primitives without operands: inputs, constants and tables."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from .tensor import Array, DType, Op, Shape, Tensor
 
 
 class Leaf(Op):
-    """It has no operands, so its builder gives the tensor its shape and its dtype."""
+    """A primitive with no operands. Its builder gives the tensor its shape and its dtype."""
 
     def shape(self, *shapes: Shape) -> Shape:
         raise TypeError("a leaf has no operands")
@@ -31,7 +31,7 @@ class Input(Leaf):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Leaf):
-    """`array` may be float16 for a float32 tensor, and is never written."""
+    """Stored values. `array` may be float16 for a float32 tensor, and is never written."""
 
     array: Array
 

@@ -1,4 +1,8 @@
-// Functions that GLSL lacks, leaves undefined for some arguments, or computes too roughly.
+{#
+The elementwise functions that GLSL lacks, leaves undefined for some arguments, or computes too roughly. Each works
+on a quad. compiler/codegen/functions.py maps the IR's functions to them, and tests/compiler/test_functions.py holds
+each against float64. The prelude includes this file only in a kernel that calls one.
+#}
 
 const float PI = 3.14159265359;
 #define NOT_A_NUMBER vec4(uintBitsToFloat(0x7fc00000u))

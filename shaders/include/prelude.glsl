@@ -1,4 +1,13 @@
-{# The start of every kernel. The generated parameters and accessors follow it, and then the template. #}
+{#
+The start of every kernel: its extensions, small helpers, the overflow guard and main(). The generated parameters
+and accessors follow it, and then the template, which defines kernel(). compiler/codegen/builder.py renders it:
+
+  features                the extensions and helpers that the kernel asks for
+  pushed, uniform_quads   the sizes of its push constants and of its uniform buffer
+  next_binding            the first binding behind those of its tensors
+  guarded                 it narrows values to fp16, and has a binding for the flag that reports an overflow
+  rounds_halves, metal    see Capabilities
+#}
 #version 450
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require

@@ -41,11 +41,12 @@ class Reuse(NamedTuple):
     """How a plan's pipelines are to serve other shapes."""
 
     history: History | None = None  # None for a Net's first shape
-    pushes_shapes: bool = False  # even plain extents, as the next shape will need a plan of its own
+    # Whether fixed extents are pushed too, so that the next shape's plan can share the pipelines.
+    pushes_shapes: bool = False
 
 
 class ParameterKind(enum.Enum):
-    """How an integer reaches the shader. A Dim of any kind is read from the uniform words."""
+    """How an integer reaches the shader. A Dim, whatever its kind, is read from the uniform buffer."""
 
     FIXED = enum.auto()  # always a specialisation constant: it follows from the weights
     SHAPE = enum.auto()  # a specialisation constant too, unless the plan serves few shapes: then pushed
@@ -82,7 +83,7 @@ class Launch:
     guarded: bool
     groups: tuple[int, int, int]
     subgroup_size: int | None
-    cycles: tuple[int, int]  # as predicted for its variant and for the best, where the shape can change them
+    cycles: tuple[int, int]  # the predicted times of its tile and of the best, if the shape can change them
 
 
 class ShaderBuilder:

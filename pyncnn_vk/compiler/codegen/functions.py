@@ -42,7 +42,7 @@ _RANGES = {"int32": (-2147483648, 2147483520), "int8": (-128, 127), "uint8": (0,
 
 
 def glsl_of(function: str, has_infinities: bool) -> str:
-    """A function's format. Every GPU with matrix units has infinities, where a sigmoid needs no limit."""
+    """A function's GLSL as a format. With infinities, as on any matrix GPU, a sigmoid needs no clamp."""
     return "(1.0 / (1.0 + exp(-{0})))" if function == "sigmoid" and has_infinities else GLSL[function]
 
 

@@ -47,7 +47,7 @@ def statements(group: Group, read: Callable[[Tensor], str]) -> list[str]:
         if t not in group.members or not isinstance(t.op, ir.Elementwise):
             formula = read(t)
         elif operands := _leaky_operands(t):
-            # A choice would take the two halves of a register apart.
+            # A selection by condition would split each packed pair of halves.
             x, slope = map(value_of, operands)
             formula = f"fma(min({x}, f16vec4(0)), {slope}, {x} - min({x}, f16vec4(0)))"
         else:

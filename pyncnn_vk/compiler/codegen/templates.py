@@ -15,7 +15,7 @@ def thread_sum(terms: Sequence[int], thread: str = "thread()") -> str:
 
     Bits whose terms double from one to the next are taken together, which a compiler would not find.
     """
-    masks: dict[int, int] = {}  # of each run of such bits, by its first
+    masks: dict[int, int] = {}  # the mask of each run of such bits, by its first bit
     for bit, term in enumerate(terms):
         if term and bit and term == 2 * terms[bit - 1]:
             first = max(masks)

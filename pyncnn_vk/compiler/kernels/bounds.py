@@ -2,5 +2,5 @@
 
 # lavapipe silently stops an invocation's loops after this many turns in all.
 MOST_TURNS = 65535
-LONGEST_LOOP = (MOST_TURNS + 1) // 4  # of one sum, which leaves room for the loops around it
+LONGEST_LOOP = (MOST_TURNS + 1) // 4  # the most turns of one sum; the loops around it take the rest
 PORTABLE_THREADS = 128  # the largest workgroup that every device has

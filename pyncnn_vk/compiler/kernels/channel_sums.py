@@ -95,5 +95,5 @@ def read_sums(
 
 
 def _sum_of(terms: Iterable[str]) -> list[str]:
-    """The sum is precise. Otherwise a driver would fuse other squares into it once it knows the extent."""
+    """GLSL for a precise sum. A driver would otherwise fuse other squares into it, given the extent."""
     return [f"precise vec4 sum = {' + '.join(terms)};", "return sum;"]

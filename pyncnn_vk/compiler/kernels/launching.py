@@ -12,8 +12,8 @@ from ..target import Target
 
 Launcher = Callable[[ShaderBuilder, Accessors], Launch]
 _FIRST_SHAPE = Reuse()
-LAUNCHERS: dict[type[ir.Op] | None, Launcher] = {}  # None: a group without an anchor
-GROUP_LAUNCHERS: dict[type[Group], Callable[[ShaderBuilder], Launch]] = {}  # of groups with several anchors
+LAUNCHERS: dict[type[ir.Op] | None, Launcher] = {}  # by anchor; None serves a group without one
+GROUP_LAUNCHERS: dict[type[Group], Callable[[ShaderBuilder], Launch]] = {}  # for several anchors at once
 
 
 def launcher(*anchors: type[ir.Anchor] | None) -> Callable[[Launcher], Launcher]:

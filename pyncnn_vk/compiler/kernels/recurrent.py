@@ -20,7 +20,7 @@ from .launching import launcher
 _MOST_THREADS, _MOST_SPLITS = 1024, 8
 _WARPS = 64  # a workgroup is a multiple of this, the widest of common subgroups
 _MOST_REGISTERS, _OTHER_REGISTERS = 224, 32  # an invocation's total, and those that hold no weights
-_FEWEST_STEPS = 3  # for fewer, the whole device's matrix-vector kernel is quicker
+_FEWEST_STEPS = 3  # for fewer steps, the whole device's matrix-vector kernel is quicker
 _KERNEL_COST = 0.1
 _MORE_RUNS = 1.5  # a plan has up to this factor more dispatches than it needs, to serve longer sequences
 
@@ -35,7 +35,7 @@ class Share(NamedTuple):
 
 
 def share_for(gates: int, width: int, capabilities: Capabilities) -> Share | None:
-    """None if the shared memory is too small. It holds the state, and a quad of sums for each job."""
+    """Shares a step out, or returns None if shared memory cannot hold the state and each job's sums."""
     quads, most = width // 4, min(_MOST_THREADS, capabilities.workgroup_threads)
     most = PORTABLE_THREADS if capabilities.software else most
     room = capabilities.shared_bytes // 16 - 2 * quads
@@ -55,7 +55,7 @@ def _longest_run(t: Tensor, target: Target) -> int:
     """The most steps that one dispatch can take."""
     drive, weights, table = t.inputs
     gates, width = drive.shape[2:]
-    floats = target.capabilities.binding_bytes // 8  # with half to spare
+    floats = target.capabilities.binding_bytes // 8  # half of what one binding holds
     if share_for(gates, width, target.capabilities) is None or max(weights.size, table.size) > floats:
         return 0
     # This bounds the turns of a step's loops, in the smallest workgroup.
@@ -87,7 +87,8 @@ def in_runs(t: Tensor, target: Target) -> Tensor:
         parts.append(ir.apply(t.op, part, weights, table))
         state = ir.narrow(parts[-1], 1, parts[-1].shape[1] - 1, 1)
     joined = ir.narrow(ir.concat(parts, 1), 1, 0, steps)
-    ir.stamp([joined], replace(t.origin or ir.NO_LAYER, precise=True))  # as the result of a single run is
+    # The joined states stay in fp32, as those of a single run do.
+    ir.stamp([joined], replace(t.origin or ir.NO_LAYER, precise=True))
     return written_as(joined, t, target)
 
 

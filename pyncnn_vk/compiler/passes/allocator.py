@@ -17,7 +17,8 @@ def allocate(
     addresses: dict[Storage, Address] = {}
     arenas: list[int] = []
     pitch = round_up(arena_bytes, alignment)  # addresses run on from one arena to the next
-    firsts, lasts, starts, ends = np.zeros((4, len(lifetimes)), np.int64)  # of those that are placed
+    # These hold the lifetimes and the address ranges of the storages that are placed so far.
+    firsts, lasts, starts, ends = np.zeros((4, len(lifetimes)), np.int64)
     for count, storage in enumerate(sorted(lifetimes, key=lambda s: -s.nbytes)):
         size, (first, last) = int(storage.nbytes), lifetimes[storage]
         if size > arena_bytes:
@@ -27,7 +28,7 @@ def allocate(
             )
         (alive,) = ((firsts[:count] <= last) & (lasts[:count] >= first)).nonzero()
         alive = alive[starts[alive].argsort()]
-        # A gap may open before each of those, and one always does behind the last.
+        # A gap may open before each live storage, and one always does behind the last.
         gaps = np.maximum.accumulate(np.append(0, ends[alive]))
         gaps += np.where(gaps % pitch + size > arena_bytes, -gaps % pitch, 0)
         address = int(gaps[np.append(gaps[:-1] + size <= starts[alive], True).argmax()])

@@ -17,7 +17,7 @@ class Spot:
     """A run of positions of `whole`, along the axis on which that is joined."""
 
     whole: Tensor
-    axis: int  # the packed one. It is that axis too, except in a key/value cache.
+    axis: int  # the packed axis, which is also the joined one except in a key/value cache
     start: int
     elempack: int
 
@@ -57,7 +57,7 @@ class ConcatPlacer:
         return copies
 
     def _existing_run(self, t: Tensor, axis: int, starts: list[int]) -> Spot | None:
-        """Dense blocks join ever longer runs of the same tensors, which the longest has lined up already."""
+        """Finds the parts already lined up in a longer concatenation, as in a dense block."""
         first = self.spots.get(t.inputs[0])
         if first is None:
             return None

@@ -80,7 +80,7 @@ def _as_quantizer(t: Tensor) -> tuple[Tensor, float] | None:
 
 def _commutes(t: Tensor, scales: int) -> bool:
     if isinstance(t.op, ir.Pool):
-        return t.op.kind == "max" and scales == 1  # more would repeat the pooling
+        return t.op.kind == "max" and scales == 1  # each further scale would repeat the pooling
     return (type(t.op) is ir.Concat or isinstance(t.op, ir.View)) and scales <= _MOST_SCALES
 
 

@@ -17,9 +17,9 @@ from .caches import FEATURE_AXIS, BoundCache, Cache
 from .concat import ConcatPlacer, Spot
 
 _LARGEST_GROUP = 64  # node evaluations in one kernel; bounds the time to compile it
-_MOST_VIEWS = 8  # in one epilogue
+_MOST_VIEWS = 8  # the most views in one epilogue
 _MOST_REPEATS = 8  # how often a node may be computed again before storing it is cheaper
-_MOST_REPEATS_OF_SUMS = 4  # likewise, if each of its elements takes several loads
+_MOST_REPEATS_OF_SUMS = 4  # the same limit for a node whose elements each take several loads
 
 
 @dataclass(eq=False)
@@ -279,5 +279,5 @@ class _Fuser:
             for x in t.inputs:
                 self._use(x, group, path if isinstance(op, ir.Map) else (*path, t), repeats * op.loads(t))
         if isinstance(op, ir.Concat) and len(uses) > 1:
-            # Else a chain of shuffled concatenations would pile up in the last one's readers.
+            # Unless the parts are stored, the last of a series of shuffled concatenations computes them all.
             self.stored.update(t.inputs)

@@ -31,8 +31,8 @@ class Program:
     direct_results: set[Tensor]
     lifetimes: dict[Storage, Lifetime]
     addresses: dict[Storage, Address]
-    arenas: list[int]  # the bytes of each
-    image_numbers: dict[Storage, int]  # among the images of one kind
+    arenas: list[int]  # each arena's size in bytes
+    image_numbers: dict[Storage, int]  # a storage's number among the images of its kind
 
     def arena_range(self, storage: Storage) -> BufferRange:
         arena, start = self.addresses[storage]
@@ -40,7 +40,7 @@ class Program:
 
     @cached_property
     def images(self) -> dict[tuple[ImageKind, int], int]:
-        """The bytes of each, by kind and number."""
+        """Each image's size in bytes, by its kind and its number."""
         return {(s.image, number): s.nbytes for s, number in self.image_numbers.items() if s.image}
 
 
@@ -52,7 +52,7 @@ def place_in_memory(
     target: Target,
     dump: Dump,
 ) -> Program:
-    """`for_host` has the results that do not stay on the device."""
+    """Allocates the storages and splits the groups. `for_host` has the results that leave the device."""
     computed = {t for t in results if not t.is_constant}
     direct = {t for t in for_host if t in computed and placements[t].storage.nbytes <= _DIRECT_RESULT_BYTES}
     lifetimes = _lifetimes(waves, placements, computed, direct)

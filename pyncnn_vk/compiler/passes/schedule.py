@@ -8,11 +8,11 @@ from .fusion import Group
 
 
 def schedule(groups: list[Group], parts: dict[Tensor, list[Tensor]]) -> list[list[Group]]:
-    """As few waves as the data allows. `parts` lists what each placed concatenation consists of."""
+    """Makes as few waves as the data allows. `parts` lists what each placed concatenation consists of."""
     writers = {t: group for group in groups for t in group.writes}
 
     def writers_of(tensors: Iterable[Tensor]) -> Iterator[Group]:
-        """A placed concatenation has no writer of its own: it is complete with the last of its parts."""
+        """The groups that write a tensor. For a placed concatenation, those are the writers of its parts."""
         pending = list(tensors)
         while pending:
             t = pending.pop()

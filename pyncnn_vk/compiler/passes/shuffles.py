@@ -28,7 +28,7 @@ class _Shuffle(NamedTuple):
     nodes: list[Tensor]  # the convolution, and the maps between it and the shuffle
     factors: tuple[int, ...]
     kept: int  # the place among `factors` of the one that stays the channels
-    order: tuple[int, ...]  # of the transposition
+    order: tuple[int, ...]  # the transposition's order of axes
     pixels: Shape  # the extents that follow the factors
 
 

@@ -22,7 +22,7 @@ from .caches import TOKEN_AXIS, Cache
 from .fusion import Group
 
 SIDE_RESULTS = "side-results"  # the off switch of the first kind; the second belongs to its kernel
-_MOST_MAPS = 4  # that one kernel takes on
+_MOST_MAPS = 4  # the most side results that one kernel takes on
 _MOST_EVALUATIONS = 96  # the nodes in one kernel; this bounds the time to compile it
 
 Placements = dict[Tensor, Placement]
@@ -35,7 +35,7 @@ class AppendsToCaches(ir.Anchor):
 def with_side_results(
     groups: list[Group], placements: Placements, results: list[Tensor], target: Target
 ) -> list[Group]:
-    """The same work in fewer groups."""
+    """Merges the groups that can be side results into their neighbours."""
     if not target.fuse or target.images:
         return groups
     by_root = {group.root: group for group in groups}

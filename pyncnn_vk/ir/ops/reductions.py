@@ -15,7 +15,7 @@ Reduction = Literal["sum", "mean", "variance", "prod", "max", "min"]
 
 
 class AlongRows(Anchor):
-    """Each result depends on a whole row of the one operand: all its elements along `row_axes`."""
+    """A primitive whose results each depend on a whole row: the operand's elements along `row_axes`."""
 
     @property
     @abstractmethod

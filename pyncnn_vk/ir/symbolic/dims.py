@@ -45,7 +45,7 @@ _observer = _Observer()
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For text that nothing is computed from, such as a dump."""
+    """Lets Dims be read without pinning them, for text that decides nothing, such as a dump."""
     was, _observer.absent = _observer.absent, True
     try:
         yield
@@ -93,13 +93,13 @@ class Symbol:
 
 
 class Dim:
-    """A trace makes them, one for each formula. Once it is closed, they act as their values."""
+    """A symbolic extent. A trace makes one for each formula. Once the trace is closed, it is just a value."""
 
     __slots__ = ("formula", "name", "results", "trace", "value")
 
     def __init__(self, trace: Recorder, name: str, formula: Polynomial, value: int) -> None:
         self.trace, self.name, self.formula, self.value = trace, name, formula, value
-        self.results: dict[object, Any] = {}  # of operations on it, as layers repeat the same few
+        self.results: dict[object, Any] = {}  # a cache of operations on it, which layers repeat
 
     __add__ = __radd__ = _traced(operator.add)
     __mul__ = __rmul__ = _traced(operator.mul)
@@ -164,7 +164,7 @@ class Dim:
         return np.array(int(self), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        """As a Python int, which unlike an int64 array leaves float32 as it is."""
+        """NumPy gets a Python int, which unlike an int64 array does not widen float32."""
         return getattr(ufunc, method)(*[int(x) if type(x) is Dim else x for x in inputs], **keywords)
 
 
@@ -191,7 +191,7 @@ def pin(*values: int) -> None:
 
 
 def fixed(value: int) -> int:
-    """The present value, which later shapes must repeat. For what has few values, such as a kernel's size."""
+    """The present value, which later shapes must repeat. It suits what rarely varies, as a kernel's size."""
     require(value == hint(value))
     return hint(value)
 
@@ -215,7 +215,7 @@ def computed(function: Callable[..., int], *arguments: Any) -> int:
 
 
 def computed_many(count: int, function: Callable[..., tuple[int, ...]], *arguments: Any) -> tuple[int, ...]:
-    """Likewise, for a function that gives `count` ints."""
+    """Does what `computed` does, for a function that gives `count` ints."""
     return _call(function, arguments, count)  # type: ignore[no-any-return]
 
 
@@ -236,7 +236,7 @@ def smaller(a: int, b: int) -> int:
 
 
 def dims_in(value: object) -> list[Any]:
-    """Those in a Dim, in tuples and in dataclasses, at any depth."""
+    """The Dims that a value is or holds, in tuples and dataclasses at any depth."""
     if type(value) in (Dim, Symbol):
         return [value]
     if hasattr(value, "__dataclass_fields__"):
@@ -247,7 +247,7 @@ def dims_in(value: object) -> list[Any]:
 
 
 def substituted(value: _Value, values: Mapping[str, int]) -> _Value:
-    """With an int for each Dim, by its name."""
+    """A copy of `value` in which each Dim is replaced by the int that `values` has under its name."""
     part: Any = value
     if type(part) in (Dim, Symbol):
         part = values[part.name]

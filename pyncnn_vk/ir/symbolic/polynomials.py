@@ -61,7 +61,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 
 def normalised(a: Polynomial) -> tuple[Polynomial, int, int]:
-    """(core, scale, offset) with a = scale * core + offset. Multiples and shifts of one core share it."""
+    """(core, scale, offset) with a = scale * core + offset. Multiples and shifts of `a` have its core."""
     terms = {monomial: coefficient for monomial, coefficient in a.items() if monomial}
     scale = math.gcd(*terms.values()) * (1 if terms[max(terms)] > 0 else -1)
     return {monomial: coefficient // scale for monomial, coefficient in terms.items()}, scale, a.get((), 0)

@@ -28,13 +28,14 @@ class _Bounds:
 
 
 class Trace:
-    """`shapes` has a symbol for each extent of at least 2 at a position in `varying`, as (input, axis).
+    """The symbols, formulas and guards of one compilation.
 
+    `shapes` has a symbol for each extent of at least 2 at a position in `varying`, as (input, axis).
     Equal extents share one, so the caches of a language model cost one symbol and not one each.
     """
 
     def __init__(self, shapes: Shapes, varying: Collection[tuple[int, int]]) -> None:
-        self.again = partial(Trace, shapes, frozenset(varying))  # for another try at compiling
+        self.again = partial(Trace, shapes, frozenset(varying))  # makes a fresh trace, to compile again
         self.is_open = True
         self.pinned = False  # some value was used as a plain number, so few other shapes will pass
         self._atoms: list[tuple[str | int, tuple[Any, ...]]] = []  # each an operation and its operands
@@ -194,7 +195,7 @@ def _value(x: Any) -> Any:
 
 
 def _narrow(bounds: _Bounds, operation: Operation, scale: int, offset: int, value: int) -> None:
-    """To the values of a core for which `scale * core + offset` compares with 0 as it does at `value`."""
+    """Narrows the bounds to the cores for which `scale * core + offset` compares with 0 as at `value`."""
     below, rest = divmod(-offset, scale)  # the root is at `below`, or between it and the next
     if operation in (operator.eq, operator.ne):
         if not rest and value == below:

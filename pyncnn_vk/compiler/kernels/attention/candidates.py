@@ -24,7 +24,7 @@ _FEWEST_PLANNED = 256  # shorter sequences share one order of sums, and so their
 
 
 def _heads(attention: Tensor, target: Target) -> Heads:
-    """If no tile suits the matrix units, as with Intel's 8x16x16, the plain kernel keeps memory linear."""
+    """Describes the heads, for the plain kernel if no tile suits the matrix units, as with Intel's."""
     _, k, v = attention.inputs[:3]
     heads = Heads(fixed(k.shape[3]), fixed(v.shape[3]), target.matrix, target.capabilities)
     return heads if len(tiles_for(heads)) else heads._replace(fragments=None)
@@ -36,7 +36,7 @@ def _extents(attention: Tensor) -> tuple[int, int, int]:
 
 
 def _seems_causal(attention: Tensor) -> bool:
-    """A mask's values come with the run. One that differs by query, and not by head, is mostly causal."""
+    """Guesses from its shape whether the mask is causal: it then differs by query, and not by head."""
     return any(mask.shape[1] == 1 and mask.shape[2] > 1 for mask in attention.inputs[3:])
 
 

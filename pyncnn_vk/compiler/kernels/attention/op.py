@@ -15,7 +15,7 @@ from .tiles import MatrixTile, PlainTile
 
 @dataclass(frozen=True)
 class FlashAttention(ir.Attention, ir.Anchor):
-    """Its operands are those of ir.Attention, and behind a mask that mask's spans."""
+    """Attention in one kernel. It has the operands of ir.Attention, and after a mask that mask's spans."""
 
     tile: MatrixTile | PlainTile
     stores_wide = False

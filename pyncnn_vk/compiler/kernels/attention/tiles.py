@@ -76,7 +76,7 @@ class MatrixTile(Tile):
 
     @property
     def most_registers(self) -> int:
-        """Where two invocations hold each element of an operand. Fitted to RADV."""
+        """The registers under RADV, where two invocations hold each element of an operand."""
         return self.registers + self._fetched // 2 + 64
 
 
@@ -111,12 +111,12 @@ class PlainTile(Tile):
 
     @property
     def most_registers(self) -> int:
-        """With a compiler that keeps keys and values apart while they are fetched. Fitted to RADV."""
+        """The registers under RADV, whose compiler keeps keys and values apart while they are fetched."""
         return self.registers + self._fetched + 32
 
 
 class Heads(NamedTuple):
-    """What the tiles that fit follow from."""
+    """The facts of an attention and a device that decide which tiles fit."""
 
     key_features: int
     value_features: int
@@ -149,16 +149,16 @@ class Problem(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """In cycles of one core."""
+    """The cycles that one core takes for each part of the work."""
 
     multiply: float  # for a query, a key and 16 features
-    score: float  # the softmax's work on one
-    read: float  # of a key's 16 features from shared memory, by a warp
-    fetch: float  # of those from the device's memory
+    score: float  # the softmax's work on one score
+    read: float  # a warp reads 16 features of a key from shared memory
+    fetch: float  # the workgroup loads those from the device's memory
     alone: float  # how much longer a warp takes than its share of a busy core
-    latency: float  # of a block of keys
-    ends: float  # of a workgroup, for a query, a split and 16 features
-    start: float  # of a workgroup
+    latency: float  # the wait for a block of keys
+    ends: float  # a workgroup's first loads and last stores, for a query, a split and 16 features
+    start: float  # starting a workgroup
 
 
 _MOST_THREADS = 256
@@ -173,7 +173,7 @@ PLAIN_COSTS = Costs(
 
 @lru_cache(maxsize=64)
 def tiles_for(heads: Heads) -> Array:
-    """Rows of queries, keys, stack and splits. A CPU gets a small tile, which compiles quickly."""
+    """The tiles that fit, as rows of queries, keys, stack and splits. A CPU's is small, to compile fast."""
     f, software = heads.fragments, heads.capabilities.software
     if f is None:
         shapes = product((8,) if software else (8, 16, 32), (32,) if software else (16, 32, 64), (4, 2, 1))
@@ -193,7 +193,7 @@ def tiles_for(heads: Heads) -> Array:
             if workers * splits > 1
         ]
     needs = {row: heads.tile(row).most_registers for row in rows if heads.fits(row)}
-    # Where all may spill, the leanest still spares the memory of the scores.
+    # If every tile would spill registers, the leanest is kept, as it still avoids storing the scores.
     budget = max(heads.capabilities.tile_registers, min(needs.values(), default=0))
     return np.array([row for row in needs if needs[row] <= budget], int).reshape(-1, 4)
 

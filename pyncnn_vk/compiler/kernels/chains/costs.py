@@ -16,7 +16,7 @@ from .regions import Region
 from .stages import Stage, StageMethod, Tiling, Work
 
 _WARP = 32
-_MOST_WARPS = 48  # on one core at a time
+_MOST_WARPS = 48  # the warps that one core holds at a time
 _SIDES = (1, 2, 4, 5, 7, 8, 10, 14, 16, 20, 32)
 _PACKS = (1, 2, 3, 4, 6, 8, 16)
 _THREADS = (128, 256, 512)
@@ -41,9 +41,9 @@ _STACKS = (StageMethod(), StageMethod(rows=2), StageMethod(rows=4))
 
 
 class Costs(NamedTuple):
-    """The costs up to `factor` are instructions of one warp. The others are nanoseconds."""
+    """The costs up to `factor` count instructions of one warp. The others are nanoseconds."""
 
-    set_up: float = 30  # of a position
+    set_up: float = 30  # locating a position
     node: float = 4  # a unit of a prologue's or an epilogue's work
     store: float = 25
     operand: float = 8  # loading a quad of inputs for a product
@@ -55,7 +55,7 @@ class Costs(NamedTuple):
     alone: float = 2.0  # an instruction, where no other warp is in the way
     busy: float = 0.2  # an instruction, on a core that has enough warps
     code: float = 0.8  # fetching an instruction for the first time
-    latency: float = 200  # of the loads from device memory that are in flight together
+    latency: float = 200  # the wait for the loads from device memory that are in flight together
     byte: float = 0.012  # from device memory to one core
     stage: float = 100
     workgroup: float = 30

@@ -19,7 +19,8 @@ from .stages import Chain, Stage, can_be_kept, work_of
 CHAINS = "chains"  # the name of its off switch
 _MOST_WAVES = 5
 _MOST_STAGES = 6
-_MOST_MEMBERS = 32  # of a stage. Fusion ends a group to keep its shader short, which a chain must not undo.
+# The most primitives in a stage. Fusion ends a group to keep its shader short, which a chain must not undo.
+_MOST_MEMBERS = 32
 _LONGEST_KERNEL = 12  # a kernel that takes longer than so many dispatches has little to gain from a chain
 _MARGIN = 0.1  # the predictions are rough, so a chain must gain this share of a dispatch's time
 
@@ -35,7 +36,7 @@ def join_waves(
     """Finds the fastest cut into chains by dynamic programming. `parts` is as for `schedule`."""
     if not (target.fuse and target.chains) or target.images:
         return waves
-    if target.capabilities.software and target.preferred != CHAINS:  # a CPU compiles them for minutes
+    if target.capabilities.software and target.preferred != CHAINS:  # a CPU takes minutes to compile them
         return waves
     if any(is_symbolic(p.layout.units) for p in placements.values()):  # a tiling suits few shapes
         return waves

@@ -36,12 +36,12 @@ class Work(NamedTuple):
     """What the cost model needs to know of a group, whichever chain it joins."""
 
     kind: WorkKind
-    shape: Shape  # of its domain
+    shape: Shape  # the shape of its domain
     axis: int
     operand: Shape
-    operand_bytes: int  # of a quad
+    operand_bytes: int  # the size of one stored quad
     result_bytes: int
-    steps: int  # of one sum: fragments along K, taps or pixels
+    steps: int  # the terms of one sum: fragments along K, taps or pixels
     splits: int  # parts of the sum that can be made side by side
     column: int  # taps that a stack of results can share
     stride: int  # down that column
@@ -62,7 +62,7 @@ class Stage(NamedTuple):
     region: Region
     operand_region: Region
     reads_shared: bool
-    stores: bool  # to device memory
+    stores: bool  # whether it writes to device memory
 
 
 class Tiling(NamedTuple):
@@ -73,7 +73,7 @@ class Tiling(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Chain(Group):
-    """As a Group it is its last stage, with the members and the reads of all."""
+    """Several groups in one dispatch. As a Group it is its last stage, with all stages' members and reads."""
 
     stages: tuple[Group, ...]
     exports: tuple[Tensor, ...]  # results of earlier stages that other dispatches read too

@@ -45,7 +45,7 @@ def _split_keys(keys: int, splits: int) -> int:
 
 @dataclass(frozen=True)
 class AttentionSplits(AppendsToCaches):
-    """Takes an Attention's operands. A query's row of the result has a record for each split and head."""
+    """An Attention, split by its keys. A query's row of the result has a record for each split and head."""
 
     scale: float
     splits: int

@@ -35,14 +35,14 @@ _FEWEST_WEIGHTS = 1 << 19
 _FARTHEST_MEAN = 16  # how many nodes before a product are searched for a mean
 _LONGEST_NORM = 1 << 14
 _THREADS, _MOST_THREADS = 256, 1024
-_FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64  # in a workgroup; each workgroup computes the whole input again
+_FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64  # per workgroup, each of which computes the whole input again
 _WORKGROUPS_PER_CORE = 8  # if there would be more, each takes more channels instead
 _MOST_WORDS = 8  # the most loads of 16 bytes that an invocation has in flight
 
 
 @dataclass(frozen=True)
 class VectorProduct(ir.Anchor):
-    """Its operands are x, the arranged weights, and optionally a gain and then an offset.
+    """One row times weights. The operands are x, the arranged weights, and perhaps a gain and an offset.
 
     With `norm`, the row that it multiplies is norm(x) * gain + offset.
     """

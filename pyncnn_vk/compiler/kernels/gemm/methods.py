@@ -32,8 +32,8 @@ METHODS = {
     "matrix-winograd-half-sums": Method(tall=True, winograd=True, half_sums=True),
 }
 
-_MOST_WEIGHTS = 1 << 26  # even padded, so many take under 2 GiB
-_MOST_COLUMNS = 5  # of a tall tile's kernel, as a round of its loop holds them all
+_MOST_WEIGHTS = 1 << 26  # even with padding, this many weights take under 2 GiB
+_MOST_COLUMNS = 5  # the widest kernel for tall tiles, as a round of their loop holds all its columns
 # An fp16 sum is rounded after each product of fragments. After so many, its error is about 2e-3.
 _MOST_ROUNDINGS = 128
 # With fewer multiply-adds for each value that it reads or writes, a product waits for memory on any GPU, and
@@ -42,7 +42,8 @@ _LEAST_REUSE = 96
 # Under this many cycles of the matrix units, a product waits for memory, and may join a chain.
 _LEAST_CYCLES = 4000
 _GAIN = 0.95  # a method must take less than this share of the usual kernel's time, as it compiles more slowly
-_WINS, _LOSES, _TOO_SMALL = 0.7, 1.5, 5.0  # costs, beside the usual kernel's. Tuning tries all but the last.
+# A method's cost, as a multiple of the usual kernel's. Tuning tries it unless the product is too small.
+_WINS, _LOSES, _TOO_SMALL = 0.7, 1.5, 5.0
 
 
 class _Product(NamedTuple):
@@ -56,7 +57,7 @@ class _Product(NamedTuple):
 
 
 def _described(product: Tensor) -> _Product | None:
-    """Returns None unless its weights are constant."""
+    """Describes a product, or returns None unless its weights are constant."""
     op, (x, weights) = product.op, product.inputs
     if not weights.is_constant or is_symbolic(*weights.shape) or product.dtype != "float32":
         return None
@@ -130,7 +131,7 @@ def _fastest(
 
 
 def _cost(t: Tensor, target: Target, method: Method) -> float | None:
-    """A plan for a range of shapes is guarded on the outcome, as that decides the bits."""
+    """The candidate's cost. A plan for a range of shapes is guarded on the choice, which decides bits."""
     capabilities = target.capabilities
     # A driver that runs on the CPU gains nothing, and takes a minute to compile tall tiles.
     if not target.matrix or capabilities.software or not (product := _described(t)):

@@ -23,7 +23,7 @@ _JOB_ELEMENTS = 1 << 18  # each thread keeps its temporary arrays' memory, which
 
 @dataclass(frozen=True)
 class QuantizedWeights(PackedWeights):
-    """Its operands are those of some Dequantizes, whose rows follow one another.
+    """Weights that stay quantised. The operands are those of some Dequantizes, joined row after row.
 
     It has a record of words for each fragment of channels and each block: the channels' steps, and then the
     block's fragments in their usual order. Values of 6 bits take a byte.

@@ -16,9 +16,9 @@ from .budgets import multiply_slowdown, sum_registers, within_budget
 from .problem import Problem
 
 BORDER_STACK = 2  # the rows of a tile on the border
-_MOST_SUMS = 208  # registers of an invocation
+_MOST_SUMS = 208  # the most registers that an invocation's sums may take
 _LONGEST_ROUND = 640  # products of fragments in one round of the loop, which bounds the time to compile it
-_MOST_BLOCKS = 6  # of channels in one round
+_MOST_BLOCKS = 6  # the most blocks of channels in one round
 _MOST_REGISTERS = 255
 _TAIL_TRANSFORMS = 4  # a shared step masks its inputs before it transforms them, which takes this much longer
 
@@ -29,9 +29,9 @@ class Costs(NamedTuple):
     multiply: float  # one fragment by another
     input_load: float
     weight_load: float
-    input_fetch: float  # of a fragment that no other worker of the workgroup has brought into the cache
+    input_fetch: float  # a fragment that no other worker of the workgroup has brought into the cache
     weight_fetch: float
-    transform: float  # of a fragment of inputs, for Winograd
+    transform: float  # Winograd's transform of one fragment of inputs
     store: float  # the epilogue of one fragment
     border: float  # how much longer a pixel takes on the border, as a factor
     start: float  # the wait for a worker's first loads
@@ -39,9 +39,9 @@ class Costs(NamedTuple):
     prefetch: float  # the share of that wait which loading ahead leaves
     block_wait: float  # the wait for each block of channels within a round
     alone: float  # how much longer a warp takes than its share of a busy core, as a factor
-    spare_registers: float  # those that hold no operand and no sum
-    input_registers: float  # of each fragment of inputs in flight
-    weight_registers: float  # and of weights
+    spare_registers: float  # the registers that hold no operand and no sum
+    input_registers: float  # the registers of each fragment of inputs in flight
+    weight_registers: float  # the registers of each fragment of weights
     code: float  # fetching the instructions of one product for the first time
     lockstep: float  # the slowdown for each warp of a workgroup, as they all wait at the same time
 
@@ -76,7 +76,8 @@ def space_of(problem: Problem, capabilities: Capabilities) -> TileSpace:
 def candidates(problem: Problem, capabilities: Capabilities) -> Array:
     """One row for each tile, in the order of Tile's fields."""
     most_workers = min(capabilities.workgroup_threads, 256) // problem.fragments.threads
-    is_direct = not (problem.method.winograd or problem.method.half_sums)  # on an H200, only then it pays
+    # On an H200, loading ahead in a single round pays only without Winograd and fp16 sums.
+    is_direct = not (problem.method.winograd or problem.method.half_sums)
     tiles = _candidates(problem.k_steps // problem.taps, problem.taps, most_workers, is_direct)
     _, stack, n_fragments, unroll, _, _, n_workers, _ = tiles.T
     sums, products = _sum_rows(problem, stack) * n_fragments, _products(problem, stack) * n_fragments
@@ -90,7 +91,7 @@ def candidates(problem: Problem, capabilities: Capabilities) -> Array:
 
 @lru_cache
 def _candidates(blocks: int, taps: int, most_workers: int, prefers_ahead: bool) -> Array:
-    """A round of the loop holds whole blocks of channels.
+    """Lists the tiles whose loop takes whole blocks of channels in each round.
 
     With only one round, loading ahead is a mere hint to the compiler, which the model cannot judge. The
     preferred hint comes first and so wins the tie, and tuning may find the other faster.

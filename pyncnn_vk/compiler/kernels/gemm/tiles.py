@@ -19,10 +19,10 @@ from . import tall_tiles
 from .budgets import multiply_slowdown, sum_registers, within_budget
 from .problem import Problem, Tile, Variant
 
-EXCHANGE_BYTES = 32768  # of shared memory, for adding up the splits of K
+EXCHANGE_BYTES = 32768  # the shared memory in which the splits of K are added up
 _LONGEST_ROUND = 4
 _TOLERATED_SLOWDOWN = 2.5  # an existing pipeline is reused unless it is this much slower than the best
-_TOLERATED_IN_A_RANGE = 1.15  # likewise for a plan that will serve many shapes
+_TOLERATED_IN_A_RANGE = 1.15  # the same limit for a plan that will serve many shapes
 
 
 class Costs(NamedTuple):
@@ -31,22 +31,22 @@ class Costs(NamedTuple):
     multiply: float  # one fragment by another
     input_load: float
     weight_load: float
-    input_fetch: float  # of a fragment that no other worker of the workgroup has brought into the cache
+    input_fetch: float  # a fragment that no other worker of the workgroup has brought into the cache
     weight_fetch: float
-    latency: float  # of the loads that are in flight together
-    set_up: float  # of each fragment of pixels
+    latency: float  # the wait for the loads that are in flight together
+    set_up: float  # locating one fragment of pixels
     store: float
-    exchange: float  # of each fragment of sums and each split
+    exchange: float  # passing one fragment of sums from one split to another
     code: float  # fetching the instructions of one multiplication for the first time
-    launch: float  # of a workgroup
-    spare_registers: float  # those that hold no operand
-    operand_registers: float  # of each fragment in flight
+    launch: float  # starting a workgroup
+    spare_registers: float  # the registers that hold no operand
+    operand_registers: float  # the registers of each fragment in flight
     alone: float  # how much longer a warp takes than its share of a busy core
     prefetch: float  # the part of the latency that loading ahead leaves
     drain: float  # the wait for the epilogue of each row of fragments
     serial: float  # a round of n steps waits n to this power times, as a compiler does not load all at once
     crowding: float  # the slowdown for each KiB of a warp's exchange, which the cache loses
-    lockstep: float  # and for each warp along M, as a workgroup's warps all wait at the same time
+    lockstep: float  # the slowdown for each warp along M, as a workgroup's warps all wait at the same time
 
 
 # These three were fitted to the times of 1,100, 2,900 and 600 tiles on an H100.

@@ -98,7 +98,7 @@ def _place(forms: tuple[Form, ...], *extents: int) -> int:
 
 
 def _cost(product: Tensor, target: Target, halves: bool) -> float | None:
-    """A plan for a range of shapes is guarded on the outcome, as that decides the bits."""
+    """The candidate's cost. A plan for a range of shapes is guarded on the choice, which decides bits."""
     problem = _problem(product, target, halves)
     if problem is None:
         return None

@@ -102,7 +102,7 @@ class Problem(NamedTuple):
     others: int  # the extents of its other axes of pixels, multiplied
     quads: int  # of output channels
     channels: int  # of the input
-    taps: int  # columns of them
+    taps: int  # the window's columns of taps
 
 
 class Costs(NamedTuple):
@@ -115,7 +115,7 @@ class Costs(NamedTuple):
     flush: float  # a quad of fp16 sums
     store: float  # a quad of sums, from its exchange on
     alone: float  # how much longer a warp takes than its share of a busy core
-    latency: float  # of a step
+    latency: float  # the wait in each step
     drain: float  # the wait for a batch of results
     start: float
 
