@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import weakref
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -38,9 +37,6 @@ class _Findings:
     most_pixels: float = math.inf  # a larger frame goes in parts; this falls whenever memory runs out
 
 
-_findings: weakref.WeakKeyDictionary[Net, _Findings] = weakref.WeakKeyDictionary()
-
-
 class Interpolator:
     """Pictures are (h, w, c) of uint8, uint16 or floats: grey or RGB, with or without alpha.
 
@@ -49,10 +45,12 @@ class Interpolator:
 
     def __init__(self, net: Net, step: float | None = 0.5) -> None:
         """Every time that will be asked for is a multiple of `step`. None allows any time."""
-        model, remembered = planner_of(net).model, planner_of(net).remembered
-        if net not in _findings:
-            _findings[net] = _Findings(remembered(partial(signature_of, model), "interpolation"))
-        self._net, self._found, self._halves = net, _findings[net], False
+        planner = planner_of(net)
+        model, remembered, findings = planner.model, planner.remembered, planner.findings
+        if "interpolation" not in findings:
+            findings["interpolation"] = _Findings(remembered(partial(signature_of, model), "interpolation"))
+        self._found: _Findings = findings["interpolation"]
+        self._net, self._halves = net, False
         if step not in (0, 0.5, 1):
             if self._found.heeds_time is None:
                 self._found.heeds_time = remembered(partial(heeds_time, model, self._found.signature), "time")

@@ -38,6 +38,8 @@ class Planner:
     def __init__(self, model: LazyModel, backend: Backend) -> None:
         self.lazy_model, self.outline = model, model.outline
         self.backend = backend
+        # What upscaling and interpolation have found out about this Net, each under its own name.
+        self.findings: dict[str, Any] = {}
         self._runners = RunnerCache()
         self._picture_channels: dict[tuple[str, int], int] = {}
         self._closed = False

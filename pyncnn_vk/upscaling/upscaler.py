@@ -3,7 +3,6 @@
 import itertools
 import math
 import numbers
-import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -71,14 +70,11 @@ class _Findings:
     sharing: dict[object, SharedStatistics] = field(default_factory=dict)  # by the tiles' shape and `Ends`
 
 
-_findings: weakref.WeakKeyDictionary[Net, dict[object, _Findings]] = weakref.WeakKeyDictionary()
-
-
 def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
-    known = _findings.setdefault(net, {})
+    planner = planner_of(net)
+    known: dict[object, _Findings] = planner.findings.setdefault("upscaling", {})
     if found := known.get(output) or known.get((output, tile)):
         return found
-    planner = planner_of(net)
     key: object = output
 
     def measured(*tile: int) -> Geometry:
@@ -92,7 +88,7 @@ def _find(net: Net, output: str | None, tile: int | None) -> _Findings:
         if tile is None:
             raise
         geometry, key = measured(int(tile)), (output, tile)
-    backend = planner_of(net).backend
+    backend = planner.backend
     tile = largest_tile(geometry, backend.spare_bytes(_HOST_BYTES))
     return known.setdefault(key, _Findings(geometry, tile, BandResizer(backend)))
 
