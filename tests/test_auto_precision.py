@@ -76,6 +76,8 @@ def pose_as(monkeypatch):
                 fp16_doubled=family in families.WITH_DOUBLED_FP16,
             )
             monkeypatch.setattr(gpu, "choose_device", lambda _: replace(info, capabilities=posed))
+            # The kernels that a full test card gets would take this driver minutes.
+            monkeypatch.setattr(ladder, "_LEAST_SIDE", 0)
 
     return pose
 
