@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ..compiler.target import Target
 from ..ir import Array, Tensor
 from ..options import Options
 from ..plan.compiled import CompiledPlan
-from ..runtime.vulkan.executable import Executable, Instance
+from ..runtime.vulkan.executable import Executable, Instance, pipeline_specs
 from ..runtime.vulkan.run import Run, run_now
 from ..runtime.vulkan.workspace import Workspace
 from . import verdicts
@@ -32,14 +33,22 @@ _lock = threading.RLock()  # a trial may wait for that of a feature which it bui
 _trusted: dict[tuple[gpu.DeviceInfo, str, Precision], bool] = {}
 
 
-def assembler(workspace: Workspace, between_shaders: Callable[[], None] = lambda: None) -> Assemble:
-    """Compiles a plan's shaders, while other threads have the driver create the pipelines of earlier ones."""
+def assembler(
+    workspace: Workspace,
+    between_shaders: Callable[[], None] = lambda: None,
+    others: Sequence[gpu.PipelineSpec] = (),
+) -> Assemble:
+    """Compiles a plan's shaders, while other threads have the driver create the pipelines of earlier ones.
+
+    Those threads create the `others` too.
+    """
 
     def assemble(sources: Sequence[str], plan: CompiledPlan) -> list[bytes]:
         workspace.check_room(plan)  # a run that cannot fit is refused before the slow part
         codes: dict[int, bytes] = {}
 
         def specs() -> Iterator[gpu.PipelineSpec]:
+            yield from others
             for shader, *settings in plan.pipelines:
                 between_shaders()
                 if shader not in codes:
@@ -138,33 +147,69 @@ def _is_trusted(device: gpu.Device, name: str, precision: Precision) -> bool:
         return _trusted[info, name, precision]
 
 
+def trial_pipelines(device: gpu.Device, target: Target, precision: Precision) -> list[gpu.PipelineSpec]:
+    """The pipelines of the trials that the target's fast paths have yet to pass.
+
+    A driver may take seconds over each, so they are created together with the plan's, and not trial by trial.
+    """
+    specs: list[gpu.PipelineSpec] = []
+    for name in _used(target):
+        if (key := (device.info, name, precision)) not in _trusted:
+            with suppress(gpu.ShaderFailed):  # the trial itself will report it
+                compiled = _compile_trial(device, name, precision, reuse=True)
+                if isinstance(compiled, bool):
+                    _trusted[key] = compiled
+                else:
+                    specs += pipeline_specs(compiled.compilation.plan)
+    return specs
+
+
 def run_trial(device: gpu.Device, name: str, precision: Precision, reuse: bool = False) -> Fault | bool:
     """True if it passes, and False if the device would not use the kernel or the feature of that name.
 
     With `reuse`, a pass that is stored on disk stands.
     """
-    trial = TRIALS[name]
-    outputs = trial.graph()
     try:
-        target = _target_without(device, trial.options, precision, outputs, off_during(name), name)
-        target = replace(target, preferred=name)
-        if name in FEATURES and name not in _used(target):
-            return False
-        if any(c.name == name and c.optional for c in CANDIDATES) and name not in chosen_kernels(
-            outputs, target
-        ):
-            return False
-        matrix = target.int8_matrix or target.matrix
-        conditions = target.precision, matrix and (matrix, matrix.inputs, matrix.sums)
-        if reuse and verdicts.has_passed(device.info, name, conditions):
-            return True
-        problem = _problem(device, name, outputs, target)
+        compiled = _compile_trial(device, name, precision, reuse)
+        if isinstance(compiled, bool):
+            return compiled
+        problem = _problem(device, name, compiled)
     except gpu.ShaderFailed as error:
         return verdicts.fault_of(error)
     if problem:
         return Fault(problem, UPDATE_DRIVER)
-    verdicts.store_pass(device.info, name, conditions)
+    verdicts.store_pass(device.info, name, compiled.conditions)
     return True
+
+
+class _CompiledTrial(NamedTuple):
+    inputs: dict[str, Tensor]
+    outputs: Sequence[Tensor]
+    compilation: Compilation
+    conditions: object  # a pass holds only for these
+
+
+def _compile_trial(device: gpu.Device, name: str, precision: Precision, reuse: bool) -> _CompiledTrial | bool:
+    """Gives the outcome instead, as `run_trial` does, if that is known without a run."""
+    trial = TRIALS[name]
+    outputs = trial.graph()
+    target = _target_without(device, trial.options, precision, outputs, off_during(name), name)
+    target = replace(target, preferred=name)
+    if name in FEATURES and name not in _used(target):
+        return False
+    is_kernel = any(c.name == name and c.optional for c in CANDIDATES)
+    if is_kernel and name not in chosen_kernels(outputs, target):
+        return False
+    matrix = target.int8_matrix or target.matrix
+    conditions = target.precision, matrix and (matrix, matrix.inputs, matrix.sums)
+    if reuse and verdicts.has_passed(device.info, name, conditions):
+        return True
+    inputs = {t.op.name: t for t in ir.topological(outputs) if isinstance(t.op, ir.Input)}
+    call = Call(history=None if trial.specialised else {}, finds_needs=False)
+    compilation = compile_plan(
+        [*inputs.values()], outputs, target, call, lambda sources, _: [*map(gpu.compile_glsl, sources)]
+    )
+    return _CompiledTrial(inputs, outputs, compilation, conditions)
 
 
 def off_during(name: str) -> set[str]:
@@ -177,18 +222,17 @@ def chosen_kernels(outputs: Sequence[Tensor], target: Target) -> set[str]:
     return {next(offers(t, target)).name for t in computed}
 
 
-def _problem(device: gpu.Device, name: str, outputs: Sequence[Tensor], target: Target) -> str:
+def _problem(device: gpu.Device, name: str, compiled: _CompiledTrial) -> str:
     """Runs the trial. Returns what is wrong with its results, if anything."""
-    trial, half = TRIALS[name], target.precision.half_quads
-    inputs = {t.op.name: t for t in ir.topological(outputs) if isinstance(t.op, ir.Input)}
+    inputs, outputs, compilation, _ = compiled
+    precision, workspace = compilation.target.precision, Workspace(device)
     feeds = {name: noise(t.shape, 1000 * seed) for seed, (name, t) in enumerate(inputs.items())}
-    call = Call(history=None if trial.specialised else {}, finds_needs=False)
-    run = compile_and_run(Workspace(device), [*inputs.values()], outputs, target, call, [*feeds.values()])
+    run = run_now(instance_of(compilation, workspace), workspace, [*feeds.values()])
     results = map(np.asarray, run.results())
-    if trial.overflows and half:
+    if TRIALS[name].overflows and precision.half_quads:
         return "an overflow of fp16 goes unnoticed" if run.loss() is None else ""
     for result, expected in zip(results, ir.evaluate(outputs, feeds), strict=True):
-        if problem := mismatch(result, expected, target.precision):
+        if problem := mismatch(result, expected, precision):
             return f"{problem} differ from NumPy's"
     return ""
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .. import background
 from ..array_types import Shapes
-from ..autotune.trust import assembler, compile_trusted
+from ..autotune.trust import assembler, compile_trusted, trial_pipelines
 from ..autotune.tuning.stopwatch import Stopwatch
 from ..autotune.tuning.store import add_tunings
 from ..compiler.codegen.builder import History
@@ -48,7 +48,6 @@ class Compiler:
         with collected_notices() as notices:
             inputs, outputs = build(trace.shapes if trace else ())
         history = self._histories.setdefault(rung.precision, {}) if not trace or trace.has_symbols else None
-        assemble = assembler(workspace, background.check_not_stopping)
 
         def compile_for(target: Target) -> Compilation:
             nonlocal inputs, outputs, trace
@@ -68,7 +67,8 @@ class Compiler:
 
                 def assemble_to_the_end(sources: Sequence[str], plan: CompiledPlan) -> Sequence[bytes]:
                     end()
-                    return assemble(sources, plan)
+                    trials = trial_pipelines(workspace.device, target, rung.precision)
+                    return assembler(workspace, background.check_not_stopping, trials)(sources, plan)
 
                 tuned = replace(target, tunings=self._tunings or None)
                 return compile_plan(inputs, outputs, tuned, call, assemble_to_the_end)

@@ -119,6 +119,19 @@ def test_only_what_a_model_may_use_is_tried_and_only_once(new_process, tried):
 
 
 @pytest.mark.vulkan
+def test_a_trial_waits_for_no_pipeline_of_its_own(monkeypatch, new_process):
+    def problem(device, name, compiled):
+        before, found = device.pipelines_created, real(device, name, compiled)
+        created[name] = device.pipelines_created - before
+        return found
+
+    created, real = {}, trust._problem
+    monkeypatch.setattr(trust, "_problem", problem)
+    run_twice(DEPTHWISE)
+    assert created["depthwise"] == 0
+
+
+@pytest.mark.vulkan
 def test_a_wrong_matrix_layout_is_caught_and_remembered(monkeypatch, new_process, tried):
     def swap_two_weights():
         """On a device without matrix units, the plain kernel's fragments play their part."""

@@ -12,6 +12,7 @@ import pytest
 
 import pyncnn_vk
 from pyncnn_vk.autotune import trust
+from pyncnn_vk.backends import compiling
 from pyncnn_vk.compiler.kernels.gemm import tall_tiles
 from pyncnn_vk.compiler.kernels.gemm.methods import METHODS
 from pyncnn_vk.errors import RuntimeNotice
@@ -47,6 +48,7 @@ def using(kernel, device, tile=None, **limits):
         preferring(kernel, capabilities=replace(device, software=False, **limits)),
         mock.patch.object(tall_tiles, "candidates", tiles),
         mock.patch.object(trust, "_is_trusted", lambda *_: True),
+        mock.patch.object(compiling, "trial_pipelines", lambda *_: []),
     ):
         yield
 

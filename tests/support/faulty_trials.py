@@ -22,8 +22,8 @@ def wrong_in_fp16(target):
 def serve(faults, *call):
     """`faults` maps the names of trials to the functions above."""
 
-    def problem(device, name, outputs, target):
-        return faults[name](target) if name in faults else real(device, name, outputs, target)
+    def problem(device, name, compiled):
+        return faults[name](compiled.compilation.target) if name in faults else real(device, name, compiled)
 
     real, trust._problem = trust._problem, problem
     self_test._serve(*call)
