@@ -30,21 +30,21 @@ class Capabilities:
     storage_images: int = 4
     push_constant_bytes: int = 128
     binding_bytes: int = 1 << 27
-    allocation_bytes: int = 1 << 30  # of one buffer and of one allocation
-    offset_alignment: int = 256  # of storage and uniform buffer bindings
-    image_extent: int = 256  # of a 3-D image, along each axis
+    allocation_bytes: int = 1 << 30  # the most in one buffer, and in one allocation
+    offset_alignment: int = 256  # bindings of buffers start at multiples of this
+    image_extent: int = 256  # the most along each axis of a 3-D image
     byte_storage: bool = False  # a shader can store single bytes
     fp16_storage: bool = False
     fp16_arithmetic: bool = False
-    fp16_doubled: bool = False  # and it is twice as fast as fp32
+    fp16_doubled: bool = False  # fp16 arithmetic is twice as fast as fp32
     int8_dot: bool = False  # accelerated signed packed 4x8 dot product
     matrix: MatrixShape | None = None  # for fp16
     int8_matrix: MatrixShape | None = None
     half_sums: bool = False  # `matrix` also works with fp16 sums, which then take half the registers
-    half_sums_doubled: bool = False  # and with them it is twice as fast
+    half_sums_doubled: bool = False  # `matrix` is twice as fast with fp16 sums
     matrix_rate: int = 256  # the multiply-adds of a core's matrix units in one cycle, with fp32 sums
     cores: int = 32  # multiprocessors or compute units; a guess where the driver does not say
-    core_registers: int = 65536  # of 32 bits, which a core's threads share
+    core_registers: int = 65536  # the 32-bit registers that a core's threads share
     tile_registers: int = 1024  # the most that a thread's tile may need, were no operand to stay packed
     core_submission_flops: int = 2 * 10**9  # a core's work in one submission, well within any watchdog's time
     rounds_halves: bool = False  # conversions to fp16 are known to round to the nearest
@@ -54,6 +54,4 @@ class Capabilities:
     direct_inputs: bool = False  # the host can write all of the device's memory, as with a resizable BAR
     software: bool = False  # the driver runs on the CPU
     metal: bool = False  # the driver translates shaders to Metal
-    needs_literal_sizes: bool = (
-        False  # an array sized by a specialisation constant would keep its default size
-    )
+    needs_literal_sizes: bool = False  # the driver cannot size an array by a specialisation constant

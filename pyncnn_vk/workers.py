@@ -22,7 +22,8 @@ _COPYING_THREADS = min(_THREADS, 8)  # more threads find no bandwidth left
 PIECE_BYTES = 2 << 20  # a large file is read and hashed in pieces of this size, on all cores
 _WAKING_BYTES = 320_000  # copying so much takes as long as waking a thread
 _LEAST_SHARED_BYTES = 2_500_000  # a smaller copy gains less from threads than waiting for them costs
-# Not a ThreadPoolExecutor: Ctrl-C in `submit` can leave a job that nobody awaits, or block the exit.
+# Jobs here write into the caller's arrays, so none may outlive its call. A ThreadPoolExecutor can promise
+# that only by shutting down, and starting threads for every copy would cost more than they gain.
 _calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
 

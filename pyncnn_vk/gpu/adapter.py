@@ -38,8 +38,8 @@ _CORE_SINCE = {
     _MAINTENANCE4: VULKAN_1_3,
 }
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
-_MOLTENVK, _VENUS, _DOZEN = 14, 22, 23  # of VkDriverId
-_MOLTENVK_1_3 = 10_300  # its driverVersion
+_MOLTENVK, _VENUS, _DOZEN = 14, 22, 23  # values of VkDriverId
+_MOLTENVK_1_3 = 10_300  # the driverVersion of MoltenVK 1.3
 _FIRST_NAVI = 0x7310  # the PCI number of the first RDNA chip; the GCN chips in Macs have lower ones
 _MOST_BINDINGS = 32
 _MOST_PORTABLE_BUFFERS = 24  # Metal has 31 slots, which uniforms and push constants share
@@ -59,12 +59,12 @@ class Adapter:
         offered = enumerated(vk.vkEnumerateDeviceExtensionProperties, "ExtensionProperties", raw, ffi.NULL)
         self._extensions = {text(extension.extensionName) for extension in offered}
         layered = _LAYERED in self._extensions
-        if instance.minimal:  # the first must be enabled where it is offered; the rest only describe
+        if instance.minimal:  # portability must be enabled where it is offered; the others only describe
             self._extensions &= {_PORTABILITY, _DRIVER, _NVIDIA_CORES, _AMD_CORES, _ARM_CORES}
 
         self._ids = self._property("IDProperties")
         self._driver = self._property("DriverProperties", _DRIVER)
-        # It passes the work on to another driver: Direct3D 12's, or that of a virtual machine's host.
+        # A wrapper passes the work on to another driver: Direct3D 12's, or that of a virtual machine's host.
         self.is_wrapper = layered or self._driver.driverID in (_DOZEN, _VENUS)
         self._is_metal = self._driver.driverID == _MOLTENVK
         self._sizes = self._property("SubgroupSizeControlProperties", _SIZE_CONTROL)
@@ -242,7 +242,7 @@ class Adapter:
         packs_sums = matrix is not None and self.family in families.WITH_PACKED_SUMS
         half_sums = packs_sums and self._matrix("FLOAT16", "FLOAT16") == matrix
         threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
-        if matrix:  # its kernels fix the size of subgroups, and then their number is limited
+        if matrix:  # matrix kernels fix the size of subgroups, and Vulkan then limits their number
             threads = min(threads, matrix.subgroup_size * self._sizes.maxComputeWorkgroupSubgroups)
         return Capabilities(
             shared_bytes=limits.maxComputeSharedMemorySize,

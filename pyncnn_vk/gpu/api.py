@@ -17,9 +17,9 @@ from typing import Any
 from ..errors import DeviceError, OutOfMemoryError
 from .loader import Loader, load
 
-# The process whose driver state this module holds is another one: nothing may be used or destroyed.
+# This is true in a forked child. The driver's state is then the parent's, and may be neither used nor freed.
 forked = False
-_FINALIZER_SECONDS = 0.01  # enough for a finalizer to return
+_FINALIZER_SECONDS = 0.01  # a finalizer has returned after this long
 
 
 class CallFailed(DeviceError):
@@ -29,7 +29,7 @@ class CallFailed(DeviceError):
 
 
 class CallRanOutOfMemory(CallFailed, OutOfMemoryError):
-    """Any call may say so, not only an allocation."""
+    """Any Vulkan call may run out of memory, not only an allocation."""
 
 
 def _mark_forked() -> None:
@@ -97,7 +97,7 @@ def check(result: int, call: str) -> None:
 
 def holding(pointer: Any, kept: object) -> Any:
     """The same pointer, keeping `kept` alive for as long as it lives itself."""
-    # The destructor is no Python code, in which a Ctrl-C would be raised and then ignored.
+    # The destructor is a C function, since a Ctrl-C within Python code there would be lost.
     return ffi.gc(pointer, functools.partial(operator.is_, kept))
 
 
@@ -143,7 +143,7 @@ def enumerated(function: Any, item: str, *arguments: Any) -> list[Any]:
 
 
 def finalize(destroy: Callable[[], object], needs: object = None) -> None:
-    """Calls `destroy` for a finalizer. Python ignores what those raise, so a Ctrl-C is raised again later."""
+    """Calls `destroy` from a finalizer. Python ignores errors there, so a Ctrl-C is raised again later."""
     try:
         if not forked:
             destroy()

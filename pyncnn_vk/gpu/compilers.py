@@ -3,9 +3,6 @@
 import ctypes
 import functools
 import os
-import shutil
-import subprocess
-import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -41,7 +38,7 @@ _SIGNATURES = {
 
 
 class Rejected(DeviceError):
-    """The compiler ran, and these are its diagnostics."""
+    """The compiler ran and refused the source. The message holds its diagnostics."""
 
 
 class Compiler(ABC):
@@ -62,6 +59,8 @@ def installed() -> Iterator[Compiler]:
     for folder in slang_files.folders():
         if library := slang_files.library_in(folder, slang_files.COMPILER):
             yield _Slang(library)
+    import shutil  # like subprocess and tempfile, it is imported only where Slang is missing
+
     for search in (None, os.pathsep.join(str(prefix / "bin") for prefix in places.prefixes())):
         for name, options in _PROGRAMS.items():
             if found := shutil.which(name, path=search):
@@ -79,6 +78,8 @@ class _Program(Compiler):
         return f"{self.path.stem} ({first_line})"
 
     def compile(self, source: str) -> bytes:
+        import tempfile
+
         try:
             with tempfile.TemporaryDirectory(prefix="pyncnn_vk-") as folder:
                 Path(folder, FILE_NAME).write_bytes(source.encode())
@@ -88,6 +89,8 @@ class _Program(Compiler):
             raise DeviceError(f"The shader compiler {self.path} gave no result ({error}).") from error
 
     def _run(self, *arguments: str, folder: str | None = None) -> str:
+        import subprocess
+
         try:
             done = subprocess.run(
                 [self.path, *arguments],
@@ -111,7 +114,7 @@ class _Program(Compiler):
 
 class _Slang(Compiler):
     def __init__(self, path: Path) -> None:
-        # On Windows the name has no version.
+        # On Windows the file's name has no version, so its size tells versions apart.
         super().__init__(path, f"{path.name} {path.stat().st_size} {_SLANG_OPTIONS}")
         self._lock = threading.Lock()  # a session serves one thread at a time
 

@@ -1,4 +1,4 @@
-"""A VkDevice and its queue: what every other object needs."""
+"""A VkDevice and its queue, which every other Vulkan object needs."""
 
 import contextlib
 import threading
@@ -49,7 +49,7 @@ class Context:
         self.queue = queue[0]
 
     def check(self, result: int, call: str) -> None:
-        """`api.check`, noting the loss of the device."""
+        """Raises as `api.check` does, and notes if the device is lost."""
         try:
             api.check(result, call)
         except api.CallFailed as error:

@@ -1,4 +1,4 @@
-"""An open device: the one door to everything else in this package."""
+"""An open device, through which buffers, pipelines and commands are made."""
 
 import atexit
 import threading
@@ -21,7 +21,7 @@ from .upload import Uploader, Write
 
 
 class Device:
-    """Made by `open_device`. Any thread may call any method."""
+    """`open_device` makes it. Any thread may call any method."""
 
     def __init__(self, info: DeviceInfo, earlier_losses: int = 0) -> None:
         self.info = info
@@ -31,9 +31,9 @@ class Device:
         self._pipelines = PipelineStore(self._context)
         self._uploader = Uploader(self._context)
         self._import_lock = threading.RLock()
-        # If so, "upload" and "readback" buffers use the device's memory too.
+        # With unified memory, "upload" and "readback" buffers count against the device's memory too.
         self.unified = self._context.adapter.heaps.unified
-        # The address and the size of an array for `import_host` are multiples of this.
+        # The address and the size of an array for `import_host` must be multiples of this.
         self.import_alignment = self._context.adapter.import_alignment or 4096
 
     @property

@@ -30,7 +30,7 @@ class DeviceInfo:
     capabilities: Capabilities
     host_import: bool = False
     minimal: bool = False  # held to Vulkan 1.1 with no optional feature
-    family: str = "unknown"  # which its budgets come from
+    family: str = "unknown"  # the family whose budgets it has
     wrapper: bool = False  # the driver passes the work on to another
 
 
@@ -80,7 +80,7 @@ def _describe(index: int, adapter: Adapter) -> DeviceInfo:
 
 
 def preferred_device() -> str | None:
-    """What PYNCNN_VK_DEVICE says, unless that is nothing or "auto"."""
+    """The value of PYNCNN_VK_DEVICE, or None if it is empty or "auto"."""
     word = os.environ.get(_VARIABLE, "").strip()
     return None if word in ("", "auto") else word
 

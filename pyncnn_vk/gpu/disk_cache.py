@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def sealed(path: Path, data: bytes) -> bytes:
-    """The data behind its checksum. That covers the file's name, so that no file can pass for another."""
+    """A checksum and then the data. It covers the file's name too, so that no file can pass for another."""
     checksum = hashlib.sha256(f"{path.parent.name}/{path.name}".encode())
     checksum.update(data)
     return checksum.digest() + data

@@ -1,4 +1,4 @@
-"""What Vulkan does not say about a GPU, by family: its registers, its size and its patience."""
+"""What Vulkan does not say about a family of GPUs: registers, cores, and the work that a watchdog allows."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Family:
 _MEGA = 10**6
 # Windows resets a GPU after 2 s, and Linux's drivers for Mali, Adreno and VideoCore after about 0.5 s. The
 # work in a submission is a small part of what a family's slowest members can do in that time.
-# AMD's tile registers were measured with RADV; the others are estimates of a thread's. NVIDIA's are
+# AMD's tile registers were measured with RADV; the other families' are estimates. NVIDIA's figure sets
 # no limit, as the costs of tiles were fitted there, spills included.
 GEFORCE = Family("NVIDIA", 65536, 1024, 2000 * _MEGA, 8, 32)
 GCN = Family("AMD GCN", 65536, 128, 500 * _MEGA, 8, 32)  # with more, a SIMD holds only one wave

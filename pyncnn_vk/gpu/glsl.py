@@ -11,7 +11,7 @@ from .advice import installing
 from .compilers import FILE_NAME, Compiler, Rejected
 from .disk_cache import DiskCache, findings
 
-# Has what every kernel asks of a compiler.
+# This shader has the extensions that every kernel needs of a compiler.
 _TRIAL = """#version 450
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_samplerless_texture_functions : require
@@ -41,7 +41,7 @@ class CompileFailed(ShaderFailed):
 
 @functools.cache
 def compiler() -> Compiler:
-    """The first that works. One that is known to is not even loaded."""
+    """The first compiler that works. If an earlier process found that it does, it is not even loaded."""
     problems = []
     for candidate in compilers.installed():
         key = f"compiler {candidate.identity}"

@@ -36,19 +36,21 @@ class Heaps:
         one gets no second choice: running from system memory would be a silent and severe slowdown.
         """
         if kind == "device":
-            required, wishes = 0, [(LOCAL, True), (VISIBLE, self.unified), (COHERENT, self.unified)]
+            required, preferences = 0, [(LOCAL, True), (VISIBLE, self.unified), (COHERENT, self.unified)]
         elif kind == "input":  # the host writes it, and kernels read it in place
-            required, wishes = VISIBLE, [(LOCAL, True), (CACHED, True), (COHERENT, True)]
+            required, preferences = VISIBLE, [(LOCAL, True), (CACHED, True), (COHERENT, True)]
             if not self.unified:  # without a resizable BAR, the visible part is a small heap of its own
                 required |= LOCAL | COHERENT
                 allowed &= sum(1 << entry.number for entry in self.types if entry.heap in self.for_device)
         else:
             # Host-visible video memory may be scarce, and reading it over the bus is very slow.
             required = VISIBLE | COHERENT if kind == "imported" else VISIBLE
-            wishes = [] if self.unified else [(LOCAL, False)]
-            wishes += [(CACHED, True), (COHERENT, True)]
+            preferences = [] if self.unified else [(LOCAL, False)]
+            preferences += [(CACHED, True), (COHERENT, True)]
         best: dict[int, MemoryType] = {}
-        for entry in sorted(self.types, key=lambda t: [bool(t.flags & bit) != want for bit, want in wishes]):
+        for entry in sorted(
+            self.types, key=lambda t: [bool(t.flags & bit) != want for bit, want in preferences]
+        ):
             usable = entry.flags & required == required and not entry.flags & ~_ORDINARY
             if usable and allowed >> entry.number & 1:
                 best.setdefault(entry.heap, entry)

@@ -1,4 +1,4 @@
-"""Tries imported host memory before a result depends on it. That takes no pipeline, so it is not cached."""
+"""Tries imported host memory before a result depends on it. This is quick, so its verdict is not stored."""
 
 import numpy as np
 

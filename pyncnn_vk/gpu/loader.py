@@ -15,7 +15,7 @@ from .advice import installing
 
 _LOADERS = ("libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "libvulkan.dylib", "libvulkan.so")
 _MOLTENVK = ("libMoltenVK.dylib",)  # a driver that also serves as its own loader
-_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # with these, the user has chosen
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # if one is set, the user has chosen the driver
 _ANDROID = Path("/system/lib64")
 
 
@@ -67,7 +67,7 @@ def _not_installed() -> DeviceError:
 
 
 def _declarations() -> Any:
-    """Loads only the `vulkan` package's cffi module, as the package fails where its own search does."""
+    """Loads only the cffi module of `vulkan`. Importing the package fails unless it finds the loader."""
     package = importlib.util.find_spec("vulkan")
     folders = package.submodule_search_locations if package else None
     spec = importlib.machinery.PathFinder.find_spec("_vulkancache", folders or [])

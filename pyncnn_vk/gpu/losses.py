@@ -7,7 +7,7 @@ from ..capabilities import Capabilities
 from .discovery import DeviceInfo
 from .disk_cache import findings
 
-_SHORTENING = 4  # for each loss
+_SHORTENING = 4  # each loss divides the work of a submission by this
 _MOST_LOSSES = 3  # a device that is still lost then has another fault
 _REMEMBERED_SECONDS = 7 * 24 * 3600  # another program may have been the cause
 
@@ -17,13 +17,13 @@ def _key(info: DeviceInfo) -> str:
 
 
 def remembered(info: DeviceInfo) -> int:
-    """The recent losses in any process: a command that met one has ended, and will be run again."""
+    """The recent losses in any process, since a command that met one has ended and will be run again."""
     when, count = map(int, (findings.read(_key(info)) or b"0 0").split())
     return count if abs(time.time() - when) < _REMEMBERED_SECONDS else 0
 
 
 def remember(info: DeviceInfo, count: int) -> None:
-    if info.kind != "software":  # which has no watchdog
+    if info.kind != "software":  # a software driver has no watchdog
         findings.write(_key(info), b"%d %d" % (int(time.time()), count))
 
 

@@ -115,7 +115,7 @@ def _allocate_from(
     imported: NDArray[np.uint8] | None = None,
     counted: bool = True,
 ) -> Handle:
-    """Only what is `counted` adds to the bytes that the Nets hold."""
+    """An allocation that is not `counted` is left out of `allocated_bytes`."""
     most = context.adapter.properties.limits.maxMemoryAllocationCount
     if len(context.allocations) >= most:
         raise api.CallFailed(
@@ -151,7 +151,7 @@ def _check_one_allocation_holds(context: Context, nbytes: int, what: str) -> Non
 
 
 def _unbound(context: Context, kind: str, **fields: Any) -> tuple[Handle, list[Handle], Any]:
-    """A buffer or image, the list through which it will keep its memory, and what that must be like."""
+    """A buffer or image without memory, a list that will keep its memory alive, and its requirements."""
     backing: list[Handle] = []
     handle = context.create(kind, backing, **fields)
     requirements = struct("MemoryRequirements")
@@ -211,7 +211,7 @@ def import_buffer(context: Context, array: NDArray[np.uint8]) -> Buffer | None:
         backing.append(memory)
         context.call("vkBindBufferMemory", handle.raw, memory.raw, 0)
     except api.CallFailed as error:
-        # A driver that refuses the very first will refuse them all, and may print an error each time.
+        # A driver that refuses the first import will refuse them all, and may print an error each time.
         if context.imports_work is None and error.result and not isinstance(error, OutOfMemoryError):
             context.imports_work = False
         return None

@@ -8,7 +8,11 @@ from ..capabilities import BUDGETS, Capabilities
 from ..errors import DeviceError
 
 _VARIABLE = "PYNCNN_VK_LIMITS"
-_NO_LIMITS = ("software", "metal", "needs_literal_sizes")  # they say what the driver is
+_NO_LIMITS = (
+    "software",
+    "metal",
+    "needs_literal_sizes",
+)  # these describe the driver, so they cannot be lowered
 _MINIMUM = {name: value for name, value in asdict(Capabilities()).items() if name not in _NO_LIMITS}
 _MINIMUM["host_import"] = False
 

@@ -16,11 +16,11 @@ from .context import Context
 from .disk_cache import DiskCache
 from .glsl import ShaderFailed, keeping_half_subnormals
 
-_RECENT_PIPELINES = 512  # kept although nothing may refer to them
+_RECENT_PIPELINES = 512  # so many are kept even if no plan refers to them
 _PIPELINES_PER_SAVE = 512  # saving is also what bounds the cache, and a Net need never be closed
 _MOST_THREADS = 16
 _UNCHECKED = 1  # VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED
-_MOST_CACHE_BYTES = 64 << 20  # of one device, so that loading it stays cheaper than what it saves
+_MOST_CACHE_BYTES = 64 << 20  # a larger cache for one device would take longer to load than it saves
 _DESCRIPTORS = {
     "storage": "STORAGE_BUFFER",
     "uniform": "UNIFORM_BUFFER",
@@ -35,7 +35,7 @@ class PipelineSpec:
     bindings: tuple[str, ...]
     constants: tuple[int, ...] = ()  # int32 specialisation constants, by id
     push_bytes: int = 0
-    subgroup_size: int | None = None  # required, with every subgroup full
+    subgroup_size: int | None = None  # if given, subgroups must be full and of this size
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class PipelineStore:
         self._stored_bytes = len(stored)
 
     def get(self, specs: Iterable[PipelineSpec]) -> list[Pipeline]:
-        """The driver starts on each spec while the next is drawn, which may mean compiling its shader."""
+        """`specs` may compile shaders as it goes. The driver starts on each spec while the next is made."""
         if isinstance(specs, Sequence) and len(found := self._find(specs)) == len(set(specs)):
             return [found[spec] for spec in specs]
         with self.creation_lock:

@@ -8,7 +8,7 @@ _SIGNED = 0x01010101
 
 
 class Receipt:
-    """A word of host memory, and a command buffer that sets it. That goes last in a submission.
+    """A word of host memory, and a command buffer that sets it, which goes last in a submission.
 
     Only the runs in flight hold one, so a device has few, and recordings need nothing of their own.
     """

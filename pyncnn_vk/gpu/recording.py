@@ -30,7 +30,7 @@ class Recording:
         self._pool: Handle | None = pool
         self._queries = queries
         self._timed = timed
-        self.buffers = buffers  # one more than there were cuts
+        self.buffers = buffers  # each Cut starts another
         self.has_run = False
 
     @property
@@ -201,7 +201,7 @@ class _Recorder:
         """Order the stages `earlier` before the stages `later`."""
         barrier = self._barriers.get((earlier, later))
         if barrier is None:
-            # What follows the closing barrier, the one that reaches the host, is unknown.
+            # Any later recording may read uniforms, so the closing barrier always covers them.
             uniforms = (_UNIFORM_READ if later & _HOST else self._read_uniforms) * bool(later & _COMPUTE)
             barrier = self._barriers[earlier, later] = struct(
                 "MemoryBarrier",
@@ -234,7 +234,7 @@ def _texel_bytes(format: str) -> int:
 
 
 def _stages_between_barriers(commands: Sequence[Command]) -> list[int]:
-    # Compute is in all of them, which chains the barriers: a copy is also ordered with distant commands.
+    # Every barrier includes the compute stage. That chains them, so a copy is ordered with distant commands.
     stages = [_COMPUTE]
     for command in commands:
         if isinstance(command, Barrier):
@@ -250,7 +250,7 @@ def record(context: Context, commands: Sequence[Command], timestamps: bool) -> R
     sets = iter(recorder.descriptor_sets(dispatches))
     stages = _stages_between_barriers(commands)
     barriers = pairwise(stages)
-    # Grids come from an earlier recording. This barrier may stall the device, so others do without.
+    # An earlier recording wrote the indirect grids. This barrier may stall the device, so it is not routine.
     if any(isinstance(dispatch.groups, Range) for dispatch in dispatches):
         recorder.barrier(_COMPUTE | _TRANSFER, _INDIRECT)
     if timestamps:

@@ -2,9 +2,8 @@
 
 import importlib.util
 import platform
+from collections.abc import Iterator
 from pathlib import Path
-
-import platformdirs
 
 REQUIREMENT = "slangpy>=0.42,<0.44"  # as in pyproject.toml
 COMPILER = ("libslang-compiler.so*", "slang-compiler.dll", "libslang-compiler*.dylib")
@@ -14,17 +13,21 @@ FROZEN_FOLDER = Path(__file__).with_name("slang")  # in a program that PyInstall
 
 def own_folder() -> Path:
     """Where `pyncnn-vk install-compiler` puts them, for all of the user's Pythons."""
+    import platformdirs
+
     return Path(platformdirs.user_data_dir("pyncnn_vk", False), f"slang-{platform.machine()}")
 
 
-def folders() -> list[Path]:
+def folders() -> Iterator[Path]:
     """The folders that may hold them, best first. Importing slangpy would load a whole graphics framework."""
     try:
         spec = importlib.util.find_spec("slangpy")
     except ImportError:
         spec = None
     packaged = (spec.submodule_search_locations or []) if spec else []
-    return [FROZEN_FOLDER, *map(Path, packaged), own_folder()]
+    yield FROZEN_FOLDER
+    yield from map(Path, packaged)
+    yield own_folder()
 
 
 def library_in(folder: Path, patterns: tuple[str, ...]) -> Path | None:
@@ -32,7 +35,7 @@ def library_in(folder: Path, patterns: tuple[str, ...]) -> Path | None:
 
 
 def has_a_wheel() -> bool:
-    """Whether slangpy has one for this machine, for some version of Python."""
+    """Whether slangpy has a wheel for this machine, for some version of Python."""
     system, machine = platform.system(), platform.machine()
     if system == "Linux":
         library, version = platform.libc_ver()

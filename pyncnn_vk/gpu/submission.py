@@ -15,8 +15,8 @@ from .recording import Recording
 
 # A short job takes 17 µs when the fence is polled and 48 µs when the thread sleeps on it. So a wait sleeps
 # until shortly before the run is expected to end, polls for a while, and then sleeps until it does.
-_WAKING_SECONDS = 250e-6  # before the expected end; it covers a timer's slack
-_WAKING_SHARE = 0.02  # of the expected time, by which runs differ
+_WAKING_SECONDS = 250e-6  # the sleep ends so much early, which covers a timer's slack
+_WAKING_SHARE = 0.02  # and earlier by this share of the expected time, since runs differ
 _LEAST_SLEEP_SECONDS = 250e-6
 _POLL_SECONDS = 1e-3
 # Only an endless wait is sure to end when the device is lost; a timed one may time out for ever.
@@ -34,7 +34,7 @@ class Submission:
         self._lock = threading.Lock()
         # A software driver needs the core itself.
         self._polls = not context.info.capabilities.software and os.environ.get("PYNCNN_VK_POLL") != "0"
-        self._expected_seconds = 0.0  # of the next wait
+        self._expected_seconds = 0.0  # how long the next wait should take
         self._receipt: Receipt | None = None
         self._not_yet_run = list(recordings)
         batches: list[list[Any]] = [[]]
@@ -56,7 +56,7 @@ class Submission:
         fences = [context.create("Fence") for _ in range(2)]
         self._fence, self._spare = (ffi.new("VkFence*", fence.raw) for fence in fences)
         self._pacers = [context.create("Fence") for _ in self._leading[_BATCHES_AHEAD:]]
-        self._ended_well = True  # If the last run did, nothing is pending and `_fence` is unsignalled.
+        self._ended_well = True  # after a run that did, nothing is pending and `_fence` is unsignalled
         self._handles = [*fences, *(recording.handle for recording in recordings)]
 
     def run(self, meanwhile: Callable[[], None] | None = None) -> None:
