@@ -235,16 +235,16 @@ def test_a_child_forked_while_a_net_is_busy_gets_errors_and_exits():
             busy.wait()
             forked.wait()
 
-        # One thread holds the lock for runs, and one the lock for building plans.
-        submit, prepare = vk.vkQueueSubmit, VulkanBackend.plan
+        # One thread holds the lock for runs, and one the lock for making runners.
+        submit, prepare = vk.vkQueueSubmit, VulkanBackend.runner
         before("vkQueueSubmit", pause)
-        VulkanBackend.plan = lambda *arguments: (pause(), prepare(*arguments))[1]
+        VulkanBackend.runner = lambda *arguments: (pause(), prepare(*arguments))[1]
         calls = [lambda: check(net, POOLED), lambda: net.run(np.zeros((1, *SMALL)), batch=True)]
         threads = [threading.Thread(target=call) for call in calls]
         for thread in threads:
             thread.start()
         busy.wait()
-        vk.vkQueueSubmit, VulkanBackend.plan = submit, prepare
+        vk.vkQueueSubmit, VulkanBackend.runner = submit, prepare
 
         if os.fork() == 0:
             signal.alarm(60)
