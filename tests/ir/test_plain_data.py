@@ -49,7 +49,7 @@ def test_anything_else_is_not_written(value):
         ["function", "pyncnn_vk.gpu.disk_cache", "write_file"],
         ["function", "pyncnn_vk.__main__", "main"],
         ["record", "subprocess", "Popen", "true"],
-        ["record", "pyncnn_vk.gpu.compilers", "subprocess.Popen", "true"],
+        ["record", "pyncnn_vk.gpu.compilers", "ctypes.CDLL", "true"],
         ["record", "pyncnn_vk.compiler.passes.dump", "Dump"],
         ["array", "O", [1], "AAAAAAAAAAA="],
         ["numpy", "load"],
