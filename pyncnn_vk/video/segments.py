@@ -1,5 +1,6 @@
 """Encodes a video in segments, each of which is a small file of its own."""
 
+import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -20,7 +21,9 @@ from .rendering import Order
 
 # An interruption loses the segment that is under way. Encoders make a key frame about this often anyway.
 SEGMENT_FRAMES = 240
-_FRAMES_AHEAD = 4  # so many frames may wait for the encoder
+# An encoder takes frames in bursts, and slowly at a segment's start. A queue of about so many bytes, within
+# these counts of frames, keeps the device busy meanwhile.
+_QUEUED_BYTES, _LEAST_QUEUED, _MOST_QUEUED = 192 << 20, 4, 32
 
 
 @dataclass
@@ -105,9 +108,11 @@ def write_segments(
         writer.write(frame, order.step.time, source.time + source.duration)
         due += 1
 
+    frame_bytes = math.prod(encoder.look.size) * encoder.look.format.padded_bits_per_pixel // 8
+    queued = min(max(_QUEUED_BYTES // max(frame_bytes, 1), _LEAST_QUEUED), _MOST_QUEUED)
     try:
         with ThreadPoolExecutor(1, "pyncnn_vk-drain") as pool:
-            with closing(in_order(write, enumerate(frames), 1, _FRAMES_AHEAD)) as written:
+            with closing(in_order(write, enumerate(frames), 1, queued, eager=True)) as written:
                 for _ in written:
                     count_frame()
             if writer:
