@@ -25,4 +25,5 @@ def test_an_interpolated_video_gives_its_figures(tmp_path):
     from benchmarks import upscaling, video
 
     sizes = upscaling.Sizes(64, 48, frames=6, channels=8, layers=3)
-    assert next(video.whole(tmp_path, sizes, write_blender(tmp_path)))["the whole, frames/s"] > 0
+    *notes, figures = video.whole(tmp_path, sizes, write_blender(tmp_path))
+    assert notes and all(figures[f"{what}, frames/s"] > 0 for what in ("the whole", *video.STAGES))

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import jobs
 from benchmarks.cases import Arrays, Case
-from benchmarks.worker import Steps, Worker, WorkerError
+from benchmarks.worker import Note, Steps, Worker, WorkerError
 from pyncnn_vk.tolerances import TOLERANCES, relative_errors
 
 OURS, PEER, GUARD, BASELINE = "pyncnn_vk", "ncnn", "guard", "baseline"
@@ -104,10 +104,13 @@ class Bench:
         return rows
 
     def run(self, job: Callable[..., Steps], *arguments: object, timeout: float = 600) -> Any:
-        """What a job yields first."""
+        """Returns the first thing that a job yields other than a `Note`, which is shown as progress."""
         worker = Worker(job, *arguments, scratch=self.scratch, timeout=timeout)
         try:
-            return worker.receive()
+            while isinstance(reply := worker.receive(), Note):
+                self.progress(reply)
+                worker.resume()
+            return reply
         finally:
             _stop([worker])
 

@@ -285,9 +285,9 @@ class Targets:
 
     def _pace(self, title: str, rife: Path | None) -> float:
         folder = Path(tempfile.mkdtemp(dir=self._bench.scratch))
-        rates = self.document[title] = self._bench.run(video.whole, folder, video.FILM, rife)
-        show_table([title, "measured"], [[what, f"{rate:.3g}"] for what, rate in rates.items()])
-        return rates["the whole, frames/s"] / min(x for what, x in rates.items() if "whole" not in what)
+        figures = self.document[title] = self._bench.run(video.whole, folder, video.FILM, rife)
+        show_table([title, "measured"], [[what, f"{x:.3g}"] for what, x in figures.items()])
+        return figures["the whole, frames/s"] / min(figures[f"{stage}, frames/s"] for stage in video.STAGES)
 
     def _rife(self, graph: Path | None = None) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._bench.scratch))

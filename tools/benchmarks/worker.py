@@ -28,6 +28,10 @@ def _move_to_core(number: int) -> None:
         os.sched_setaffinity(0, cores)
 
 
+class Note(str):
+    """A job may yield these before its result, to say what it is about to do."""
+
+
 class WorkerError(Exception):
     """The job raised, crashed or took too long."""
 
