@@ -59,7 +59,7 @@ def pose_as_a_gpu(patch):
 
     def posing(adapter):
         own = real(adapter)
-        habits = {"fp16_doubled": own.fp16_arithmetic, "defers_loads": True}
-        return replace(own, **budgets, **habits) if own.software else own
+        traits = {"fp16_doubled": own.fp16_arithmetic, "defers_loads": True}
+        return replace(own, **budgets, **traits) if own.software else own
 
     patch.setattr(Adapter, "_capabilities", posing)

@@ -86,6 +86,7 @@ def ours(case: Case, precision: str, seconds: float) -> Steps:
 
 def with_and_without_guard(case: Case, precision: str, seconds: float) -> Steps:
     """Users cannot switch the overflow guard off. One process has both, as processes differ by more."""
+    os.environ["PYNCNN_VK_PLAN_CACHE_MB"] = "0"  # or the second Net would take the first one's stored plan
     inputs, runs = case.inputs(), {}
     for variant in ("guarded", "unguarded"):
         net = Net.load(case.param, case.weights, device="vulkan", precision=precision)
