@@ -28,6 +28,8 @@ def layer_types(needed: Collection[str] | None = None) -> Mapping[str, type[Laye
     for modules in (_COMMONEST, (module.name for module in pkgutil.iter_modules(__path__))):
         for module in modules:
             if needed is not None and all(name in REGISTRY for name in needed):
+                for name in needed:  # another thread may have registered it, and still be in its module
+                    importlib.import_module(REGISTRY[name].__module__)
                 return REGISTRY
             importlib.import_module(f"{__name__}.{module}")
     return REGISTRY

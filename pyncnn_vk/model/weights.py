@@ -73,7 +73,7 @@ class WeightReader(ABC):
         return self.raw(ceil_div(count, 4)).view(np.uint8)[:count]
 
     def flags(self, count: int) -> NDArray[Any]:
-        """Likewise as int8, which are mostly booleans."""
+        """A buffer of `count` plain bytes, as int8. They are mostly booleans."""
         return self.packed(count).view(np.int8)
 
 

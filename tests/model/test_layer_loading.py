@@ -10,6 +10,7 @@ from pyncnn_vk.layers import Layer, param
 from pyncnn_vk.layers.loading.loader import load_layers
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import BinReader, LayerSpec, format_param_bin, read_graph
+from support.processes import run_python
 
 
 class Probe(Layer):
@@ -157,3 +158,24 @@ def test_a_custom_type_of_a_binary_param_goes_by_its_index():
 )
 def test_input_shape_hints(fields, shape):
     assert load(f"Input in 0 1 x {fields}").input_shapes == {"x": shape}
+
+
+def test_a_layer_is_not_used_while_another_thread_is_importing_its_module():
+    done = run_python("""
+        import threading, time
+        from pyncnn_vk import layers
+
+        class Slow(dict):
+            def __setitem__(self, name, definition):
+                super().__setitem__(name, definition)
+                if name == "Softmax":
+                    registered.set()
+                    time.sleep(0.2)
+
+        registered = threading.Event()
+        layers.REGISTRY = layers.base.REGISTRY = Slow(layers.REGISTRY)
+        threading.Thread(target=layers.layer_types, args=[["Softmax"]]).start()
+        registered.wait()
+        print(hasattr(sys.modules[layers.layer_types(["Softmax"])["Softmax"].__module__], "Softmax"))
+    """)
+    assert (done.stdout, done.stderr) == ("True\n", "")

@@ -34,7 +34,7 @@ class Settings:
 
 
 def tolerance(precision: str) -> float:
-    """Of the relative L2 error."""
+    """The largest relative L2 error that counts as right."""
     return TOLERANCES[precision].model
 
 
