@@ -5,17 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pyncnn_vk import Picture, RuntimeNotice, gpu
+from pyncnn_vk import Net, Picture, RuntimeNotice, gpu
 from pyncnn_vk.autotune.precision import ladder
 from pyncnn_vk.autotune.precision.card import draw_like, draw_test_card
 from pyncnn_vk.autotune.precision.measures import keeps_pictures
 from pyncnn_vk.compiler.precision import FP16, FP16_SUMS, FP32, Rung
 from pyncnn_vk.gpu import families
+from pyncnn_vk.layers.loading.lowering import lower
 from pyncnn_vk.model import format_tagged
 from pyncnn_vk.net import planner_of
+from pyncnn_vk.pictures.picture import as_bytes, with_pictures
 from pyncnn_vk.tolerances import relative_errors
+from pyncnn_vk.upscaling.ends import Ends
+from pyncnn_vk.upscaling.upscaler import Settings, Upscaler
+from pyncnn_vk.upscaling.yuv import Yuv420, YuvEnds
 from support.graphs import written_graph
 from support.harness import load, precisions
+from support.interpolators import DOUBLER, param_of
 from support.series import plans_on_disk
 
 GPU_FAMILIES = [
@@ -185,9 +191,22 @@ def test_a_faint_input_is_redone_in_fp32(pose_as, way):
 
 
 def test_a_yuv_frames_test_card_has_the_quarters_in_its_luma_and_mild_colours():
-    frame = draw_like((300, 240))
+    frame = draw_like((300, 240), is_yuv=True)
     np.testing.assert_array_equal(frame[:200], draw_test_card(200, 240, 1)[..., 0])
     assert 116 <= frame[200:].min() < frame[200:].max() <= 140
+
+
+@pytest.mark.parametrize(("fed", "result"), [(True, False), (False, True)])
+def test_the_graph_says_which_of_its_ends_are_yuv(fed, result):
+    net, yuv = Net.load(param_of(DOUBLER), b"", device="cpu"), Yuv420(0.299, 0.114, False)
+    geometry = Upscaler(net, Settings()).geometry
+    yuv_ends = YuvEnds(yuv if fed else None, yuv if result else None)
+    ends = Ends(geometry=geometry, channels=3, white=255, yuv=yuv_ends)
+    pictures = dict.fromkeys((geometry.input, geometry.output), ends)
+    model = with_pictures(planner_of(net).model, pictures, [geometry.input])
+    shape = (1, 18, 12) if fed else (1, 12, 12, 3)
+    inputs, outputs = lower(model, {as_bytes(geometry.input): shape}, [as_bytes(geometry.output)])
+    assert ladder._are_yuv([*inputs, *outputs]) == [fed, result]
 
 
 def test_the_test_card_has_its_four_quarters():
@@ -202,4 +221,4 @@ def test_the_bounds_on_a_picture_hold_for_each_quarter(off, share, passes):
     right = np.full((200, 200), 100, np.uint8)
     result = right.copy()
     result[100:, 100:].flat[: round(share * 10_000)] += off
-    assert keeps_pictures([result], [right], False) == passes
+    assert keeps_pictures([result], [right], False, [False]) == passes

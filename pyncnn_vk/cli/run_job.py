@@ -1,10 +1,10 @@
 """The work of `pyncnn-vk run` on one set of inputs: reading, computing and encoding."""
 
 import itertools
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
@@ -14,6 +14,7 @@ from pyncnn_vk.cli.ranking import top_lines
 from pyncnn_vk.cli.scaling import to_pixels
 from pyncnn_vk.ir import Array, Shape
 from pyncnn_vk.net import Net, planner_of
+from pyncnn_vk.overlap import tagged
 from pyncnn_vk.pictures.files import PIPE, check_format_holds, encode_picture, picture_format
 from pyncnn_vk.pictures.picture import CHANNELS, Picture
 from pyncnn_vk.planning.hints import result_shapes
@@ -65,17 +66,12 @@ class RunJob:
         return Inference(data, results)
 
     def stream(self, items: Iterable[Feed]) -> Generator[Inference, None, None]:
-        begun: deque[Feed] = deque()
-
-        def arrays(feeds: Iterable[Feed]) -> Iterator[dict[str, Array]]:
-            for feed in feeds:
-                begun.append(feed)
-                yield feed.arrays
-
         for pictures, alike in itertools.groupby(items, lambda feed: feed.pictures):
-            with closing(self.net.stream(arrays(alike), self.blobs, pictures=pictures)) as stream:
-                for results in stream:
-                    yield Inference(begun.popleft(), results)
+            run_all = partial(self.net.stream, outputs=self.blobs, pictures=pictures)
+            with closing(tagged(run_all, ((feed, feed.arrays) for feed in alike))) as stream:
+                for feed, results in stream:
+                    assert results is not None
+                    yield Inference(feed, results)
 
     def encode(self, task: Task, result: Inference) -> Outcome:
         lines: list[str] = []

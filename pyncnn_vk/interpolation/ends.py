@@ -6,6 +6,7 @@ from .. import ir
 from ..ir import Tensor
 from ..pictures.picture import Picture, PictureLayer, as_bytes
 from ..pictures.resize import to_bytes
+from ..upscaling.depth import AnyDepthLayer, AnyDepthPicture
 from ..upscaling.yuv import Yuv420
 from .signature import Signature
 
@@ -13,28 +14,20 @@ _LEAST_ALPHA = 1 / 512  # below this, a pixel is clear and its colour does not m
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ends(Picture):
-    """Serves both fed pictures and the result. They are (h, w, c): grey or RGB, then maybe alpha."""
+class Ends(AnyDepthPicture):
+    """Describes the conversions of both fed pictures and of the result."""
 
     signature: Signature
-    channels: int
-    white: int  # 255 is for bytes. Any other pictures travel as floats, which come back unrounded.
-    needs_fp32: bool = False
     yuv: Yuv420 | None = None
-
-    @property
-    def has_alpha(self) -> bool:
-        return self.channels in (2, 4)
 
     def _layer(self, is_fed: bool) -> PictureLayer:
         return _Entry(self) if is_fed else _Exit(self)
 
 
-class _End(PictureLayer):
+class _End(AnyDepthLayer):
     def __init__(self, ends: Ends) -> None:
-        super().__init__(ends)
-        self.ends, self.is_bytes, self.needs_fp32 = ends, ends.white == 255, ends.needs_fp32
-        self.colours = ends.channels - ends.has_alpha
+        super().__init__(ends, is_yuv=ends.yuv is not None)
+        self.ends, self.colours = ends, ends.colours
 
     def planes(self, pixels: Tensor) -> Tensor:
         """Gives (1, c, h, w) in 0..1."""

@@ -15,7 +15,7 @@ from ..ir import Array, Shape
 from ..net import Net, planner_of
 from ..overlap import with_fallback
 from ..pictures.picture import Picture
-from ..upscaling.resizing import store
+from ..upscaling.depth import FP16_BITS, as_type, white_of
 from ..upscaling.yuv import Yuv420
 from .ends import Ends, Time
 from .signature import Signature, signature_of
@@ -23,8 +23,6 @@ from .timing import heeds_time
 
 Pair = tuple[Array, Array, float]  # two pictures, and the time between them
 
-_WHITES = {np.uint8: 255, np.uint16: 65535}  # floats have 1
-_FP16_BITS = 10  # fp16 does justice to a picture of up to this depth
 _FINEST_HALVING = 1024
 _OVERLAP = 128  # pixels that a tile sees beyond its own part, so that it can follow what moves in
 _SMALLEST_TILE = 4 * _OVERLAP
@@ -85,7 +83,7 @@ class Interpolator:
                     yield from map(alone, alike)
                     continue
                 with closing(self._whole(self._ends(shape, dtype, bits), False, alike)) as results:
-                    yield from (_as_type(result, dtype) for result in results)
+                    yield from (as_type(result, dtype) for result in results)
 
         return with_fallback(streamed, alone, pairs, OutOfMemoryError)
 
@@ -96,9 +94,9 @@ class Interpolator:
         return self._whole(_ends(self._found.signature, *size, 3, 255, False, yuv), resident, pairs)
 
     def _ends(self, shape: Shape, dtype: np.dtype[Any], bits: int) -> dict[str, Picture]:
-        white = _WHITES.get(dtype.type, 1)
+        white = white_of(dtype)
         precision = planner_of(self._net).backend.asked_precision
-        needs_fp32 = white != 255 and bits > _FP16_BITS and precision == "auto"
+        needs_fp32 = white != 255 and bits > FP16_BITS and precision == "auto"
         return _ends(self._found.signature, shape[1], shape[0], shape[2], white, needs_fp32, None)
 
     def _inputs(self, pair: Pair) -> dict[str, Array]:
@@ -108,7 +106,7 @@ class Interpolator:
 
     def _run(self, ends: dict[str, Picture], pair: Pair) -> Array:
         result = self._net.extract(self._found.signature.output, self._inputs(pair), pictures=ends)
-        return _as_type(result, pair[0].dtype)
+        return as_type(result, pair[0].dtype)
 
     def _whole(
         self, ends: dict[str, Picture], resident: bool, pairs: Iterable[Pair]
@@ -177,10 +175,3 @@ def _ends(
     if signature.time:
         pictures[signature.time] = Time(size=signature.time_size(width, height), batch=1 + ends.has_alpha)
     return pictures
-
-
-def _as_type(result: Array, dtype: np.dtype[Any]) -> Array:
-    if result.dtype == dtype:
-        return result
-    store(converted := np.empty(result.shape, dtype), result)
-    return converted

@@ -47,6 +47,8 @@ class Origin:
     # precision analysis passes from it to earlier layers.
     self_contained: bool = False
     tunable: int | None = field(default=None, compare=False)  # a place in the compiler's `Target.tunables`
+    # The fed or returned tensor is a frame of YUV 4:2:0, whose last third of rows is chroma.
+    is_yuv: bool = field(default=False, compare=False)
 
 
 NO_LAYER = Origin(-1, "")

@@ -108,6 +108,7 @@ class PictureLayer(Layer):
     """Its helpers take (n, c, h, w)."""
 
     is_bytes = True  # the caller gives or gets uint8
+    is_yuv = False  # those bytes are a frame of YUV 4:2:0
     also_reads: tuple[str, ...] = ()  # blobs that a wanted picture is made of, beside its own
     needs_fp32 = False  # if so, every layer of the model runs in fp32
 
@@ -172,7 +173,7 @@ def with_pictures(model: LoadedModel, pictures: Mapping[str, Picture], fed: Coll
     entries = list(zip(model.graph.layers, model.layers, model.origins, strict=True))
     added = {blob: picture._layer(blob in fed) for blob, picture in pictures.items()}
     for blob, converter in added.items():
-        name, origin = as_bytes(blob), ir.Origin(-1, as_bytes(blob))
+        name, origin = as_bytes(blob), ir.Origin(-1, as_bytes(blob), is_yuv=converter.is_yuv)
         if blob not in fed:
             entries.append(
                 (LayerSpec("Picture", blob, (blob, *converter.also_reads), (name,)), converter, origin)
@@ -187,4 +188,5 @@ def with_pictures(model: LoadedModel, pictures: Mapping[str, Picture], fed: Coll
     if any(converter.needs_fp32 for converter in added.values()):
         origins = [replace(origin, precise=True) for origin in origins]
     byte_blobs = frozenset(as_bytes(blob) for blob, converter in added.items() if converter.is_bytes)
-    return LoadedModel(Graph(model.graph.source, specs), layers, origins, [], byte_blobs)
+    yuv_blobs = frozenset(as_bytes(blob) for blob, converter in added.items() if converter.is_yuv)
+    return LoadedModel(Graph(model.graph.source, specs), layers, origins, [], byte_blobs, yuv_blobs=yuv_blobs)

@@ -11,53 +11,43 @@ from ..catalogue import Border
 from ..errors import ModelError
 from ..ir import Array, Tensor
 from ..ir.symbolic import computed_many
-from ..pictures.picture import Picture, PictureLayer, as_bytes
+from ..pictures.picture import PictureLayer, as_bytes
 from ..pictures.resize import Size, to_bytes
 from ..plan.plain_data import host_function
+from .depth import AnyDepthLayer, AnyDepthPicture
 from .geometry import Geometry
 from .output_size import OutputSize
 from .resizing import resized
 from .tiling import Axis
-from .yuv import YuvEnds, mixed, planes_of
+from .yuv import Yuv420, YuvEnds, mixed, planes_of
 
 _LUMA = np.array([[0.299, 0.587, 0.114]])  # Pillow's
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ends(Picture):
-    """Serves both the fed blob and the wanted one. Pictures are (h, w, c): grey or RGB, then maybe alpha.
+class Ends(AnyDepthPicture):
+    """Describes the conversions of both the fed blob and the wanted one.
 
     It is part of a plan's key, so no field depends on a picture's size.
     """
 
     geometry: Geometry
-    channels: int
-    white: int  # 255 is for bytes. Any other pictures travel as floats, which come back unrounded.
-    needs_fp32: bool = False
     adds_input: bool = False  # the model gives only a correction, so the enlarged input is added to it
     enlarges_alpha: bool = False  # a model without a channel for alpha gets it as one more, grey, picture
     is_whole: bool = False  # true for a whole picture, which is padded and trimmed here; false for a tile
     output_size: OutputSize | None = None
     yuv: YuvEnds | None = None
 
-    @property
-    def has_alpha(self) -> bool:
-        return self.channels in (2, 4)
-
-    @property
-    def colours(self) -> int:
-        return self.channels - self.has_alpha
-
     def _layer(self, is_fed: bool) -> PictureLayer:
-        return _Entry(self) if is_fed else _Exit(self)
+        return _Entry(self, self.yuv.fed if self.yuv else None) if is_fed else _Exit(self)
 
 
-class _End(PictureLayer):
+class _End(AnyDepthLayer):
     """Between the two conversions, values are levels of 0..255 at any depth."""
 
-    def __init__(self, ends: Ends) -> None:
-        super().__init__(ends)
-        self.ends, self.is_bytes, self.needs_fp32 = ends, ends.white == 255, ends.needs_fp32
+    def __init__(self, ends: Ends, yuv: Yuv420 | None) -> None:
+        super().__init__(ends, is_yuv=yuv is not None)
+        self.ends = ends
 
     def levels(self, pixels: Tensor) -> Tensor:
         planes = ir.cast(ir.transpose(pixels, (0, 3, 1, 2)), "float32")
@@ -119,7 +109,7 @@ def _centres(axis: Axis, _old: int, new: int) -> Array:
 
 class _Exit(_End):
     def __init__(self, ends: Ends) -> None:
-        super().__init__(ends)
+        super().__init__(ends, ends.yuv.result if ends.yuv else None)
         self.also_reads = ends.geometry.input, as_bytes(ends.geometry.input)
 
     def lower(self, *inputs: Tensor) -> Tensor:

@@ -11,17 +11,10 @@ from ..ir.symbolic import Shapes
 from ..pictures.resize import Resizer, Size, to_bytes
 from ..runtime.interface import Backend, Delivery, Extents
 from ..runtime.runner_cache import RunnerCache
+from .depth import store
 
 _BAND_VALUES = 4 << 20
 resized = Resizer().filtered
-
-
-def store(target: Array, values: Array) -> None:
-    """Floats are rounded and saturated for a target of integers."""
-    if target.dtype.kind == "u" and values.dtype.kind == "f":
-        values = np.clip(values, 0, np.iinfo(target.dtype).max)
-        np.rint(values, out=values)
-    target[...] = values
 
 
 class BandResizer:

@@ -3,12 +3,11 @@
 import itertools
 import math
 import numbers
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -17,23 +16,22 @@ from ..errors import InputError, ModelError, OutOfMemoryError, warn
 from ..ir import Array
 from ..net import Net, planner_of
 from ..options import check_choice
-from ..overlap import with_fallback
+from ..overlap import tagged, with_fallback
 from ..pictures.picture import Picture
 from ..pictures.resize import Size
 from .alpha import Alpha, has_varying_alpha, without_hidden_colours
 from .correction import gives_a_correction
+from .depth import FP16_BITS, as_type, store, white_of
 from .geometry import Geometry, measure
 from .output_size import OutputSize
-from .resizing import BandResizer, store
+from .resizing import BandResizer
 from .sharing import SharedStatistics
 from .tile_grid import TILES, PixelHandling, TileGrid, largest_tile, lay_out
 from .yuv import YuvEnds
 
 Progress = Callable[[int, int], object]  # gets the tiles that are done, and their count
 
-_WHITES = {np.uint8: 255, np.uint16: 65535}  # floats have 1
 _MOST_SHARING = 4  # shapes of tiles whose plans are kept, for a model that takes statistics
-_FP16_BITS = 10  # fp16 is precise enough for a picture of up to this many bits
 _TILES_MAY_SHOW = "This model looks at the whole of a tile, so tiles may show in spite of their overlap."
 _HOST_BYTES = 512 << 20  # for NumPy and software drivers, which gain nothing from larger tiles
 
@@ -182,11 +180,11 @@ class Upscaler:
         return partial(self._run_all, ends=tiling.pictures, resident=resident)
 
     def _handling(self, pixels: Array, bits: int) -> PixelHandling:
-        white = _WHITES.get(pixels.dtype.type, 1)
-        needs_fp32 = white != 255 and bits > _FP16_BITS
+        white = white_of(pixels.dtype)
+        needs_fp32 = white != 255 and bits > FP16_BITS
         precision = planner_of(self._net).backend.asked_precision
         if needs_fp32 and precision not in ("auto", "fp32"):
-            warn(f"precision {precision} keeps about {_FP16_BITS} bits of a picture; auto keeps all.")
+            warn(f"precision {precision} keeps about {FP16_BITS} bits of a picture; auto keeps all.")
             needs_fp32 = False
         # A model that keeps the size, such as a denoiser, has nothing to add to alpha.
         geometry, by_model = self.geometry, self._settings.alpha == "model"
@@ -249,24 +247,19 @@ class Upscaler:
         self, tiling_of: Callable[[Array], TileGrid], progress: Progress | None, pictures: Iterable[Array]
     ) -> Generator[Array, None, None]:
         """Consecutive pictures with the same `Ends` share a stream, whatever their sizes."""
-        begun: deque[tuple[Array, TileGrid]] = deque()
-
-        def tiles(alike: Iterable[tuple[Array, TileGrid]]) -> Iterator[Array]:
-            for pixels, tiling in alike:
-                begun.append((pixels, tiling))
-                yield from tiling.cut(pixels)
-
         laid_out = ((pixels, tiling_of(pixels)) for pixels in pictures)
         kinds = itertools.groupby(laid_out, lambda pair: (pair[1].pictures, self._shares_statistics(pair[1])))
         for (ends, needs_passes), alike in kinds:
             if needs_passes:
                 yield from (self._enlarge(pixels, tiling, progress) for pixels, tiling in alike)
                 continue
-            with closing(self._run_all(tiles(alike), ends)) as results:
-                for first in results:
+            tiles = (((pixels, tiling), tile) for pixels, tiling in alike for tile in tiling.cut(pixels))
+            with closing(tagged(partial(self._run_all, ends=ends), tiles)) as results:
+                for (pixels, tiling), first in results:
                     if progress:
-                        progress(0, begun[0][1].count)
-                    yield self._assemble(*begun.popleft(), itertools.chain([first], results), progress)
+                        progress(0, tiling.count)
+                    made = itertools.chain([first], (tile for _, tile in results))
+                    yield self._assemble(pixels, tiling, cast(Iterator[Array], made), progress)
 
     def _run_all(
         self, tiles: Iterable[Array], ends: dict[str, Picture], resident: bool = False
@@ -281,10 +274,7 @@ class Upscaler:
     ) -> Array:
         """Builds the result from the next `tiling.count` items of `tiles`."""
         if tiling.is_whole:
-            whole = next(tiles)
-            result = whole if whole.dtype == pixels.dtype else np.empty(whole.shape, pixels.dtype)
-            if result is not whole:
-                store(result, whole)
+            result = as_type(next(tiles), pixels.dtype)
             if progress:
                 progress(1, 1)
             return result

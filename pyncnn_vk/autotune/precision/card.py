@@ -19,15 +19,10 @@ def draw_test_card(height: int, width: int, channels: int) -> Array:
     return np.asarray(np.rint(_softened(card)), np.uint8)
 
 
-def may_be_yuv(shape: Shape) -> bool:
-    """A YUV 4:2:0 frame has no axis of channels, and the last third of its rows is chroma."""
-    return len(shape) == 2 and shape[0] % 3 == 0
-
-
-def draw_like(shape: Shape) -> Array:
+def draw_like(shape: Shape, is_yuv: bool) -> Array:
     """A test card of this shape. A YUV frame keeps its chroma near grey, so that no colour is clipped."""
     height, width, *channels = shape
-    if not may_be_yuv(shape):
+    if not is_yuv:
         return draw_test_card(height, width, math.prod(channels)).reshape(shape)
     chroma = 116 + 24 * _texture(np.random.default_rng(0), height // 3, width, 1)
     return np.concatenate([draw_test_card(height // 3 * 2, width, 1), chroma.astype(np.uint8)])[..., 0]

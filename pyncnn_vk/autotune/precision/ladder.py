@@ -38,20 +38,20 @@ class Subject(Protocol):
 
 def rung_for_pictures(subject: Subject, arguments: Arguments) -> Rung | None:
     """The rung with fp16 sums, if every result is a picture of bytes and a test card comes out as in fp32."""
-    _, outputs = subject.graph(_shapes(arguments))
+    inputs, outputs = subject.graph(_shapes(arguments))
     if any(t.dtype != "uint8" for t in outputs) or not any(map(_is_picture, arguments)):
         return None
-    cards = _with_test_cards(arguments, subject.batched, _LEAST_SIDE)
+    cards = _with_test_cards(arguments, _are_yuv(inputs), subject.batched, _LEAST_SIDE)
     try:
         subject.graph(_shapes(cards))
     except Error:  # the model takes no other size
-        cards = _with_test_cards(arguments, subject.batched, 0)
+        cards = _with_test_cards(arguments, _are_yuv(inputs), subject.batched, 0)
     try:
         results = subject.results(Rung(FP16_SUMS), cards)
         reference = results and _reference(subject, cards)
     except OutOfMemoryError:
         return None
-    if results and reference and keeps_pictures(results, reference, subject.batched):
+    if results and reference and keeps_pictures(results, reference, subject.batched, _are_yuv(outputs)):
         return Rung(FP16_SUMS)
     return None
 
@@ -114,13 +114,19 @@ def _is_picture(argument: Any) -> bool:
     return isinstance(argument, np.ndarray) and argument.dtype == np.uint8 and argument.ndim >= 2
 
 
-def _with_test_cards(arguments: Arguments, batched: bool, least_side: int) -> Arguments:
+def _are_yuv(tensors: Sequence[Tensor]) -> list[bool]:
+    return [bool(t.origin and t.origin.is_yuv) for t in tensors]
+
+
+def _with_test_cards(
+    arguments: Arguments, are_yuv: Sequence[bool], batched: bool, least_side: int
+) -> Arguments:
     """Replaces each picture by a test card. Several cards are shifted against each other, like frames."""
     cards = list(arguments)
     for number, picture in enumerate(arguments):
         if _is_picture(picture):
             items, sides, channels = np.split(picture.shape, [batched, batched + 2])
             height, width = (n + max(math.ceil((least_side - n) / _SIDE_STEP), 0) * _SIDE_STEP for n in sides)
-            card = np.roll(draw_like((height, width, *channels)), 3 * number, 1)
+            card = np.roll(draw_like((height, width, *channels), are_yuv[number]), 3 * number, 1)
             cards[number] = np.broadcast_to(card, (*items, *card.shape))
     return cards

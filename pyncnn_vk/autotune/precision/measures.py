@@ -6,7 +6,6 @@ import numpy as np
 
 from ...ir import Array
 from ...tolerances import relative_errors
-from .card import may_be_yuv
 
 TOLERANCE = 5e-3  # the largest relative L2 error that passes
 _MID_GREY = 128  # errors in bytes count against this at least, or a dark picture could not lose one level
@@ -29,11 +28,13 @@ def worst_error(results: Sequence[Array], reference: Sequence[Array], batched: b
     return max(errors)
 
 
-def keeps_pictures(results: Sequence[Array], reference: Sequence[Array], batched: bool) -> bool:
+def keeps_pictures(
+    results: Sequence[Array], reference: Sequence[Array], batched: bool, are_yuv: Sequence[bool]
+) -> bool:
     """Whether the test card comes out as in fp32. Each quarter holds one kind of content, and must pass."""
-    for result, right in zip(results, reference, strict=True):
+    for result, right, is_yuv in zip(results, reference, are_yuv, strict=True):
         off = np.atleast_2d(np.abs(result.astype(np.int16) - right)[0 if batched else ...])
-        bands = np.array_split(off, 3 if may_be_yuv(off.shape) else 2)
+        bands = np.array_split(off, 3 if is_yuv else 2)
         for quarter in (part for band in bands for part in np.array_split(band, 2, 1)):
             if quarter.size and not _is_faithful(quarter):
                 return False

@@ -39,6 +39,7 @@ class LoadedModel:
     byte_blobs: frozenset[str] = frozenset()  # pictures, which are fed and returned as uint8
     # The files that define the model. There are none if it has custom layers or made-up weights.
     files: tuple[Contents, ...] = ()
+    yuv_blobs: frozenset[str] = frozenset()  # the `byte_blobs` that are frames of YUV 4:2:0
 
     @cached_property
     def caches(self) -> frozenset[str]:

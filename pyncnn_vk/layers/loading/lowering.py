@@ -93,7 +93,7 @@ def _placeholder(model: LoadedModel, name: str, shape: Shape) -> Tensor:
     if index is not None and model.graph.layers[index].type == "Input":
         ir.stamp([tensor], model.origins[index])
     else:
-        ir.stamp([tensor], Origin(-1, name))
+        ir.stamp([tensor], Origin(-1, name, is_yuv=name in model.yuv_blobs))
     return tensor
 
 
