@@ -91,7 +91,7 @@ def _save(path: Path, contents: bytes) -> None:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error says "Connection refused"; those around it describe the library's pools."""
+    """Finds the innermost error, such as "Connection refused". Outer ones describe connection pools."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return str(error)[:300]

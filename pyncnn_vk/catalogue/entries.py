@@ -44,6 +44,6 @@ def git_hash(contents: bytes) -> str:
 
 
 def border_of(param: bytes) -> Border:
-    """A model is known by its graph, so the convention also holds for a copy under another name."""
+    """Looks the padding convention up by the model's graph, so that a renamed copy gets it too."""
     found = git_hash(param.replace(b"\r\n", b"\n"))
     return next((entry.border for entry in catalogue().values() if entry.param_hash == found), "edge")

@@ -13,7 +13,7 @@ __all__ = ["LOCAL_RAY", "Cluster", "Failure"]
 class Cluster:
     address: str
     workers: int | None  # by default, one for each GPU
-    device: str  # for workers that Ray gives no GPU
+    device: str  # a worker uses this if Ray gives it no GPU
     announce: Callable[[str], object] = lambda _worker: None
 
     def spread(

@@ -11,7 +11,7 @@ _QUERY_SECONDS = 60
 
 
 def gpus_among(devices: Sequence[DeviceInfo]) -> list[DeviceInfo]:
-    """Picks the devices that count as GPUs. An integrated one does not, beside a better one."""
+    """Picks the devices that count as GPUs. An integrated one counts only if there is no better."""
     for kinds in (("discrete", "virtual"), ("integrated",)):
         if found := [device for device in devices if device.kind in kinds]:
             return found
@@ -29,7 +29,7 @@ def nvidia_uuids() -> list[str]:
 
 
 def device_for(gpu_id: str, devices: Sequence[DeviceInfo], uuids: Sequence[str]) -> DeviceInfo:
-    """Ray's id is a UUID, or a number. Numbers go to NVIDIA's `uuids` first, and then to the other GPUs."""
+    """Finds the device for Ray's id: a UUID, or a number that counts NVIDIA's `uuids` first."""
 
     def having(uuid: str) -> list[DeviceInfo]:
         digits = uuid.lower().removeprefix("gpu-").removeprefix("mig-").replace("-", "")

@@ -20,13 +20,13 @@ _MOST_DEATHS = 3
 @dataclass
 class Reply:
     worker: str = ""
-    results: list[tuple[Any, Any]] = field(default_factory=list)  # each with its task
+    results: list[tuple[Any, Any]] = field(default_factory=list)  # pairs of a task and its result
     notices: list[str] = field(default_factory=list)
-    fatal: str | None = None  # the worker can do no task at all
+    fatal: str | None = None  # the reason why the worker can do no task at all
 
 
 class Tally:
-    """Counts that outlive the workers."""
+    """Keeps counts in a Ray actor, so that they outlive a worker that dies."""
 
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
@@ -51,7 +51,7 @@ def work_with_care(work: Work, tasks: list[Any], add: Callable[[Hashable, int], 
 
 
 class Worker:
-    """Its rows are pickles: a batch of tasks in, and a `Reply` out."""
+    """Maps rows for Ray Data. It takes a pickled batch of tasks, and gives a pickled `Reply`."""
 
     def __init__(self, opener: Opener, device: str, tally: Any) -> None:
         self._opener, self._device, self._tally = opener, device, tally
@@ -65,7 +65,7 @@ class Worker:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RuntimeNotice)
             try:
-                # Ray would turn an error in __init__ into a death.
+                # Ray would take an error in __init__ for the worker's death.
                 self._work = self._work or self._open()
             except (Error, OSError) as error:
                 reply.fatal = str(error)

@@ -14,7 +14,7 @@ from ..layers.gemm import Gemm
 from ..layers.loading.loader import load_layers
 from ..model import BinReader, Graph, LayerSpec, format_param
 
-_BLOCK = 32  # the smallest that the format has, and so the most exact
+_BLOCK = 32  # ncnn's smallest block of weights, and so the most exact
 _TRANSPOSE_B_KEY, _QUANTIZE_KEY = 3, 18
 _VALUES_AT_ONCE = 1 << 20
 # With 4 bits, clipping a block's largest weight a little makes the steps finer for all the others.
@@ -26,7 +26,7 @@ class Quantized:
     param: bytes
     weights: bytes
     layer_count: int
-    error: float  # of the quantised weights, relative and in the L2 norm
+    error: float  # the quantised weights' relative L2 error
 
 
 class _Recorder(BinReader):
@@ -48,7 +48,7 @@ class _Recorder(BinReader):
 
 
 def quantized(graph: Graph, weights: bytes, source: str, bits: int) -> Quantized:
-    """The same model, with all other layers' weights as they were."""
+    """Quantises the layers that ncnn takes in blocks, and keeps all other weights as they were."""
     reader = _Recorder(weights, source)
     layers = load_layers(graph, reader).layers
     reader.finish()

@@ -6,8 +6,8 @@ from ..errors import ModelError
 from ..model import Graph, LayerSpec, format_param
 
 _ATTENTION = ("SDPA", "MultiHeadAttention")
-_BORROWING_SHAPES = ("Reshape", "Crop", "Expand")  # their further inputs only lend their extents
-_MASK_KEY, _CACHE_KEY = 5, 7  # the same in both types
+_BORROWING_SHAPES = ("Reshape", "Crop", "Expand")  # these read only their further inputs' shapes
+_MASK_KEY, _CACHE_KEY = 5, 7  # both attention layers use these keys
 
 
 def with_caches(graph: Graph) -> bytes:

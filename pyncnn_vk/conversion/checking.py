@@ -29,7 +29,8 @@ class Inexact(Failure):
 @dataclass
 class Verdict:
     errors: list[tuple[Case, float]] = field(default_factory=list)
-    refusals: list[tuple[Case, str]] = field(default_factory=list)  # of shapes that the user did not ask for
+    # The shapes that it refuses; the user asked for none of them.
+    refusals: list[tuple[Case, str]] = field(default_factory=list)
 
 
 def check(converted: Converted, cases: Cases, tolerance: float) -> Verdict:
@@ -90,6 +91,6 @@ def _error(case: Case, number: int, converted: Converted, result: Array) -> floa
 
 
 def relative_error(result: Array, expected: Array) -> float:
-    """In the L2 norm."""
+    """Returns the error relative to the expected values, in the L2 norm."""
     wide = expected.astype(np.float64)
     return float(np.linalg.norm((result - wide).ravel()) / (np.linalg.norm(wide.ravel()) or 1))

@@ -39,7 +39,7 @@ class Original(Protocol):
 
 
 def open_original(path: Path) -> Original:
-    """The contents tell the format, whatever the file's name."""
+    """Opens a model to convert. Its contents decide its format, whatever the file's name."""
     if not zipfile.is_zipfile(path):
         return _Onnx(path)
     require("torch", "convert", "Converting a PyTorch file")

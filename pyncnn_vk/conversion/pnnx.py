@@ -28,7 +28,7 @@ def find_program() -> str:
 
 
 def run_pnnx(source: Path, is_onnx: bool, samples: Sequence[Sample], fp16: bool, folder: Path) -> Converted:
-    """It leaves many files in `folder`. The extents in which two samples differ stay free."""
+    """Runs pnnx, which leaves many files in `folder`. Extents in which two samples differ stay free."""
     model = folder / ("model.onnx" if is_onnx else "model.pt")
     if is_onnx:
         _prepare_onnx(source, model)
@@ -55,7 +55,7 @@ def run_pnnx(source: Path, is_onnx: bool, samples: Sequence[Sample], fp16: bool,
 
 
 def _prepare_onnx(source: Path, copy: Path) -> None:
-    """pnnx takes no fp16 weights, finds external ones only by one name, and invents ids."""
+    """Rewrites a model for pnnx, which takes no fp16, misses external weights and invents ids."""
     import onnx
     from onnx import TensorProto, numpy_helper
 

@@ -38,8 +38,8 @@ class Outcome:
 
 
 def convert(original: Original, cases: Cases, options: ConversionOptions, folder: Path) -> Outcome:
-    """The first result that takes every shape, or else the first that is right for those that it takes."""
-    causes: dict[str, str] = {}  # each with the first route that met it
+    """Returns the first result that takes every shape, or else the right one that refuses fewest."""
+    causes: dict[str, str] = {}  # each cause of failure, with the first route that met it
     limited = []
     for name, route in _routes(original, cases, folder):
         own = folder / name.replace(" ", "-")

@@ -37,9 +37,9 @@ class Case:
 
 @dataclass(frozen=True)
 class Cases:
-    seen: list[Case]  # one or two, which the converter gets
-    given: list[Case]  # those that the user asked for; the result must take them all
-    unseen: list[Case]  # of smaller and larger shapes, which the original takes
+    seen: list[Case]  # the converter gets these one or two
+    given: list[Case]  # the user asked for these, so the result must take them all
+    unseen: list[Case]  # these check smaller and larger shapes that the original takes
     free_axes: frozenset[Axis]
 
     def __iter__(self) -> Iterator[Case]:
@@ -122,7 +122,7 @@ def _has_batch(original: Original) -> bool:
 
 
 def _declared_free(slots: Sequence[InputSpec], base: Case) -> set[Axis]:
-    """The channels do not count, and nor does a batch of one, which a blob does not have."""
+    """Returns the axes that the file declares free, but for channels and for a batch of one."""
     declared = [
         (number, axis)
         for number, slot in enumerate(slots)

@@ -18,7 +18,7 @@ from .interpolator import Interpolator
 from .schedule import Pace, Shown, Step, steps_of
 
 _UNTIMED = 100  # viewers show a frame that has no duration for so many milliseconds
-_SHORTEST_IN_A_GIF = Fraction(20, 1000)  # they take a shorter frame for one without a duration
+_SHORTEST_IN_A_GIF = Fraction(20, 1000)  # viewers treat a shorter frame as untimed
 
 
 def durations_of(animation: Unpacked) -> list[Fraction]:

@@ -21,7 +21,7 @@ class Signature:
     output: str
     multiple: int  # each side of a picture is padded to a multiple of this
     time_stride: int
-    grey: float  # the model takes 0..1 less this
+    grey: float  # this is subtracted from 0..1 for the model
 
     def padded(self, extent: int) -> int:
         return (extent + self.multiple - 1) // self.multiple * self.multiple

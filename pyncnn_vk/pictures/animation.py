@@ -16,12 +16,12 @@ _GIF_CLEAR = 255  # the index of the transparent colour
 
 @dataclass(frozen=True)
 class Timing:
-    milliseconds: tuple[float, ...]  # of each frame
+    milliseconds: tuple[float, ...]  # how long each frame shows
     plays: int  # 0 is for ever
 
 
 def read_frames(file: Image.Image, contents: bytes, name: object) -> tuple[list[Array], Timing]:
-    """Whole frames as a viewer shows them, all RGB or all RGBA. `file` is `contents`, opened."""
+    """Returns whole frames as a viewer shows them, all RGB or all RGBA. `file` is `contents`, opened."""
     check_pixel_count(name, file.width, file.height, getattr(file, "n_frames", 1))
     loop = avif.plays_of(contents) if file.format == "AVIF" else file.info.get("loop")
     # A GIF counts the repeats, and plays once if it does not say.
@@ -43,7 +43,7 @@ def _composed_by_pillow(file: Image.Image, name: object) -> Iterator[tuple[Array
 
 
 def paletted(image: Image.Image) -> Image.Image:
-    """Gives the image a GIF's palette. A pixel is clear if it is over half so."""
+    """Gives the image a GIF's palette. A pixel that is more than half transparent becomes clear."""
     if not image.mode.endswith("A"):
         return image.quantize()
     indexed = image.convert("RGB").quantize(_GIF_CLEAR)  # with alpha, Pillow chooses far coarser colours

@@ -23,11 +23,11 @@ _MOST_SHORT, _MOST_24_BITS, _MOST_31_BITS = 0xFFFF, 0xFFFFFF, 0x7FFFFFFF
 _GIF_TICK = 10  # milliseconds
 _GIF_KEEP, _GIF_WIPE = 1, 2  # what becomes of a frame once it has been shown
 _WEBP_ANIMATED, _WEBP_ALPHA, _WEBP_NO_BLENDING = 0x02, 0x10, b"\x02"
-_WEBP_METADATA = {b"ICCP": 0x20, b"EXIF": 0x08, b"XMP ": 0x04}  # with their flags
+_WEBP_METADATA = {b"ICCP": 0x20, b"EXIF": 0x08, b"XMP ": 0x04}  # each chunk with its flag in the header
 
 
 def _patches(frames: Sequence[Array]) -> Iterator[_Patch]:
-    """What each frame changes, and at least a pixel. WebP takes only even positions."""
+    """Gives the region that each frame changes, which is at least a pixel. WebP takes only even positions."""
     yield 0, 0, frames[0]
     for before, frame in itertools.pairwise(frames):
         changed = (before != frame).any(2)
@@ -112,7 +112,7 @@ def _webp_chunks(webp: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _riff(kind: bytes, *parts: bytes) -> bytes:
-    """All that is given here has an even length, and so needs no padding."""
+    """Builds a chunk. Its data always has an even length here, and so needs no padding."""
     return b"".join([kind, struct.pack("<I", sum(map(len, parts))), *parts])
 
 
@@ -120,4 +120,4 @@ def _24_bits(*numbers: int) -> bytes:
     return b"".join(number.to_bytes(3, "little") for number in numbers)
 
 
-WRITERS = {"GIF": _gif, "PNG": _png, "WEBP": _webp, "AVIF": _avif}  # they take RGB or RGBA
+WRITERS = {"GIF": _gif, "PNG": _png, "WEBP": _webp, "AVIF": _avif}  # each takes RGB or RGBA

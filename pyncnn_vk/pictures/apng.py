@@ -16,11 +16,11 @@ from .images import as_shown
 
 _CLEAR, _RESTORE = 1, 2  # what becomes of a frame's region once it has been shown
 _OVER = 1
-_USUAL_DENOMINATOR = 100  # of a delay, when the file gives 0
+_USUAL_DENOMINATOR = 100  # a delay's denominator of 0 stands for this
 
 
 def composed_frames(contents: bytes, name: object) -> Iterator[tuple[Array, float]]:
-    """Each whole frame as RGBA, with its milliseconds."""
+    """Yields each whole frame as RGBA, with its milliseconds."""
     chunks = list(png.chunks_of(contents))
     header, palette = chunks[0][1], [chunk for chunk in chunks if chunk[0] in (b"PLTE", b"tRNS")]
     full_width, full_height = struct.unpack_from(">II", header)
@@ -39,7 +39,7 @@ def composed_frames(contents: bytes, name: object) -> Iterator[tuple[Array, floa
 
 
 def _frames(chunks: list[png.Chunk]) -> list[tuple[bytes, list[png.Chunk]]]:
-    """Each frame's control data and pixel chunks. Pixels before the first are for viewers of stills."""
+    """Gives each frame's control data and pixel chunks. Pixels before the first frame are a still."""
     frames: list[tuple[bytes, list[png.Chunk]]] = []
     for kind, data in chunks:
         if kind == b"fcTL":

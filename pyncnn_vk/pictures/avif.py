@@ -41,7 +41,7 @@ def _tracks(contents: bytes) -> Iterator[tuple[int, int, slice]]:
 
 
 def plays_of(contents: bytes) -> int:
-    """0 is for ever, which is also how viewers play a file that does not say."""
+    """Returns how often the animation plays. 0 means for ever, as for a file that does not say."""
     for flag, once, total in _tracks(contents):
         if not contents[flag] & _REPEATS:
             return 1
@@ -52,7 +52,7 @@ def plays_of(contents: bytes) -> int:
 
 
 def with_plays(endless: bytes, plays: int) -> bytes:
-    """Changes a file of Pillow's, which plays for ever."""
+    """Sets the count of plays in a file that Pillow wrote, which would play for ever."""
     if not plays:
         return endless
     result, totals = bytearray(endless), []

@@ -120,7 +120,7 @@ class Unpacked:
         check_format_holds(file_format, size, channels, self.pixels.itemsize)
 
     def encode(self, file_format: str, name: object, **settings: Any) -> bytes:
-        """`settings` are Pillow's for the format, over our own."""
+        """`settings` are Pillow's options for the format, and overrule our defaults."""
         frames, is_deep = self.frames, self.pixels.dtype == np.uint16
         pages = [
             (pixels, save_options(metadata, file_format, pixels.shape[2] < 3, name))
@@ -164,7 +164,7 @@ def _to_image(pixels: Array) -> Image.Image:
 
 
 def unpack(image: Image.Image, name: object, is_page: bool = False) -> Unpacked:
-    """What cannot be kept is announced. `name` and `is_page` are as for `as_shown`."""
+    """Decodes an image, and warns of what is lost. `name` and `is_page` are as for `as_shown`."""
     with reading(name):
         # A TIFF loses the tag as it loads, and other files may have theirs behind the pixels.
         early = _orientation_of(image) if image.format == "TIFF" else None
@@ -185,7 +185,7 @@ def _orientation_of(image: Image.Image) -> int:
 
 
 def read_unpacked(path: Path, written_as: str) -> Unpacked:
-    """Reads all frames or pages, if the format that the picture will be written as holds them too."""
+    """Reads a picture, with all its frames or pages if the output's format can hold them."""
     with _opened(path) as (file, name):
         head = file.read(_HEAD_BYTES)
         file.seek(0)

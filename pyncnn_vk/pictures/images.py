@@ -16,19 +16,19 @@ from ..ir import Array
 from ..runtime.arrays import to_array
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
-_SHALLOW_FORMATS = ("PNG", "PPM")  # they end at 16 bits, though Pillow may hold their grey in 32
+_SHALLOW_FORMATS = ("PNG", "PPM")  # these have at most 16 bits, though Pillow may use 32
 # The axes to flip for each EXIF orientation, after any exchange of them.
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
 
 def images_in(value: object) -> list[Image.Image]:
-    """An image by itself, or the images of a batch. Anything else holds none."""
+    """Lists the PIL images in an input, which may be one image, a batch of them, or neither."""
     items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     return list(items) if all(isinstance(item, Image.Image) for item in items) else []
 
 
 def as_array(name: str, value: Any, channels: int | None = None) -> Array:
-    """Any input as an array. Images get `channels` of 8 bits if that is given, and else keep their own."""
+    """Converts an input to an array. An image gets `channels` of 8 bits, or else keeps its own."""
     if isinstance(value, list | tuple) and any(isinstance(item, Image.Image) for item in value):
         value = [as_array(name, item, channels) for item in value]
     elif isinstance(value, Image.Image):
@@ -42,7 +42,7 @@ def as_array(name: str, value: Any, channels: int | None = None) -> Array:
 
 
 def own_channels(image: Image.Image) -> int:
-    """The count among MODES that is nearest to the image's mode."""
+    """Returns the channel count, among those of MODES, that is nearest to the image's mode."""
     return 1 if _is_grey(image) else 4 if image.mode in ("RGBA", "RGBa") else 3
 
 
@@ -169,7 +169,7 @@ def _is_deep(decoder: str, arguments: Any) -> bool:
 
 
 def _grey_in_bytes(image: Image.Image, bits: int, name: object) -> Image.Image:
-    """Pillow would clip at 255 instead of scaling. No convention says which 32-bit integer is white."""
+    """Scales deep grey to bytes, which Pillow would clip. No convention gives the white of 32 bits."""
     levels, info = np.asarray(image), dict(image.info)
     white = 2**bits - 1 if bits <= 16 else 255
     if levels.size and not 0 <= levels.min() <= levels.max() <= white:
@@ -185,7 +185,7 @@ def _grey_in_bytes(image: Image.Image, bits: int, name: object) -> Image.Image:
 
 
 def _to_srgb(image: Image.Image, name: object) -> Image.Image:
-    """Applies the profile of colours that no model takes, as it would be wrong for the result."""
+    """Converts colours that no model takes, such as CMYK, by their profile, which the result loses."""
     from PIL import ImageCms  # some builds of Pillow lack it
 
     info = dict(image.info)

@@ -24,13 +24,13 @@ _FORMATS = {
     "chromaticity": ("PNG",),
     "srgb": ("PNG",),
 }
-# The loss of these is announced.
+# A warning says so if one of these keys is lost.
 _MISSED = {"icc_profile": "colour profile", "xmp": "XMP data", "text": "text", "aspect": "pixel aspect"}
 _XMP_KEYWORD = "XML:com.adobe.xmp"
 _OTHER_KEYWORDS = (_XMP_KEYWORD, "Raw profile type exif")  # PNG texts that Pillow reads as XMP and EXIF
-_MOST_DPI = 65_535  # JPEG's
+_MOST_DPI = 65_535  # JPEG stores no more
 _MOST_JPEG_XMP = 65_504
-_NO_UNIT = 1  # in TIFF
+_NO_UNIT = 1  # TIFF's ResolutionUnit for none
 _JFIF_DENSITY = slice(13, 18)  # its unit and two numbers, in a JPEG that Pillow wrote
 _Tag = ExifTags.Base
 
@@ -55,7 +55,7 @@ def metadata_of(file: Image.Image, shown: Image.Image, turned: bool) -> Metadata
 
 
 def _aspect_of(file: Image.Image) -> tuple[int, int] | None:
-    """The pixels across and down in some unit of length, unless they are square."""
+    """Returns the pixels across and down in some unit of length, or None if pixels are square."""
     info = file.info
     stated = info.get("jfif_density") if info.get("jfif_unit") == 0 else info.get("aspect")
     if file.format == "TIFF" and file.getexif().get(_Tag.ResolutionUnit) == _NO_UNIT:
@@ -70,7 +70,7 @@ def _aspect_of(file: Image.Image) -> tuple[int, int] | None:
 
 
 def _ratio(across: float, down: float) -> tuple[int, int]:
-    """Whole numbers in that ratio, small enough for any format."""
+    """Returns whole numbers in that ratio, which are small enough for any format."""
     small, large = (
         Fraction(min(across, down) / max(across, down)).limit_denominator(_MOST_DPI).as_integer_ratio()
     )
@@ -107,7 +107,7 @@ def scaled(metadata: Metadata, old: tuple[int, int], new: tuple[int, int]) -> Me
 
 
 def _scaled_exif(contents: bytes, factors: tuple[float, float], size: tuple[int, int]) -> bytes:
-    """It is rewritten only if it must be, as that may break a maker's notes."""
+    """Updates the EXIF data only where it must, as rewriting it may break a camera maker's notes."""
     exif = Image.Exif()
     exif.load(contents)
     details = exif.get_ifd(ExifTags.IFD.Exif)
@@ -146,7 +146,7 @@ def save_options(metadata: Metadata, file_format: str, is_grey: bool, name: obje
 
 
 def jpeg_with_aspect(jpeg: bytes, aspect: tuple[int, int]) -> bytes:
-    """Pillow has no option for a density without a unit."""
+    """Writes a pixel aspect into a JPEG, since Pillow has no option for a density without a unit."""
     return jpeg[: _JFIF_DENSITY.start] + struct.pack(">BHH", 0, *aspect) + jpeg[_JFIF_DENSITY.stop :]
 
 

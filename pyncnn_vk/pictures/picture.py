@@ -45,7 +45,7 @@ class Picture:
 
     def __post_init__(self) -> None:
         norm = (1 / 255 if self.mean is None else 1) if self.norm is None else self.norm
-        # As tuples they can be hashed, and so be part of a plan's key.
+        # The numbers become tuples, which can be hashed and so be part of a plan's key.
         object.__setattr__(self, "norm", _as_numbers("norm", norm))
         object.__setattr__(self, "mean", _as_numbers("mean", 0 if self.mean is None else self.mean))
         object.__setattr__(self, "fill", _as_numbers("fill", self.fill, (1,))[0])
@@ -68,7 +68,7 @@ class Picture:
         return type(self), *{**vars(self), "size": self.size is None}.values()
 
     def _with_size(self, size: Shape | None) -> Picture:
-        """A copy with another size. That may hold Dims, so it is not checked."""
+        """Returns a copy with another size, which may hold Dims and so is not checked."""
         twin = copy.copy(self)
         object.__setattr__(twin, "size", size)
         return twin
@@ -105,7 +105,7 @@ def _as_numbers(name: str, value: object, counts: Sequence[int] = CHANNELS) -> t
 
 
 class PictureLayer(Layer):
-    """Its helpers take (n, c, h, w)."""
+    """Converts between a picture and a blob. The helper methods take (n, c, h, w)."""
 
     is_bytes = True  # the caller gives or gets uint8
     is_yuv = False  # those bytes are a frame of YUV 4:2:0

@@ -38,7 +38,7 @@ class _Method(NamedTuple):
 
 
 _USUAL = _Method(_UP, 3)
-_FOR_PHOTOS = _Method(_PAETH, 1, zlib.Z_RLE)  # they have few matches, so a good prediction gains more
+_FOR_PHOTOS = _Method(_PAETH, 1, zlib.Z_RLE)  # photos repeat little, so prediction gains more
 _FOR_PATTERNS = _Method(_UP, 7)  # a thorough search ends soon where most matches are long
 
 
@@ -81,7 +81,7 @@ def encode_png(pixels: Array, options: dict[str, Any]) -> bytes:
 
 
 def _method_for(pixels: Array) -> _Method:
-    """It follows from how well a few bands compress in the usual way."""
+    """Chooses the filter and the level by how well a few sample bands compress."""
     rows = max(_SAMPLE_BYTES // pixels[0].nbytes, 1)
     starts = {max((2 * n + 1) * len(pixels) // (2 * _SAMPLES) - rows // 2, 0) for n in range(_SAMPLES)}
     samples = in_parallel(partial(_compressed_band, pixels, _USUAL, rows), list(starts))
@@ -123,7 +123,7 @@ def _filtered(pixels: Array, kind: int, start: int, stop: int) -> Array:
 
 
 def _metadata_chunks(options: dict[str, Any]) -> list[Chunk]:
-    """Pillow writes them into a PNG of one pixel. It has no option for a resolution without a unit."""
+    """Takes the chunks from a one-pixel PNG of Pillow's, and adds any resolution without a unit."""
     small = io.BytesIO()
     Image.new("L", (1, 1)).save(small, "PNG", **options)
     chunks = [chunk for chunk in chunks_of(small.getvalue()) if chunk[0] not in (b"IHDR", b"IDAT", b"IEND")]

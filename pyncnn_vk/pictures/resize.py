@@ -39,7 +39,7 @@ def as_size(size: object) -> Size:
 
 @dataclass(frozen=True)
 class Resizer:
-    """Its tables depend on the settings and the two extents alone."""
+    """Builds a resize in the IR. Its tables depend only on these settings and the two extents."""
 
     method: Method = "bilinear"
     sampling: Sampling = "centre"
@@ -59,7 +59,7 @@ class Resizer:
         for axis, new in ((row_axis + 1, size[0]), (row_axis, size[1])):
             if self.antialias and self.method != "nearest":
                 x = self.filtered(x, axis, new, self.method, is_bytes)
-            # Interpolating bytes where they lie is exact, and spares a side that fits a plan of its own.
+            # Bytes are sampled even at an unchanged length: that is exact, and needs no further plan.
             elif is_bytes or new != x.shape[axis]:
                 x = ir.sample_by(x, axis, new, self.method, self.coordinates)
         return x
@@ -75,7 +75,7 @@ class Resizer:
 
     @host_function
     def coordinates(self, old: int, new: int) -> Array:
-        """Multiplying first keeps whole numbers whole, which decides the nearest pixel in a tie."""
+        """Gives each result pixel's source position. Multiplying first keeps ties for "nearest" exact."""
         numbers, to_nearest = np.arange(new), 0.5 if self.method == "nearest" else 0.0
         if self.align_corners:
             return numbers * (old - 1) / max(new - 1, 1) + to_nearest

@@ -75,7 +75,7 @@ def read_deep(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
 
 
 def _metadata(page: Any, turned: bool) -> Metadata:
-    """It goes through a blank picture, so that Pillow takes the orientation out of the XMP data."""
+    """Reads the metadata by way of a blank picture, so that Pillow drops XMP's orientation."""
     blank = Image.new("L", (1, 1))
     blank.info = {"icc_profile": page.tags.valueof(_Tag.InterColorProfile)}
     if xmp := page.tags.valueof(_Tag.XMLPacket):

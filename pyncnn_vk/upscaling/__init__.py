@@ -96,7 +96,7 @@ def upscale(
 
 
 def _of_floats(upscaler: Upscaler, pixels: Array, progress: Progress | None) -> Array:
-    """A picture in 0..1 gives one, as one of integers does. Any other is left unclipped."""
+    """Enlarges floats. The result is clipped to 0..1 only if the picture lay within that range."""
     least, most = pixels.min(initial=0), pixels.max(initial=0)
     if not np.isfinite([least, most]).all():
         raise InputError("The picture has values that are not finite.")

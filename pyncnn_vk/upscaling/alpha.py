@@ -7,10 +7,10 @@ import numpy as np
 
 from ..ir import Array
 
-# The model enlarges alpha; or it is resized; or it is resized, and hides nothing, as in a game's textures.
+# "model" enlarges alpha and "bicubic" resizes it. "data" also resizes it, and keeps the colours under it.
 Alpha = Literal["model", "bicubic", "data"]
 
-_RINGS = 6  # of pixels that are filled one by one, before the rest is filled more coarsely
+_RINGS = 6  # so many rings of pixels are filled one by one, and the rest more coarsely
 _COARSER = 4  # a patch is at least `_RINGS` wide by then, so this step misses none
 
 
@@ -38,7 +38,7 @@ def without_hidden_colours(pixels: Array) -> Array:
 
 
 def _spread(pixels: Array, is_known: Array) -> Array:
-    """A copy in which the known pixels have grown over all others. Alpha is each one's weight."""
+    """Returns a copy in which the known pixels have grown over all others, weighted by their alpha."""
     height, width, channels = pixels.shape
     # A border that is never known saves checking for the picture's edges.
     grown, known = np.pad(np.ascontiguousarray(pixels), [(1, 1), (1, 1), (0, 0)]), np.pad(is_known, 1)

@@ -21,7 +21,7 @@ Stream = Callable[[Iterable[Any]], Generator[Any, None, None]]
 
 
 class Chain:
-    """It is used like one `Upscaler`. Only the last model's result is resized, to the `output_size`.
+    """Acts as one `Upscaler`. Only the last model's result is resized, to the `output_size`.
 
     Each model gets what the one before would have written to a file, so a chain gives the same pixels as
     one command after another. A method's `output_size` overrules the chain's.
@@ -83,7 +83,7 @@ class Chain:
     def whole_stream(
         self, size: Size, fed: Yuv420 | None, result: Yuv420 | None, output_size: OutputSize | None
     ) -> Stream | None:
-        """A function that enlarges opaque frames of 8 bits, or None unless every model takes them whole."""
+        """Returns a function that enlarges opaque frames of 8 bits, or None if any model needs tiles."""
         streams = []
         for number, (fed_size, own_output_size) in enumerate(self._stages(size, output_size)):
             is_last = number == len(self.upscalers) - 1

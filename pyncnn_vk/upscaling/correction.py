@@ -10,7 +10,7 @@ from ..net import Net, planner_of
 from .geometry import Geometry
 
 _SIDE = 12  # small, so that NumPy is done before a device could have compiled
-_FLAT_VALUES = (0.8, 0.4)  # each is a grey to a model for 0..1, and to one for -1..1
+_FLAT_VALUES = (0.8, 0.4)  # both are greys, whether a model takes 0..1 or -1..1
 _NEXT_TO_NOTHING = 0.1  # as a share of the input's value
 
 
@@ -22,7 +22,7 @@ def gives_a_correction(net: Net, geometry: Geometry, full_scale: float) -> bool:
     height, width = (len(axis.spans(_SIDE, _SIDE)[0].source) for axis in (geometry.rows, geometry.columns))
     for value in _FLAT_VALUES:
         flat = np.full((geometry.channels, height, width), value * full_scale, np.float32)
-        with collected_notices():  # they would be about a picture that the user never gave
+        with collected_notices():  # its notices would be about a picture that the user never gave
             colours = _result(net, geometry, flat)[:3]
         rows, columns = (slice(n // 4, n - n // 4) for n in colours.shape[1:])
         middle = colours[:, rows, columns]

@@ -25,16 +25,16 @@ _GROWTH = LONGEST_PERIOD * 3 * 5  # a multiple of any likely period
 
 @dataclass(frozen=True, eq=False)  # it is part of the keys of plans, which must be quick to hash
 class Geometry:
-    source: str  # of the model, for messages
+    source: str  # the model's name, for messages
     input: str
     output: str
     channels: int
     rows: Axis
     columns: Axis
-    is_local: bool  # if not, no overlap makes tiles act as the whole picture
-    bytes_per_pixel: float  # that all blobs take for one pixel of the input
-    values_per_pixel: float  # likewise, the values of the largest blob
-    has_statistics: bool = False  # it takes means or their like over the picture, which tiles must share
+    is_local: bool  # false if no overlap can make tiles act as the whole picture
+    bytes_per_pixel: float  # the memory that all blobs take for one input pixel
+    values_per_pixel: float  # the values of the largest blob for one input pixel
+    has_statistics: bool = False  # the model takes means over the picture, which tiles must share
     border: Border = "edge"  # how a picture is extended for a model that needs more of it
 
     def result_size(self, width: int, height: int) -> tuple[int, int]:
@@ -95,11 +95,11 @@ class _Probe:
         return bool(self.result(height, width)) and not self.result(2 * height, 2 * width)
 
     def result(self, height: int, width: int) -> Tensor | None:
-        """None if the model refuses the size."""
+        """Returns the model's result for that size, or None if the model refuses it."""
         shape = self.channels, height, width
         if shape not in self._results:
             try:
-                with collected_notices():  # they would be about sizes that the user never gave
+                with collected_notices():  # its notices would be about sizes that the user never gave
                     (result,) = lower(self._model, {self.input: (1, *shape)}, [self.output])[1]
             except InputError as error:
                 self._results[shape], self.first_failure = None, self.first_failure or str(error)
@@ -130,7 +130,7 @@ def _of_any_size(probe: _Probe, size: int) -> Geometry | None:
 
     # A layer may crop to a multiple without leaving a coarser grid in the graph.
     period = next((n for n in range(period, _GROWTH, period) if eaten(size + n) == eaten(size)), _GROWTH)
-    # Strides round other lengths off, which would pass for a border, though it is all at one end.
+    # At other lengths a stride drops pixels at one end, which would be mistaken for a border.
     if any(eaten(size)):
         lengths = [n for n in range(size, size + period) if {e.denominator for e in eaten(n)} == {1}]
         if not lengths:
@@ -160,7 +160,8 @@ def _of_one_size(probe: _Probe, height: int, width: int) -> Geometry | None:
     """Measures a model whose layers fix its sizes. One size cannot tell a border from a scale."""
     result = probe.result(height, width)
     scale = result.shape[2] // height if result else 0
-    least = 1 if probe.is_tied_to(height, width) else 2  # or it may be one that shrinks all to one size
+    # A model that also takes other sizes may just shrink them all to this one, which is no scale of 1.
+    least = 1 if probe.is_tied_to(height, width) else 2
     if result is None or scale < least or result.shape[2:] != (scale * height, scale * width):
         return None
     rows, columns = (

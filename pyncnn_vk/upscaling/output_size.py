@@ -12,7 +12,7 @@ from ..plan.plain_data import host_function
 
 @dataclass(frozen=True)
 class OutputSize:
-    """A size, one side that the other follows, or so many times the picture. The first one given counts."""
+    """Gives the result's size, or one of its sides, or a scale. The first field that is set counts."""
 
     size: Size | None = None
     width: int | None = None

@@ -71,7 +71,7 @@ def _is_repeated(tensor: Tensor, axis: int) -> bool:
 
 
 def _made_up(tensor: Tensor, axis: int) -> int:
-    """How many elements the primitive invents beyond an end of its operand, where a neighbour has others."""
+    """Counts the elements that the primitive pads its operand with, which a next tile really has."""
     op = tensor.op
     if isinstance(op, ir.Conv | ir.Pool) and axis >= 2:
         return max(op.windows[axis - 2].before, op.windows[axis - 2].after, 0)
@@ -103,7 +103,7 @@ def _is_local(tensor: Tensor, twin: Tensor, axis: int) -> bool:
 
 
 def _start_alike(table: Tensor, longer: Tensor) -> bool:
-    """Tables of source positions do, unless those depend on the length, as with aligned corners."""
+    """Whether two tables of source positions begin alike. With aligned corners they do not."""
     if not table.is_constant:
         return False
     first, second = (values.ravel()[: table.size // 2] for values in ir.evaluate([table, longer], {}))

@@ -34,11 +34,11 @@ class Statistic:
 
     path: tuple[Tensor, ...]  # from a tensor of (n, c, h, w) to the operand, which has the same elements
     reduced: tuple[Grid, ...]
-    grids: tuple[Grid, ...]  # those of this step and of any before it
+    grids: tuple[Grid, ...]  # the directions that this step and any earlier one reduce
 
     @property
     def is_final(self) -> bool:
-        """Whether nothing is left of either direction."""
+        """Whether both the rows and the columns have been reduced."""
         return len(self.grids) == len(PICTURE_AXES)
 
 

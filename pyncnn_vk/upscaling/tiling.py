@@ -84,7 +84,7 @@ class Axis:
         return (length - self.margin) // self.period * self.period
 
     def _even_length(self, whole: int, tile: int) -> int:
-        """No longer than the count of tiles calls for: the last would only repeat its neighbour's work."""
+        """Returns the shortest length that needs no further tile, so that the last repeats little work."""
         longest = self._fitted(_round_up(tile, self.period) + self.margin)
         if longest >= whole:
             return whole

@@ -6,9 +6,10 @@ from ..model import Graph
 
 # The keys of a height and a width, by layer type.
 _SIZE_KEYS = {"Interp": (3, 4), "Reshape": (1, 0), "MemoryData": (1, 0), "Crop": (4, 3)}
-_FACTORS = [*map(Fraction, (1, 2, 4, 8, 16)), *(Fraction(1, n) for n in (2, 3, 4, 8))]  # from a blob's size
+# The input may be larger or smaller than a blob by one of these factors.
+_FACTORS = [*map(Fraction, (1, 2, 4, 8, 16)), *(Fraction(1, n) for n in (2, 3, 4, 8))]
 _SIDES = range(8, 4097)
-_MOST_SIZES = 16  # a model repeats a few
+_MOST_SIZES = 16  # a model names only a few different sizes
 
 
 def traced_sizes(graph: Graph) -> list[tuple[int, int]]:
@@ -18,7 +19,7 @@ def traced_sizes(graph: Graph) -> list[tuple[int, int]]:
         match [layer.params.get(key) for key in _SIZE_KEYS.get(layer.type, ())]:
             case [int(height), int(width)] if min(height, width) > 1:
                 written[height, width] = None
-    # An upscaler's first sizes tell of its input, and its last of its result.
+    # The sizes in an upscaler's first layers follow its input, and those in its last follow its result.
     ends = [*list(written)[: _MOST_SIZES // 2], *list(written)[-_MOST_SIZES // 2 :]]
     sizes = ((height * factor, width * factor) for factor in _FACTORS for height, width in ends)
     whole = ((int(h), int(w)) for h, w in sizes if h.denominator == w.denominator == 1)

@@ -38,7 +38,7 @@ class Yuv420:
         return ir.elementwise("clip", rgb, 0, 255)
 
     def from_rgb(self, rgb: Tensor) -> Tensor:
-        """The levels are not yet rounded."""
+        """Converts (1, 3, h, w) to a frame, whose levels are not yet rounded."""
         width = rgb.shape[3]
         luma = mixed(planes_of(rgb), self._matrix[:1]) + self._black
         rgb = _halved(_halved(rgb, 2, self.is_centred_down), 3, self.is_centred_across)

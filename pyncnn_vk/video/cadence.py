@@ -64,7 +64,7 @@ def cadence_of(
     time_base: Fraction,
     stated_rates: Sequence[Fraction],
 ) -> Cadence:
-    """Also places the sound's stretches. `first_shown` is the packet of the first frame that decodes."""
+    """Times the frames and places the sound. `first_shown` is the first packet that gives a frame."""
     tick = Fraction(1, time_base.denominator * math.ceil(_LEAST_TICKS / time_base.denominator))
     eras, seconds = timeline.eras_of(clock, sounds)
     timeline.place(eras, sounds, clock.may_leap, float(tick))

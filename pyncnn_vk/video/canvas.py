@@ -17,7 +17,7 @@ class Canvas:
 
     @classmethod
     def around(cls, looks: Sequence[Look]) -> "Canvas":
-        """The smallest that holds every frame as it is shown. It has the pixels of the largest frame."""
+        """Returns the smallest canvas that holds every frame as shown, with the largest frame's pixels."""
         aspect = max(looks, key=lambda look: (look.size[0] * look.size[1], look.aspect)).aspect
         width = max(round(look.size[0] * look.aspect / aspect) for look in looks)
         return cls((width, max(look.size[1] for look in looks)), aspect)

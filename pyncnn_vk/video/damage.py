@@ -79,7 +79,7 @@ def check_codec_after(source: Source, stream: Any, places: Sequence[int]) -> Non
 def seconds_in_holes(
     cadence: Cadence, keys: Array, spoilt: Array, blank: Array, after_faults: Array
 ) -> float:
-    """The arrays hold numbers of packets. A key frame that is `spoilt` takes all up to the next with it."""
+    """The arrays hold packets' numbers. With a `spoilt` key frame, all up to the next one are lost."""
     count, is_lost = len(cadence.times), np.zeros(len(cadence.times), bool)
     is_lost[blank] = True
     for first, end in zip(

@@ -22,7 +22,7 @@ _ORDERS_AHEAD = 6  # a thread of its own decodes this far ahead of the models
 
 
 class PipeFeed:
-    """It has one segment, of a length that is not known. It cannot be read again, so it has no identity."""
+    """Feeds a pipe as one segment of unknown length. It has no identity, as it cannot be resumed."""
 
     scan = identity = None
     segments, expected_frames = 1, 0
@@ -37,7 +37,7 @@ class PipeFeed:
 
 
 class FileFeed:
-    """It serves whichever segments are asked for, and goes back to the file's start only if it must.
+    """Feeds any segments of a file, and goes back to the file's start only if it must.
 
     Until it has been read from, it can be pickled.
     """

@@ -46,7 +46,7 @@ def run_job(
     cluster: Cluster | None = None,
     pipe: IO[bytes] | None = None,
 ) -> Summary:
-    """`pipe` stands for standard output."""
+    """Makes one video. `pipe`, if given, replaces standard output."""
     _check_paths(source, output, settings, cluster)
     try:
         with ExitStack() as stack:

@@ -45,7 +45,7 @@ _STAND_IN = -1  # the number of the segment with which the join is rehearsed
 
 
 class Joiner:
-    """`scan` is None for a pipe, which has no other tracks. Making one rehearses the join."""
+    """Writes the result, which its constructor rehearses. `scan` is None for a pipe."""
 
     def __init__(
         self, scan: Scan | None, encoder: Encoder, window: Window, folder: WorkFolder, name: Path

@@ -66,7 +66,7 @@ def _with_aspect(video: dict[bytes, bytes], size: Size, aspect: Fraction) -> dic
 def _with_hdr(video: dict[bytes, bytes], hdr: Hdr) -> dict[bytes, bytes]:
     colour = dict(_children(video.get(_COLOUR, b"")))
     colour |= {kind: level.to_bytes(4, "big") for kind, level in zip(_LIGHT, hdr.light, strict=False)}
-    if hdr.display:  # the IDs of its ten numbers follow on its own
+    if hdr.display:  # its ten numbers have the IDs that follow its own
         numbers = {bytes([0x55, 0xD1 + n]): struct.pack(">d", x) for n, x in enumerate(hdr.display)}
         colour[_MASTERING] = _joined(numbers)
     return video | {_COLOUR: _joined(colour)} if hdr else video
@@ -83,7 +83,7 @@ def _header(file: IO[bytes]) -> tuple[bytes, int]:
 
 
 def _children(body: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Leaves out padding and the optional checksum."""
+    """Gives an element's children, without padding and the optional checksum."""
     file = io.BytesIO(body)
     while file.tell() < len(body):
         kind, length = _header(file)

@@ -64,7 +64,7 @@ class Reader:
         self._is_stopped = True
 
     def frames(self) -> Iterator[Timed]:
-        """Each is later than the one before."""
+        """Yields the frames, each with a later time than the one before."""
         scan, cadence = self._scan, self._cadence
         last = int(cadence.shown[0]) - 1
         for (frame, number), ticks in _with_sorted_times(self._with_times()):

@@ -95,7 +95,7 @@ class Renderer:
         return made
 
     def _as_yuv(self, look: Look, converter: Converter, output_size: OutputSize) -> _Path | None:
-        """The quick path: the device converts the colours, and frames stay on it from model to model."""
+        """On this quick path, the device converts the colours and keeps frames between the models."""
         fed, result = look.on_device(), self._result.on_device()
         if not (fed and result and output_size.size == self._result.size) or look in self._too_large:
             return None

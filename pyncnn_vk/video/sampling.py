@@ -69,7 +69,7 @@ class Tags:
 
 
 class Sampler:
-    """Takes a stream's packets in turn. Each has its number in the stream for a timestamp."""
+    """Finds a stream's looks from its key frames. It sets each packet's timestamp to its number."""
 
     def __init__(self, stream: Any, tags: Tags) -> None:
         self.looks: list[tuple[int, Look]] = []  # each with the packet from which it holds
@@ -111,7 +111,7 @@ class Sampler:
         self._sample = []
 
     def _needs_every_frame(self) -> bool:
-        """That holds until the first picture comes, and for as long as a format's alpha is unused."""
+        """Every frame is decoded until the first picture comes, and while a format's alpha is unused."""
         return not self.looks or (has_alpha(self.looks[-1][1].format) and not self._tags.is_transparent)
 
     def _note(self, frames: list[Any]) -> int:

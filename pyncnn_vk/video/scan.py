@@ -55,8 +55,8 @@ class Scan:
     """The video's packets are numbered from 0, through all its streams."""
 
     source: Source
-    streams: list[int]  # the video's; there are several where one takes over from another
-    tracks: list[Track]  # all others
+    streams: list[int]  # the video's streams; there are several where one takes over from another
+    tracks: list[Track]  # all other tracks
     tags: Tags
     looks: list[tuple[int, Look]]  # each with the packet from which it holds
     cadence: Cadence

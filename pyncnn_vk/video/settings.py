@@ -104,7 +104,7 @@ class Models:
 
 
 def _keyword_of(net: Net, keyword: str) -> Any:
-    """What `Net.load` was given."""
+    """Returns the value that `Net.load` was given for a keyword."""
     return cast("partial[Net]", loader_of(net)).keywords[keyword]
 
 

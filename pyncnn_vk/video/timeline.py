@@ -65,13 +65,13 @@ class VideoClock:
     times: Array
     durations: Array
     are_keys: Array
-    usual: float  # duration
+    usual: float  # the duration of most frames
     reorders: bool
     may_leap: bool
 
 
 def eras_of(video: VideoClock, sounds: Sequence[Sequence[Stretch]]) -> tuple[list[Era], Array]:
-    """Also gives the video's times without those that are glitches."""
+    """Cuts the video into eras. It also returns the packets' times, with NaN for each glitch."""
     times, usual = video.times.copy(), video.usual
     known = np.flatnonzero(~np.isnan(times))
     stamps, durations, are_keys = (x[known].tolist() for x in (times, video.durations, video.are_keys))

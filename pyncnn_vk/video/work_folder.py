@@ -18,7 +18,7 @@ _ONCE = "once"  # begins the names of files that no later run may use
 
 
 class WorkFolder:
-    """It is locked while it is open. Each file's name begins with a hash of all that went into it."""
+    """The folder is locked while it is open. A file's name begins with a hash of all that went into it."""
 
     def __init__(self, output: Path, identity: str | None) -> None:
         """`identity` describes the work. If it is None, no later run can know it again."""
@@ -73,7 +73,7 @@ class WorkFolder:
         return Segment(**json.loads(record))
 
     def frames_kept(self, number: int) -> int | None:
-        """None unless the segment is finished and whole. A power cut can spoil one that was finished."""
+        """Counts a segment's frames. Returns None if it is unfinished, or damaged as by a power cut."""
         with suppress(OSError, ValueError):
             segment = self.record_of(number)
             if not segment.times or segment.checksum == _checksum(self.file_of(number)):

@@ -22,11 +22,11 @@ from .sampling import Tags, decode
 _NAMES = {f"yuv{x}p": x for x in ("420", "411", "422", "444")} | {"gray": "mono", "yuva444p": "444alpha"}
 _NAMES |= {f"yuv{x}p{bits}le": f"{x}p{bits}" for x in ("420", "422", "444") for bits in (10, 12, 16)}
 _SITINGS = {"left": "420mpeg2", "center": "420jpeg", "topleft": "420paldv"}  # only 8-bit 4:2:0 can state one
-_FRAMES_AHEAD = 2  # so many frames may wait for the program at the other end
+_FRAMES_AHEAD = 2  # this many frames may wait for the program at the other end
 
 
 class PipeReader:
-    """It knows the first frame as soon as it is made. All later ones are like that."""
+    """Reads Y4M. It decodes the first frame at once, as that tells the format of all."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
         try:

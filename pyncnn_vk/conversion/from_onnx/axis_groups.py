@@ -44,5 +44,5 @@ def plain_shape(shape: Shape) -> Shape:
 
 
 def around(shape: Shape, first: int, last: int) -> Shape:
-    """Three axes: those before `first`, those up to `last`, and those after it."""
+    """Joins a shape into three axes: those before `first`, those up to `last`, and those after it."""
     return product(shape[:first]), product(shape[first : last + 1]), product(shape[last + 1 :])

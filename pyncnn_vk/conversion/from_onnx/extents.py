@@ -25,7 +25,7 @@ def product(extents: Iterable[Extent]) -> Extent:
 
 
 def quotient(a: Extent, b: Extent) -> Extent:
-    """Rounds down."""
+    """Divides two extents, and rounds down."""
     return tidy(sympy.floor(sympy.cancel(sympy.sympify(a) / b)))
 
 
@@ -69,7 +69,7 @@ class Extents:
         return formula
 
     def common(self, a: Extent, b: Extent) -> Extent:
-        """The one extent of two that an operator needs to be equal. From now on they count as the same."""
+        """Merges two extents that an operator needs to be equal, and returns the one that remains."""
         a, b = self.resolved(a), self.resolved(b)
         if a != b and self.in_sample(a) == self.in_sample(b):
             older, newer = sorted((a, b), key=self._age)
@@ -164,7 +164,7 @@ def _is_whole_polynomial(formula: Any) -> bool:
 
 
 def padded(shape: Shape, rank: int) -> Shape:
-    """With leading axes of 1, as for broadcasting."""
+    """Adds leading axes of 1 to a shape, as broadcasting does."""
     return (1,) * (rank - len(shape)) + tuple(shape)
 
 

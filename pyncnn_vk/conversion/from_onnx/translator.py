@@ -222,7 +222,7 @@ class Translator:
         )
 
     def _reshaping(self, source: Shape, target: Shape) -> dict[int, Any]:
-        """A -1 stands in where it can, since any other extent may need a further blob to lend it."""
+        """Gives a Reshape's parameters. It prefers -1, as a formula may need a further input blob."""
         free = [axis for axis, n in enumerate(target) if not is_fixed(n)]
         lent = [axis for axis in free if target[axis] not in source]
         open_axes = free if len(free) == 1 else lent[:1]

@@ -39,7 +39,7 @@ def blaming(place: str) -> Iterator[None]:
 class Sizes:
     """A small tensor that follows from extents alone, such as the result of Shape. It needs no layers."""
 
-    formulas: Array  # of objects
+    formulas: Array  # an array of objects: ints and SymPy expressions
     dtype: np.dtype[Any]
 
     @property
@@ -59,7 +59,7 @@ class Blob:
     stored: Shape
     shape: Shape
     dtype: np.dtype[Any]
-    is_fed_ids: bool = False  # it holds a model's integer input, only moved about
+    is_fed_ids: bool = False  # true for a model's integer input, even reshaped or sliced
     origin: Node | None = None  # what computed it, for finding patterns of several operators
 
 

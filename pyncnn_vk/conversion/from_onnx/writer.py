@@ -14,7 +14,7 @@ from .extents import Extent, Extents, Shape
 from .values import Blob, Unsupported
 
 _FEATMASK_KEY, _NO_FP16 = 31, 0b11
-_MOST_INPUTS, _MOST_BYTES = 10, 255  # of an ncnn expression
+_MOST_INPUTS, _MOST_BYTES = 10, 255  # the limits of an ncnn expression
 _FP16 = np.finfo(np.float16)
 
 
@@ -75,7 +75,7 @@ class Writer:
         return blobs
 
     def _expression(self, formulas: Formulas, read: list[tuple[str, Shape]]) -> str:
-        """Adds the blobs that it needs to `read`."""
+        """Spells formulas as an ncnn expression, and adds the blobs that they name to `read`."""
 
         def axis_with(extent: Extent) -> str | None:
             for blob in (*read, *self._lenders):
@@ -110,7 +110,7 @@ class Writer:
         return format_param(list(self._with_splits(specs, names))).encode(), weights
 
     def _with_splits(self, specs: Sequence[LayerSpec], names: dict[str, str]) -> Iterable[LayerSpec]:
-        """ncnn lets only one layer read a blob."""
+        """Inserts Split layers, since ncnn lets only one layer read a blob."""
         readers = Counter(blob for spec in specs for blob in spec.inputs)
         copies = {
             blob: [f"{blob}_copy{n}" for n in range(count)] for blob, count in readers.items() if count > 1

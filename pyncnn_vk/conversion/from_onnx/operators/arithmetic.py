@@ -53,7 +53,7 @@ _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 def each_value(t: Translator, layer_type: str, x: Value, params: dict[int, Any], dtype: Any = None) -> Blob:
-    """Such a layer takes its input in whatever shape that is stored."""
+    """Adds an elementwise layer, which takes its input in whatever shape that is stored in."""
     return t.layer(layer_type, [x if isinstance(x, Blob) else t.blob(x)], params, dtype=dtype)
 
 
@@ -148,7 +148,7 @@ def _compare(t: Translator, node: Node) -> Value:
 
 @translates("Xor", "IsNaN")
 def _differ(t: Translator, node: Node) -> Value:
-    """Only a NaN differs from itself."""
+    """Compares the first input with the last. A lone input differs from itself only where it is NaN."""
     return _binary(t, "CompareOp", _NOT_EQUAL, node.inputs[0], node.inputs[-1], BOOLEAN)
 
 

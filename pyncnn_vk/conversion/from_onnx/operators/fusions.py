@@ -35,7 +35,7 @@ def _orders(node: Node | None) -> list[list[Value]]:
 
 
 def _with_scalar(value: Value, op: str) -> tuple[Value, float] | None:
-    """The x and the number, if the value is `x op number` and has the shape of x."""
+    """Returns x and the number if the value is `x op number` and has the shape of x."""
     for x, other in _orders(_made_by(value, op))[: 2 if op in ("Add", "Mul") else 1]:
         if (number := scalar_of(other)) is not None and len(other.shape) <= len(x.shape):
             return x, number
@@ -93,7 +93,7 @@ def _counts_up(value: Value) -> bool:
 
 
 def _last_axis_mean(value: Value) -> Value:
-    """What the value is the mean of, along its last axis; or None."""
+    """Returns x if the value is the mean of x along its last axis, and otherwise None."""
     made = _made_by(value, "ReduceMean")
     is_last = made and made.get("keepdims", 1) and reduced_axes(made) == [len(value.shape) - 1]
     return made.inputs[0] if made and is_last else None
@@ -132,7 +132,7 @@ def _with_vector(node: Node | None, op: str) -> tuple[Node | None, list[Value]]:
 
 @fuses("Add", "Div", "Mul")
 def _normalization(t: Translator, node: Node) -> Value:
-    """A spelled-out normalisation, with the gain and the offset that follow it."""
+    """Fuses a normalisation made of simple operators with the gain and the offset that follow it."""
     scaling, offset = _with_vector(node, "Add")
     last, gain = _with_vector(scaling, "Mul")
     found = _spelled_norm(last)

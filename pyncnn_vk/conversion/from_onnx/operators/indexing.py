@@ -154,7 +154,7 @@ def _scatter_elements(t: Translator, node: Node) -> Value:
 
 @translates("MaskedFill", folds=False)
 def _masked_fill(t: Translator, node: Node) -> Value:
-    """This operator is our own; see rewrites.py."""
+    """Translates the MaskedFill that rewrites.py makes, which is not an ONNX operator."""
     x, mask, value = node.inputs
     if product(value.shape) != 1:
         raise Unsupported("which value goes where depends on the input's values. Use torch.where(mask, ...)")

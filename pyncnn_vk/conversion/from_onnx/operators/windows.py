@@ -46,7 +46,7 @@ def _rounded_up(extent: Extent, w: Window) -> Extent:
 
 
 def _slid(t: Translator, node: Node, windows: Sequence[Window]) -> Shape:
-    """The spatial extents of the result."""
+    """Returns the spatial extents that a sliding window gives."""
 
     def extent(n: Extent, w: Window) -> Extent:
         if node.get("auto_pad") in _AUTOMATIC_PADS:
@@ -65,7 +65,7 @@ def _slid(t: Translator, node: Node, windows: Sequence[Window]) -> Shape:
 def _filter(
     t: Translator, node: Node, name: str, weights: Value, stored: Shape, params: dict[int, Any]
 ) -> Value:
-    """What the two directions share. Constant `weights` are in ncnn's order; the others are in ONNX's."""
+    """Adds a convolution or a transposed one. Constant `weights` are in ncnn's order, others in ONNX's."""
     x, bias, groups = node.inputs[0], node.input(2), node.get("group", 1)
     layer_type = name + "DepthWise" * (groups > 1) + _SUFFIXES[len(stored) - 1]
     params = {0: stored[0]} | params | ({7: groups} if groups > 1 else {})
@@ -154,7 +154,7 @@ def _pooling(t: Translator, node: Node) -> Value:
 
 @translates("AdaptiveAveragePool", folds=False)
 def _adaptive_pooling(t: Translator, node: Node) -> Value:
-    """This operator is our own; see torch_to_onnx.py."""
+    """Translates the pooling that torch_to_onnx.py exports, which is not an ONNX operator."""
     x, (height, width) = node.inputs[0], node.numbers("size", 1)
     if not is_fixed(height, width):
         raise Unsupported("its size follows the input's, and Pooling takes only a fixed one")
