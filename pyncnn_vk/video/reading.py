@@ -116,8 +116,8 @@ class Reader:
             raise InputError(f"{scan.source.name} has changed since the work began")
 
     def _note_damage(self, number: int, is_damaged: bool) -> None:
-        times = self._cadence.times
-        if is_damaged and number < len(times) - _LAST_FEW:
+        times, ends = self._cadence.times, self._scan.ends
+        if is_damaged and number < ends[np.searchsorted(ends, number, "right")] - _LAST_FEW:
             self.damaged += bool(times[max(number - _SORTED, 0) : number + 1].max() >= self._wanted)
 
 

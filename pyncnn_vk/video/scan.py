@@ -27,7 +27,7 @@ from .files import Source, codec_of, fraction, has_no_header, is_cover, logged, 
 from .looks import Look
 from .sampling import Sampler, Tags
 from .timeline import VideoClock, unwrapped
-from .tracks import HELD_BACK, Track, joined_tracks
+from .tracks import Track, joined_tracks
 
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that has none
 # No packet of these codecs begins with zeros, as the parts of a file that were never downloaded do.
@@ -45,6 +45,7 @@ _COMPRESSED = (
     "mjpeg",
 )
 _BLANK = bytes(8)
+_HELD_BACK = 3  # a parser keeps up to so many of a video's last packets until the whole file ends
 _JOIN = 1  # seconds; where the video's clock jumps further, two clips may have been joined
 # Decoding these can begin at any key frame. FFmpeg marks frames of other codecs that are no such thing.
 _TRUE_KEYS = (*_COMPRESSED, "ffv1", "vc1", "wmv3", "theora", "dnxhd", "dvvideo", "png", "utvideo", "huffyuv")
@@ -61,6 +62,7 @@ class Scan:
     looks: list[tuple[int, Look]]  # each with the packet from which it holds
     cadence: Cadence
     entries: Array  # the packets at which decoding can begin
+    ends: Array  # the packet after the last one of each clip that was joined, in rising order
     damage: Damage
     digest: str  # a hash of the video's packets
 
@@ -146,6 +148,7 @@ def scan(source: Source) -> Scan:
         # A broadcast promises nothing, and bad reception spoils some of most.
         holes = 0 if may_leap(container) else seconds_in_holes(cadence, keys, spoilt, blank, after_faults)
         entries = np.setdiff1d(keys[cadence.times[keys] != MISSING], spoilt)
+        era_starts = np.searchsorted(serials, [era.first for era in cadence.eras])
         return Scan(
             source=source,
             streams=streams,
@@ -154,6 +157,7 @@ def scan(source: Source) -> Scan:
             looks=[(n + at, look) for n, part in firsts for at, look in part.sampler.looks],
             cadence=cadence,
             entries=entries if all(codec_of(part.stream) in _TRUE_KEYS for part in parts) else entries[:0],
+            ends=np.union1d([*(n for n, _ in firsts), len(serials)], era_starts),
             damage=Damage(max(cut_off, 0), holes),
             digest="".join(part.digest.hexdigest() for part in parts),
         )
@@ -187,7 +191,7 @@ def _in_succession(videos: list[_Video]) -> list[_Video]:
     """The first video stream, and those that take over from it, as in recordings that were joined."""
     parts = videos[:1]
     for video in sorted(videos[1:], key=lambda video: video.serials[0]):
-        if video.serials[0] > parts[-1].serials[-HELD_BACK:][0]:
+        if video.serials[0] > parts[-1].serials[-_HELD_BACK:][0]:
             parts.append(video)
     return parts
 

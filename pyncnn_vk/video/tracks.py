@@ -8,7 +8,6 @@ from .files import codec_of, is_cover
 from .sampling import decode
 from .timeline import SOUND_BREAK, Stretch
 
-HELD_BACK = 3  # a parser keeps up to so many of a stream's last packets until the whole file ends
 _SAMPLED = 8  # one packet of sound in so many is decoded, to see whether the format has changed
 _JITTER = 0.003  # seconds by which a packet's time may be off through rounding alone
 
@@ -28,8 +27,10 @@ class Track:
     codec: str  # empty if there is no decoder
     is_cover: bool
     packets: int = 0
-    first: int = 0  # the serial of its first packet
-    latest: tuple[int, ...] = ()  # the serials of its last few packets
+    # Its first and last packets lie at these places in the file. Serials would not tell when it ends, as
+    # FFmpeg holds a stream's last packets back until the whole file ends.
+    first_place: float = math.inf
+    last_place: int = 0
     end: float = 0  # when it ends, in seconds of the file's own clock
     # The next three are for sound.
     stretches: list[Stretch] = field(default_factory=list)
@@ -56,10 +57,8 @@ class Track:
         elif self.kind == "subtitle" and self.is_text and not self.codec:
             text = bytes(packet).decode(errors="surrogateescape")
             self.is_text = "".join(text.split()).isprintable()
-        self.first, self.latest = (
-            self.first if self.packets else serial,
-            (*self.latest[1 - HELD_BACK :], serial),
-        )
+        if (place := packet.pos) is not None:
+            self.first_place, self.last_place = min(self.first_place, place), max(self.last_place, place)
         self.packets += 1
 
     def _add_sound(self, serial: int, packet: Any, time: float | None, duration: float) -> None:
@@ -80,7 +79,7 @@ class Track:
         self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self._longest_frame)
 
     def goes_on_in(self, other: "Track") -> None:
-        self.streams, self.latest = self.streams + other.streams, other.latest
+        self.streams, self.last_place = self.streams + other.streams, other.last_place
         self.stretches, self.has_gaps = self.stretches + other.stretches, True
         self.formats += [found for found in other.formats if found not in self.formats]
         self.packets += other.packets
@@ -90,7 +89,7 @@ def joined_tracks(tracks: list[Track], may_take_over: bool) -> list[Track]:
     """In recordings that were joined, sound that begins once other sound has ended is the same track."""
     joined: list[Track] = []
     for track in tracks:
-        ended = (x for x in joined if x.formats and x.latest[0] < track.first)
+        ended = (x for x in joined if x.formats and x.last_place < track.first_place)
         if before := next(ended, None) if may_take_over and track.formats else None:
             before.goes_on_in(track)
         else:

@@ -106,6 +106,26 @@ def test_a_recording_with_another_codec_may_begin_before_its_tables(doubler, mon
     check_result("in.ts", "out.mp4", parts, doubler)
 
 
+@pytest.mark.filterwarnings("error::pyncnn_vk.RuntimeNotice", "ignore:.*so it was converted")
+@pytest.mark.parametrize("cut_pid", [256, 257])
+def test_a_recording_may_be_stopped_within_its_video_or_its_sound(cut_pid, doubler):
+    """FFmpeg gives out the frames of the last, unfinished packet only when the whole file ends."""
+    parts = [
+        Part(0, 20, codec="mpeg2video", size=(256, 192), options={"max_delay": "700000"}),
+        Part(20, sound="ac3"),
+    ]
+    first, second = (encode(part, "mpegts") for part in parts)
+    rows = np.frombuffer(first, np.uint8).reshape(-1, 188)
+    own = np.flatnonzero((rows[:, 1] & 0x1F) * np.int64(256) + rows[:, 2] == cut_pid)
+    starts = rows[own, 1] & 0x40 > 0
+    last = own[:-1][~starts[:-1] & starts[1:]][-1]  # it would complete a packet of full length
+    Path("in.ts").write_bytes(rows[:last].tobytes() + second)
+    process_video("in.ts", "out.mkv", upscale=doubler)
+    seen = play("out.mkv")
+    assert len(seen.sounds) == 1 and seen.numbers[-16:] == parts[1].numbers
+    assert_allclose(seen.beeps, [seen.times[BEEP], seen.times[BEEP - 16]], atol=0.03)
+
+
 def test_a_programme_table_may_span_packets(doubler):
     """Thirty sound tracks make it so long."""
     with open("in.ts", "wb") as file:
