@@ -16,6 +16,8 @@ from .samples import Case, Cases
 
 # The .param is not written unless it passes, so its lines mean nothing to the reader.
 _PLACE = re.compile(r"the \.param(, line \d+,|:)? ")
+# Values that a model was not trained on may amplify rounding, so only a larger error counts for them.
+_WIDER_TOLERANCE = 0.03
 
 
 class Failure(Exception):
@@ -53,7 +55,18 @@ def check(converted: Converted, cases: Cases, tolerance: float) -> Verdict:
                     raise Inexact(f"{difference}, though it agrees at {cases.seen[0]}")
                 raise Inexact(f"{difference}, and --tolerance is {tolerance:g}")
             verdict.errors.append((case, errors[worst]))
+        if cases.wider:
+            _check_values(converted, net, cases.wider, max(tolerance, _WIDER_TOLERANCE))
     return verdict
+
+
+def _check_values(converted: Converted, net: Net, case: Case, tolerance: float) -> None:
+    for n, result in enumerate(converted.run(net, case.sample, len(case.expected))):
+        if (error := _error(case, n, converted, result)) > tolerance:
+            raise Inexact(
+                f"out{n} differs from the original by {error:.1e} for inputs with negative or larger "
+                "values, though it agrees for the first ones"
+            )
 
 
 def load(converted: Converted) -> Net:

@@ -1,11 +1,13 @@
 """A model as its own framework runs it: the reference for a conversion."""
 
 import logging
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -18,6 +20,10 @@ from ..ir import Array
 FileFormat = Literal["onnx", "torchscript", "pt2"]
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}  # the other names are NumPy's too
+# ONNX Runtime's errors start with a status code, and quote the C++ function and the test that failed in it.
+_ORT_INTERNALS = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned |\S+\.(?:h|cc):\d+ .*? was false\. "
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class InputSpec:
     dtype: str
     shape: tuple[int | str, ...]  # a name stands for an extent that may vary
     example: tuple[int, ...] | None = None  # the shape with which the model was traced or exported
+    is_bfloat16: bool = False  # NumPy has no such type, so `dtype` is float32
 
 
 class Original(Protocol):
@@ -62,7 +69,8 @@ def _blaming(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         lines = [line for line in str(error).strip().splitlines() if "Please fix either" not in line]
-        raise ModelError(f"{what}: {(lines or [type(error).__name__])[-1].strip()[:400]}") from error
+        cause = _ORT_INTERNALS.sub("", (lines or [type(error).__name__])[-1])
+        raise ModelError(f"{what}: {cause.strip()[:400]}") from error
     finally:
         logging.disable(logging.NOTSET)
 
@@ -113,13 +121,13 @@ class _TorchScript:
             self.path, self.slots = path, []
             for node in list(self._module.graph.inputs())[1:] if is_traced else ():
                 shape = tuple(node.type().sizes())
-                self.slots.append(InputSpec(node.debugName(), _name_of(node.type().dtype()), shape, shape))
+                self.slots.append(_torch_input(node.debugName(), node.type().dtype(), shape, shape))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         import torch
 
         with _running(self, inputs), torch.no_grad(), torch.jit.optimized_execution(False):
-            return _flattened(self._module(*(torch.from_numpy(x.copy()) for x in inputs)))
+            return _flattened(self._module(*_tensors(self.slots, inputs)))
 
 
 class _ExportedProgram:
@@ -140,19 +148,29 @@ class _ExportedProgram:
             if isinstance(tensor := examples.get(name), torch.Tensor):
                 shape = tuple(n if isinstance(n, int) else str(n) for n in tensor.shape)
                 example = tuple(saved[position].shape) if saved else None
-                self.slots.append(InputSpec(name, _name_of(tensor.dtype), shape, example))
+                self.slots.append(_torch_input(name, tensor.dtype, shape, example))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         import torch
 
         with _running(self, inputs), torch.no_grad():
-            fed = {slot.name: torch.from_numpy(x.copy()) for slot, x in zip(self.slots, inputs, strict=True)}
+            fed = {slot.name: x for slot, x in zip(self.slots, _tensors(self.slots, inputs), strict=True)}
             arguments, keywords = self._structure.unflatten([fed.get(name, name) for name in self._names])
             return _flattened(self._module(*arguments, **keywords))
 
 
-def _name_of(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
+def _torch_input(
+    name: str, dtype: Any, shape: tuple[int | str, ...], example: tuple[int, ...] | None
+) -> InputSpec:
+    kind = str(dtype).removeprefix("torch.")
+    return InputSpec(name, kind.replace("bfloat16", "float32"), shape, example, kind == "bfloat16")
+
+
+def _tensors(slots: Sequence[InputSpec], inputs: Sequence[Array]) -> list[Any]:
+    import torch
+
+    tensors = [torch.from_numpy(x.copy()) for x in inputs]
+    return [x.bfloat16() if slot and slot.is_bfloat16 else x for x, slot in zip_longest(tensors, slots)]
 
 
 def _flattened(value: Any) -> list[Array]:

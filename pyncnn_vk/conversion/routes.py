@@ -27,6 +27,7 @@ class ConversionOptions:
     fp16: bool
     kv_cache: bool
     tolerance: float
+    will_quantize: bool
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def convert(original: Original, cases: Cases, options: ConversionOptions, folder
     """Returns the first result that takes every shape, or else the right one that refuses fewest."""
     causes: dict[str, str] = {}  # each cause of failure, with the first route that met it
     limited = []
-    for name, route in _routes(original, cases, folder):
+    for name, route in _routes(original, cases, options, folder):
         own = folder / name.replace(" ", "-")
         own.mkdir(exist_ok=True)
         try:
@@ -81,10 +82,13 @@ def _attempt(name: str, route: Route, cases: Cases, options: ConversionOptions, 
     return _attempt(name, route, cases, replace(options, fp16=False), folder)
 
 
-def _routes(original: Original, cases: Cases, folder: Path) -> Iterator[tuple[str, Route]]:
+def _routes(
+    original: Original, cases: Cases, options: ConversionOptions, folder: Path
+) -> Iterator[tuple[str, Route]]:
     """pnnx knows PyTorch's modules best, and alone takes a larger first axis for the batch.
 
-    For ONNX the direct translation comes first, as it cannot bake a size in.
+    For ONNX the direct translation comes first, as it cannot bake a size in. So it does before
+    quantising, as pnnx may store a matrix in an InnerProduct, which has no block format.
     """
     first, free = cases.seen[0], cases.free_axes
     is_torchscript = original.kind == "torchscript"
@@ -114,7 +118,8 @@ def _routes(original: Original, cases: Cases, folder: Path) -> Iterator[tuple[st
         return route
 
     has_batch = all(len(shape) > 2 and shape[0] > 1 for shape in first.shapes)
-    order = -1 if is_torchscript or has_batch else 1
+    needs_gemm = options.will_quantize and not options.kv_cache
+    order = -1 if (is_torchscript and not needs_gemm) or has_batch else 1
     yield from [("direct translation", directly(free)), ("pnnx", by_pnnx(cases.seen))][::order]
     # What is made for one shape often takes the others too.
     if len(cases.seen) > 1:
@@ -143,7 +148,8 @@ def _exported(original: Original, first: Case, axes: Axes, folder: Path) -> Path
     for path, array in zip(inputs, first.sample, strict=True):
         np.save(path, array)
     onnx = own / "model.onnx"
-    if cause := torch_to_onnx.export(original.path.absolute(), original.kind, inputs, axes, onnx):
+    halved = [n for n, slot in enumerate(original.slots) if slot.is_bfloat16]
+    if cause := torch_to_onnx.export(original.path.absolute(), original.kind, inputs, halved, axes, onnx):
         if original.kind == "pt2":  # every route needs this export
             raise ModelError(f"PyTorch cannot export it to ONNX: {cause}")
         raise Failure(f"PyTorch cannot export it to ONNX: {cause.rstrip('.')}")

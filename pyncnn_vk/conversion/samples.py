@@ -17,8 +17,9 @@ Axis = tuple[int, int]  # an input's number, and one of its axes
 
 # The guesses for a free extent, in turn. Each first one is a multiple of the usual strides.
 _PICTURE_SIDES = 64, 224, 256, 512
-_LENGTHS = 64, 16_000, 16, 512  # the second is a second of sound
+_LENGTHS = 64, 16_000, 16, 512, 4  # the second is a second of sound
 _MOST_GUESSED_VALUES = 1 << 24
+_WIDER_INTEGERS = (-50, 50), (0, 100), (-4, 4), (0, 4)  # the ranges to try, in turn
 _SHAPE = re.compile(r"([1-9]\d{0,8}(?:[,x][1-9]\d{0,8})*)(?::(float32|float16|int32|int64|bool))?")
 
 
@@ -41,6 +42,7 @@ class Cases:
     given: list[Case]  # the user asked for these, so the result must take them all
     unseen: list[Case]  # these check smaller and larger shapes that the original takes
     free_axes: frozenset[Axis]
+    wider: Case | None  # the first shapes with values beyond 0..1, unless the user gave real ones
 
     def __iter__(self) -> Iterator[Case]:
         return iter({id(case): case for case in (*self.seen, *self.given, *self.unseen)}.values())
@@ -48,7 +50,7 @@ class Cases:
 
 def choose_cases(original: Original, first: Sequence[str], second: Sequence[str]) -> Cases:
     """`first` and `second` are the values of --shape and --shape2."""
-    slots = _with_batch_named(original.slots) if first or _has_batch(original) else original.slots
+    slots = _with_batch_named(original.slots) if first else _with_batch_found(original)
     if not first and not slots:
         raise InputError("the file does not give its inputs' shapes: add, say, --shape 1,3,224,224")
     samples = [_parse_sample(texts, slots, seed) for seed, texts in enumerate((first, second)) if texts]
@@ -71,7 +73,9 @@ def choose_cases(original: Original, first: Sequence[str], second: Sequence[str]
         free |= _declared_free(slots, base)
         others = others or _first_accepted(original, base, free, [lambda n, _: 2 * n, lambda n, _: n + 32])
     seen = [base, *others[-1:]]
-    return Cases(seen, given, _unseen(original, seen, free), frozenset(free))
+    has_real_values = any(text.lower().endswith(".npy") for text in first)
+    wider = None if has_real_values else _wider(original, base)
+    return Cases(seen, given, _unseen(original, seen, free), frozenset(free), wider)
 
 
 def _axes(case: Case) -> list[Axis]:
@@ -98,27 +102,50 @@ def _with_batch_named(slots: Sequence[InputSpec]) -> list[InputSpec]:
     ]
 
 
-def _has_batch(original: Original) -> bool:
-    """Whether a free first axis holds independent items, and not a table's rows or a sequence's steps."""
+def _with_batch_found(original: Original) -> list[InputSpec]:
+    """Takes a free first axis for the batch if it holds independent items, and not, say, a table's rows."""
     slots = _with_batch_named(original.slots)
-    if slots == original.slots or any(
-        len(x.shape) > 3 or 1 in map(_usual_extent, x.shape[:1]) for x in original.slots
-    ):
-        return True
+    firsts = [
+        own.shape[0] if slot.shape[:1] == ("batch",) else None
+        for own, slot in zip(original.slots, slots, strict=True)
+    ]
+    certain = {x.shape[0] for x in original.slots if len(x.shape) > 3 or 1 in map(_usual_extent, x.shape[:1])}
+    doubtful = set(firsts) - certain - {None}
+    if not doubtful:
+        return slots
     try:
         one = _own_case(original, slots, None)
     except ModelError:
-        return False
-    pairs = [
-        np.concatenate([noise(x.shape, slot.dtype, 1), x]) if slot.shape[:1] == ("batch",) else x
-        for slot, x in zip(slots, one.sample, strict=True)
+        others = doubtful
+    else:
+        others = {name for name in doubtful if not _is_batch(original, one, firsts, name)}
+    return [
+        own if name in others else slot for own, slot, name in zip(original.slots, slots, firsts, strict=True)
     ]
-    try:
-        alone, both = one.expected[0], original.run(pairs)[0]
-    except ModelError:
-        return True
-    seconds = [both.take([1], axis) for axis, n in enumerate(both.shape) if n == 2]
-    return any(x.shape == alone.shape and np.allclose(x, alone, 1e-2, 1e-3, equal_nan=True) for x in seconds)
+
+
+def _is_batch(original: Original, one: Case, firsts: Sequence[object], name: object) -> bool:
+    """`firsts` has the name of each input's free first axis, or None. In `one`, each such axis is 1."""
+
+    def results(count: int, other_count: int) -> list[Array] | None:
+        """The last item is the one of `one`."""
+        counts = [count if first == name else 1 if first is None else other_count for first in firsts]
+        sample = [
+            np.concatenate([noise((n - 1, *x.shape[1:]), x.dtype.name, 1), x]) if n > 1 else x
+            for n, x in zip(counts, one.sample, strict=True)
+        ]
+        with suppress(ModelError):
+            return original.run(sample)
+        return None
+
+    def is_unmixed(alone: Array, both: Array) -> bool:
+        lasts = [both, *(both.take([1], axis) for axis, n in enumerate(both.shape) if n == 2)]
+        return any(x.shape == alone.shape and np.allclose(x, alone, 1e-2, 1e-3, True) for x in lasts)
+
+    # A model has one batch, so an axis whose extent may differ from another first axis's is something else.
+    if set(firsts) - {name, None} and results(2, 3):
+        return False
+    return all(map(is_unmixed, one.expected, results(2, 1) or ()))
 
 
 def _declared_free(slots: Sequence[InputSpec], base: Case) -> set[Axis]:
@@ -198,6 +225,35 @@ def _first_accepted(
             with suppress(ModelError):
                 return [Case(sample, original.run(sample))]
     return []
+
+
+def _wider(original: Original, base: Case) -> Case | None:
+    """A wrong sign, rounding or cast does not show on floats in 0..1, or on integers that are 0 or 1.
+
+    Each input in turn gets the first wider values for which the original gives finite results.
+    """
+    rng, case = np.random.default_rng(2), base
+    for number, (x, slot) in enumerate(zip_longest(base.sample, original.slots)):
+        if x.dtype.kind == "b" or (slot and "mask" in slot.name.lower()):
+            continue
+        if x.dtype.kind == "f":
+            candidates = [rng.uniform(low, 3, x.shape) for low in (-3, 0)]
+        else:
+            # ONNX takes negative ids for any table, though the model was never meant to get them.
+            is_signed = original.kind != "onnx" and x.dtype.kind == "i"
+            candidates = [rng.integers(a, b, x.shape) for a, b in _WIDER_INTEGERS if is_signed or a == 0]
+        for values in candidates:
+            sample = [*case.sample[:number], np.asarray(values, x.dtype), *case.sample[number + 1 :]]
+            with suppress(ModelError):
+                expected = original.run(sample)
+                if all(map(_is_as_finite, expected, base.expected)):
+                    case = Case(sample, expected)
+                    break
+    return None if case is base else case
+
+
+def _is_as_finite(result: Array, usual: Array) -> bool:
+    return result.shape == usual.shape and bool(np.isfinite(result).all() or not np.isfinite(usual).all())
 
 
 def _resized(x: Array, shape: Sequence[int]) -> Array:

@@ -17,10 +17,15 @@ _MARK = "error: "
 
 
 def export(
-    source: Path, kind: str, inputs: Collection[Path], free_axes: Collection[tuple[int, int]], onnx: Path
+    source: Path,
+    kind: str,
+    inputs: Collection[Path],
+    bfloat16_inputs: list[int],
+    free_axes: Collection[tuple[int, int]],
+    onnx: Path,
 ) -> str | None:
     """Writes `onnx` and a log beside it, for inputs in .npy files. It gives the cause if it fails."""
-    job = json.dumps([str(source), kind, list(map(str, inputs)), list(free_axes), str(onnx)])
+    job = json.dumps([str(source), kind, list(map(str, inputs)), bfloat16_inputs, list(free_axes), str(onnx)])
     # With -c, the folder of this file stays off the import path, where its pnnx.py would hide the package.
     command = [sys.executable, "-c", "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"]
     run = subprocess.run(
@@ -33,13 +38,22 @@ def export(
     return causes[-1][:400] if causes else f"it stops with exit status {run.returncode}"
 
 
-def _export(source: str, kind: str, inputs: list[str], free_axes: list[list[int]], onnx: str) -> None:
+def _export(
+    source: str,
+    kind: str,
+    inputs: list[str],
+    bfloat16_inputs: list[int],
+    free_axes: list[list[int]],
+    onnx: str,
+) -> None:
     import numpy as np
     import torch
 
     if kind == "pt2":
         with open(source, "rb") as file:
-            torch.onnx.export(torch.export.load(file), f=onnx, dynamo=True, verbose=False)
+            program = torch.export.load(file)
+        table: dict[Any, Any] = {torch.ops.aten._adaptive_avg_pool2d.default: _adaptive_average_of_program}
+        torch.onnx.export(program, f=onnx, dynamo=True, verbose=False, custom_translation_table=table)
         return
     for name, symbolic in _SYMBOLICS.items():
         torch.onnx.register_custom_op_symbolic(f"aten::{name}", symbolic, _OPSET)
@@ -48,12 +62,29 @@ def _export(source: str, kind: str, inputs: list[str], free_axes: list[list[int]
         name: {axis: f"{name}_{axis}" for number, axis in free_axes if number == n}
         for n, name in enumerate(names)
     }
-    arguments = tuple(torch.from_numpy(np.load(path)) for path in inputs)
+    tensors = [torch.from_numpy(np.load(path)) for path in inputs]
+    arguments = tuple(x.bfloat16() if n in bfloat16_inputs else x for n, x in enumerate(tensors))
     module = torch.jit.load(source, map_location="cpu").eval()
     _return_tuples(module.graph)
     torch.onnx.export(
         module, arguments, onnx, dynamo=False, opset_version=_OPSET, input_names=names, dynamic_axes=axes
     )
+
+
+def _adaptive_average_of_program(x: Any, size: list[int]) -> Any:
+    """PyTorch's own export of this pooling is right only for the example's size."""
+    from onnx.defs import OpSchema
+    from onnxscript import opset18, values
+
+    name, part = "AdaptiveAveragePool", OpSchema.FormalParameter
+    inputs, outputs = (
+        [part("x", "tensor(float)"), part("size", "tensor(int64)")],
+        [part("y", "tensor(float)")],
+    )
+    pool = values.Op(
+        values.Opset(OWN_DOMAIN, 1), name, OpSchema(name, OWN_DOMAIN, 1, inputs=inputs, outputs=outputs)
+    )
+    return pool(x, opset18.Constant(value_ints=size))
 
 
 def _return_tuples(graph: Any) -> None:
@@ -73,7 +104,8 @@ def _return_tuples(graph: Any) -> None:
     graph.registerOutput(joined.setType(torch.TupleType([value.type() for value in results])))
 
 
-# The TorchScript exporter is no longer developed, and lacks these operators.
+# The TorchScript exporter is no longer developed. It lacks these operators, gets them wrong, or needs ranks
+# for them that a saved trace has lost.
 
 
 def _integers(g: Any, *values: int) -> Any:
@@ -122,10 +154,79 @@ def _adaptive_average(g: Any, x: Any, size: Any) -> Any:
     return y.setType(x.type().with_sizes([*sizes[:-2], None, None])) if sizes else y
 
 
+def _with_rank_of(x: Any, y: Any, added_axes: int = 0) -> Any:
+    """The exporter cannot infer the result of an operator of our own."""
+    sizes = x.type().varyingSizes()
+    if sizes is None:
+        return y.setType(x.type())
+    return y.setType(x.type().with_sizes([None] * (len(sizes) + added_axes)))
+
+
+def _transpose(g: Any, x: Any, first: Any = -2, second: Any = -1) -> Any:
+    from torch.onnx.symbolic_helper import _get_tensor_rank, _parse_arg
+
+    first, second = _parse_arg(first, "i"), _parse_arg(second, "i")
+    if not (order := list(range(_get_tensor_rank(x) or 0))):
+        return _with_rank_of(x, g.op(f"{OWN_DOMAIN}::SwapAxes", x, axes_i=[first, second]))
+    order[first], order[second] = order[second], order[first]
+    return g.op("Transpose", x, perm_i=order)
+
+
+def _repeat_interleave(g: Any, x: Any, repeats: Any, axis: Any, output_size: Any) -> Any:
+    from torch.onnx import symbolic_opset13
+    from torch.onnx.symbolic_helper import _get_tensor_rank, _is_none, _parse_arg
+
+    if _is_none(axis) or _get_tensor_rank(repeats):
+        return symbolic_opset13.repeat_interleave(g, x, repeats, axis, output_size)
+    return _with_rank_of(x, g.op(f"{OWN_DOMAIN}::RepeatEach", x, repeats, axis_i=_parse_arg(axis, "i")))
+
+
+def _unfold(g: Any, x: Any, axis: Any, size: Any, step: Any) -> Any:
+    from torch.onnx.symbolic_helper import _parse_arg
+
+    y = g.op(f"{OWN_DOMAIN}::SlidingWindows", x, size, step, axis_i=_parse_arg(axis, "i"))
+    return _with_rank_of(x, y, added_axes=1)
+
+
+def _floor_divide(g: Any, a: Any, b: Any) -> Any:
+    """The exporter rounds this towards zero, as PyTorch once did."""
+    from torch.onnx import symbolic_opset10
+
+    return symbolic_opset10.div(g, a, b, "floor")
+
+
+def _squeeze(g: Any, x: Any, axis: Any = None) -> Any:
+    """For an axis of unknown extent the exporter writes a branch, and loses the type of its result."""
+    from torch.onnx import symbolic_opset11
+    from torch.onnx.symbolic_helper import _get_tensor_dim_size, _parse_arg
+
+    if axis is None or _get_tensor_dim_size(x, _parse_arg(axis, "i")) is not None:
+        return symbolic_opset11.squeeze(g, x, axis)
+    y = g.op(f"{OWN_DOMAIN}::SqueezeIfOne", x, axis_i=_parse_arg(axis, "i"))
+    return y.setType(x.type().with_sizes(None))
+
+
+def _log_sigmoid(g: Any, x: Any) -> Any:
+    """The exporter takes the logarithm of a sigmoid, which underflows."""
+    return g.op("Neg", g.op("Softplus", g.op("Neg", x)))
+
+
+def _trunc(g: Any, x: Any) -> Any:
+    return g.op("Mul", g.op("Sign", x), g.op("Floor", g.op("Abs", x)))
+
+
 _SYMBOLICS = {
     "adaptive_avg_pool2d": _adaptive_average,
     "diff": _diff,
+    "floor_divide": _floor_divide,
+    "log_sigmoid": _log_sigmoid,
+    "mT": _transpose,
+    "repeat_interleave": _repeat_interleave,
     "rms_norm": _rms_norm,
+    "squeeze": _squeeze,
+    "transpose": _transpose,
+    "trunc": _trunc,
+    "unfold": _unfold,
     "__iand_": _logical("And"),
     "__ior_": _logical("Or"),
 }

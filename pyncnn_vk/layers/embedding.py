@@ -29,6 +29,7 @@ class Embed(Layer):
     bias_term: bool = param(2, False)
     weight_data_size: int = param(3, 0)
     int8_scale_term: int = param(18, 0)
+    counts_back: bool = param(29, False)  # a negative id counts from the end; ncnn ignores this key
 
     def load(self, weights: WeightReader) -> None:
         check_positive("num_output (key 0)", [self.num_output])
@@ -53,6 +54,8 @@ class Embed(Layer):
         if math.prod(ids.shape[1:-1]) != 1:
             raise ShapeError(f"expected one row of ids, got shape {ids.shape[1:]}")
         column = ir.reshape(as_integers(ids), (ids.shape[0], ids.shape[-1], 1))
+        if self.counts_back:
+            column = column + ir.elementwise("less", column, 0) * self.input_dim
         if self.codebook is None:
             rows = ir.gather(ir.constant(self.table), column, 1)
         else:

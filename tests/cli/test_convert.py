@@ -120,6 +120,15 @@ def test_the_given_values_are_checked_and_not_only_their_shape(cli, pnnx_gives):
     assert "differs from the original" in cli("convert a-b.onnx --shape x.npy").err
 
 
+def test_a_result_that_is_right_only_between_0_and_1_is_not_written(cli, pnnx_gives):
+    mean_of_magnitudes = "AbsVal a 1 1 in0 x;Reduction r 1 1 x out0 0=3"
+    pnnx_gives(mean_of_magnitudes, mean_of_magnitudes)
+    result = cli("convert a-b.onnx")
+    assert result.status == 1
+    assert "negative or larger values" in " ".join(result.err.split())
+    assert files() == ["a-b.onnx"]
+
+
 def test_a_length_that_is_wrong_only_when_smaller_is_found(cli, pnnx_gives):
     pnnx_gives(*["Reduction sum 1 1 in0 out0 2=0.0001"] * 2)
     result = cli("convert a-b.onnx --shape 1,10000 --shape2 1,10010 --keep kept")
@@ -190,6 +199,23 @@ def test_a_result_that_ncnn_cannot_run_says_so(cli):
 def test_a_free_first_axis_is_no_batch_if_the_model_mixes_its_items(cli, axis, shape):
     save_onnx([helper.make_node("Softmax", ["x"], ["y"], axis=axis)], {"x": (np.float32, ["n", 4])}, {})
     assert f"Input: in0 {shape}\n" in cli("convert a-b.onnx").out
+
+
+def test_a_first_axis_that_differs_from_the_batch_stays_free(cli):
+    nodes = [helper.make_node("Gemm", ["x", "rows"], ["y"], transB=1)]
+    save_onnx(nodes, {"x": (np.float32, ["batch", 4]), "rows": (np.float32, ["count", 4])}, {})
+    assert cli("convert a-b.onnx").status == 0
+    x, rows = RANDOM.random(4, np.float32), RANDOM.random((7, 4), np.float32)
+    assert_allclose(
+        Net.load("a-b.param", device="cpu").extract("out0", {"in0": x, "in1": rows}), rows @ x, 1e-5
+    )
+
+
+def test_a_refusal_by_onnx_runtime_leaves_out_its_source_code(cli):
+    save_onnx([helper.make_node("Reshape", ["x", "s"], ["y"])], {"x": (np.float32, [1, "n"])}, {"s": [7, 3]})
+    error = " ".join(cli("convert a-b.onnx").err.split())
+    assert "cannot be reshaped" in error
+    assert "onnxruntime::" not in error
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="making a link needs a privilege")
@@ -318,6 +344,72 @@ def test_a_pytorch_file_with_tied_weights_and_a_mask_is_converted_as_it_is(cli, 
     ids, mask = torch.tensor([[8, 8, 2, 5] * 5]), torch.arange(20)[None] < 17
     found = Net.load("m.param", device="cpu").extract("out0", {"in0": ids[0], "in1": mask[0]})
     assert_allclose(found, model(ids, mask)["logits"][0].detach(), atol=1e-4)
+
+
+def traced(path, forward, example, *modules):
+    torch = pytest.importorskip("torch")
+    module = type("Model", (torch.nn.Module,), {"forward": lambda self, x: forward(x, *self.parts)})()
+    module.parts = torch.nn.ModuleList(modules)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.jit.trace(module.eval(), example, check_trace=False).save(path)
+    return module
+
+
+def assert_agrees(module, x, tolerance):
+    results = Net.load("m.param", device="cpu").run({"in0": x[0]})
+    for n, expected in enumerate(module(x)):
+        assert_allclose(results[f"out{n}"], expected[0].detach().float(), atol=tolerance, err_msg=f"out{n}")
+
+
+@pytest.mark.slow
+@needs_pnnx
+def test_negative_integers_are_divided_as_pytorch_does(cli):
+    torch = pytest.importorskip("torch")
+    module = traced(
+        "m.pt", lambda x: (x // 3, x % 7, x.div(4, rounding_mode="trunc")), torch.ones(1, 9).long()
+    )
+    assert cli("convert m.pt").status == 0
+    assert_agrees(module, torch.arange(-4, 5)[None] * 5, 0)
+
+
+@pytest.mark.slow
+@needs_pnnx
+def test_a_trace_converts_where_pytorchs_exporter_needs_help(cli):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+
+    def forward(x, layer):
+        y = layer(x, src_key_padding_mask=x[..., 0] > 2)
+        logs = torch.nn.functional.logsigmoid(100 * x)
+        return y, x[0, :, :2].repeat_interleave(2, -1)[None], x.unfold(1, 3, 2), x.mT.trunc(), logs
+
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    module = traced("m.pt", forward, torch.randn(1, 6, 8), layer)
+    assert cli("convert m.pt --shape2 1,10,8 --fp32").status == 0
+    assert_agrees(module, torch.randn(1, 17, 8), 1e-3)
+
+
+@pytest.mark.slow
+@needs_pnnx
+def test_a_traced_classifier_in_bfloat16_is_quantised(cli):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    x = torch.randn(1, 32).bfloat16()
+    module = traced("m.pt", lambda x, linear: (linear(x),), x, torch.nn.Linear(32, 8).bfloat16())
+    assert "Quantised: 1 layer(s)" in cli("convert m.pt --bits 8").out
+    assert_agrees(module, x, 0.03)
+
+
+@pytest.mark.slow
+@needs_pnnx
+def test_adaptive_pooling_in_a_pt2_file_takes_any_size(cli):
+    torch = pytest.importorskip("torch")
+    pooling, free = torch.nn.AdaptiveAvgPool2d((3, 2)), torch.export.Dim.DYNAMIC
+    program = torch.export.export(pooling, (torch.randn(1, 2, 12, 16),), dynamic_shapes=({2: free, 3: free},))
+    torch.export.save(program, "m.pt2")
+    assert cli("convert m.pt2").status == 0
+    assert_agrees(lambda x: [pooling(x)], torch.randn(1, 2, 7, 23), 1e-5)
 
 
 def assert_steps_equal_one_run(cached, whole, tokens, **others):

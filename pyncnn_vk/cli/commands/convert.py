@@ -25,7 +25,7 @@ from pyncnn_vk.net import Net, planner_of
 if TYPE_CHECKING:
     from pyncnn_vk.conversion.converted import Converted
     from pyncnn_vk.conversion.originals import Original
-    from pyncnn_vk.conversion.routes import Outcome
+    from pyncnn_vk.conversion.routes import ConversionOptions, Outcome
     from pyncnn_vk.conversion.samples import Cases
     from pyncnn_vk.ir import Array
 
@@ -107,10 +107,13 @@ def convert(
     if is_ncnn:
         converted, probe = _reopened(source, kv_cache), _noise_probe(shape)
     else:
+        from pyncnn_vk.conversion.routes import ConversionOptions
+
         usual = _TOLERANCE if fp32 else _FP16_TOLERANCE
         most = usual if tolerance is None else tolerance
         original = _opened(source, sibling_weights(param))
-        converted, probe = _converted(original, shape or [], shape2 or [], not fp32, kv_cache, most, keep)
+        wishes = ConversionOptions(not fp32, kv_cache, most, will_quantize=bool(bits))
+        converted, probe = _converted(original, shape or [], shape2 or [], wishes, keep)
     if bits:
         converted = _quantized(converted, source, bits, probe)
     _describe(converted, kv_cache)
@@ -163,9 +166,7 @@ def _converted(
     original: Original,
     shapes: Sequence[str],
     second_shapes: Sequence[str],
-    fp16: bool,
-    kv_cache: bool,
-    tolerance: float,
+    wishes: ConversionOptions,
     keep: Path | None,
 ) -> tuple[Converted, Probe]:
     from pyncnn_vk.conversion import routes
@@ -176,9 +177,7 @@ def _converted(
         keep.mkdir(parents=True, exist_ok=True)
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as folder:
         try:
-            outcome = routes.convert(
-                original, cases, routes.ConversionOptions(fp16, kv_cache, tolerance), Path(folder).absolute()
-            )
+            outcome = routes.convert(original, cases, wishes, Path(folder).absolute())
         except ModelError as error:
             files = (
                 f"The files of each attempt are in {keep}."
@@ -189,7 +188,7 @@ def _converted(
                 f"{original.path} cannot be converted, so nothing is written.\n{error}\n{files}"
             ) from error
     _report(original, outcome, cases)
-    if fp16 and not outcome.fp16:
+    if wishes.fp16 and not outcome.fp16:
         say("The weights stay in 32 bits, as the result with 16 was not within the tolerance.")
     has_real_values = any(text.lower().endswith(".npy") for text in shapes)
     return outcome.converted, _sample_probe(outcome.converted, cases, has_real_values)

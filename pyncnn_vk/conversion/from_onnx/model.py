@@ -11,10 +11,11 @@ from ..converted import Converted
 from ..onnx_files import read_model
 from . import operators  # noqa: F401  (importing it registers the translations)
 from .axis_groups import plain_shape
-from .extents import Extent, is_fixed
+from .extents import Extent, is_fixed, product
 from .rewrites import fill_by_masks
 from .translator import Translator, shape_params
 from .values import Blob, Unsupported, blaming, usual_dtype
+from .writer import Formulas
 
 
 @np.errstate(all="ignore")  # folding a mask, for one, overflows to infinity on purpose
@@ -37,12 +38,22 @@ def translate(
     if any(isinstance(x, list) for x in results):
         raise Unsupported("an output is a sequence of tensors")
     with blaming("an output"):
-        outputs = list(map(translator.blob, results))
+        outputs = [_guarded(translator, translator.blob(x)) for x in results]
     ends = {
         f"{kind}{n}": x for kind, blobs in (("in", inputs), ("out", outputs)) for n, x in enumerate(blobs)
     }
     batch_axes = {name: 0 for name, blob in ends.items() if blob.shape[:1] == (1,)}
     return lambda fp16: Converted(*translator.writer.files(inputs, outputs, fp16), batch_axes)
+
+
+def _guarded(translator: Translator, output: Blob) -> Blob:
+    """Passes an output through a Crop that keeps all of it, but refuses shapes that fail a condition."""
+    if not translator.conditions:
+        return output
+    # Crop reads an end of 0 as the whole axis. One far below 0 makes it report the empty slice.
+    end = (2 * product(translator.conditions) - 1) * (1 << 30)
+    params = {19: Formulas([0]), 20: Formulas([end]), 21: Formulas([0])}
+    return translator.layer("Crop", [output], params)
 
 
 def _add_inputs(

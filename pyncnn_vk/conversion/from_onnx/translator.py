@@ -73,6 +73,7 @@ class Translator:
         self.extents = Extents()
         self.writer = Writer(self.extents)
         self.scope: MutableMapping[str, Value] = {}
+        self.conditions: list[Extent] = []  # formulas that are 1 for the shapes that the result is right for
         self._opset = opset
         self._path = path
         self._made: dict[tuple[object, Shape], tuple[Value, Blob]] = {}
@@ -168,6 +169,11 @@ class Translator:
 
     def narrow(self, x: Value, axis: int, start: Extent, end: Extent) -> Value:
         return self.op("Slice", x, [start], [end], [axis])
+
+    def swapped(self, x: Value, first: int, second: int) -> Value:
+        order = list(range(len(x.shape)))
+        order[first], order[second] = order[second], order[first]
+        return self.op("Transpose", x, perm=order)
 
     def cast(self, x: Value, dtype: np.dtype[Any]) -> Value:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))

@@ -1,6 +1,19 @@
 """The translation of each ONNX operator. Importing a module registers those that it holds."""
 
-from . import arithmetic, control, fusions, indexing, products, recurrent, reshaping, rows, slicing, windows
+from . import (
+    arithmetic,
+    control,
+    fusions,
+    indexing,
+    products,
+    recurrent,
+    reshaping,
+    resizing,
+    rows,
+    slicing,
+    spectra,
+    windows,
+)
 
 __all__ = [
     "arithmetic",
@@ -10,7 +23,9 @@ __all__ = [
     "products",
     "recurrent",
     "reshaping",
+    "resizing",
     "rows",
     "slicing",
+    "spectra",
     "windows",
 ]

@@ -12,7 +12,7 @@ from onnx import helper
 from ..axis_groups import group_axes
 from ..extents import is_fixed, padded
 from ..translator import Translator, translates
-from ..values import BOOLEAN, FLOAT, Blob, Node, Unsupported, Value, scalar_of, usual_dtype
+from ..values import BOOLEAN, FLOAT, INTEGER, Blob, Node, Unsupported, Value, scalar_of, usual_dtype
 
 _UNARY = {
     "Abs": 0, "Neg": 1, "Floor": 2, "Ceil": 3, "Sqrt": 5, "Exp": 7, "Log": 8, "Sin": 9, "Cos": 10, "Tan": 11,
@@ -125,7 +125,17 @@ def _arithmetic(t: Translator, node: Node) -> Value:
         multiple = t.op("Sub", a, t.op("Mod", *node.inputs, fmod=1))
         return t.op("Round", _binary(t, "BinaryOp", _BINARY["Div"], multiple, node.inputs[1], dtype))
     result = reduce(lambda x, y: _binary(t, "BinaryOp", _BINARY[node.op], x, y, dtype), node.inputs)
-    return t.op("Round", result) if node.op == "Pow" and dtype.kind != "f" else result
+    result = t.op("Round", result) if node.op == "Pow" and dtype.kind != "f" else result
+    return _wrapped(t, result, dtype) if node.op in ("Add", "Sub", "Mul", "Pow") else result
+
+
+def _wrapped(t: Translator, x: Blob, dtype: np.dtype[Any]) -> Blob:
+    """Integers of 8 and 16 bits wrap around, as the bytes of a picture do when they are subtracted."""
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return x
+    least = int(np.iinfo(dtype).min)
+    above = t.op("Mod", t.op("Sub", replace(x, dtype=INTEGER), least), 1 << 8 * dtype.itemsize)
+    return replace(t.op("Add", above, least), dtype=dtype)
 
 
 @translates("Mean")
@@ -164,6 +174,34 @@ def _not(t: Translator, node: Node) -> Value:
     return _binary(t, "BinaryOp", _BINARY["Sub"], np.array(1), node.inputs[0], BOOLEAN)
 
 
+@translates("BitwiseNot")
+def _bitwise_not(t: Translator, node: Node) -> Value:
+    (x,) = node.inputs
+    return t.op("Sub", np.invert(np.zeros((), x.dtype)), x)
+
+
+@translates("BitShift")
+def _shift(t: Translator, node: Node) -> Value:
+    x, count = node.inputs
+    return t.op("Mul" if node.get("direction") == "LEFT" else "Div", x, t.op("Pow", 2, count))
+
+
+@translates("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def _bitwise(t: Translator, node: Node) -> Value:
+    """With a constant, each run of its set bits is the difference of two remainders."""
+    x, bits = node.inputs[::-1] if scalar_of(node.inputs[1]) is None else node.inputs
+    if (number := scalar_of(bits)) is None or not 0 <= number < 1 << 24:
+        raise Unsupported("blobs hold floats, so one operand must be a constant from 0 to 16,777,215")
+    mask, wide = int(number), t.cast(x, INTEGER)
+    shared = t.op("Mul", wide, np.zeros(bits.shape, INTEGER))
+    for place in range(mask.bit_length() + 1):
+        if step := (mask << 1 >> place & 1) - (mask >> place & 1):
+            shared = t.op("Add" if step > 0 else "Sub", shared, t.op("Mod", wide, 1 << place))
+    if node.op != "BitwiseAnd":
+        shared = t.op("Sub", t.op("Add", wide, mask), t.op("Mul", shared, 1 + (node.op == "BitwiseXor")))
+    return replace(shared, dtype=x.dtype)
+
+
 @translates("Where")
 def _where(t: Translator, node: Node) -> Value:
     condition, a, b = node.inputs
@@ -184,7 +222,8 @@ def _cast(t: Translator, node: Node) -> Value:
     if x.dtype == FLOAT:
         return each_value(t, "UnaryOp", x, {0: _TRUNCATE}, dtype)
     blob = x if isinstance(x, Blob) else t.blob(x)
-    return replace(blob, dtype=dtype, is_fed_ids=blob.is_fed_ids and dtype != FLOAT)
+    blob = replace(blob, dtype=dtype, is_fed_ids=blob.is_fed_ids and dtype != FLOAT)
+    return blob if np.can_cast(x.dtype, dtype) else _wrapped(t, blob, dtype)
 
 
 @translates("CastLike", folds=False)

@@ -9,6 +9,8 @@ from ..extents import is_fixed
 from ..translator import Translator, translates
 from ..values import FLOAT, INTEGER, Blob, Node, Sizes, Unsupported, Value, scalar_of, sizes
 
+_SQUEEZING = {"Constant", "Identity", "Squeeze"}
+
 
 @translates("Constant", folds=False)
 def _constant(t: Translator, node: Node) -> Value:
@@ -30,12 +32,25 @@ def _identity(t: Translator, node: Node) -> Value:
 @translates("If", folds=False)
 def _if(t: Translator, node: Node) -> tuple[Value, ...]:
     (condition,) = node.inputs
+    branches = node.get("else_branch"), node.get("then_branch")
     if isinstance(condition, Blob):
-        raise Unsupported("its branch depends on the input's values, and a .param has no branches")
-    if isinstance(condition, Sizes):
-        warn("the model branches on its input's shape, and the result keeps the branch for the first shape")
-        condition = np.array(int(t.extents.in_sample(condition.formulas.item())))
-    return tuple(t.run_graph(node.get("then_branch" if condition.item() else "else_branch")))
+        return tuple(_either(t, condition, *pair) for pair in zip(*map(t.run_graph, branches), strict=True))
+    if not isinstance(condition, Sizes):
+        return tuple(t.run_graph(branches[bool(condition.item())]))
+    truth = condition.formulas.item()
+    taken = bool(t.extents.in_sample(truth))
+    # PyTorch exports a squeeze of a free axis as a branch, whose two sides give the same values.
+    if not {inner.op_type for branch in branches for inner in branch.node} <= _SQUEEZING:
+        warn("the model branches on its input's shape, and the result refuses shapes for the other branch")
+        t.conditions.append(truth if taken else 1 - truth)
+    return tuple(t.run_graph(branches[taken]))
+
+
+def _either(t: Translator, condition: Value, otherwise: Value, then: Value) -> Value:
+    """Both branches are computed, and the condition picks one result."""
+    if isinstance(then, list) or t.current(then).shape != t.current(otherwise).shape:
+        raise Unsupported("its branches give different shapes, and the choice depends on the input's values")
+    return t.op("Where", t.reshape(condition, ()), then, otherwise)
 
 
 @translates("Loop", "Scan", folds=False)

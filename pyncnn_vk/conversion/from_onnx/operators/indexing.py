@@ -7,9 +7,18 @@ import numpy as np
 from ..axis_groups import around, group_axes
 from ..extents import Shape, is_fixed, product, replaced, tidy
 from ..translator import Translator, shape_params, translates
-from ..values import INTEGER, Blob, Node, Unsupported, Value, formulas_of
+from ..values import FLOAT, INTEGER, Blob, Node, Unsupported, Value, formulas_of
 from ..writer import Formulas, Tagged
+from .rows import softmax_axis, softmax_rows
 from .slicing import cropped
+
+# For each reduction of a scatter: its operator on two tensors, that along an axis, and its neutral value.
+_COMBINING = {
+    "add": ("Add", "ReduceSum", 0),
+    "mul": ("Mul", "ReduceProd", 1),
+    "max": ("Max", "ReduceMax", -np.inf),
+    "min": ("Min", "ReduceMin", np.inf),
+}
 
 
 @translates("Gather")
@@ -22,7 +31,7 @@ def _gather(t: Translator, node: Node) -> Value:
         return t.reshape(x if x.shape[axis] == 1 else cropped(t, x, axis, start, start + 1, 1), shape)
     is_table = isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.ndim == 2 and axis == 0
     if is_table and isinstance(indices, Blob) and indices.is_fed_ids:
-        params = {0: x.shape[1], 1: x.shape[0], 3: x.size}
+        params = {0: x.shape[1], 1: x.shape[0], 3: x.size, 29: 1}
         ids, stored = t.blob(indices, (count,)), (count, x.shape[1])
         return t.layer("Embed", [ids], params, stored=stored, shape=shape, dtype=x.dtype, weights=[Tagged(x)])
     groups = group_axes([x.shape], [axis])
@@ -108,11 +117,10 @@ def _scattered(t: Translator, x: Value, positions: Value, updates: Value, reduct
         sources[positions.ravel()] = length + np.arange(count)
         return t.op("Gather", t.op("Concat", x, updates, axis=1), sources, axis=1)
     hits = t.op("Equal", t.reshape(t.count(length), (length, 1, 1)), t.op("Unsqueeze", positions, [1]))
-    if reduction == "add":
-        terms = t.op("Where", hits, t.op("Unsqueeze", updates, [1]), 0)
-        return t.op("Add", x, t.op("ReduceSum", terms, [2], keepdims=0))
     if reduction != "none":
-        raise Unsupported(f"it combines values by {reduction}, and only sums are supported")
+        op, reducer, neutral = _COMBINING[reduction]
+        terms = t.op("Where", hits, t.op("Unsqueeze", updates, [1]), np.array(neutral, FLOAT))
+        return t.op(op, x, t.op(reducer, terms, [2], keepdims=0))
     numbers = t.reshape(t.op("Add", t.count(count), 1), (count, 1))
     last_hit = t.op("ReduceMax", t.op("Mul", t.cast(hits, INTEGER), numbers), [2], keepdims=0)
     sources = t.op("Max", t.op("Sub", last_hit, 1), 0)
@@ -191,3 +199,20 @@ def _arg_best(t: Translator, node: Node) -> Value:
     _, places = t.op("TopK", ranked, [1], axis=axis, largest=int(node.op == "ArgMax"), outputs=2)
     places = t.op("Sub", x.shape[axis] - 1, places) if backwards else places
     return places if node.get("keepdims", 1) else t.op("Squeeze", places, [axis])
+
+
+@translates("Hardmax")
+def _hardmax(t: Translator, node: Node) -> Value:
+    x, axis = node.inputs[0], softmax_axis(node)
+    rows = softmax_rows(t, node)
+    best = t.op("ArgMax", rows, axis=axis, keepdims=0)
+    return t.reshape(t.op("OneHot", best, [rows.shape[axis]], np.array([0, 1], FLOAT), axis=axis), x.shape)
+
+
+@translates("SlidingWindows", folds=False)
+def _sliding_windows(t: Translator, node: Node) -> Value:
+    """This operator is our own; see torch_to_onnx.py. Each window becomes a new last axis."""
+    x, axis, (size,), (step,) = node.inputs[0], node.axis(0), node.numbers("size", 1), node.numbers("step", 2)
+    starts = t.op("Range", np.array(0), x.shape[axis] - size + 1, step)
+    y = t.op("Gather", x, t.op("Add", t.op("Unsqueeze", starts, [1]), t.count(size)), axis=axis)
+    return t.op("Transpose", y, perm=[*(n for n in range(len(y.shape)) if n != axis + 1), axis + 1])

@@ -48,6 +48,13 @@ def _squeeze(t: Translator, node: Node) -> Value:
     return t.reshape(x, [n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n != 1)])
 
 
+@translates("SqueezeIfOne", folds=False)
+def _squeeze_if_one(t: Translator, node: Node) -> Value:
+    """This operator is our own; see torch_to_onnx.py."""
+    x, axis = node.inputs[0], node.axis(0)
+    return t.reshape(x, [n for other, n in enumerate(x.shape) if other != axis or n != 1])
+
+
 @translates("Unsqueeze")
 def _unsqueeze(t: Translator, node: Node) -> Value:
     shape, axes = list(node.inputs[0].shape), node.numbers("axes", 1)
@@ -71,6 +78,12 @@ def _transpose(t: Translator, node: Node) -> Value:
     places = sorted(runs)
     extents = [product(x.shape[axis] for axis in run) for run in places]
     return t.reshape(_permuted(t, x, tuple(extents), [places.index(run) for run in runs]), shape)
+
+
+@translates("SwapAxes", folds=False)
+def _swap_axes(t: Translator, node: Node) -> Value:
+    """This operator is our own; see torch_to_onnx.py."""
+    return t.swapped(node.inputs[0], *node.get("axes"))
 
 
 def _order_of(node: Node) -> list[int]:
@@ -143,6 +156,14 @@ def _tile(t: Translator, node: Node) -> Value:
             copies = t.op("Expand", t.op("Unsqueeze", x, [axis]), replaced(shape, axis, count, extent))
             x = t.reshape(copies, replaced(shape, axis, t.extents.named(count * extent)))
     return x
+
+
+@translates("RepeatEach", folds=False)
+def _repeat_each(t: Translator, node: Node) -> Value:
+    """This operator is our own; see torch_to_onnx.py."""
+    x, axis, (count,) = node.inputs[0], node.axis(0), node.numbers("repeats", 1)
+    copies = t.op("Expand", t.op("Unsqueeze", x, [axis + 1]), replaced(x.shape, axis, x.shape[axis], count))
+    return t.reshape(copies, replaced(x.shape, axis, t.extents.named(count * x.shape[axis])))
 
 
 @translates("ConstantOfShape", folds=False)

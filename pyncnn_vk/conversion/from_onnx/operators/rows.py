@@ -60,10 +60,14 @@ def softmax_axis(node: Node) -> int:
     return node.axis(-1 if node.opset >= _ALL_AXES_FROM else 1)
 
 
+def softmax_rows(t: Translator, node: Node) -> Value:
+    x, axis = node.inputs[0], softmax_axis(node)
+    return x if node.opset >= _ALL_AXES_FROM else t.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
+
+
 @translates("Softmax", "LogSoftmax")
 def _softmax(t: Translator, node: Node) -> Value:
-    x, axis = node.inputs[0], softmax_axis(node)
-    rows = x if node.opset >= _ALL_AXES_FROM else t.reshape(x, (*x.shape[:axis], product(x.shape[axis:])))
+    x, axis, rows = node.inputs[0], softmax_axis(node), softmax_rows(t, node)
     if node.op == "Softmax":
         return t.reshape(_along(t, "Softmax", rows, axis, {1: 1}), x.shape)
     return t.reshape(t.op("Sub", rows, t.op("ReduceLogSumExp", rows, [axis])), x.shape)

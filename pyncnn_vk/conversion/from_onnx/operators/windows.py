@@ -1,4 +1,4 @@
-"""Operators on maps: convolutions, pooling, resizing and sampling."""
+"""Operators on maps: convolutions, pooling and sampling."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +10,8 @@ from ....ir import Window
 from ....layers.convolution import SAME_LOWER, SAME_UPPER
 from ..extents import Extent, Shape, is_fixed, padded, product, quotient, whole_steps
 from ..translator import Translator, translates
-from ..values import FLOAT, INTEGER, Node, Unsupported, Value
-from ..writer import Formulas, Tagged
+from ..values import FLOAT, Node, Unsupported, Value
+from ..writer import Tagged
 
 _SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 # For w, h and d: the keys of the kernel, the stride, the dilation, and the pads before and after.
@@ -19,8 +19,6 @@ _FILTER_KEYS = (1, 3, 2, 4, 15), (11, 13, 12, 14, 16), (21, 23, 22, 24, 17)
 _POOLING_KEYS = (1, 2, None, 3, 14), (11, 12, None, 13, 15), (21, 22, None, 23, 16)
 _AUTOMATIC_PADS = {"SAME_UPPER": SAME_UPPER, "SAME_LOWER": SAME_LOWER}
 _POOLING_PAD_MODES = {"SAME_UPPER": 2, "SAME_LOWER": 3}
-_INTERP_TYPES = {"nearest": 1, "linear": 2, "cubic": 3}
-_CUBIC = -0.75  # the coefficient of ncnn's bicubic kernel
 
 
 def _windows(node: Node, kernel: Sequence[int]) -> list[Window]:
@@ -125,7 +123,7 @@ def _pooling(t: Translator, node: Node) -> Value:
     x, windows = node.inputs[0], _windows(node, node.get("kernel_shape"))
     is_average, counts_pads = node.op == "AveragePool", node.get("count_include_pad", 0)
     if any(w.dilation != 1 for w in windows):
-        raise Unsupported("it is dilated, and ncnn's pooling is not")
+        return _dilated_maximum(t, node, windows)
     wanted = stored = x.shape[1], *_slid(t, node, windows)
     if node.get("ceil_mode") and node.get("auto_pad") not in _POOLING_PAD_MODES:
         # Unlike ONNX, ncnn keeps a last window that starts in the padding.
@@ -152,6 +150,42 @@ def _pooling(t: Translator, node: Node) -> Value:
     return pooled(x)
 
 
+def _dilated_maximum(t: Translator, node: Node, windows: Sequence[Window]) -> Value:
+    """ncnn's pooling has no dilation, so each of the kernel's positions becomes a slice."""
+    if node.op != "MaxPool" or node.get("auto_pad") in _AUTOMATIC_PADS:
+        raise Unsupported("it is dilated, which only a maximum with explicit pads may be")
+    x = node.inputs[0]
+    for axis, (w, count) in enumerate(zip(windows, _slid(t, node, windows), strict=True), 2):
+        x = t.op("Pad", x, [w.before, w.after + w.stride - 1], np.array(-np.inf, FLOAT), [axis])
+        starts, length = range(0, w.span, w.dilation), (count - 1) * w.stride + 1
+        x = t.op("Max", *(t.op("Slice", x, [n], [n + length], [axis], [w.stride]) for n in starts))
+    return x
+
+
+@translates("Col2Im")
+def _fold(t: Translator, node: Node) -> Value:
+    """A transposed convolution whose filters each have a single 1. Unlike Fold, it takes a free size."""
+    x, sides, kernel = node.inputs[0], node.numbers("image_shape", 1), node.numbers("block_shape", 2)
+    windows, taps = _windows(node, kernel), product(kernel)
+    counts = [
+        t.extents.named(quotient(n + w.before + w.after - w.span + w.stride, w.stride))
+        for n, w in zip(sides, windows, strict=True)
+    ]
+    groups = t.extents.remainder(x.shape[1], taps)
+    y = t.op(
+        "ConvTranspose",
+        t.reshape(x, (*x.shape[:2], *counts)),
+        np.tile(np.eye(taps, dtype=FLOAT), (groups, 1)).reshape(-1, 1, *kernel),
+        group=groups,
+        strides=[w.stride for w in windows],
+        dilations=[w.dilation for w in windows],
+        output_padding=[w.stride - 1 for w in windows],
+    )
+    for axis, (n, w) in enumerate(zip(sides, windows, strict=True), 2):
+        y = t.narrow(y, axis, w.before, w.before + n)
+    return t.reshape(y, (x.shape[0], groups, *sides))
+
+
 @translates("AdaptiveAveragePool", folds=False)
 def _adaptive_pooling(t: Translator, node: Node) -> Value:
     """Translates the pooling that torch_to_onnx.py exports, which is not an ONNX operator."""
@@ -163,21 +197,6 @@ def _adaptive_pooling(t: Translator, node: Node) -> Value:
     return t.reshape(y, (*x.shape[:-2], height, width))
 
 
-@translates("STFT")
-def _short_time_fourier(t: Translator, node: Node) -> Value:
-    """A convolution whose filters are the windowed waves. Unlike Spectrogram, it takes any window."""
-    x, (hop,) = node.inputs[0], node.numbers("frame_step", 1)
-    (size,) = node.numbers("frame_length", 3) or node.inputs[2].shape
-    if product(x.shape[2:]) != 1:
-        raise Unsupported("its signal is complex")
-    window = 1 if node.input(2) is None else node.constant(2, "window")
-    bins = size // 2 + 1 if node.get("onesided", 1) else size
-    angles = np.outer(np.arange(bins), np.arange(size)) * (-2 * np.pi / size)
-    waves = (np.stack([np.cos(angles), np.sin(angles)], 1) * window).reshape(-1, 1, size).astype(FLOAT)
-    y = t.op("Conv", t.reshape(x, (x.shape[0], 1, x.shape[1])), waves, strides=[hop])
-    return t.reshape(t.op("Transpose", y, perm=[0, 2, 1]), (x.shape[0], y.shape[2], bins, 2))
-
-
 @translates("GlobalAveragePool", "GlobalMaxPool")
 def _global_pooling(t: Translator, node: Node) -> Value:
     (x,), is_average = node.inputs, node.op == "GlobalAveragePool"
@@ -186,90 +205,6 @@ def _global_pooling(t: Translator, node: Node) -> Value:
     return t.layer(
         "Pooling", [t.blob(x)], {0: int(is_average), 4: 1}, stored=x.shape[1:2], shape=(*x.shape[:2], 1, 1)
     )
-
-
-@translates("Resize", "Upsample")
-def _resize(t: Translator, node: Node) -> Value:
-    x, is_old = node.inputs[0], node.opset < 11
-    rank, mode = len(x.shape), node.get("mode", "nearest").removeprefix("bi")
-    transform = "asymmetric" if is_old else node.get("coordinate_transformation_mode", "half_pixel")
-    rounding = "floor" if is_old else node.get("nearest_mode", "round_prefer_floor")
-    if node.get("antialias") or node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise Unsupported("it smooths before it shrinks or keeps the aspect ratio, and Interp does neither")
-    axes = [axis % rank for axis in node.get("axes") or range(rank)]
-    sizes = dict(zip(axes, node.numbers("sizes", 3), strict=False))
-    scales = {} if sizes else dict(zip(axes, node.numbers("scales", 1 if is_old else 2), strict=True))
-    shape = tuple(
-        t.extents.named(sizes[axis] if axis in sizes else sympy.floor(n * scales.get(axis, 1)))
-        for axis, n in enumerate(x.shape)
-    )
-    changed = [axis for axis in range(rank) if shape[axis] != x.shape[axis] or scales.get(axis, 1) != 1]
-    if mode == "nearest":
-        is_ncnns = (transform, rounding) == ("asymmetric", "floor")
-    else:
-        is_ncnns = transform in ("half_pixel", "align_corners") or (
-            transform == "pytorch_half_pixel" and 1 not in shape[2:]
-        )
-        is_ncnns &= mode == "linear" or (
-            node.get("cubic_coeff_a", _CUBIC) == _CUBIC and not node.get("exclude_outside")
-        )
-    has_fixed_scales = all(sympy.sympify(scale).is_Number for scale in scales.values())
-    if changed and is_ncnns and rank in (3, 4) and min(changed) >= 2 and has_fixed_scales:
-        params: dict[int, Any] = {0: _INTERP_TYPES[mode], 6: int(transform == "align_corners")}
-        if scales:
-            params |= {1: float(scales.get(2, 1) if rank == 4 else 1), 2: float(scales.get(rank - 1, 1))}
-        elif is_fixed(*shape[2:]):
-            params |= {3: shape[2] if rank == 4 else 1, 4: shape[-1]}
-        else:
-            params[9] = Formulas(shape[:1:-1])
-        return t.per_item(x, lambda item: t.layer("Interp", [item], params, stored=shape[1:]))
-    if changed and mode == "cubic":
-        raise Unsupported("its bicubic kernel or coordinates differ from PyTorch's, which Interp has")
-    for axis in changed:
-        places = _source_places(t, transform, x.shape[axis], shape[axis], scales.get(axis))
-        x = _nearest(t, x, axis, places, rounding) if mode == "nearest" else _blended(t, x, axis, places)
-    return x
-
-
-def _source_places(t: Translator, transform: str, old: Extent, new: Extent, scale: Extent | None) -> Value:
-    """Where each output samples the input."""
-    places = t.cast(t.count(new), FLOAT)
-
-    def shrunk(y: Value) -> Value:
-        return t.op(
-            "Div", y, t.op("Div", t.cast(t.op("Identity", new), FLOAT), old) if scale is None else scale
-        )
-
-    if transform == "align_corners":
-        return t.op("Div", t.op("Mul", places, old - 1), sympy.Max(new - 1, 1))
-    if transform == "asymmetric" or (transform == "pytorch_half_pixel" and new == 1):
-        return shrunk(places)
-    if transform == "tf_half_pixel_for_nn":
-        return shrunk(t.op("Add", places, 0.5))
-    if transform not in ("half_pixel", "pytorch_half_pixel"):
-        raise Unsupported(f"its coordinates are {transform}, which has no translation")
-    return t.op("Sub", shrunk(t.op("Add", places, 0.5)), 0.5)
-
-
-def _at(t: Translator, x: Value, axis: int, places: Value) -> Value:
-    return t.op("Gather", x, t.cast(t.op("Clip", places, 0, x.shape[axis] - 1), INTEGER), axis=axis)
-
-
-def _nearest(t: Translator, x: Value, axis: int, places: Value, rounding: str) -> Value:
-    op, shift = {
-        "floor": ("Floor", 0),
-        "ceil": ("Ceil", 0),
-        "round_prefer_floor": ("Ceil", -0.5),
-        "round_prefer_ceil": ("Floor", 0.5),
-    }[rounding]
-    return _at(t, x, axis, t.op(op, t.op("Add", places, shift)))
-
-
-def _blended(t: Translator, x: Value, axis: int, places: Value) -> Value:
-    below = t.op("Floor", places)
-    share = t.reshape(t.op("Sub", places, below), places.shape + (1,) * (len(x.shape) - 1 - axis))
-    first, second = _at(t, x, axis, below), _at(t, x, axis, t.op("Add", below, 1))
-    return t.op("Add", first, t.op("Mul", t.op("Sub", second, first), share))
 
 
 @translates("GridSample")
