@@ -47,6 +47,8 @@ written as in Reshape's key 6, and further inputs only lend it their shapes.
 | Range | 0, 1, 2 and so on, as many as the expression says |
 | Shape | The expression's results, as a vector |
 
+Embed's key 29 is ours too. With it a negative id counts from the end; ncnn ignores it.
+
 The names CompareOp, Where, Gather, GatherElements, TopK and Expand are those proposed in ncnn's pull requests
 6551 and 6669. Files written for those proposals are untested, and TopK's axis counts from the outermost here,
 like every other axis. rife.Warp and YoloV5Focus are the custom layers of rife-ncnn-vulkan and of ncnn's

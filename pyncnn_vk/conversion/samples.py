@@ -237,7 +237,7 @@ def _wider(original: Original, base: Case) -> Case | None:
         if x.dtype.kind == "b" or (slot and "mask" in slot.name.lower()):
             continue
         if x.dtype.kind == "f":
-            candidates = [rng.uniform(low, 3, x.shape) for low in (-3, 0)]
+            candidates: list[Array] = [rng.uniform(low, 3, x.shape) for low in (-3, 0)]
         else:
             # ONNX takes negative ids for any table, though the model was never meant to get them.
             is_signed = original.kind != "onnx" and x.dtype.kind == "i"

@@ -129,7 +129,7 @@ def _arithmetic(t: Translator, node: Node) -> Value:
     return _wrapped(t, result, dtype) if node.op in ("Add", "Sub", "Mul", "Pow") else result
 
 
-def _wrapped(t: Translator, x: Blob, dtype: np.dtype[Any]) -> Blob:
+def _wrapped(t: Translator, x: Blob, dtype: np.dtype[Any]) -> Value:
     """Integers of 8 and 16 bits wrap around, as the bytes of a picture do when they are subtracted."""
     if dtype.kind not in "iu" or dtype.itemsize > 2:
         return x
