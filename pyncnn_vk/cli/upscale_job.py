@@ -41,6 +41,7 @@ class PictureJob:
             settings.output_size,
             models.interpolator,
         )
+        self._alpha_is_data = any(settings.alpha == "data" for _, settings in models.upscalers)
         upscalers = [Upscaler(*each) for each in models.upscalers]
         self._chain = Chain(upscalers, self._output_size) if upscalers else None
 
@@ -70,7 +71,10 @@ class PictureJob:
         )
 
     def encode(self, task: Task, result: Unpacked) -> Outcome:
-        return Outcome(task, result.encode(self._format_of(task), task.output))
+        file_format = self._format_of(task)
+        # Even a lossless WebP drops the colours under clear pixels, unless it is told to be exact.
+        options = {"exact": True} if file_format == "WEBP" and self._alpha_is_data else {}
+        return Outcome(task, result.encode(file_format, task.output, **options))
 
     def _format_of(self, task: Task) -> str:
         """In a folder, a TIFF of several pages stays one, and so does an interpolated GIF or WebP."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence
+from PIL import Image, ImageSequence
 
 from ..ir import Array
-from . import apng, avif
-from .images import as_shown, check_pixel_count, upright_pixels
+from . import apng, avif, gif
+from .images import as_shown, check_pixel_count, orientation_of, upright_pixels
 
 FORMATS = ("GIF", "WEBP", "PNG", "AVIF")
 _GIF_CLEAR = 255  # the index of the transparent colour
@@ -22,13 +22,16 @@ class Timing:
 
 def read_frames(file: Image.Image, contents: bytes, name: object) -> tuple[list[Array], Timing]:
     """Returns whole frames as a viewer shows them, all RGB or all RGBA. `file` is `contents`, opened."""
-    check_pixel_count(name, file.width, file.height, getattr(file, "n_frames", 1))
+    size = file.size  # counting a GIF's frames may change it
+    check_pixel_count(name, *size, getattr(file, "n_frames", 1))
     loop = avif.plays_of(contents) if file.format == "AVIF" else file.info.get("loop")
     # A GIF counts the repeats, and plays once if it does not say.
     plays = 1 if loop is None else loop + 1 if file.format == "GIF" and loop else loop
     if file.format == "PNG":
-        orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = orientation_of(file)
         shown = [(upright_pixels(x, orientation), ms) for x, ms in apng.composed_frames(contents, name)]
+    elif file.format == "GIF":
+        shown = list(gif.composed_frames(contents, size, name))
     else:
         shown = list(_composed_by_pillow(file, name))
     frames, timing = [frame for frame, _ in shown], Timing(tuple(ms for _, ms in shown), plays)

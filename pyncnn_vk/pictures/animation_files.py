@@ -13,15 +13,13 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from ..ir import Array
-from . import avif, png
+from . import avif, gif, png
 from .animation import Timing, paletted
 
 Still = Callable[..., bytes]  # makes a file of one picture with the metadata; keywords go to Pillow
 _Patch = tuple[int, int, Array]  # its left, its top and its pixels
 
 _MOST_SHORT, _MOST_24_BITS, _MOST_31_BITS = 0xFFFF, 0xFFFFFF, 0x7FFFFFFF
-_GIF_TICK = 10  # milliseconds
-_GIF_KEEP, _GIF_WIPE = 1, 2  # what becomes of a frame once it has been shown
 _WEBP_ANIMATED, _WEBP_ALPHA, _WEBP_NO_BLENDING = 0x02, 0x10, b"\x02"
 _WEBP_METADATA = {b"ICCP": 0x20, b"EXIF": 0x08, b"XMP ": 0x04}  # each chunk with its flag in the header
 
@@ -52,9 +50,9 @@ def _gif(frames: Sequence[Array], timing: Timing, _still: Still) -> bytes:
         ]
     # With transparency a frame is whole and is wiped, or it would show through the clear parts of the next.
     patches = ((0, 0, frame) for frame in frames) if channels == 4 else _patches(frames)
-    for (left, top, pixels), ticks in zip(patches, _ticks(timing, _GIF_TICK, _MOST_SHORT), strict=True):
+    for (left, top, pixels), ticks in zip(patches, _ticks(timing, gif.TICK, _MOST_SHORT), strict=True):
         image = paletted(Image.fromarray(pixels))
-        options = {"duration": ticks * _GIF_TICK, "disposal": _GIF_WIPE if channels == 4 else _GIF_KEEP}
+        options = {"duration": ticks * gif.TICK, "disposal": gif.WIPE if channels == 4 else gif.KEEP}
         if channels == 4:
             options["transparency"] = image.info["transparency"]
         parts += GifImagePlugin.getdata(image, (left, top), include_color_table=True, **options)

@@ -1,4 +1,4 @@
-"""How often an animated AVIF plays, which Pillow neither reads nor writes.
+"""What Pillow does not tell of an AVIF: its depth, its colour space, and how often it plays.
 
 A track repeats if its edit list says so, and then does so until the duration in its header has passed.
 """
@@ -10,6 +10,8 @@ from ..integers import ceil_div
 
 _REPEATS = 1  # the flag of an edit list
 _MOST_PLAYS = 0xFFFF  # FFmpeg writes a huge duration to mean for ever
+_PROPERTIES = b"meta", b"iprp", b"ipco"
+_DEEP, _TWELVE_BITS = 0x40, 0x20  # flags in the third byte of AV1's configuration
 
 
 def _boxes(contents: bytes, path: tuple[bytes, ...], start: int = 0, end: int | None = None) -> Iterator[int]:
@@ -20,10 +22,26 @@ def _boxes(contents: bytes, path: tuple[bytes, ...], start: int = 0, end: int | 
         data = start + 8
         if size == 1:  # a 64-bit size follows
             (size,), data = struct.unpack_from(">Q", contents, data), data + 8
+        data += 4 * (kind == b"meta")  # its version and flags precede its boxes
         stop = start + max(size, 8) if size else end
         if kind == path[0]:
             yield from _boxes(contents, path[1:], data, stop) if path[1:] else [data]
         start = stop
+
+
+def bits_of(contents: bytes) -> int:
+    for box in _boxes(contents, (*_PROPERTIES, b"av1C")):
+        return 12 if contents[box + 2] & _TWELVE_BITS else 10 if contents[box + 2] & _DEEP else 8
+    return 8
+
+
+def colour_space_of(contents: bytes) -> tuple[int, int] | None:
+    """The numbers that ITU-T H.273 gives its primaries and its transfer function, if it states them."""
+    for box in _boxes(contents, (*_PROPERTIES, b"colr")):
+        kind, primaries, transfer = struct.unpack_from(">4sHH", contents, box)
+        if kind == b"nclx":
+            return primaries, transfer
+    return None
 
 
 def _duration_field(contents: bytes, box: int, offsets: tuple[int, int]) -> slice:

@@ -12,12 +12,12 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from .. import limits
 from ..errors import InputError, warn
 from ..ir import Array
-from . import animation, png, tiff
+from . import animation, avif, gif, png, tiff
 from .animation_files import WRITERS, Still
 from .images import (
     MODES,
@@ -25,6 +25,7 @@ from .images import (
     check_pixel_count,
     is_deep_grey,
     is_turned,
+    orientation_of,
     reading,
     stored_pixels,
     upright,
@@ -43,6 +44,9 @@ _DEEP_FORMATS = ("PNG", "TIFF")
 _USUAL_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
+_ASPECT_WRITERS = {"JPEG": jpeg_with_aspect, "GIF": gif.with_aspect}
+# In ITU-T H.273's numbers, these primaries and transfer functions are sRGB's, close to them, or unspecified.
+_USUAL_PRIMARIES, _USUAL_TRANSFERS = (1, 2), (1, 2, 6, 13)
 _FORMATS_WITH_ALPHA = ("PNG", "WEBP", "AVIF", "TIFF", "TGA", "JPEG2000", "DDS", "QOI", "ICO")
 _LONGEST_SIDE = {
     "ICO": 256,
@@ -132,7 +136,10 @@ class Unpacked:
             warn(f"{name} has 8 of the picture's 16 bits a channel; a PNG or TIFF would keep them all")
             frames = [(frame / np.float32(257)).round().astype(np.uint8) for frame in frames]
         still: Still = partial(_encode_still, file_format, **pages[0][1] | settings)
-        return WRITERS[file_format](frames, self.timing, still) if self.timing else still(frames[0])
+        contents = WRITERS[file_format](frames, self.timing, still) if self.timing else still(frames[0])
+        if file_format in _ASPECT_WRITERS and "aspect" in self.metadata:
+            return _ASPECT_WRITERS[file_format](contents, self.metadata["aspect"])
+        return contents
 
 
 def _size_of(pixels: Array) -> Size:
@@ -145,12 +152,7 @@ def _encode_still(file_format: str, pixels: Array, **options: Any) -> bytes:
     image = _to_image(pixels)
     if image.mode.endswith("A") and file_format not in _FORMATS_WITH_ALPHA:
         image = animation.paletted(image) if file_format == "GIF" else _on_white(image)
-    contents = _save(image, file_format, **options)
-    return (
-        jpeg_with_aspect(contents, options["aspect"])
-        if file_format == "JPEG" and "aspect" in options
-        else contents
-    )
+    return _save(image, file_format, **options)
 
 
 def _on_white(image: Image.Image) -> Image.Image:
@@ -167,21 +169,16 @@ def unpack(image: Image.Image, name: object, is_page: bool = False) -> Unpacked:
     """Decodes an image, and warns of what is lost. `name` and `is_page` are as for `as_shown`."""
     with reading(name):
         # A TIFF loses the tag as it loads, and other files may have theirs behind the pixels.
-        early = _orientation_of(image) if image.format == "TIFF" else None
+        early = orientation_of(image) if image.format == "TIFF" else None
         if is_deep_grey(image):
             shown = upright(image)
             pixels = np.asarray(shown).astype(np.uint16)
         else:
             shown = as_shown(image, name, is_page)
             pixels = np.asarray(shown)
-        orientation = early or _orientation_of(image)
+        orientation = early or orientation_of(image)
         metadata = metadata_of(image, shown, is_turned(orientation))
         return Unpacked([np.atleast_3d(pixels)], metadata, orientation=orientation)
-
-
-def _orientation_of(image: Image.Image) -> int:
-    orientation: int = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return orientation
 
 
 def read_unpacked(path: Path, written_as: str) -> Unpacked:
@@ -192,11 +189,12 @@ def read_unpacked(path: Path, written_as: str) -> Unpacked:
         if head.startswith(tiff.MARKS):
             return _read_tiff(file, name, all_pages=written_as == "TIFF")
         with _identified(file, name) as image:
+            _complete_info(image, file, name)
             is_animated = getattr(image, "is_animated", False)
             keeps_frames = is_animated and {image.format, written_as} <= {*animation.FORMATS}
             if not keeps_frames and not png.is_deep(head):
                 return unpack(image, name)
-            shown, orientation = upright(image), _orientation_of(image)
+            shown, orientation = upright(image), orientation_of(image)
             metadata = metadata_of(image, shown, is_turned(orientation))
             file.seek(0)
             contents = file.read()
@@ -209,6 +207,23 @@ def read_unpacked(path: Path, written_as: str) -> Unpacked:
         return Unpacked(
             [upright_pixels(png.decode_deep(contents), orientation)], metadata, orientation=orientation
         )
+
+
+def _complete_info(image: Image.Image, file: IO[bytes], name: object) -> None:
+    """Adds what the file states and Pillow passes over."""
+    position, space = file.tell(), None
+    file.seek(0)
+    if image.format == "GIF":
+        image.info["aspect"] = gif.aspect_of(file.read(_HEAD_BYTES))
+    elif image.format == "PNG":
+        space = png.colour_space_of(file)
+    elif image.format == "AVIF":
+        space = avif.colour_space_of(contents := file.read())
+        if (bits := avif.bits_of(contents)) > 8:
+            warn(f"{name} has {bits} bits a channel, and is read with 8; a PNG or TIFF of 16 keeps all")
+    if space and max(space) < 256 and not (space[0] in _USUAL_PRIMARIES and space[1] in _USUAL_TRANSFERS):
+        image.info["colour_space"] = space
+    file.seek(position)
 
 
 def _read_tiff(file: IO[bytes], name: object, all_pages: bool) -> Unpacked:
@@ -225,11 +240,13 @@ def _read_tiff(file: IO[bytes], name: object, all_pages: bool) -> Unpacked:
                 raise InputError(
                     f"the pages of {name} have over {limits.PICTURE_PIXELS:,} pixels; split them"
                 )
-            if deep := tiff.read_deep(page, name):
-                pages.append(Unpacked([deep[0]], deep[1], orientation=deep[2]))
+            if own := tiff.read_page(page, name):
+                pages.append(Unpacked([own[0]], own[1], orientation=own[2]))
             else:
                 image = image or _identified(file, name)
-                image.seek(page.index)
+                if page.index != image.tell():
+                    image.info.clear()  # or Pillow gives this page an earlier one's profile and resolution
+                    image.seek(page.index)
                 pages.append(unpack(image, name, is_page=True))
     later = tuple(page.metadata for page in pages[1:])
     return replace(pages[0], frames=[page.pixels for page in pages], later_pages=later)
@@ -254,7 +271,11 @@ def _identified(file: IO[bytes], name: object) -> Image.Image:
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
-        raise InputError(f"cannot read {name} as a picture: it is damaged, or of no known type") from None
+        file.seek(0)
+        cause = "it is damaged, or of no known type"
+        if file.read(_HEAD_BYTES).startswith(tiff.MARKS):
+            cause = "it is damaged, or a rare kind of TIFF, such as CMYK with alpha; save it as RGB or grey"
+        raise InputError(f"cannot read {name} as a picture: {cause}") from None
     check_pixel_count(name, *image.size)
     return image
 

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from ..ir import Array
 from ..runtime.arrays import to_array
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
+EXIF_KEYS = "exif", "Raw profile type exif"  # in `Image.info`; ImageMagick writes the second into PNGs
 _SHALLOW_FORMATS = ("PNG", "PPM")  # these have at most 16 bits, though Pillow may use 32
 # The axes to flip for each EXIF orientation, after any exchange of them.
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
@@ -58,6 +60,7 @@ def as_shown(image: Image.Image, name: object, is_page: bool = False) -> Image.I
         warn_of_lost_frames(name)
     bits = _bits(image)
     _scale_transparent_grey(image)
+    _scale_transparent_colour(image, bits)
     shown = upright(image)
     if shown.mode.startswith("I"):
         shown = _grey_in_bytes(shown, bits, name)
@@ -87,6 +90,13 @@ def _scale_transparent_grey(image: Image.Image) -> None:
     for tile in tiles:
         if white := {"L;2": 3, "L;4": 15}.get(tile[3]):
             image.info["transparency"] = (level & white) * 255 // white
+
+
+def _scale_transparent_colour(image: Image.Image, bits: int) -> None:
+    """Pillow keeps the high bytes of a deep PNG's colours, but not of the colour that is transparent."""
+    colour = image.info.get("transparency")
+    if image.mode == "RGB" and isinstance(colour, tuple) and (bits == 16 or max(colour) > 255):
+        image.info["transparency"] = tuple(level >> 8 for level in colour)
 
 
 def with_channels(shown: Image.Image, channels: int, name: object) -> Image.Image:
@@ -146,11 +156,27 @@ def _is_grey(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA", "La") or _holds_numbers(image)
 
 
+def orientation_of(image: Image.Image) -> int:
+    """EXIF's orientation. A viewer shows a picture whose EXIF data is damaged as it is stored."""
+    try:
+        orientation: int = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):
+        return 1
+    return orientation
+
+
 def upright(image: Image.Image) -> Image.Image:
     image.load()  # a TIFF turns itself as it loads
-    if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+    if (orientation := orientation_of(image)) == 1:
         return image  # exif_transpose would copy it
-    return ImageOps.exif_transpose(image) or image
+    try:
+        return ImageOps.exif_transpose(image) or image
+    except (TypeError, ValueError, AttributeError, struct.error):  # Pillow cannot rewrite a tag's wrong type
+        warn("the picture's EXIF data has a damaged tag, so only its orientation is used")
+        bare = image.copy()
+        bare.info = {key: value for key, value in image.info.items() if key not in EXIF_KEYS}
+        bare.getexif()[ExifTags.Base.Orientation] = orientation
+        return ImageOps.exif_transpose(bare) or bare
 
 
 def _bits(image: Image.Image) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
 from ..errors import warn
-from .images import is_turned
+from .images import EXIF_KEYS, is_turned
 
 Metadata = dict[str, Any]  # by the keys of `Image.info`, and PNG's texts under "text"
 
@@ -18,7 +18,8 @@ _FORMATS = {
     "exif": ("PNG", "JPEG", "WEBP", "AVIF"),
     "xmp": ("PNG", "JPEG", "WEBP", "AVIF", "TIFF"),
     "dpi": ("PNG", "JPEG", "TIFF", "BMP", "PCX", "PDF"),
-    "aspect": ("PNG", "JPEG", "TIFF"),  # a resolution without a unit, which gives only a pixel's shape
+    "aspect": ("PNG", "JPEG", "TIFF", "GIF"),  # a resolution without a unit, which gives a pixel's shape
+    "colour_space": ("PNG",),  # by its numbers in ITU-T H.273, as HDR and wide-gamut pictures state it
     "text": ("PNG",),
     "gamma": ("PNG",),
     "chromaticity": ("PNG",),
@@ -27,7 +28,10 @@ _FORMATS = {
 # A warning says so if one of these keys is lost.
 _MISSED = {"icc_profile": "colour profile", "xmp": "XMP data", "text": "text", "aspect": "pixel aspect"}
 _XMP_KEYWORD = "XML:com.adobe.xmp"
-_OTHER_KEYWORDS = (_XMP_KEYWORD, "Raw profile type exif")  # PNG texts that Pillow reads as XMP and EXIF
+_OTHER_KEYWORDS = (_XMP_KEYWORD, EXIF_KEYS[1])  # PNG texts that Pillow reads as XMP and EXIF
+_EXIF_MARK = b"Exif\0\0"
+_PROFILE_KIND = slice(16, 20)  # of colours, in an ICC profile's header
+_SQUARE_ENOUGH = 1.02  # rounding a small result's sides makes its pixels that much longer than wide
 _MOST_DPI = 65_535  # JPEG stores no more
 _MOST_JPEG_XMP = 65_504
 _NO_UNIT = 1  # TIFF's ResolutionUnit for none
@@ -41,6 +45,9 @@ def metadata_of(file: Image.Image, shown: Image.Image, turned: bool) -> Metadata
     texts = {k: text for k, text in getattr(file, "text", {}).items() if k not in _OTHER_KEYWORDS}
     # Pillow puts a text into `info` too, whatever its keyword.
     found = {key: value for key, value in found.items() if key not in texts or not isinstance(value, str)}
+    found.pop("exif", None)
+    if exif := _exif_of(shown):
+        found["exif"] = exif
     dpi = tuple(map(float, found.pop("dpi", ())))
     is_made_up = file.format == "TIFF" and _Tag.XResolution not in file.getexif()
     if len(dpi) == 2 and all(0 < n <= _MOST_DPI for n in dpi) and not is_made_up:
@@ -52,6 +59,21 @@ def metadata_of(file: Image.Image, shown: Image.Image, turned: bool) -> Metadata
         found["aspect"] = aspect
     found |= {"text": texts} if texts else {}
     return _turned(found) if turned else found
+
+
+def _exif_of(image: Image.Image) -> bytes | None:
+    """The EXIF data behind the mark that a JPEG needs, and that a WebP's lacks."""
+    contents, as_text = (image.info.get(key) for key in EXIF_KEYS)
+    try:
+        if not isinstance(contents, bytes):  # the text has three lines of heading, and then hex digits
+            contents = bytes.fromhex("".join((as_text or "").split("\n")[3:]))
+        if not (contents := contents.removeprefix(_EXIF_MARK)):
+            return None
+        Image.Exif().load(contents)
+    except (SyntaxError, ValueError, struct.error):
+        warn("the picture's EXIF data is damaged, and is left out")
+        return None
+    return _EXIF_MARK + contents
 
 
 def _aspect_of(file: Image.Image) -> tuple[int, int] | None:
@@ -129,12 +151,14 @@ def as_info(metadata: Metadata) -> dict[str, Any]:
 def save_options(metadata: Metadata, file_format: str, is_grey: bool, name: object) -> dict[str, Any]:
     """The keywords for `Image.save`. What the format cannot hold is announced, under `name`."""
     kept = {key: value for key, value in metadata.items() if file_format in _FORMATS[key]}
-    if file_format == "WEBP" and is_grey:  # stored as RGB, which takes no grey profile
-        kept.pop("icc_profile", None)
+    # WebP stores grey as RGB, and so does every animation here. A grey profile is invalid for that.
+    if kept.get("icc_profile", b"")[_PROFILE_KIND] == b"GRAY" and (file_format == "WEBP" or not is_grey):
+        del kept["icc_profile"]
     if file_format == "JPEG" and len(kept.get("xmp", b"")) > _MOST_JPEG_XMP:
         del kept["xmp"]
-    if lost := [what for key, what in _MISSED.items() if key in metadata.keys() - kept]:
-        warn(f"{name} has lost the picture's {' and '.join(lost)}; a PNG would keep it")
+    if lost := _losses(metadata, kept):
+        advice = "" if file_format == "PNG" else "; a PNG would keep it"
+        warn(f"{name} has lost the picture's {' and '.join(lost)}{advice}")
     if file_format == "PNG":
         kept["pnginfo"] = _png_chunks(kept)
     elif file_format == "TIFF":
@@ -143,6 +167,16 @@ def save_options(metadata: Metadata, file_format: str, is_grey: bool, name: obje
             kept["x_resolution"], kept["y_resolution"] = kept["aspect"]
             kept["resolution_unit"] = _NO_UNIT
     return kept
+
+
+def _losses(metadata: Metadata, kept: Metadata) -> list[str]:
+    """Names what a user would miss of the keys that are not kept."""
+    gone = metadata.keys() - kept
+    if "dpi" in gone and max(metadata["dpi"]) > _SQUARE_ENOUGH * min(metadata["dpi"]):  # as in a fax
+        gone.add("aspect")
+    if "colour_space" in gone and "icc_profile" not in kept:
+        gone.add("icc_profile")
+    return [what for key, what in _MISSED.items() if key in gone]
 
 
 def jpeg_with_aspect(jpeg: bytes, aspect: tuple[int, int]) -> bytes:

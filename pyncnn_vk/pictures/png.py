@@ -5,7 +5,7 @@ import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -123,11 +123,26 @@ def _filtered(pixels: Array, kind: int, start: int, stop: int) -> Array:
 
 
 def _metadata_chunks(options: dict[str, Any]) -> list[Chunk]:
-    """Takes the chunks from a one-pixel PNG of Pillow's, and adds any resolution without a unit."""
+    """Takes the chunks from a one-pixel PNG of Pillow's, and adds those that it has no option for."""
     small = io.BytesIO()
     Image.new("L", (1, 1)).save(small, "PNG", **options)
     chunks = [chunk for chunk in chunks_of(small.getvalue()) if chunk[0] not in (b"IHDR", b"IDAT", b"IEND")]
-    return [*chunks, (b"pHYs", struct.pack(">IIB", *options["aspect"], 0))] if "aspect" in options else chunks
+    if "aspect" in options:
+        chunks.append((b"pHYs", struct.pack(">IIB", *options["aspect"], 0)))
+    if "colour_space" in options:
+        chunks.insert(0, (b"cICP", bytes([*options["colour_space"], 0, 1])))  # RGB in its full range
+    return chunks
+
+
+def colour_space_of(file: IO[bytes]) -> tuple[int, int] | None:
+    """The numbers that ITU-T H.273 gives its primaries and its transfer function, if it states them."""
+    file.seek(len(SIGNATURE))
+    while len(start := file.read(8)) == 8 and start[4:] != b"IDAT":
+        if start[4:] == b"cICP":
+            primaries, transfer = file.read(2)
+            return primaries, transfer
+        file.seek(int.from_bytes(start[:4], "big") + 4, io.SEEK_CUR)
+    return None
 
 
 def is_deep(head: bytes) -> bool:

@@ -1,6 +1,7 @@
-"""TIFF's pages and its 16 bits a channel. Pillow holds that depth only for grey, so tifffile does those.
+"""TIFF's pages, its alpha and its 16 bits a channel.
 
-It is imported when needed, as that takes a while.
+Pillow holds that depth only for grey, and misreads or refuses several layouts of alpha, so tifffile does
+those. It is imported when needed, as that takes a while.
 """
 
 import io
@@ -30,8 +31,19 @@ def pages_of(file: IO[bytes]) -> Iterator[Iterator[Any]]:
     import tifffile
 
     with tifffile.TiffFile(file, name="picture") as tiff:
-        pages = (page.aspage() for page in tiff.pages)
-        yield (page for page in pages if page.index == 0 or not (page.is_reduced or page.is_mask))
+        yield _full_pages(tiff)
+
+
+def _full_pages(tiff: Any) -> Iterator[Any]:
+    has_one = False
+    for page in (page.aspage() for page in tiff.pages):
+        if not (page.is_reduced or page.is_mask):
+            has_one = True
+            yield page
+    if not has_one:
+        if tiff.pages.first.subifds:
+            raise ValueError("its only page is a preview, as in a camera's raw file; export it as a picture")
+        yield tiff.pages.first
 
 
 def has_several_pages(path: Path) -> bool:
@@ -46,17 +58,24 @@ def has_several_pages(path: Path) -> bool:
         return False
 
 
-def read_deep(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
-    """Upright uint16 (h, w, c), its metadata and its orientation. Any other page is left to Pillow."""
+def read_page(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
+    """Upright uint8 or uint16 (h, w, c), its metadata and its orientation. None leaves the page to Pillow."""
     import tifffile
 
     kinds = tifffile.PHOTOMETRIC
     if page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP:
         raise InputError(f"{name} holds floats; save it with 16 bits, or give its array to upscale()")
     colours = {kinds.MINISWHITE: 1, kinds.MINISBLACK: 1, kinds.RGB: 3}.get(page.photometric)
-    if page.bitspersample != 16 or page.dtype != np.uint16 or not colours or page.imagedepth > 1:
+    layout = page.bitspersample, page.dtype
+    if layout not in ((8, np.uint8), (16, np.uint16)) or not colours or page.imagedepth > 1:
         return None
-    if page.compression not in tifffile.TIFF.DECOMPRESSORS and not find_spec("imagecodecs"):
+    extra, can_decode = page.extrasamples[:1], page.compression in tifffile.TIFF.DECOMPRESSORS
+    states_alpha = extra in ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
+    if page.bitspersample == 8:
+        is_beyond_pillow = states_alpha or (page.parent.is_bigtiff and page.parent.byteorder == ">")
+        if not (is_beyond_pillow and can_decode) or page.compression == tifffile.COMPRESSION.JPEG:
+            return None
+    elif not can_decode and not find_spec("imagecodecs"):
         raise InputError(
             f"{name} has 16 bits a channel in a compression that needs the package imagecodecs; install "
             "that, or save the picture as a PNG, or as a TIFF with ZIP or no compression"
@@ -66,10 +85,11 @@ def read_deep(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
     if page.photometric == kinds.MINISWHITE:
         pixels[..., 0] = ~pixels[..., 0]
     # An extra sample of no stated meaning is alpha, as most programs take it, unless there are more.
-    pixels = pixels if pixels.shape[2] == colours + 1 else pixels[..., :colours]
-    if page.extrasamples[:1] == (tifffile.EXTRASAMPLE.ASSOCALPHA,) and pixels.shape[2] > colours:
-        straight = pixels[..., :colours] * (np.float32(65535) / np.maximum(pixels[..., colours:], 1))
-        pixels[..., :colours] = straight.round().clip(0, 65535)
+    pixels = pixels[..., : colours + (states_alpha or pixels.shape[2] == colours + 1)]
+    if extra == (tifffile.EXTRASAMPLE.ASSOCALPHA,) and pixels.shape[2] > colours:
+        white = np.float32(np.iinfo(pixels.dtype).max)
+        straight = pixels[..., :colours] * (white / np.maximum(pixels[..., colours:], 1))
+        pixels[..., :colours] = straight.round().clip(0, white)
     orientation = int(page.tags.valueof(_Tag.Orientation, 1))
     return upright_pixels(pixels, orientation), _metadata(page, is_turned(orientation)), orientation
 
