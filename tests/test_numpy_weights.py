@@ -53,3 +53,11 @@ def test_quantised_weights_are_unpacked_once():
     (values,) = ir.evaluate([first], {}, memo=widening.widening_once)
     assert values.min() == values.max() == 0.5
     assert ir.evaluate([second], {}, memo=widening.widening_once)[0] is values
+
+
+def test_an_int8_product_is_exact_and_never_widens_its_whole_matrix():
+    rng = np.random.default_rng(0)
+    rows, weights = (rng.integers(-128, -120, shape, np.int8) for shape in ((1, 2, 2500), (1, 2500, 700)))
+    sums, peak = peak_bytes(lambda: ir.MatMul().evaluate(rows, weights))
+    np.testing.assert_array_equal(sums, rows.astype(np.int64) @ weights)  # these sums are beyond float32
+    assert peak < weights.nbytes

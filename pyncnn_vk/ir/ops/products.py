@@ -10,6 +10,8 @@ from .reductions import Softmax
 
 # The most elements that a temporary array may have during a NumPy evaluation.
 SCRATCH = 1 << 21
+_EXACT_TERMS = 1 << 10  # float32 holds a sum of so many products of int8 values exactly
+_BLOCK = 1 << 17  # so many float32 values fit in a core's cache
 
 
 class Product(Op):
@@ -48,6 +50,22 @@ class MatMul(Product):
         if len(a) != len(b) or len(a) < 2 or a[-1] != b[-2]:
             raise ShapeError(f"cannot multiply matrices of shapes {a} and {b}")
         return broadcast_shapes(a[:-2], b[:-2]) + (a[-2], b[-1])
+
+    def evaluate(self, *arrays: Array) -> Array:
+        """int8 matrices are widened block by block, as a whole one would go through main memory twice."""
+        a, b = arrays
+        if a.dtype != np.int8:
+            return self.multiply(a, b)
+        sums = np.zeros(self.shape(a.shape, b.shape), np.int32)
+        for top in range(0, a.shape[-1], _EXACT_TERMS):
+            terms = slice(top, top + _EXACT_TERMS)
+            rows = a[..., terms].astype(np.float32)
+            step = _BLOCK // rows.shape[-1]
+            for left in range(0, b.shape[-1], step):
+                columns = slice(left, left + step)
+                block = b[..., terms, columns].astype(np.float32)
+                sums[..., columns] += self.multiply(rows, block).astype(np.int32)
+        return sums
 
     def multiply(self, a: Array, b: Array) -> Array:
         shape = self.shape(a.shape, b.shape)
