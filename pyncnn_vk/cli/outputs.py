@@ -4,11 +4,13 @@ import io
 import json
 import os
 import re
+import stat
 import sys
+import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,11 @@ def _identity(path: Path) -> Hashable:
         return None
 
 
+def folded(name: object) -> str:
+    """Returns a name as it is seen by the file systems that tell neither cases nor Unicode's forms apart."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
 def check_writable(path: Path, inputs: Iterable[Path], is_text: bool = False) -> None:
     if path == PIPE:
         if sys.stdout.isatty() and not is_text:
@@ -105,6 +112,8 @@ def drafting(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".pyncnn-vk-{os.urandom(8).hex()}.partial")
     try:
         yield draft
+        with suppress(OSError):  # there may be no old file, and some drives keep no permissions
+            draft.chmod(stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)  # a private file stays private
         draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error

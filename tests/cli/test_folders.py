@@ -198,3 +198,21 @@ def test_reading_and_encoding_overlap_with_computing_but_run_only_a_little_ahead
 
     tasks = [Task(number, None) for number in range(20)]
     assert list(work_through(Job(), tasks, readers=2, encoders=2)) == [Outcome(task) for task in tasks]
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "tif", "npy"])
+def test_a_change_in_the_middle_of_an_uncompressed_output_is_seen(cli, suffix):
+    Path("in").mkdir()
+    Image.new("RGB", (150, 150)).save("in/a.png")
+    line = f"run{ARGUMENTS} --format {suffix}"
+    assert cli(line).status == 0 and "1 done before" in cli(line).out
+    contents = bytearray(Path(f"out/a.{suffix}").read_bytes())
+    contents[len(contents) // 2] ^= 1
+    Path(f"out/a.{suffix}").write_bytes(contents)
+    assert "has changed since it was made" in cli(line).err
+
+
+def test_a_format_may_be_another_spelling_of_the_outputs_suffix(cli):
+    make_pictures("a.png")
+    assert cli("upscale m.param --device cpu a.png -o b.jpeg --format jpg").status == 0
+    assert "says otherwise" in cli("upscale m.param --device cpu a.png -o b.jpeg --format png").err

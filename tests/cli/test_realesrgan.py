@@ -164,3 +164,18 @@ def test_an_input_behind_a_link_is_not_replaced(command):
     Path("in/b.png").symlink_to("../out/a.png")
     assert command("-i in -o out").status == 0
     assert colours_in("out") == {"a.png": (2, 2, 2), "a.png.png": (1, 1, 1), "b.png": (2, 2, 2)}
+
+
+def test_names_that_a_mac_takes_for_one_get_outputs_of_their_own(command):
+    Path("in").mkdir()
+    for name in ("\u00e9.jpg", "e\u0301.bmp"):
+        Image.new("RGB", (2, 2)).save(f"in/{name}")
+    assert command("-i in -o out").status == 0
+    assert sorted(path.name.count(".") for path in Path("out").iterdir()) == [1, 2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
+def test_a_private_picture_stays_private_when_it_is_replaced(command):
+    Path("in.png").chmod(0o600)
+    assert command("-i in.png -o in.png").status == 0
+    assert Path("in.png").stat().st_mode & 0o777 == 0o600

@@ -82,7 +82,8 @@ class FolderOptions:
         if output == PIPE:
             return self.suffix(default)
         own = output.suffix.lower()
-        if self.suffix(own) != own:
+        asked = self.suffix(own)
+        if asked != own and (picture_format(asked) or asked) != picture_format(own):
             raise InputError(f"--format is for a folder of inputs or for '-o -', and {output} says otherwise")
         return own
 

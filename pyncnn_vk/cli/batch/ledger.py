@@ -1,6 +1,7 @@
 """Remembers what made each output in a folder, so that a rerun skips only what it would make again."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ LEDGER_NAME = ".pyncnn-vk-made.jsonl"
 _BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 16
 _DIGITS = 32
+_UNCOMPRESSED = (".bmp", ".dds", ".dib", ".npy", ".pgm", ".pnm", ".ppm", ".sgi", ".tga", ".tif", ".tiff")
 # What a difference in each field of an entry means to the user. The first difference is the one named.
 _DIFFERENCES = {
     "output": "has changed since it was made",
@@ -31,15 +33,17 @@ def digest_of(path: Path) -> str:
     return digest.hexdigest()[:_DIGITS]
 
 
-def _mark_of(output: Path | bytes) -> str:
-    """A hash of an output's length and both its ends, so that a rerun need not read every result whole."""
-    if isinstance(output, bytes):
-        length, head, tail = len(output), output[:_SAMPLE_BYTES], output[-_SAMPLE_BYTES:]
-    else:
-        with output.open("rb") as file:
-            head, length = file.read(_SAMPLE_BYTES), file.seek(0, os.SEEK_END)
-            file.seek(max(length - _SAMPLE_BYTES, 0))
-            tail = file.read()
+def _mark_of(output: Path, contents: bytes | None) -> str:
+    """A hash of an output. `contents` is None if they are to be read from the file.
+
+    Any change to a compressed file shows in its length or at its ends, so a rerun need not read those whole.
+    """
+    if output.suffix.lower() in _UNCOMPRESSED:
+        return digest_of(output) if contents is None else hashlib.sha256(contents).hexdigest()[:_DIGITS]
+    with output.open("rb") if contents is None else io.BytesIO(contents) as file:
+        head, length = file.read(_SAMPLE_BYTES), file.seek(0, os.SEEK_END)
+        file.seek(max(length - _SAMPLE_BYTES, 0))
+        tail = file.read()
     return hashlib.sha256(b"%d %b%b" % (length, head, tail)).hexdigest()[:_DIGITS]
 
 
@@ -65,12 +69,12 @@ class Ledger:
         known = self._entries.get(self._name(output))
         if known is None:
             return "exists, and there is no record of what made it"
-        wanted = self._entry(digest_of(source), output, output, options)
+        wanted = self._entry(digest_of(source), output, None, options)
         return next((text for key, text in _DIFFERENCES.items() if known.get(key) != wanted[key]), None)
 
     def record(self, digest: str, output: Path, contents: bytes | None, options: Mapping[str, str]) -> None:
         """`digest` is the input's. `contents` is None if the output has been written already."""
-        entry = self._entry(digest, output, output if contents is None else contents, options)
+        entry = self._entry(digest, output, contents, options)
         try:
             with self._path.open("a", encoding="ascii") as file:
                 file.write(f"{self._separator}{json.dumps(entry)}\n")
@@ -82,7 +86,7 @@ class Ledger:
         return output.relative_to(self._folder).as_posix()
 
     def _entry(
-        self, digest: str, output: Path, contents: Path | bytes, options: Mapping[str, str]
+        self, digest: str, output: Path, contents: bytes | None, options: Mapping[str, str]
     ) -> dict[str, object]:
         made_from = {"input": digest, "files": self._files, "options": dict(options)}
-        return {"name": self._name(output), "output": _mark_of(contents), **made_from}
+        return {"name": self._name(output), "output": _mark_of(output, contents), **made_from}

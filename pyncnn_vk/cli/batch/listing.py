@@ -2,14 +2,13 @@
 
 import os
 import stat
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
-from pyncnn_vk.cli.outputs import InputFiles
+from pyncnn_vk.cli.outputs import InputFiles, folded
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.pictures.tiff import has_several_pages
 
@@ -112,10 +111,8 @@ def _output_names(sources: Sequence[Path], endings: Sequence[str]) -> list[Path]
 
 
 def _clashing(names: Collection[Path]) -> set[Path]:
-    """Many file systems tell neither cases nor Unicode's forms apart."""
-    keys = {name: unicodedata.normalize("NFC", str(name)).casefold() for name in names}
-    counts = Counter(keys[name] for name in names)
-    return {name for name in names if counts[keys[name]] > 1}
+    counts = Counter(map(folded, names))
+    return {name for name in names if counts[folded(name)] > 1}
 
 
 def _has_contents(output: Path) -> bool:

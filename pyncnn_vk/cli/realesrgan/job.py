@@ -13,7 +13,7 @@ from typing import Any
 from pyncnn_vk.backends.devices import devices
 from pyncnn_vk.catalogue import catalogue, fetch
 from pyncnn_vk.cli.batch.jobs import Outcome, Task, work_through
-from pyncnn_vk.cli.outputs import InputFiles, write_atomically
+from pyncnn_vk.cli.outputs import InputFiles, folded, write_atomically
 from pyncnn_vk.cli.picture_reader import PictureReader
 from pyncnn_vk.cli.realesrgan.messages import harmless, tell, tell_progress
 from pyncnn_vk.cli.terminal import complain
@@ -80,9 +80,9 @@ def _tasks(source: Path, output: Path, file_type: str) -> list[Task]:
     inputs = InputFiles(paths)
     for path in filter(Path.is_file, paths):
         name, longer = f"{path.stem}.{file_type}", f"{path.name}.{file_type}"
-        while name.casefold() in tasks or inputs.holds(output / name, own=path):
+        while folded(name) in tasks or inputs.holds(output / name, own=path):
             name, longer = longer, f"{longer}.{file_type}"
-        tasks[name.casefold()] = Task(path, output / name)
+        tasks[folded(name)] = Task(path, output / name)
     return list(tasks.values())
 
 
