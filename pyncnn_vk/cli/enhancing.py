@@ -28,7 +28,7 @@ from pyncnn_vk.upscaling.upscaler import Upscaler
 from pyncnn_vk.video import require_pyav
 from pyncnn_vk.video.settings import CONTAINERS, DEFAULT_SUFFIXES, Y4M, Models, VideoSettings
 
-_ANIMATIONS = (".gif", ".webp", ".apng")
+_ANIMATIONS = (".gif", ".webp", ".apng", ".avif")
 
 
 def enhance(

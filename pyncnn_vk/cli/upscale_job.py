@@ -7,18 +7,20 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
-from PIL import Image
 
 from pyncnn_vk.cli.batch.jobs import Outcome, Task
 from pyncnn_vk.cli.picture_reader import PictureReader
 from pyncnn_vk.errors import InputError
 from pyncnn_vk.interpolation.animation import interpolated
 from pyncnn_vk.ir import Array
+from pyncnn_vk.net import planner_of
 from pyncnn_vk.overlap import tagged
 from pyncnn_vk.pictures.animation import FORMATS
 from pyncnn_vk.pictures.files import Unpacked, picture_format
+from pyncnn_vk.upscaling.alpha import without_hidden_colours
 from pyncnn_vk.upscaling.chain import Chain
 from pyncnn_vk.upscaling.output_size import OutputSize
+from pyncnn_vk.upscaling.resizing import BandResizer
 from pyncnn_vk.upscaling.upscaler import Progress, Upscaler
 from pyncnn_vk.video.settings import Models, VideoSettings
 
@@ -41,6 +43,7 @@ class PictureJob:
             settings.output_size,
             models.interpolator,
         )
+        self._resize = BandResizer(planner_of(models.first).backend)
         self._alpha_is_data = any(settings.alpha == "data" for _, settings in models.upscalers)
         upscalers = [Upscaler(*each) for each in models.upscalers]
         self._chain = Chain(upscalers, self._output_size) if upscalers else None
@@ -91,9 +94,10 @@ class PictureJob:
         return interpolated(picture, self._interpolator, self._pace, is_gif=file_format == "GIF")
 
     def _resized(self, picture: Unpacked) -> Unpacked:
-        size, lanczos = self._result_size(picture), Image.Resampling.LANCZOS
+        if (size := self._result_size(picture)) == picture.size:
+            return picture
         return picture.enlarged(
-            *(np.asarray(Image.fromarray(x).resize(size, lanczos)) for x in picture.frames)
+            *(self._resize(without_hidden_colours(x), size, "lanczos") for x in picture.frames)
         )
 
 

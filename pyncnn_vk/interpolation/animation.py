@@ -13,6 +13,7 @@ from ..ir import Array
 from ..net import Net
 from ..overlap import tagged
 from ..pictures.files import Unpacked
+from ..pictures.images import in_bytes
 from .cuts import THUMBNAIL, is_cut
 from .interpolator import Interpolator
 from .schedule import Pace, Shown, Step, steps_of
@@ -50,7 +51,8 @@ def interpolated(animation: Unpacked, net: Net, pace: Pace, is_gif: bool) -> Unp
     with closing(tagged(interpolator.stream, pairs)) as results:
         pictures = [step.source.picture if made is None else made for step, made in results]
     if is_gif and pictures[0].shape[2] == 4:  # a GIF's pixel is clear or opaque
-        pictures = [np.dstack([x[..., :3], (x[..., 3] >> 7) * np.uint8(255)]) for x in pictures]
+        opaque = pictures[0].dtype.type(np.iinfo(pictures[0].dtype).max)
+        pictures = [np.dstack([x[..., :3], (x[..., 3] > opaque // 2) * opaque]) for x in pictures]
     times = [*(step.time for step in steps), end]
     milliseconds = tuple(float(1000 * (b - a)) for a, b in itertools.pairwise(times))
     return replace(animation, frames=pictures, timing=replace(animation.timing, milliseconds=milliseconds))
@@ -73,7 +75,7 @@ def _slow_enough_for_a_gif(steps: list[Step[Array]], pace: Pace, end: Fraction) 
 
 
 def _thumbnail(pixels: Array) -> Array:
-    image = Image.fromarray(pixels)
+    image = Image.fromarray(in_bytes(pixels))
     if image.mode == "RGBA":  # on grey, a shape of any colour shows, and what is hidden does not
         image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image)
     return np.asarray(image.convert("RGB").resize(THUMBNAIL, Image.Resampling.BILINEAR))

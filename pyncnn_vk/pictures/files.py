@@ -23,6 +23,7 @@ from .images import (
     MODES,
     as_shown,
     check_pixel_count,
+    in_bytes,
     is_deep_grey,
     is_turned,
     orientation_of,
@@ -30,6 +31,7 @@ from .images import (
     stored_pixels,
     upright,
     upright_pixels,
+    warn_of_lost_bits,
     warn_of_lost_frames,
     with_channels,
 )
@@ -134,7 +136,7 @@ class Unpacked:
             return tiff.encode_pages(pages)
         if is_deep and file_format not in _DEEP_FORMATS:
             warn(f"{name} has 8 of the picture's 16 bits a channel; a PNG or TIFF would keep them all")
-            frames = [(frame / np.float32(257)).round().astype(np.uint8) for frame in frames]
+            frames = [in_bytes(frame) for frame in frames]
         still: Still = partial(_encode_still, file_format, **pages[0][1] | settings)
         contents = WRITERS[file_format](frames, self.timing, still) if self.timing else still(frames[0])
         if file_format in _ASPECT_WRITERS and "aspect" in self.metadata:
@@ -184,8 +186,7 @@ def unpack(image: Image.Image, name: object, is_page: bool = False) -> Unpacked:
 def read_unpacked(path: Path, written_as: str) -> Unpacked:
     """Reads a picture, with all its frames or pages if the output's format can hold them."""
     with _opened(path) as (file, name):
-        head = file.read(_HEAD_BYTES)
-        file.seek(0)
+        head = _head_of(file)
         if head.startswith(tiff.MARKS):
             return _read_tiff(file, name, all_pages=written_as == "TIFF")
         with _identified(file, name) as image:
@@ -254,8 +255,21 @@ def _read_tiff(file: IO[bytes], name: object, all_pages: bool) -> Unpacked:
 
 def read_picture(path: Path, channels: int = 3) -> Image.Image:
     """The picture the right way up, in the mode that has so many channels."""
-    with _opened(path) as (file, name), _identified(file, name) as image:
-        return with_channels(as_shown(image, name), channels, name)
+    with _opened(path) as (file, name):
+        if not _head_of(file).startswith(tiff.MARKS):
+            with _identified(file, name) as image:
+                return with_channels(as_shown(image, name), channels, name)
+        pixels = _read_tiff(file, name, all_pages=False).pixels
+        if pixels.dtype == np.uint16:
+            warn_of_lost_bits(name, 16)
+        return with_channels(_to_image(in_bytes(pixels)), channels, name)
+
+
+def _head_of(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return head
 
 
 @contextmanager
@@ -264,16 +278,15 @@ def _opened(path: Path) -> Iterator[tuple[IO[bytes], object]]:
     Image.MAX_IMAGE_PIXELS = None  # Pillow's limit refuses a phone's photos, and the process is our command's
     name = "standard input" if path == PIPE else path
     with reading(name), io.BytesIO(sys.stdin.buffer.read()) if path == PIPE else path.open("rb") as file:
-        yield file, name
+        yield file if file.seekable() else io.BytesIO(file.read()), name  # it may be a named pipe
 
 
 def _identified(file: IO[bytes], name: object) -> Image.Image:
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
-        file.seek(0)
         cause = "it is damaged, or of no known type"
-        if file.read(_HEAD_BYTES).startswith(tiff.MARKS):
+        if _head_of(file).startswith(tiff.MARKS):
             cause = "it is damaged, or a rare kind of TIFF, such as CMYK with alpha; save it as RGB or grey"
         raise InputError(f"cannot read {name} as a picture: {cause}") from None
     check_pixel_count(name, *image.size)

@@ -65,13 +65,17 @@ def as_shown(image: Image.Image, name: object, is_page: bool = False) -> Image.I
     if shown.mode.startswith("I"):
         shown = _grey_in_bytes(shown, bits, name)
     if 8 < bits <= 16:
-        warn(f"{name} has {bits} bits a channel, and is read with 8; a uint16 array or .npy file keeps all")
+        warn_of_lost_bits(name, bits)
     mode = ("L" if _is_grey(shown) else "RGB") + "A" * shown.has_transparency_data
     if shown.mode in ("CMYK", "LAB") and shown.info.get("icc_profile"):
         return _to_srgb(shown, name)
     if shown.mode == "La":  # Pillow converts it to nothing else
         shown = shown.convert("LA")
     return shown if shown.mode == mode else shown.convert(mode)
+
+
+def warn_of_lost_bits(name: object, bits: int) -> None:
+    warn(f"{name} has {bits} bits a channel, and is read with 8; a uint16 array or .npy file keeps all")
 
 
 def warn_of_lost_frames(name: object) -> None:
@@ -142,6 +146,11 @@ def stored_pixels(pixels: Array, orientation: int) -> Array:
     """The inverse of `upright_pixels`."""
     flipped = np.flip(pixels, _FLIPS.get(orientation, ()))
     return flipped.swapaxes(0, 1) if is_turned(orientation) else flipped
+
+
+def in_bytes(pixels: Array) -> Array:
+    """Rounds uint16 to the nearest of 256 levels, and leaves uint8 as it is."""
+    return pixels if pixels.dtype == np.uint8 else (pixels / np.float32(257)).round().astype(np.uint8)
 
 
 def is_deep_grey(image: Image.Image) -> bool:

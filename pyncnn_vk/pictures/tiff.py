@@ -64,7 +64,9 @@ def read_page(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
 
     kinds = tifffile.PHOTOMETRIC
     if page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP:
-        raise InputError(f"{name} holds floats; save it with 16 bits, or give its array to upscale()")
+        raise InputError(
+            f"{name} holds floats; save it with 16 bits, or pass its array, to upscale() or in a .npy file"
+        )
     colours = {kinds.MINISWHITE: 1, kinds.MINISBLACK: 1, kinds.RGB: 3}.get(page.photometric)
     layout = page.bitspersample, page.dtype
     if layout not in ((8, np.uint8), (16, np.uint16)) or not colours or page.imagedepth > 1:

@@ -11,6 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageSequence
 
+from pyncnn_vk.pictures.animation import Timing
+from pyncnn_vk.pictures.files import Unpacked, read_unpacked
 from pyncnn_vk.planning.planner import Planner
 from support.clips import planes_of, read_clip, write_clip
 from support.interpolators import DOUBLER, write_blender
@@ -52,6 +54,22 @@ def test_an_animation_that_plays_once_ends_on_its_last_frame_and_no_cut_is_blend
     assert cli(UPSCALE + "in.webp -o out.webp --interpolate blend.param --fps 25").status == 0
     assert read_animation("out.webp") == [(level, 40) for level in (40, 48, 56, 60, 200, 200)]
     assert Image.open("out.webp").size == (24, 16)
+
+
+@pytest.mark.parametrize("output", ["out.png", "out.png --width 24", "out.gif"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_cut_out_of_any_depth_shows_no_hidden_colour(cli, output, dtype):
+    white = np.iinfo(dtype).max
+    frames = [np.full((8, 12, 4), white // 255 * level, dtype) for level in (100, 120)]
+    for frame in frames:
+        frame[..., 3], frame[:, :4] = white, (white, 0, 0, 0)
+    Path("in.png").write_bytes(Unpacked(frames, {}, Timing((100, 100), 1)).encode("PNG", ""))
+    assert cli(INTERPOLATE + f"in.png -o {output}").status == 0
+    between = read_unpacked(Path(output.split()[0]), "PNG").frames[1]
+    assert between.dtype == (np.uint8 if "gif" in output else dtype)
+    levels = between / np.iinfo(between.dtype).max * 255
+    assert (levels[0, 0, 3], levels[0, -1, 3]) == (0, 255)
+    assert_allclose(levels[levels[..., 3] > 0, :3], 110, atol=1)
 
 
 def test_a_gif_gets_no_frame_that_viewers_would_slow_down(cli):

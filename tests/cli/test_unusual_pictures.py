@@ -3,6 +3,7 @@
 import io
 import itertools
 import struct
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import ExifTags, GifImagePlugin, Image, ImageCms, PngImagePlugin
 
 from pyncnn_vk.errors import RuntimeNotice
 from pyncnn_vk.pictures import png
-from pyncnn_vk.pictures.files import read_unpacked, unpack
+from pyncnn_vk.pictures.files import read_picture, read_unpacked, unpack
 
 UPSCALE = "upscale m.param --device cpu "
 Tag = ExifTags.Base
@@ -108,6 +109,9 @@ def test_a_tiffs_alpha_is_read_in_any_layout(dtype, compression, planes):
             compression=compression,
         )
         assert_allclose(read("in.tif").pixels, meant[..., : colours + 1].astype(int), atol=1)
+        with pytest.warns(RuntimeNotice, match="16 bits") if dtype == np.uint16 else nullcontext():
+            alpha_for_run = np.asarray(read_picture(Path("in.tif"), 4))[..., 3]
+        assert_allclose(alpha_for_run, meant[..., colours] / white * 255, atol=0.51)
 
 
 def test_a_big_endian_bigtiff_is_read_and_a_rare_kind_is_named(cli):
