@@ -249,6 +249,11 @@ def _read_tiff(file: IO[bytes], name: object, all_pages: bool) -> Unpacked:
                     image.info.clear()  # or Pillow gives this page an earlier one's profile and resolution
                     image.seek(page.index)
                 pages.append(unpack(image, name, is_page=True))
+        else:
+            if tiff.lacks_pages(page):
+                warn(
+                    f"{name} is damaged or cut short after page {len(pages)}, so any later pages are missing"
+                )
     later = tuple(page.metadata for page in pages[1:])
     return replace(pages[0], frames=[page.pixels for page in pages], later_pages=later)
 

@@ -21,6 +21,7 @@ from .metadata import Metadata, metadata_of
 
 SUFFIXES = (".tif", ".tiff")
 MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PLAIN_COMPRESSIONS = 1, 8, 32773, 32946, 34925  # none, ZIP, PackBits and LZMA, which need no imagecodecs
 _Tag = ExifTags.Base
 _NO_UNIT = 1
 
@@ -28,13 +29,20 @@ _NO_UNIT = 1
 @contextmanager
 def pages_of(file: IO[bytes]) -> Iterator[Iterator[Any]]:
     """The pages as tifffile gives them, without the thumbnails and masks that a scanner may add."""
+    import logging
+
     import tifffile
 
+    # Its log would reach standard error, with words that Upscayl takes for a failure.
+    if not (log := logging.getLogger("tifffile")).handlers:
+        log.addHandler(logging.NullHandler())
     with tifffile.TiffFile(file, name="picture") as tiff:
         yield _full_pages(tiff)
 
 
 def _full_pages(tiff: Any) -> Iterator[Any]:
+    if not tiff.pages:  # many programs write the list of pages last
+        raise ValueError("it is damaged or cut short, and has no page")
     has_one = False
     for page in (page.aspage() for page in tiff.pages):
         if not (page.is_reduced or page.is_mask):
@@ -44,6 +52,13 @@ def _full_pages(tiff: Any) -> Iterator[Any]:
         if tiff.pages.first.subifds:
             raise ValueError("its only page is a preview, as in a camera's raw file; export it as a picture")
         yield tiff.pages.first
+
+
+def lacks_pages(page: Any) -> bool:
+    """Whether the last page of this one's file points to another, which tifffile could not find."""
+    tiff = page.parent
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
 def has_several_pages(path: Path) -> bool:
@@ -71,13 +86,15 @@ def read_page(page: Any, name: object) -> tuple[Array, Metadata, int] | None:
     layout = page.bitspersample, page.dtype
     if layout not in ((8, np.uint8), (16, np.uint16)) or not colours or page.imagedepth > 1:
         return None
-    extra, can_decode = page.extrasamples[:1], page.compression in tifffile.TIFF.DECOMPRESSORS
+    extra = page.extrasamples[:1]
+    has_codecs = find_spec("imagecodecs") is not None
+    can_decode = page.compression in (tifffile.TIFF.DECOMPRESSORS if has_codecs else _PLAIN_COMPRESSIONS)
     states_alpha = extra in ((tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,))
     if page.bitspersample == 8:
         is_beyond_pillow = states_alpha or (page.parent.is_bigtiff and page.parent.byteorder == ">")
         if not (is_beyond_pillow and can_decode) or page.compression == tifffile.COMPRESSION.JPEG:
             return None
-    elif not can_decode and not find_spec("imagecodecs"):
+    elif not can_decode and not has_codecs:
         raise InputError(
             f"{name} has 16 bits a channel in a compression that needs the package imagecodecs; install "
             "that, or save the picture as a PNG, or as a TIFF with ZIP or no compression"

@@ -134,6 +134,24 @@ def test_a_page_inherits_nothing_and_a_thumbnail_in_front_is_no_page(cli):
     assert found == [((12, 16, 3), True, (200, 400)), ((10, 16), False, (1, 1))]
 
 
+@pytest.mark.parametrize("left", [1, 2])
+def test_a_document_that_is_cut_short_is_named(cli, left):
+    with tifffile.TiffWriter("in.tif") as tiff:
+        for _ in range(3):
+            tiff.write(noise(6, 8), metadata=None)
+    with tifffile.TiffFile("in.tif") as tiff:
+        end = tiff.pages[left].offset
+    Path("cut.tif").write_bytes(Path("in.tif").read_bytes()[:end])
+    (line,) = cli(UPSCALE + "cut.tif -o out.tif").err.splitlines()
+    assert f"cut.tif is damaged or cut short after page {left}" in line
+
+
+def test_a_tiff_that_ends_before_its_first_page_is_named(cli):
+    Image.fromarray(noise(40, 40, 3)).save("in.tif", compression="tiff_lzw")
+    Path("cut.tif").write_bytes(Path("in.tif").read_bytes()[:2000])
+    assert "cut short, and has no page" in cli(UPSCALE + "cut.tif -o out.png").err
+
+
 def test_the_preview_of_a_raw_file_does_not_pass_for_the_picture(cli):
     with tifffile.TiffWriter("in.dng") as tiff:
         tiff.write(noise(3, 4, 3), photometric="rgb", subfiletype=1, subifds=1)
