@@ -32,7 +32,9 @@ def suggestion(name: str) -> str:
     """What to tell a user who gave a name that is not listed."""
     import difflib
 
-    guesses = [f"Did you mean {near!r}? " for near in difflib.get_close_matches(name[:80], catalogue(), 1)]
+    guesses = [
+        f"Did you mean {near!r}? " for near in difflib.get_close_matches(name[:80].lower(), catalogue(), 1)
+    ]
     return "".join(guesses) + "`pyncnn-vk models` lists the names."
 
 

@@ -39,7 +39,7 @@ class Outcome:
 
 
 def convert(original: Original, cases: Cases, options: ConversionOptions, folder: Path) -> Outcome:
-    """Returns the first result that takes every shape, or else the right one that refuses fewest."""
+    """Returns the first result that takes every shape and has no batch axis, or else the best right one."""
     causes: dict[str, str] = {}  # each cause of failure, with the first route that met it
     limited = []
     for name, route in _routes(original, cases, options, folder):
@@ -50,12 +50,21 @@ def convert(original: Original, cases: Cases, options: ConversionOptions, folder
         except Failure as failure:
             causes.setdefault(str(failure), name)
             continue
-        if not outcome.verdict.refusals:
+        # Only pnnx gives cross-attention a cache, so its result is worth a batch axis then.
+        if not outcome.verdict.refusals and (options.kv_cache or not keeps_batch_axis(outcome, cases)):
             return outcome
         limited.append(outcome)
     if not limited:
         raise ModelError("\n".join(f"By {name}: {cause}." for cause, name in causes.items()))
-    return min(limited, key=lambda outcome: len(outcome.verdict.refusals))
+    return min(limited, key=lambda x: (len(x.verdict.refusals), keeps_batch_axis(x, cases)))
+
+
+def keeps_batch_axis(outcome: Outcome, cases: Cases) -> bool:
+    """pnnx knows a batch only by certain operators. Otherwise it numbers the axes with the first one in."""
+    return any(
+        len(shape) > 1 and shape[0] == 1 and f"in{n}" not in outcome.converted.batch_axes
+        for n, shape in enumerate(cases.seen[0].shapes)
+    )
 
 
 def _attempt(name: str, route: Route, cases: Cases, options: ConversionOptions, folder: Path) -> Outcome:

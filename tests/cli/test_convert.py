@@ -375,6 +375,16 @@ def test_negative_integers_are_divided_as_pytorch_does(cli):
 
 @pytest.mark.slow
 @needs_pnnx
+def test_a_trace_loses_its_batch_axis_even_if_pnnx_does_not_see_one(cli):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    module = traced("m.pt", lambda x: (x.softmax(1),), torch.randn(1, 6, 8))
+    assert "Input: in0 6x8" in cli("convert m.pt --shape2 1,10,8").out
+    assert_agrees(module, torch.randn(1, 7, 8), 1e-5)
+
+
+@pytest.mark.slow
+@needs_pnnx
 def test_a_trace_converts_where_pytorchs_exporter_needs_help(cli):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)

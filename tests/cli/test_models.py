@@ -90,7 +90,7 @@ def test_a_file_of_that_name_wins(server, cli, own):
 
 
 def test_only_a_listed_name_is_downloaded(server, cli):
-    assert "Did you mean 'realesrgan-x4plus'?" in cli("info realesrgan-x4pls").err
+    assert "Did you mean 'realesrgan-x4plus'?" in cli("info RealESRGAN_x4plus").err
     assert cli("info tiny.param").status == cli("info models/tiny").status == 1
     with pytest.raises(InputError, match="No model is named"):
         fetch("../tiny")

@@ -45,6 +45,8 @@ GRAPHS = {
         MAPS,
         "y=MaxPool<kernel_shape=[3,2],dilations=[2,3],strides=[2,1],pads=[1,0,1,1],ceil_mode=1>(x)",
     ),
+    "a maximum of a short map": (17, MAPS, "y=MaxPool<kernel_shape=[7,8],strides=[2,2],ceil_mode=1>(x)"),
+    "a mean of a short map": (19, MAPS, "y=AveragePool<kernel_shape=[7,8],strides=[3,2],ceil_mode=1>(x)"),
     "fold": (
         18,
         "float[1,8,n,7] x",
@@ -113,5 +115,5 @@ def test_a_shape_for_the_other_branch_is_refused(tmp_path):
         )
     net, x = Net.load(result.param, result.weights, device="cpu"), sample_of(model, 14)
     np.testing.assert_array_equal(result.run(net, [x], 1)[0], x.clip(0))
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="needs_another_branch"):
         result.run(net, [sample_of(model, 15)], 1)

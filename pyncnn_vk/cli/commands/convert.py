@@ -210,11 +210,15 @@ def _sample_probe(converted: Converted, cases: Cases, has_real_values: bool) -> 
 
 
 def _report(original: Original, outcome: Outcome, cases: Cases) -> None:
+    from pyncnn_vk.conversion.routes import keeps_batch_axis
+
     say(f"Converted by {outcome.route}")
     for kind, arrays in ("in", cases.seen[0].sample), ("out", cases.seen[0].expected):
         for number, array in enumerate(arrays):
             extents = outcome.converted.as_batch(f"{kind}{number}", array).shape[1:]
             say(f"{kind.title()}put: {kind}{number} {format_shape(extents)}")
+    if keeps_batch_axis(outcome, cases):
+        warn("an input keeps its first axis of 1, so give each input with the axes printed above")
     for case, error in outcome.verdict.errors:
         say(f"Checked: {case} agrees with the original, with an error of {error:.1e}")
     for case, cause in outcome.verdict.refusals:

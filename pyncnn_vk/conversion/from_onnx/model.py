@@ -1,6 +1,7 @@
 """Translates a whole ONNX file."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,9 @@ def _guarded(translator: Translator, output: Blob) -> Blob:
     # Crop reads an end of 0 as the whole axis. One far below 0 makes it report the empty slice.
     end = (2 * product(translator.conditions) - 1) * (1 << 30)
     params = {19: Formulas([0]), 20: Formulas([end]), 21: Formulas([0])}
-    return translator.layer("Crop", [output], params)
+    label = "this_shape_needs_another_branch"
+    (blob,) = translator.writer.add("Crop", [output], params, [(output.stored, output.dtype)], label=label)
+    return replace(output, name=blob.name)
 
 
 def _add_inputs(

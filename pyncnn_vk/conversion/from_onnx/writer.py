@@ -55,8 +55,9 @@ class Writer:
         params: dict[int, Any],
         outputs: Sequence[tuple[Shape, np.dtype[Any]]],
         weights: Sequence[Tagged | Array] = (),
+        label: str = "",
     ) -> list[Blob]:
-        """Appends a layer whose outputs have these shapes and types."""
+        """Appends a layer whose outputs have these shapes and types. Errors quote its label in its name."""
         read = [(x.name, x.stored) for x in inputs]
         params = {
             key: self._expression(x, read) if isinstance(x, Formulas) else x for key, x in params.items()
@@ -67,7 +68,7 @@ class Writer:
             self._whole.update(whole)
             params[_FEATMASK_KEY] = _NO_FP16  # fp16 holds whole numbers only up to 2048
         names = [name for name, _ in read], [blob.name for blob in blobs]
-        self._layers.append(LayerSpec(layer_type, f"{layer_type.lower()}_{number}", *names, params))
+        self._layers.append(LayerSpec(layer_type, f"{label or layer_type.lower()}_{number}", *names, params))
         self._weights.append(weights)
         self._lenders += [
             (blob.name, blob.stored) for blob in blobs if any(type(n) is not int for n in blob.stored)

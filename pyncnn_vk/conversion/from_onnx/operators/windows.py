@@ -18,6 +18,7 @@ _SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _FILTER_KEYS = (1, 3, 2, 4, 15), (11, 13, 12, 14, 16), (21, 23, 22, 24, 17)
 _POOLING_KEYS = (1, 2, None, 3, 14), (11, 12, None, 13, 15), (21, 22, None, 23, 16)
 _AUTOMATIC_PADS = {"SAME_UPPER": SAME_UPPER, "SAME_LOWER": SAME_LOWER}
+_EXPLICIT_PADS = 1  # Pooling's pad_mode that adds no others
 _POOLING_PAD_MODES = {"SAME_UPPER": 2, "SAME_LOWER": 3}
 
 
@@ -135,7 +136,9 @@ def _pooling(t: Translator, node: Node) -> Value:
             # ONNX counts the declared pads but not what rounding up adds, and ncnn counts both or neither.
             x = t.op("Pad", x, [0, 0, *(w.before for w in windows), 0, 0, *(w.after for w in windows)])
             windows, counts_pads = [Window(w.kernel, w.stride) for w in windows], 0
-    pad_mode = _POOLING_PAD_MODES.get(node.get("auto_pad"), 1 - node.get("ceil_mode", 0))
+        # ncnn's own rounding up adds an empty window to a map that is smaller than the kernel.
+        windows = [Window(w.kernel, w.stride, 1, w.before, w.after + w.stride - 1) for w in windows]
+    pad_mode = _POOLING_PAD_MODES.get(node.get("auto_pad"), _EXPLICIT_PADS)
     params = {0: int(is_average), 5: pad_mode, 6: counts_pads} | _window_params(windows, _POOLING_KEYS)
 
     def pooled(maps: Value) -> Value:
