@@ -18,6 +18,7 @@ CONSTANTS = {
     "size": np.array([1, 4, 5, 6]),
     "kernel": np.array([2, 2]),
     **{f"k{n}": np.array(n) for n in (2, 13, 15, 100)},
+    **{f"at{n}".replace("-", "_"): np.array([n]) for n in (-99, -8, -5, 0, 2, 15, 99)},
     "two": np.uint8(2),
 }
 BRANCHES = "If(c)<then_branch=a()=>(float p){p=Relu(x)}, else_branch=b()=>(float q){q=Neg(x)}>"
@@ -47,6 +48,8 @@ GRAPHS = {
     ),
     "a maximum of a short map": (17, MAPS, "y=MaxPool<kernel_shape=[7,8],strides=[2,2],ceil_mode=1>(x)"),
     "a mean of a short map": (19, MAPS, "y=AveragePool<kernel_shape=[7,8],strides=[3,2],ceil_mode=1>(x)"),
+    "a slice that is empty at first": (17, MAPS, "a=Slice(x,at15,at99,at2) y=Concat<axis=2>(a,x)"),
+    "a slice back from before the axis": (17, MAPS, "y=Slice(x,at_8,at_99,at2,at_5)"),
     "fold": (
         18,
         "float[1,8,n,7] x",
@@ -106,6 +109,13 @@ def test_a_real_signal_comes_back_from_half_of_its_spectrum(tmp_path):
     net = Net.load(result.param, result.weights, device="cpu")
     for x in sample_of(model, 6), sample_of(model, 21):
         np.testing.assert_allclose(result.run(net, [x], 1)[0], x, atol=1e-3)
+
+
+@pytest.mark.parametrize("length", [1, 4, 5])
+def test_an_empty_slice_with_a_step_gives_no_values(length, tmp_path):
+    model, result = translated(tmp_path, 17, MAPS, "y=Slice(x,at0,at_5,at2,at2)")
+    with pytest.raises(InputError):
+        result.run(Net.load(result.param, result.weights, device="cpu"), [sample_of(model, length)], 1)
 
 
 def test_a_shape_for_the_other_branch_is_refused(tmp_path):

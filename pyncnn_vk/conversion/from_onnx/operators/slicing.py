@@ -30,6 +30,8 @@ def _slice(t: Translator, node: Node) -> Value:
         axis %= len(x.shape)
         if t.extents.in_sample(step) < 0:
             x, start, end, step = _flipped(t, x, axis), tidy(-1 - start), tidy(-1 - end), -step
+            if t.extents.in_sample(start) > 0:  # unlike Python, ONNX moves a start before the axis onto it
+                start = tidy(sympy.Min(start, _ENDLESS, x.shape[axis] - 1))
         x = _sliced(t, x, axis, start, end, step)
     return x
 
@@ -53,11 +55,13 @@ def _sliced(t: Translator, x: Value, axis: int, start: Extent, end: Extent, step
         # Crop refuses to give nothing, so the formulas need to be right only for slices that hold something.
         first = start if t.extents.in_sample(start) >= 0 else first
         last = tidy(end + extent) if t.extents.in_sample(end) < 0 else last
-    count = t.extents.named(whole_steps(last - first, step))
+    steps = whole_steps(last - first, step)
+    may_be_empty = t.extents.in_sample(steps) <= 0 or not is_fixed(step)
+    count = t.extents.named(sympy.Max(steps, 0) if may_be_empty else steps)
     if is_fixed(count) and count <= 0:
         return np.zeros(replaced(tuple(int(t.extents.in_sample(n)) for n in x.shape), axis, 0), x.dtype)
-    if t.extents.in_sample(count) <= 0 or not is_fixed(step):
-        positions = t.op("Mul", t.count(t.extents.named(sympy.Max(count, 0))), step)
+    if may_be_empty:
+        positions = t.op("Mul", t.count(count), step)
         return t.op("Gather", x, t.op("Add", positions, first), axis=axis)
     if step > 1 and count != 1:
         return _strided(t, x, axis, first, count, step)
@@ -66,7 +70,9 @@ def _sliced(t: Translator, x: Value, axis: int, start: Extent, end: Extent, step
     return cropped(t, x, axis, first, tidy(first + 1) if step > 1 else last, count)
 
 
-def cropped(t: Translator, x: Value, axis: int, first: Extent, last: Extent, count: Extent) -> Value:
+def cropped(
+    t: Translator, x: Value, axis: int, first: Extent, last: Extent, count: Extent, may_end_at_0: bool = False
+) -> Value:
     """The `count` values from `first` up to `last`, which must both lie within the axis."""
     shape, groups = replaced(x.shape, axis, count), group_axes([x.shape], [axis])
     # Counted from the end of its axis, a bound may be fixed.
@@ -75,7 +81,10 @@ def cropped(t: Translator, x: Value, axis: int, first: Extent, last: Extent, cou
         params: dict[int, Any] = {9: [start], 10: [end or 2 * _ENDLESS - 1], 11: [groups.axis(axis)]}
     else:
         # Crop reads an end of 0 as the whole axis. One far below 0 makes it report the empty slice.
-        end = last if sympy.sympify(last).is_positive else last - (1 - sympy.Min(last, 1)) * _ENDLESS
+        if may_end_at_0:  # SymPy takes a rounded extent to be positive, so this one is counted from the end
+            end = tidy(last - x.shape[axis])
+        else:
+            end = last if sympy.sympify(last).is_positive else last - (1 - sympy.Min(last, 1)) * _ENDLESS
         params = {19: Formulas([first]), 20: Formulas([end]), 21: Formulas([groups.axis(axis)])}
     blob = t.blob(x, groups.of(x.shape))
     return replace(
@@ -88,7 +97,7 @@ def _strided(t: Translator, x: Value, axis: int, first: Extent, count: Extent, s
     shape, end = x.shape, tidy(first + count * step)
     if not is_fixed(end, shape[axis]) or end > shape[axis]:
         x = t.op("Pad", x, [0, step - 1], None, [axis])
-    span = cropped(t, x, axis, first, end, tidy(count * step))
+    span = cropped(t, x, axis, first, end, tidy(count * step), may_end_at_0=True)
     column = t.narrow(t.reshape(span, replaced(shape, axis, count, step)), axis + 1, 0, 1)
     return t.reshape(column, replaced(shape, axis, count))
 
