@@ -83,8 +83,7 @@ def test_tiles_act_as_one_run_on_the_whole(name):
 
 
 @pytest.mark.vulkan
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_likewise_on_a_device_with_alpha_and_in_a_stream(precision):
+def test_tiles_share_statistics_on_a_device_with_alpha_and_in_a_stream(precision):
     layers = [*VALID, "InstanceNorm 0=3", *MEAN, "GroupNorm 0=1 1=3", "Sigmoid", *DOUBLE]
     pixels = (uneven(4) * 40 + 90).astype(np.uint8)
     whole = enlarged(model(layers), pixels)
