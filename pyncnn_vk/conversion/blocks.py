@@ -71,8 +71,8 @@ def quantized(graph: Graph, weights: bytes, source: str, bits: int) -> Quantized
             specs[index], count = replace(specs[index], params=specs[index].params | changes), count + 1
     if not count:
         raise ModelError(
-            f"{graph.source} has nothing to quantise in blocks: ncnn does that only for the stored "
-            "matrices of Gemm and MultiHeadAttention layers that are not quantised yet."
+            f"{graph.source} has nothing to quantise in blocks: ncnn does that only for MultiHeadAttention, "
+            "and for a Gemm that stores B alone with a plain input and output, if not quantised yet."
         )
     error = math.sqrt(squares[0] / (squares[1] or 1))
     return Quantized(format_param(specs).encode(), b"".join(parts), count, error)
