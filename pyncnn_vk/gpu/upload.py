@@ -83,7 +83,8 @@ class Uploader:
 
     def _staging_for(self, nbytes: int, kind: str) -> Buffer:
         most = min(_MOST_STAGING_BYTES, self._context.info.capabilities.allocation_bytes)
-        size = min(round_up(nbytes, 1 << max(nbytes.bit_length() - 3, 0)), most)  # near sizes share a buffer
+        step = max(1 << nbytes.bit_length() >> 3, _ALIGNMENT)  # near sizes share a buffer
+        size = min(round_up(max(nbytes, 1), step), most)
         staging = self._staging.get(kind)
         if staging is None or staging.size < size:
             staging = self._staging[kind] = create_buffer(self._context, size, kind)

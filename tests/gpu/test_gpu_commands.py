@@ -458,3 +458,8 @@ def test_ctrl_c_while_an_object_is_destroyed_is_not_lost(ctrl_c):
         del handle
         for _ in range(2000):
             time.sleep(0.005)
+
+
+def test_a_first_download_may_be_empty(device):
+    device.close()  # which frees the staging buffers
+    assert device.download(Range(device.buffer(4, "device"), 0, 0)).size == 0

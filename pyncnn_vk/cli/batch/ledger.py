@@ -36,7 +36,7 @@ def digest_of(path: Path) -> str:
 def _mark_of(output: Path, contents: bytes | None) -> str:
     """A hash of an output. `contents` is None if they are to be read from the file.
 
-    Any change to a compressed file shows in its length or at its ends, so a rerun need not read those whole.
+    Saving a compressed file anew changes its length or its ends, so a rerun need not read it whole.
     """
     if output.suffix.lower() in _UNCOMPRESSED:
         return digest_of(output) if contents is None else hashlib.sha256(contents).hexdigest()[:_DIGITS]

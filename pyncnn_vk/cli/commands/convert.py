@@ -112,8 +112,8 @@ def convert(
         usual = _TOLERANCE if fp32 else _FP16_TOLERANCE
         most = usual if tolerance is None else tolerance
         original = _opened(source, sibling_weights(param))
-        wishes = ConversionOptions(not fp32, kv_cache, most, will_quantize=bool(bits))
-        converted, probe = _converted(original, shape or [], shape2 or [], wishes, keep)
+        settings = ConversionOptions(not fp32, kv_cache, most, will_quantize=bool(bits))
+        converted, probe = _converted(original, shape or [], shape2 or [], settings, keep)
     if bits:
         converted = _quantized(converted, source, bits, probe)
     _describe(converted, kv_cache)
@@ -166,7 +166,7 @@ def _converted(
     original: Original,
     shapes: Sequence[str],
     second_shapes: Sequence[str],
-    wishes: ConversionOptions,
+    settings: ConversionOptions,
     keep: Path | None,
 ) -> tuple[Converted, Probe]:
     from pyncnn_vk.conversion import routes
@@ -177,7 +177,7 @@ def _converted(
         keep.mkdir(parents=True, exist_ok=True)
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as folder:
         try:
-            outcome = routes.convert(original, cases, wishes, Path(folder).absolute())
+            outcome = routes.convert(original, cases, settings, Path(folder).absolute())
         except ModelError as error:
             files = (
                 f"The files of each attempt are in {keep}."
@@ -188,7 +188,7 @@ def _converted(
                 f"{original.path} cannot be converted, so nothing is written.\n{error}\n{files}"
             ) from error
     _report(original, outcome, cases)
-    if wishes.fp16 and not outcome.fp16:
+    if settings.fp16 and not outcome.fp16:
         say("The weights stay in 32 bits, as the result with 16 was not within the tolerance.")
     has_real_values = any(text.lower().endswith(".npy") for text in shapes)
     return outcome.converted, _sample_probe(outcome.converted, cases, has_real_values)
