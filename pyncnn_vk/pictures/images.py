@@ -19,6 +19,7 @@ from ..runtime.arrays import to_array
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
 EXIF_KEYS = "exif", "Raw profile type exif"  # in `Image.info`; ImageMagick writes the second into PNGs
 _SHALLOW_FORMATS = ("PNG", "PPM")  # these have at most 16 bits, though Pillow may use 32
+_MP_ENTRIES = 0xB002  # the tag that lists the pictures of a JPEG
 # The axes to flip for each EXIF orientation, after any exchange of them.
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
@@ -55,8 +56,7 @@ def as_shown(image: Image.Image, name: object, is_page: bool = False) -> Image.I
     """
     if image.mode == "F":  # Pillow would take 0..1 for the darkest two of 256 levels
         raise InputError(f"{name} holds floats, which a picture's 8 bits cannot; save them as a .npy file")
-    # A camera's JPEG may hold a preview as a second frame.
-    if not is_page and getattr(image, "is_animated", False) and image.format != "MPO":
+    if not is_page and _has_several_frames(image):
         warn_of_lost_frames(name)
     bits = _bits(image)
     _scale_transparent_grey(image)
@@ -72,6 +72,13 @@ def as_shown(image: Image.Image, name: object, is_page: bool = False) -> Image.I
     if shown.mode == "La":  # Pillow converts it to nothing else
         shown = shown.convert("LA")
     return shown if shown.mode == mode else shown.convert(mode)
+
+
+def _has_several_frames(image: Any) -> bool:
+    if image.format != "MPO":
+        return getattr(image, "is_animated", False)
+    # The further pictures in a camera's JPEG are mostly previews or gain maps, but may be other views.
+    return any(entry["Attribute"]["MPType"].startswith("Multi-Frame") for entry in image.mpinfo[_MP_ENTRIES])
 
 
 def warn_of_lost_bits(name: object, bits: int) -> None:

@@ -152,6 +152,20 @@ def test_a_tiff_that_ends_before_its_first_page_is_named(cli):
     assert "cut short, and has no page" in cli(UPSCALE + "cut.tif -o out.png").err
 
 
+@pytest.mark.parametrize(
+    ("kind", "is_a_view"), [(0, False), (0x010001, False), (0x020001, True), (0x020002, True)]
+)
+def test_a_jpeg_that_loses_another_view_says_so_and_one_with_a_preview_does_not(cli, kind, is_a_view):
+    first, second = Image.fromarray(noise(8, 8, 3)), Image.new("RGB", (8, 8))
+    first.save("in.jpg", "MPO", save_all=True, append_images=[second])
+    data = bytearray(Path("in.jpg").read_bytes())
+    # After a header of 54 bytes, each picture has an entry of 16, which begins with its kind.
+    struct.pack_into("<L", data, data.index(b"MPF\0") + 54 + 16, kind)
+    Path("in.jpg").write_bytes(data)
+    expected = "warning: in.jpg has several frames, and only one is used\n" * is_a_view
+    assert cli(UPSCALE + "in.jpg -o out.png").err == expected
+
+
 def test_the_preview_of_a_raw_file_does_not_pass_for_the_picture(cli):
     with tifffile.TiffWriter("in.dng") as tiff:
         tiff.write(noise(3, 4, 3), photometric="rgb", subfiletype=1, subifds=1)
