@@ -14,6 +14,7 @@ _DYNAMIC = {  # by FFmpeg's name for the side data
 }
 _MASTERING = struct.Struct("20i2i")  # FFmpeg's AVMasteringDisplayMetadata: ten rationals and two flags
 _LIGHT = struct.Struct("2I")
+_DOVI_HEADER = struct.Struct("4xB5xB")  # the profile and the range in FFmpeg's AVDOVIRpuDataHeader
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Hdr:
     display: tuple[float, ...] = ()
     light: tuple[int, ...] = ()  # MaxCLL and MaxFALL
     dynamic: tuple[str, ...] = ()  # the kinds of metadata for each scene that the frames have
+    needs_dolby_vision: bool = False  # without that metadata, the frames are green and purple
 
     def __bool__(self) -> bool:
         return bool(self.display or self.light)
@@ -37,7 +39,8 @@ class Hdr:
         if not light and (data := side_data(frame, "CONTENT_LIGHT_LEVEL")):
             light = _LIGHT.unpack_from(data)
         dynamic = {name for kind, name in _DYNAMIC.items() if side_data(frame, kind)}
-        return Hdr(display, light, tuple(sorted(dynamic.union(self.dynamic))))
+        needs_dolby_vision = self.needs_dolby_vision or _is_dolby_vision_5(frame)
+        return Hdr(display, light, tuple(sorted(dynamic.union(self.dynamic))), needs_dolby_vision)
 
     def parameters_for(self, encoder: str) -> list[str]:
         """Settings for an encoder's own library. PyAV cannot hand FFmpeg's wrapper the metadata itself."""
@@ -56,3 +59,12 @@ class Hdr:
             text = "G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*numbers)
             parameters.append(f"{names[0]}={text}")
         return parameters
+
+
+def _is_dolby_vision_5(frame: Any) -> bool:
+    """PyAV does not give a stream's profile, so this tells it from a frame's metadata, as FFmpeg does."""
+    if not (data := side_data(frame, "DOVI_METADATA")):
+        return False
+    (header_offset,) = struct.unpack_from("N", data)
+    profile, is_full_range = _DOVI_HEADER.unpack_from(data, header_offset)
+    return profile == 0 and bool(is_full_range)

@@ -19,6 +19,15 @@ from .filters import Filters
 RGB, _BT709, UNSPECIFIED, BT470, _BT601 = 0, 1, 2, 5, 6
 LIMITED, FULL = 1, 2
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 5: (0.299, 0.114), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}
+# swscale cannot convert these matrices to RGB.
+UNUSABLE_MATRICES = {
+    **dict.fromkeys((8, 16, 17), "YCgCo"),
+    10: "BT.2020 with constant luminance",
+    11: "SMPTE 2085",
+    **dict.fromkeys((12, 13), "a matrix derived from their primaries"),
+    14: "ICtCp",
+    15: "IPT-C2",
+}
 # Whether a chroma sample lies between two pixels, across and down, by FFmpeg's name for its place.
 _IS_CENTRED = {"left": (False, True), "center": (True, True), "topleft": (False, False), "top": (True, False)}
 UNSAID = "unspecified"

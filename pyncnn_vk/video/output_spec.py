@@ -14,7 +14,7 @@ from ..upscaling.chain import Chain
 from ..upscaling.output_size import OutputSize
 from ..upscaling.upscaler import Upscaler
 from .canvas import Canvas
-from .looks import Look
+from .looks import UNUSABLE_MATRICES, Look
 from .reading import Timed, deinterlaced, shown
 from .rendering import Order, Renderer, orders_of
 from .sampling import Tags
@@ -78,14 +78,9 @@ class OutputSpec:
             settings.end is not None and cadence.shown[index] * cadence.tick >= settings.end
         )
         first = (start if is_late and index else int(cadence.shown[index])) * cadence.tick
-        return cls.of(
-            settings,
-            _looks_between(scan, first, settings.end),
-            scan.tags,
-            cadence.rate,
-            cadence.is_even,
-            first,
-        )
+        looks = _looks_between(scan, first, settings.end)
+        _check_colours(scan.source.name, looks, scan.tags)
+        return cls.of(settings, looks, scan.tags, cadence.rate, cadence.is_even, first)
 
     def result(self, models: Models) -> Look:
         """A look with the result's size and pixel aspect, for an encoder to complete."""
@@ -145,6 +140,21 @@ class OutputSpec:
 
 def _chain_of(models: Models) -> Chain | None:
     return Chain([Upscaler(*each) for each in models.upscalers]) if models.upscalers else None
+
+
+def _check_colours(name: object, looks: Sequence[Look], tags: Tags) -> None:
+    """Refuses colours that cannot be turned into the RGB that a model needs."""
+    if tags.hdr.needs_dolby_vision:
+        raise InputError(
+            f"{name} is Dolby Vision of profile 5, whose colours would come out wrong. "
+            "Convert it to HDR10 first, with ffmpeg's libplacebo filter"
+        )
+    for look in looks:
+        if matrix := UNUSABLE_MATRICES.get(look.matrix):
+            raise InputError(
+                f"the colours of {name} are stored in {matrix}, which cannot be read. "
+                "Convert them to BT.709 or BT.2020 first, with ffmpeg's zscale or libplacebo filter"
+            )
 
 
 def _looks_between(scan: Scan, first: Fraction, end: Fraction | None) -> list[Look]:

@@ -96,3 +96,23 @@ def read_clip(path):
                 clip.tracks.setdefault(packet.stream.index, []).append((time, bytes(packet)))
     clip.times = [round(frame.time * 1000) for frame in clip.frames]
     return clip
+
+
+def write_frames(path, frames, codec="ffv1", options=None, rate=25, prepare=lambda stream: None):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate, options)
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = (
+            frames[0].width,
+            frames[0].height,
+            frames[0].format.name,
+        )
+        prepare(stream)
+        for number, frame in enumerate(frames):
+            frame.pts, frame.time_base = number, Fraction(1, rate)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def grey(level=100, size=(64, 48), pix_fmt="yuv420p"):
+    return av.VideoFrame.from_ndarray(np.full((*size[::-1], 3), level, np.uint8)).reformat(format=pix_fmt)

@@ -1,6 +1,5 @@
 """One oddity or kind of metadata at a time."""
 
-import re
 import struct
 import warnings
 from fractions import Fraction
@@ -16,31 +15,11 @@ from pyncnn_vk import InputError, Net, RuntimeNotice, process_video
 from pyncnn_vk.video import carrying
 from pyncnn_vk.video.filters import Filters
 from pyncnn_vk.video.looks import siting_of
-from support.clips import planes_of, read_clip, write_clip
+from support.clips import grey, planes_of, read_clip, write_clip, write_frames
 from support.interpolators import DOUBLER, param_of
 from support.odd_clips import BEEP, RATE, Part, play, write_recording
 
 pytestmark = pytest.mark.filterwarnings("error::pyncnn_vk.RuntimeNotice", "ignore:.*so it was converted")
-
-
-def write_frames(path, frames, codec="ffv1", options=None, rate=25, prepare=lambda stream: None):
-    with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate, options)
-        context = stream.codec_context
-        context.width, context.height, context.pix_fmt = (
-            frames[0].width,
-            frames[0].height,
-            frames[0].format.name,
-        )
-        prepare(stream)
-        for number, frame in enumerate(frames):
-            frame.pts, frame.time_base = number, Fraction(1, rate)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-
-
-def grey(level=100, size=(64, 48), pix_fmt="yuv420p"):
-    return av.VideoFrame.from_ndarray(np.full((*size[::-1], 3), level, np.uint8)).reformat(format=pix_fmt)
 
 
 def is_in_step(path, frames):
@@ -192,57 +171,6 @@ def test_colour_stays_where_it_is(siting, across, down, options):
     for ramp, first, offset in ((u[40:56].mean(0), 48, across), (v[:, 56:72].mean(1), 68, down)):
         places = (2 * np.arange(len(ramp)) + offset + 0.5) / 4 - 0.5
         assert abs(((ramp - first) / 2.5 + offset - places)[36:-36].mean()) < 0.1
-
-
-MASTERING = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
-
-
-@pytest.mark.parametrize(
-    ("output", "codec"), [("out.mp4", None), ("out.mkv", "h264"), ("out.webm", None), ("out.mkv", "ffv1")]
-)
-def test_hdr_metadata_survives(output, codec, doubler):
-    def metadata(path):
-        frame = read_clip(path).frames[-1 if codec == "ffv1" else 0]
-        numbers = np.frombuffer(bytes(frame.side_data["MASTERING_DISPLAY_METADATA"]), "i4")[:20]
-        light = np.frombuffer(bytes(frame.side_data["CONTENT_LIGHT_LEVEL"]), "u4")
-        return [*(numbers[::2] / numbers[1::2]), *light, frame.color_primaries, frame.color_trc]
-
-    parameters = f"log-level=none:master-display={MASTERING}:max-cll=1000,400"
-    parameters += ":colorprim=bt2020:transfer=smpte2084:colormatrix=bt2020nc"
-    write_frames(
-        "in.mkv",
-        [grey(n, pix_fmt="yuv420p10le") for n in range(90, 99)],
-        "libx265",
-        {"x265-params": parameters},
-    )
-    process_video("in.mkv", output, upscale=doubler, codec=codec)
-    assert_allclose(metadata(output), metadata("in.mkv"), atol=1e-4)
-
-
-def write_hdr10_plus(path):
-    """Each frame has a message of SMPTE ST 2094-40 with its own average brightness."""
-    parameters = "log-level=none:bframes=0:aud=1:colorprim=bt2020:transfer=smpte2084:colormatrix=bt2020nc"
-    frames = [grey(n, pix_fmt="yuv420p10le") for n in range(90, 96)]
-    write_frames("plain.ts", frames, "libx265", {"x265-params": parameters})
-    with av.open("plain.ts") as old, av.open(path, "w") as new:
-        stream = new.add_stream_from_template(old.streams[0])
-        for n, packet in enumerate(packet for packet in old.demux() if packet.size):
-            # The version, one window, the display's luminance, three maxima, the average, and no curves.
-            fields = [(1, 8), (1, 2), (5461, 27), (0, 1), *[(43_690, 17)] * 3, (21_845 + n, 17), (0, 4)]
-            bits = "".join(f"{value:0{width}b}" for value, width in [*fields, (341, 10), (0, 8)])
-            body = b"\xb5\x00\x3c\x00\x01\x04" + int(bits, 2).to_bytes(16, "big")
-            data = bytes(packet)
-            at = re.search(rb"\0\0\x01[\0-\x2b]", data).start()  # the first slice
-            made = av.Packet(data[:at] + b"\0\0\1\x4e\x01\x04%c%b\x80" % (len(body), body) + data[at:])
-            made.stream, made.time_base, made.pts, made.dts = stream, packet.time_base, packet.pts, packet.dts
-            new.mux(made)
-
-
-def test_the_loss_of_hdr10_plus_is_announced(doubler):
-    write_hdr10_plus("in.ts")
-    with pytest.warns(RuntimeNotice, match=r"loses the metadata of HDR10\+$"):
-        process_video("in.ts", "out.mkv", upscale=doubler)
-    assert read_clip("out.mkv").frames[0].color_trc == 16
 
 
 def write_captioned(path, is_interlaced=False):
