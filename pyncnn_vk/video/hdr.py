@@ -14,7 +14,8 @@ _DYNAMIC = {  # by FFmpeg's name for the side data
 }
 _MASTERING = struct.Struct("20i2i")  # FFmpeg's AVMasteringDisplayMetadata: ten rationals and two flags
 _LIGHT = struct.Struct("2I")
-_DOVI_HEADER = struct.Struct("4xB5xB")  # the profile and the range in FFmpeg's AVDOVIRpuDataHeader
+# These are vdr_rpu_profile and bl_video_full_range_flag in FFmpeg's AVDOVIRpuDataHeader.
+_DOVI_HEADER = struct.Struct("4xB5xB")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Hdr:
     display: tuple[float, ...] = ()
     light: tuple[int, ...] = ()  # MaxCLL and MaxFALL
     dynamic: tuple[str, ...] = ()  # the kinds of metadata for each scene that the frames have
-    needs_dolby_vision: bool = False  # without that metadata, the frames are green and purple
+    # Frames of Dolby Vision's profile 5 look green and purple unless a player applies their metadata.
+    needs_dolby_vision: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.display or self.light)
@@ -62,9 +64,12 @@ class Hdr:
 
 
 def _is_dolby_vision_5(frame: Any) -> bool:
-    """PyAV does not give a stream's profile, so this tells it from a frame's metadata, as FFmpeg does."""
+    """PyAV does not give a stream's profile, so this tells it from a frame's metadata, as FFmpeg does.
+
+    That metadata, the RPU, numbers its own profiles differently: 0 with the full range means profile 5.
+    """
     if not (data := side_data(frame, "DOVI_METADATA")):
         return False
     (header_offset,) = struct.unpack_from("N", data)
-    profile, is_full_range = _DOVI_HEADER.unpack_from(data, header_offset)
-    return profile == 0 and bool(is_full_range)
+    rpu_profile, is_full_range = _DOVI_HEADER.unpack_from(data, header_offset)
+    return rpu_profile == 0 and bool(is_full_range)
