@@ -73,8 +73,9 @@ class Net:
         if layers is not None:
             checks.check_custom_layers(layers)
         files = ModelFiles(param, weights)
-        model = files.open(layers, allow_unused_weights, uses_cache=not means_numpy(device))
-        net = cls(model, *open_backend(device, options))
+        uses_cache = not means_numpy(device)
+        model = files.open(layers, allow_unused_weights, uses_cache)
+        net = cls(model, *open_backend(device, options, model.digest() if uses_cache else None))
         keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
         keywords["allow_unused_weights"] = allow_unused_weights
         net._load_again = partial(cls.load, files.param, files.weights, **keywords)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -26,13 +27,15 @@ from pyncnn_vk import (
     sources,
 )
 from pyncnn_vk.autotune import verdicts
-from pyncnn_vk.backends import plan_finder
+from pyncnn_vk.backends import opening, plan_finder, plan_store, weight_files
 from pyncnn_vk.backends.compiling import Compiler
 from pyncnn_vk.gpu import disk_cache
 from pyncnn_vk.layers.loading import loader
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.model import contents
 from pyncnn_vk.net import planner_of
+from pyncnn_vk.plan import file_format
+from pyncnn_vk.plan.compiled import Weight, WeightPart, aligned
 from support.graphs import written_graph
 from support.harness import assert_close, load, random_array
 from support.processes import run_python
@@ -95,6 +98,63 @@ def test_the_driver_starts_before_numpy_is_imported():
         background.wait()
     """)
     assert (done.stdout, done.stderr) == ("False\n", "")
+
+
+@pytest.fixture
+def slow_to_open(monkeypatch):
+    """The device seems to be opening during every load."""
+    monkeypatch.setattr(opening, "is_opening", lambda: True)
+
+
+def test_plans_and_weights_are_read_while_the_device_opens(slow_to_open, monkeypatch):
+    inputs = [picture(side) for side in (6, 7, 8)]
+    assert compilations(*inputs) == 2
+    net, reads = load(PARAM, WEIGHTS, precision="fp32"), []
+    for module, name in ((file_format, "from_bytes"), (weight_files, "_read_block")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given, real=real: reads.append(real) or real(*given))
+    assert_close(net.extract("y", inputs[2]), load(PARAM, WEIGHTS, device="cpu").extract("y", inputs[2]))
+    assert not reads
+    assert planner_of(net).backend.compilations == 0
+
+
+def test_what_was_read_ahead_for_another_device_is_not_used(slow_to_open, monkeypatch):
+    assert compilations() == 1
+    monkeypatch.setattr(plan_store, "device_key", lambda _: "another driver")
+    assert [compilations(), compilations()] == [1, 0]
+
+
+@pytest.mark.parametrize("kind", ["weights-*", "*-exact-*"])
+def test_a_damaged_file_that_is_read_ahead_is_rebuilt(kind, slow_to_open, plans):
+    assert compilations() == 1
+    (path,) = plans.glob(f"*/{kind}")
+    data = bytearray(path.read_bytes())
+    data[100] ^= 1
+    path.write_bytes(data)
+    assert [compilations(), compilations()] == [1, 0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_choice_of_stored_weights_reaches_its_places(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(weight_files, "PIECE_BYTES", 700)
+    rng = np.random.default_rng(seed)
+    arrays = {str(n): rng.integers(1, 256, rng.choice([4, 256, 300, 2000]), np.uint8) for n in range(40)}
+    weights, files = [Weight(key, x.size) for key, x in arrays.items()], weight_files.WeightFiles(tmp_path)
+
+    def packed(wanted):
+        return ([WeightPart(n, 0, arrays[x.key], x.key == "7") for n, x in enumerate(wanted)] for _ in "a")
+
+    assert files.add(weights[::3] if seed % 2 else weights, packed) and files.add(weights, packed)
+    wanted = [x for x in weights if x.key == "7" or rng.random() < 0.8][:: -1 if seed == 4 else 1]
+    *offsets, end = accumulate((aligned(x.nbytes) for x in wanted), initial=0)
+    memory, overflowed = np.zeros(end, np.uint8), []
+    for parts in files.source(wanted)(wanted):
+        for number, start, data, overflows in parts:
+            memory[offsets[number] + start :][: data.size] = data
+            overflowed += [wanted[number].key] * overflows
+    assert overflowed == ["7"]
+    for weight, offset in zip(wanted, offsets, strict=True):
+        np.testing.assert_array_equal(memory[offset : offset + weight.nbytes], arrays[weight.key])
 
 
 @pytest.fixture

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from .. import background
 from ..errors import DeviceError, InputError, warn
+from ..gpu.preference import preferred_device
 
 if TYPE_CHECKING:
     from ..gpu import DeviceInfo
 
 _lock = threading.Lock()  # Vulkan must be loaded only once
-_opened_ahead: set[int | str | None] = set()
+_opened_ahead: set[int | str] = set()
+_opening: set[int | str] = set()  # the background thread is at work on these
 
 
 def devices() -> list[DeviceInfo]:
@@ -37,9 +39,7 @@ def check_device(device: object) -> None:
 
 
 def means_numpy(device: int | str) -> bool:
-    from .. import gpu
-
-    return device == "cpu" or (device == "auto" and gpu.preferred_device() == "cpu")
+    return device == "cpu" or (device == "auto" and preferred_device() == "cpu")
 
 
 def chosen(device: int | str) -> DeviceInfo:
@@ -54,21 +54,33 @@ def open_ahead(device: int | str) -> None:
     if device not in _opened_ahead and not means_numpy(device):
         _opened_ahead.add(device)
         # On the other thread, this import would share the interpreter with the caller's, and so end late.
-        from ..gpu import discovery  # noqa: F401
+        from ..gpu import api  # noqa: F401
 
         background.later(partial(_open, device))
 
 
+def is_opening() -> bool:
+    return bool(_opening)
+
+
 def _open(device: int | str) -> None:
     from .. import gpu
+    from ..gpu import api
 
-    info = chosen(device)  # the driver starts here, before `open_device` brings NumPy and more with it
-    gpu.open_device(info)
+    _opening.add(device)
+    try:
+        with _lock:
+            api.start_drivers()  # this is the slow call, so it comes before any other import
+        info = chosen(device)  # `open_device` brings NumPy and more with it
+        gpu.open_device(info)
+    finally:
+        _opening.discard(device)
 
 
 def _forget_lock() -> None:
     global _lock
     _lock = threading.Lock()
+    _opening.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,22 +7,24 @@ from ..errors import DeviceError, warn
 from ..options import Options
 from ..runtime.interface import Backend
 from ..sources import sources_digest
-from .devices import chosen, means_numpy
+from .devices import chosen, is_opening, means_numpy
 
 
-def open_backend(device: int | str, options: Options) -> tuple[Backend, str]:
-    """The back end, and its device's name."""
+def open_backend(device: int | str, options: Options, model_digest: str | None = None) -> tuple[Backend, str]:
+    """The back end, and its device's name. While the device opens, it reads the model's stored plans."""
     if means_numpy(device):
         return _numpy()
-    # This import and the hash come before the wait for the device, which another thread may be opening.
+    # All this comes before the wait for the device, which another thread may be opening.
+    from .plan_store import read_ahead
     from .vulkan import VulkanBackend
 
     sources_digest()
+    store = read_ahead(model_digest, is_opening) if model_digest else None
     left_to_us = device == "auto" and gpu.preferred_device() is None
     try:
         info = chosen(device)
         gpu.compiler()  # without one nothing could run
-        backend = VulkanBackend(info, options)
+        backend = VulkanBackend(info, options, store)
     except DeviceError as error:
         if not left_to_us:
             raise

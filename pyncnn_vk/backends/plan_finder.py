@@ -24,7 +24,7 @@ from ..runtime.ranges import CAPACITY, Positions, Ranges, Variation
 from ..runtime.vulkan.executable import Executable, Instance
 from ..runtime.vulkan.replay import recorder_of
 from ..runtime.vulkan.workspace import Workspace
-from .plan_store import PlanStore
+from .plan_store import MOST_PREFETCHED, PlanStore
 from .weight_files import DamagedWeights
 
 # After so many runs of one shape in a row, a plan for that shape alone is likely to pay.
@@ -34,7 +34,7 @@ _REPEATS_OF_THE_ONLY_SHAPE = 16
 _SECONDS_BEFORE_COMPILING = 2.0
 # Once earlier processes have stored plans for so many other shapes, the next is compiled for a range.
 _STORED_SHAPES_TO_GENERALISE = 2
-_MOST_PREFETCHED, _MOST_PREFETCHED_BYTES = 16, 256 << 20
+_MOST_PREFETCHED_BYTES = 256 << 20
 
 
 class StoredPlans(NamedTuple):
@@ -226,7 +226,7 @@ class PlanFinder:
     def _start_prefetching(self) -> None:
         """Shapes have begun to change, so the stored plans of other ranges are likely to be needed."""
         self._is_prefetching = True
-        self._to_prefetch = self._unused_ranges()[:_MOST_PREFETCHED]
+        self._to_prefetch = self._unused_ranges()[:MOST_PREFETCHED]
         if self._to_prefetch:
             background.later(partial(_if_alive, weakref.WeakMethod(self._prefetch), [*self._loaded]))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,12 +20,15 @@ from ..gpu import disk_cache
 from ..gpu.disk_cache import SUFFIX
 from ..plan import file_format, plain_data
 from ..plan.compiled import CompiledPlan, WeightSource
+from ..runtime.collector import collector_paused
+from ..sources import sources_digest
 from .weight_files import WeightFiles
 
 _Value = TypeVar("_Value")
 
 _VARIABLE = "PYNCNN_VK_PLAN_CACHE_MB"
 _DEFAULT_MB = 4096
+MOST_PREFETCHED = 16  # so many of a call's ranges are read before any call needs them
 # What reading a file can raise if its checksum is right but it was not written by us.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ImportError, struct.error)
 
@@ -45,8 +49,34 @@ def open_store(info: gpu.DeviceInfo, model_digest: str) -> PlanStore | None:
     """None if plans are not to be kept."""
     if not (most_bytes := most_stored_bytes()):
         return None
-    name = digest_of(device_key(info), np.__version__, model_digest)
-    return PlanStore(disk_cache.cache_folder() / "plans" / name, most_bytes)
+    name = f"{_model_prefix(model_digest)}-{digest_of(device_key(info))}"
+    return PlanStore(_plans_folder() / name, most_bytes)
+
+
+def read_ahead(model_digest: str, has_time: Callable[[], bool]) -> PlanStore | None:
+    """Reads what the model's first calls are likely to need, for as long as there is nothing else to do.
+
+    The device is not known yet, so this takes the folder of the plan that was used last.
+    """
+    if not (has_time() and (most_bytes := most_stored_bytes())):
+        return None
+    files = disk_cache.newest_first(_plans_folder().glob(f"{_model_prefix(model_digest)}-*/*{SUFFIX}"))
+    paths = [path for path, _ in files if path.match("*-exact-*") or path.match("*-range-*")]
+    if not paths:
+        return None
+    store, last = PlanStore(paths[0].parent, most_bytes), paths[0]
+    ranges = [path for path in store.paths(last.name.partition("-")[0], "range") if path != last]
+    with collector_paused():
+        store.read_ahead([last, *ranges[:MOST_PREFETCHED]], has_time)
+    return store
+
+
+def _plans_folder() -> Path:
+    return disk_cache.cache_folder() / "plans"
+
+
+def _model_prefix(model_digest: str) -> str:
+    return digest_of(sources_digest(), np.__version__, model_digest)
 
 
 def parsed(parse: Callable[[bytes], _Value], data: bytes | None) -> _Value | None:
@@ -57,22 +87,39 @@ def parsed(parse: Callable[[bytes], _Value], data: bytes | None) -> _Value | Non
         return None
 
 
+def _plan_in(path: Path) -> CompiledPlan | None:
+    return parsed(file_format.from_bytes, disk_cache.peek(path))
+
+
 class PlanStore:
     """A plan's `key` covers all that it depends on beside the folder and the shapes."""
 
     def __init__(self, folder: Path, most_bytes: int) -> None:
-        self._folder, self._most_bytes = folder, most_bytes
+        self.folder, self._most_bytes = folder, most_bytes
         self._weights = WeightFiles(folder)
+        self._read_ahead: dict[Path, CompiledPlan] = {}
 
     def exact_path(self, key: str, shapes: Shapes) -> Path:
-        return self._folder / f"{key}-exact-{digest_of(shapes)}{SUFFIX}"
+        return self.folder / f"{key}-exact-{digest_of(shapes)}{SUFFIX}"
 
     def paths(self, key: str, kind: str) -> list[Path]:
         """The files of the "exact" plans or of the "range" plans, the last used first."""
-        return [path for path, _ in disk_cache.newest_first(self._folder.glob(f"{key}-{kind}-*{SUFFIX}"))]
+        return [path for path, _ in disk_cache.newest_first(self.folder.glob(f"{key}-{kind}-*{SUFFIX}"))]
 
     def read(self, path: Path) -> CompiledPlan | None:
-        return parsed(file_format.from_bytes, disk_cache.read_file(path))
+        disk_cache.mark_as_used(path)
+        return self._read_ahead.pop(path, None) or _plan_in(path)
+
+    def read_ahead(self, paths: Sequence[Path], has_time: Callable[[], bool]) -> None:
+        """Reads the plans, the first one's weights, and then the plans' host functions."""
+        for path in paths:
+            if has_time() and (plan := _plan_in(path)):
+                if not self._read_ahead:
+                    self._weights.read_ahead(plan.weights, has_time)
+                self._read_ahead[path] = plan
+        for plan in self._read_ahead.values():
+            if plan.follows_shapes and len(paths) > 1 and has_time():
+                plan.functions.calls()  # imports their modules, which a stream of shapes will need
 
     def weights_of(self, plan: CompiledPlan) -> WeightSource | None:
         """None if one is missing. The source raises DamagedWeights if bytes turn out wrong."""
@@ -91,24 +138,26 @@ class PlanStore:
             return None
         path = self.exact_path(key, plan.shapes)
         if plan.follows_shapes:
-            path = self._folder / f"{key}-range-{digest_of(plan.shapes, plan.formulas.symbols)}{SUFFIX}"
+            path = self.folder / f"{key}-range-{digest_of(plan.shapes, plan.formulas.symbols)}{SUFFIX}"
         self._write(path, data)
         return path
 
     def update(self, path: Path, plan: CompiledPlan) -> None:
         """Stores the results that the plan's host functions have given since it was written or read."""
-        if plan.functions.has_learnt and path.exists():
+        if plan.functions.has_learnt:
             plan.functions.has_learnt = False
-            disk_cache.write_file(path, file_format.to_bytes(plan))
+            updated = partial(file_format.with_known_results, functions=plan.functions)
+            if data := parsed(updated, disk_cache.peek(path)):
+                disk_cache.write_file(path, data)
 
     def recall(self, key: str) -> Any:
         """What `remember` was given for this key, or None."""
-        return parsed(plain_data.loads, disk_cache.read_file(self._folder / f"{key}-fact{SUFFIX}"))
+        return parsed(plain_data.loads, disk_cache.read_file(self.folder / f"{key}-fact{SUFFIX}"))
 
     def remember(self, key: str, value: object) -> None:
         """The value must be plain data."""
-        self._write(self._folder / f"{key}-fact{SUFFIX}", plain_data.dumps(value))
+        self._write(self.folder / f"{key}-fact{SUFFIX}", plain_data.dumps(value))
 
     def _write(self, path: Path, data: bytes) -> None:
         disk_cache.write_file(path, data)
-        disk_cache.prune(self._folder.parent, self._most_bytes)
+        disk_cache.prune(self.folder.parent, self._most_bytes)

@@ -32,7 +32,8 @@ class VulkanBackend(Backend):
 
     keeps_plans = True
 
-    def __init__(self, info: gpu.DeviceInfo, options: Options) -> None:
+    def __init__(self, info: gpu.DeviceInfo, options: Options, likely_store: PlanStore | None = None) -> None:
+        """`likely_store` has read some plans ahead. It is dropped if they are another device's."""
         self.options, self.asked_precision = options, options.precision
         self.precision = explicit_precision(options.precision, info)
         self.lock = threading.Lock()
@@ -43,6 +44,7 @@ class VulkanBackend(Backend):
         self._compiler: Compiler | None = None
         self._choices: weakref.WeakValueDictionary[GraphKey, PrecisionChoice] = weakref.WeakValueDictionary()
         self._stores: dict[str, PlanStore | None] = {}
+        self._likely_store = likely_store
         self._runners: weakref.WeakSet[VulkanRunner] = weakref.WeakSet()
 
     def runner(self, build: Build, delivery: Delivery, key: GraphKey | None = None) -> VulkanRunner:
@@ -92,7 +94,10 @@ class VulkanBackend(Backend):
 
     def store(self, model_digest: str) -> PlanStore | None:
         if model_digest not in self._stores:
-            self._stores[model_digest] = open_store(self.device.info, model_digest)
+            store = open_store(self.device.info, model_digest)
+            likely, self._likely_store = self._likely_store, None
+            is_likely = store and likely and likely.folder == store.folder
+            self._stores[model_digest] = likely if is_likely else store
         return self._stores[model_digest]
 
     def stored_key(self, *parts: object) -> str:
@@ -129,5 +134,6 @@ class VulkanBackend(Backend):
     def close(self) -> None:
         """A run in progress keeps what it uses. Waiting for it would hang a signal handler, or the exit."""
         self._closed = True
-        self._workspace = None
+        self._workspace = self._likely_store = None
+        self._stores = {}
         self.device.close()

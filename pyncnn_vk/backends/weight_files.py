@@ -1,7 +1,8 @@
 """Packed weights on disk, which all stored plans of a model share.
 
-A file holds the bytes of many weights, then a sealed index, then the index's length. The bytes are cut into
-blocks, each with a SHA-256, so that all cores can read and check them whatever the sizes of the weights.
+A file holds the bytes of many weights, aligned as on the device, then a sealed index, then the index's
+length. The bytes are cut into blocks, each with a SHA-256, so that all cores can read and check them whatever
+the sizes of the weights.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import json
 import math
 import os
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -20,11 +21,12 @@ import numpy as np
 from ..array_types import Array
 from ..gpu import disk_cache
 from ..gpu.disk_cache import SUFFIX
-from ..plan.compiled import Weight, WeightPart, WeightSource
+from ..plan.compiled import Weight, WeightPart, WeightSource, aligned
 from ..workers import PIECE_BYTES, in_parallel, piece_digests
 
 _LENGTH_BYTES = 8
 _MOST_ROUND_BLOCKS = 16
+_MOST_BLOCKS_AHEAD = 32
 _SPARE_DISK_BYTES = 1 << 30  # a cache must not fill the disk
 
 
@@ -39,12 +41,30 @@ class _Index(NamedTuple):
 
 
 _NO_INDEX = _Index({}, [0], [])
+_Files = Mapping[str, tuple[Path, _Index]]  # the file of each stored weight, by key
+
+
+class _Block(NamedTuple):
+    path: Path
+    offset: int
+    size: int
+    digest: str
+
+
+class _Run(NamedTuple):
+    """Bytes of a block that go to the device in one piece: a WeightPart, before its block is read."""
+
+    number: int
+    start: int
+    first: int  # this and `end` are places within the block
+    end: int
 
 
 class WeightFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._indexes: dict[Path, _Index] = {}
+        self._read_ahead: dict[_Block, Array] = {}
 
     def source(self, weights: Sequence[Weight]) -> WeightSource | None:
         """None unless all the weights are stored."""
@@ -53,7 +73,20 @@ class WeightFiles:
             return None
         for path in {files[weight.key][0] for weight in weights}:
             disk_cache.mark_as_used(path)
-        return partial(_read, files)
+        ahead, self._read_ahead = self._read_ahead, {}
+        return partial(_read, files, ahead)
+
+    def read_ahead(self, weights: Sequence[Weight], has_time: Callable[[], bool]) -> None:
+        """Reads and checks the first blocks of these weights, for the next source to use."""
+
+        def read(block: _Block) -> None:
+            if has_time():
+                self._read_ahead[block] = _read_block(block, np.empty(block.size, np.uint8))
+
+        files = self._files()
+        if all(weight.key in files for weight in weights):
+            with contextlib.suppress(DamagedWeights):
+                in_parallel(read, list(_runs_by_block(files, weights))[:_MOST_BLOCKS_AHEAD])
 
     def add(self, weights: Sequence[Weight], source: WeightSource) -> bool:
         """Writes the weights that are missing. Returns False if the disk has no room, or refuses."""
@@ -77,8 +110,7 @@ class WeightFiles:
             return False
         return True
 
-    def _files(self) -> dict[str, tuple[Path, _Index]]:
-        """The file of each stored weight, by key."""
+    def _files(self) -> _Files:
         files, known = disk_cache.newest_first(self._folder.glob(f"weights-*{SUFFIX}")), self._indexes
         self._indexes = indexes = {path: known.get(path) or _read_index(path, size) for path, size in files}
         return {key: (path, index) for path, index in indexes.items() for key in index.weights}
@@ -88,11 +120,15 @@ def _write(file: BinaryIO, weights: Sequence[Weight], source: WeightSource) -> _
     """The source must give the parts in order, as the compiler's does."""
     index, end = _Index({}, [0], []), 0
     for parts in filter(None, source(weights)):
+        pieces = []
         for number, start, data, overflows in parts:
             key = weights[number].key
+            padding = 0 if start else aligned(end) - end
+            pieces += [np.zeros(padding, np.uint8), data]
+            end += padding
             index.weights[key] = end - start, overflows or index.weights.get(key, (0, False))[1]
             end += data.size
-        joined = np.concatenate([part.data for part in parts]).data
+        joined = np.concatenate(pieces).data
         blocks = [joined[start : start + PIECE_BYTES] for start in range(0, len(joined), PIECE_BYTES)]
         for block, digest in zip(blocks, piece_digests(blocks), strict=True):
             index.edges.append(index.edges[-1] + len(block))
@@ -111,44 +147,58 @@ def _read_index(path: Path, size: int) -> _Index:
     return _NO_INDEX
 
 
-class _Block(NamedTuple):
-    path: Path
-    offset: int
-    size: int
-    digest: str
-
-
-def _read(files: Mapping[str, tuple[Path, _Index]], weights: Sequence[Weight]) -> Iterator[list[WeightPart]]:
-    # For each block, the fields of its WeightParts, with a place in the block for their data.
-    wanted: dict[_Block, list[tuple[int, int, slice, bool]]] = {}
+def _runs_by_block(files: _Files, weights: Sequence[Weight]) -> dict[_Block, list[_Run]]:
+    """Weights that follow each other in a file share a run, which spares a copy command for each."""
+    runs: dict[tuple[Path, int], list[_Run]] = {}
+    blocks: dict[_Block, list[_Run]] = {}
+    last_path, next_offset = None, 0
     for number, (key, nbytes) in enumerate(weights):
         path, (places, edges, digests) = files[key]
-        offset, overflows = places[key]
+        offset = places[key][0]
+        follows = path is last_path and offset == next_offset
         for n in range(bisect_right(edges, offset) - 1, bisect_right(edges, offset + nbytes - 1)):
+            if (own := runs.get((path, n))) is None:
+                block = _Block(path, edges[n], edges[n + 1] - edges[n], digests[n])
+                own = runs[path, n] = blocks[block] = []
             first, end = max(offset, edges[n]), min(offset + nbytes, edges[n + 1])
-            parts = wanted.setdefault(_Block(path, edges[n], edges[n + 1] - edges[n], digests[n]), [])
-            parts.append((number, first - offset, slice(first - edges[n], end - edges[n]), overflows))
+            if follows and own and aligned(edges[n] + own[-1].end) == first:
+                own[-1] = own[-1]._replace(end=end - edges[n])
+            else:
+                own.append(_Run(number, first - offset, first - edges[n], end - edges[n]))
+            follows = False
+        last_path, next_offset = path, aligned(offset + nbytes)
+    return blocks
+
+
+def _read(files: _Files, ahead: dict[_Block, Array], weights: Sequence[Weight]) -> Iterator[list[WeightPart]]:
+    def bytes_of(job: tuple[_Block, Array]) -> Array:
+        known = ahead.pop(job[0], None)
+        return _read_block(*job) if known is None else known
+
+    # A run covers many weights, so each one that overflowed says so in an empty part of its own.
+    overflowed = [n for n, (key, _) in enumerate(weights) if files[key][1].weights[key][1]]
+    yield [WeightPart(n, 0, np.empty(0, np.uint8), True) for n in overflowed]
+    wanted = _runs_by_block(files, weights)
     blocks = list(wanted)
     # All rounds share their memory here and in the driver, where a first use costs several times a later one.
     # Each round also has a fixed cost, so the best size grows with the root of the work.
     per_round = max(min(math.isqrt(2 * len(blocks)), _MOST_ROUND_BLOCKS), 1)
     memory = np.empty((per_round, PIECE_BYTES), np.uint8)
     for first in range(0, len(blocks), per_round):
-        pairs = list(zip(blocks[first:], memory, strict=False))
-        in_parallel(lambda pair: _read_block(*pair), pairs)
+        jobs = list(zip(blocks[first:], memory, strict=False))
         yield [
-            WeightPart(n, start, data[place], over)
-            for block, data in pairs
-            for n, start, place, over in wanted[block]
+            WeightPart(run.number, run.start, data[run.first : run.end], False)
+            for (block, _), data in zip(jobs, in_parallel(bytes_of, jobs), strict=True)
+            for run in wanted[block]
         ]
 
 
-def _read_block(block: _Block, memory: Array) -> None:
+def _read_block(block: _Block, memory: Array) -> Array:
     data = memory[: block.size].data
     with contextlib.suppress(OSError), open(block.path, "rb", buffering=0) as file:
         file.seek(block.offset)
         if file.readinto(data) == block.size and hashlib.sha256(data).hexdigest() == block.digest:
-            return
+            return memory
     with contextlib.suppress(OSError):
         block.path.unlink()
     raise DamagedWeights(block.path)

@@ -82,6 +82,12 @@ vk = _Late("lib")
 ffi = _Late("ffi")
 
 
+def start_drivers() -> None:
+    """Has the loader load the drivers, which takes a tenth of a second and needs no instance."""
+    check_not_forked()
+    vk.vkEnumerateInstanceExtensionProperties(ffi.NULL, ffi.new("uint32_t*"), ffi.NULL)
+
+
 def check(result: int, call: str) -> None:
     """Raise if `result` is an error. Every result passes through here."""
     if result < 0:

@@ -9,6 +9,7 @@ from ..errors import DeviceError, OutOfMemoryError
 from . import api, losses
 from .adapter import Adapter
 from .api import Handle, chain, ffi, strings, struct, vk
+from .command_pool import CommandPool
 from .discovery import DeviceInfo
 
 
@@ -47,6 +48,9 @@ class Context:
         queue = ffi.new("VkQueue*")
         vk.vkGetDeviceQueue(self.raw, adapter.queue_family, 0, queue)
         self.queue = queue[0]
+        self.command_pool = CommandPool(
+            self.raw, self.create("CommandPool", queueFamilyIndex=adapter.queue_family)
+        )
 
     def check(self, result: int, call: str) -> None:
         """Raises as `api.check` does, and notes if the device is lost."""

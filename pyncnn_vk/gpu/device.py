@@ -121,6 +121,7 @@ class Device:
             self._pipelines.forget_unused()
             self._uploader.release()
             self._context.spare_receipts.clear()
+            self._context.command_pool.trim()
 
     def _halt(self) -> None:
         """Keep other threads out of the driver for good: it is about to be unloaded under them."""

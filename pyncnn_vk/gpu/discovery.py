@@ -1,7 +1,6 @@
 """Listing the devices and choosing one."""
 
 import functools
-import os
 from dataclasses import dataclass
 
 from ..capabilities import Capabilities
@@ -11,9 +10,9 @@ from .adapter import Adapter
 from .advice import driver_advice
 from .instance import VULKAN_1_1, Instance, instance, version_text
 from .overrides import is_minimal, lowered
+from .preference import DEVICE_VARIABLE, preferred_device
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "software", "other")
-_VARIABLE = "PYNCNN_VK_DEVICE"
 
 
 @dataclass(frozen=True)
@@ -79,17 +78,11 @@ def _describe(index: int, adapter: Adapter) -> DeviceInfo:
     )
 
 
-def preferred_device() -> str | None:
-    """The value of PYNCNN_VK_DEVICE, or None if it is empty or "auto"."""
-    word = os.environ.get(_VARIABLE, "").strip()
-    return None if word in ("", "auto") else word
-
-
 def choose_device(wanted: int | str | None = None) -> DeviceInfo:
     """The best device that has this index, or this in its name. By default PYNCNN_VK_DEVICE says which."""
     source = ""
     if wanted is None and preferred_device() != "vulkan":
-        wanted, source = preferred_device(), f"{_VARIABLE}: "
+        wanted, source = preferred_device(), f"{DEVICE_VARIABLE}: "
     devices = list_devices()
     matches = devices
     if wanted is not None:

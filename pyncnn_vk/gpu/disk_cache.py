@@ -22,25 +22,34 @@ def cache_folder() -> Path:
 
 
 def sealed(path: Path, data: bytes) -> bytes:
-    """A checksum and then the data. It covers the file's name too, so that no file can pass for another."""
-    checksum = hashlib.sha256(f"{path.parent.name}/{path.name}".encode())
-    checksum.update(data)
-    return checksum.digest() + data
+    """A checksum and then the data."""
+    return _checksum(path, data) + data
 
 
 def unsealed(path: Path, stored: bytes) -> bytes | None:
     data = stored[_CHECKSUM_BYTES:]
-    return data if sealed(path, data) == stored else None
+    return data if _checksum(path, data) == stored[:_CHECKSUM_BYTES] else None
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    """It covers the file's name too, so that no file can pass for another."""
+    checksum = hashlib.sha256(f"{path.parent.name}/{path.name}".encode())
+    checksum.update(data)
+    return checksum.digest()
 
 
 def read_file(path: Path) -> bytes | None:
     """None if the file is missing or damaged."""
+    mark_as_used(path)
+    return peek(path)
+
+
+def peek(path: Path) -> bytes | None:
+    """Does what `read_file` does, but leaves the file's place in the order of last use."""
     try:
-        data = unsealed(path, path.read_bytes())
+        return unsealed(path, path.read_bytes())
     except OSError:
         return None
-    mark_as_used(path)
-    return data
 
 
 def mark_as_used(path: Path) -> None:

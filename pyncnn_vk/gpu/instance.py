@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -44,8 +43,6 @@ def instance(minimal: bool) -> Instance:
 
 @functools.cache
 def _create(minimal: bool) -> Instance:
-    if sys.platform == "darwin":  # Metal's fast math assumes that no value is infinite, which hides overflow
-        os.environ.setdefault("MVK_CONFIG_FAST_MATH_ENABLED", "0")
     version = min(loader_version(), VULKAN_1_1 if minimal else VULKAN_1_3)
     offered = enumerated(vk.vkEnumerateInstanceExtensionProperties, "ExtensionProperties", ffi.NULL)
     portable = any(text(extension.extensionName) == _PORTABILITY for extension in offered)

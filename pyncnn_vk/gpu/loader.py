@@ -28,6 +28,8 @@ class Loader(NamedTuple):
 def load() -> Loader:
     if sys.maxsize < 2**32:  # the package declares Vulkan's 64-bit handles as pointers
         raise DeviceError("The 'vulkan' package needs a 64-bit Python.")
+    if sys.platform == "darwin":  # Metal's fast math assumes that no value is infinite, which hides overflow
+        os.environ.setdefault("MVK_CONFIG_FAST_MATH_ENABLED", "0")
     try:
         ffi = _declarations()
     except ImportError as error:

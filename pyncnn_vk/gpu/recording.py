@@ -3,7 +3,8 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -23,21 +24,19 @@ _QUEUE_FAMILY_IGNORED = 2**32 - 1
 class Recording:
     """Command buffers, with everything they use. Only one Submission at a time may be running them."""
 
-    def __init__(
-        self, context: Context, pool: Handle, buffers: list[Any], queries: Handle | None, timed: int
-    ) -> None:
+    def __init__(self, context: Context, buffers: Handle, queries: Handle | None, timed: int) -> None:
         self._context = context
-        self._pool: Handle | None = pool
+        self._handle: Handle | None = buffers
         self._queries = queries
         self._timed = timed
-        self.buffers = buffers  # each Cut starts another
+        self.buffers: list[Any] = buffers.raw  # each Cut starts another
         self.has_run = False
 
     @property
     def handle(self) -> Handle:
-        if self._pool is None:
+        if self._handle is None:
             raise DeviceError("The recording is closed.")
-        return self._pool
+        return self._handle
 
     def times(self) -> list[tuple[int, int]]:
         """When each Dispatch and Copy started and ended in the last run, in nanoseconds from its start.
@@ -56,26 +55,26 @@ class Recording:
         return list(pairwise(round((tick - ticks[0]) % wrap * period) for tick in ticks))
 
     def close(self) -> None:
-        self._pool = self._queries = None
+        self._handle = self._queries = None
+
+
+@contextmanager
+def _recorder(context: Context, buffer_count: int = 1) -> Iterator["_Recorder"]:
+    used: set[Handle] = set()
+    with context.command_pool.recording(context.call, buffer_count, used) as buffers:
+        yield _Recorder(context, buffers, used)
 
 
 class _Recorder:
-    def __init__(self, context: Context, buffer_count: int = 1) -> None:
-        self._context = context
-        self._used: set[Handle] = set()
+    def __init__(self, context: Context, buffers: Handle, used: set[Handle]) -> None:
+        """`buffers` keeps the handles in `used` alive."""
+        self._context, self._buffers, self._used = context, buffers, used
         self._barriers: dict[tuple[int, int], Any] = {}
         self._read_uniforms = 0
         self._queries: Handle | None = None
         self._timestamps = 0
         self._bound: Handle | None = None
-        self._pool = context.create("CommandPool", self._used, queueFamilyIndex=context.adapter.queue_family)
-        buffers = ffi.new("VkCommandBuffer[]", buffer_count)
-        info = struct(
-            "CommandBufferAllocateInfo", commandPool=self._pool.raw, commandBufferCount=buffer_count
-        )
-        context.call("vkAllocateCommandBuffers", info, buffers)
-        self._buffers = list(buffers)
-        self._unused = iter(self._buffers)
+        self._unused = iter(buffers.raw)
         self._begin()
 
     def _begin(self) -> None:
@@ -93,7 +92,7 @@ class _Recorder:
 
     def finish(self) -> Recording:
         self._end()
-        return Recording(self._context, self._pool, self._buffers, self._queries, self._timestamps - 1)
+        return Recording(self._context, self._buffers, self._queries, self._timestamps - 1)
 
     def keep(self, handle: Handle) -> Any:
         self._used.add(handle)
@@ -245,43 +244,41 @@ def _stages_between_barriers(commands: Sequence[Command]) -> list[int]:
 
 
 def record(context: Context, commands: Sequence[Command], timestamps: bool) -> Recording:
-    recorder = _Recorder(context, 1 + sum(isinstance(command, Cut) for command in commands))
     dispatches = [command for command in commands if isinstance(command, Dispatch)]
-    sets = iter(recorder.descriptor_sets(dispatches))
     stages = _stages_between_barriers(commands)
     barriers = pairwise(stages)
-    # An earlier recording wrote the indirect grids. This barrier may stall the device, so it is not routine.
-    if any(isinstance(dispatch.groups, Range) for dispatch in dispatches):
-        recorder.barrier(_COMPUTE | _TRANSFER, _INDIRECT)
-    if timestamps:
-        recorder.start_timing(sum(isinstance(command, Dispatch | Copy) for command in commands))
-    for command in commands:
-        if isinstance(command, Dispatch):
-            recorder.dispatch(command, next(sets))
-            recorder.timestamp()
-        elif isinstance(command, Barrier):
-            recorder.barrier(*next(barriers))
-        elif isinstance(command, Copy):
-            recorder.copy(command)
-            recorder.timestamp()
-        else:
-            recorder.cut()
-    recorder.barrier(max(stages), _COMPUTE | _TRANSFER | _HOST)
-    return recorder.finish()
+    with _recorder(context, 1 + sum(isinstance(command, Cut) for command in commands)) as recorder:
+        sets = iter(recorder.descriptor_sets(dispatches))
+        # An earlier recording wrote the indirect grids. This barrier may stall the device, so it is rare.
+        if any(isinstance(dispatch.groups, Range) for dispatch in dispatches):
+            recorder.barrier(_COMPUTE | _TRANSFER, _INDIRECT)
+        if timestamps:
+            recorder.start_timing(sum(isinstance(command, Dispatch | Copy) for command in commands))
+        for command in commands:
+            if isinstance(command, Dispatch):
+                recorder.dispatch(command, next(sets))
+                recorder.timestamp()
+            elif isinstance(command, Barrier):
+                recorder.barrier(*next(barriers))
+            elif isinstance(command, Copy):
+                recorder.copy(command)
+                recorder.timestamp()
+            else:
+                recorder.cut()
+        recorder.barrier(max(stages), _COMPUTE | _TRANSFER | _HOST)
+        return recorder.finish()
 
 
 def record_fill(context: Context, buffer: Buffer, word: int) -> Recording:
     """Fills a buffer for the host. The closing barrier of the recording before it makes it wait its turn."""
-    recorder = _Recorder(context)
-    vk.vkCmdFillBuffer(recorder.current, recorder.keep(buffer.handle), 0, buffer.size, word)
-    recorder.barrier(_TRANSFER, _HOST)
-    return recorder.finish()
+    with _recorder(context) as recorder:
+        vk.vkCmdFillBuffer(recorder.current, recorder.keep(buffer.handle), 0, buffer.size, word)
+        recorder.barrier(_TRANSFER, _HOST)
+        return recorder.finish()
 
 
 def record_general_layout(context: Context, image: Image, raw_image: Any) -> Recording:
     """The transition of a new image to the layout in which shaders read and write it."""
-    recorder = _Recorder(context)
-    recorder.keep(image.handle)
     barrier = struct(
         "ImageMemoryBarrier",
         dstAccessMask=_READS[_COMPUTE] | _WRITES[_COMPUTE],
@@ -293,5 +290,7 @@ def record_general_layout(context: Context, image: Image, raw_image: Any) -> Rec
         subresourceRange=whole_image(),
     )
     top = vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT
-    vk.vkCmdPipelineBarrier(recorder.current, top, _COMPUTE, 0, 0, ffi.NULL, 0, ffi.NULL, 1, barrier)
-    return recorder.finish()
+    with _recorder(context) as recorder:
+        recorder.keep(image.handle)
+        vk.vkCmdPipelineBarrier(recorder.current, top, _COMPUTE, 0, 0, ffi.NULL, 0, ffi.NULL, 1, barrier)
+        return recorder.finish()

@@ -180,7 +180,7 @@ class CompiledPlan(NamedTuple):
 class WeightPart(NamedTuple):
     number: int  # the weight's place among those that were asked for
     start: int  # within the weight's bytes
-    data: NDArray[Any]  # bytes
+    data: NDArray[Any]  # bytes, which may go on into the following weights, each at its `aligned` place
     overflows: bool  # a finite value became infinite in fp16
 
 

@@ -30,10 +30,14 @@ def _require_unequal(value: int, other: int) -> None:
         raise GuardFailed
 
 
+def rounded(count: int, bits: int = 3) -> int:
+    """Rounds up to so many significant bits, so that near shapes share the search for a tile."""
+    return round_up(count, 1 << max(count.bit_length() - bits, 0))
+
+
 def copy_size(nbytes: int, most: int) -> int:
     """A copy's size is recorded in a command, so near sizes are rounded to one."""
-    step = max(1 << max(nbytes.bit_length() - 3, 0), _LEAST_COPY)
-    return min(round_up(nbytes, step), most)
+    return min(round_up(rounded(nbytes), _LEAST_COPY), most)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -46,6 +50,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "gcd": math.gcd,
     "lshift": operator.lshift,
     "le": operator.le,
+    "rounded": rounded,
     "copy_size": copy_size,
     "bit_length": int.bit_length,
     "item": operator.getitem,

@@ -9,7 +9,7 @@ import pytest
 
 from pyncnn_vk import DeviceError, Net, RuntimeNotice, gpu
 from pyncnn_vk.capabilities import MatrixShape
-from pyncnn_vk.gpu import api, discovery, families, glsl, import_check, instance, memory, overrides
+from pyncnn_vk.gpu import api, discovery, families, glsl, import_check, instance, loader, memory, overrides
 from pyncnn_vk.gpu.adapter import Adapter
 from pyncnn_vk.gpu.api import ffi, struct, vk
 from pyncnn_vk.gpu.heaps import CACHED, COHERENT, LOCAL, VISIBLE, Heaps, MemoryType
@@ -304,13 +304,20 @@ def test_moltenvk_is_asked_for_where_the_loader_would_hide_it(monkeypatch, offer
     extensions = listing("extensionName", [name.encode() for name in offered])
     monkeypatch.setattr(vk, "vkEnumerateInstanceExtensionProperties", extensions)
     monkeypatch.setattr(vk, "vkCreateInstance", create)
+    with pytest.raises(DeviceError, match="No Vulkan driver works"):
+        instance._create.__wrapped__(minimal=False)
+    assert asked == [(len(offered), offered)]  # the flag is bit 0
+
+
+def test_metals_fast_math_is_off_before_any_driver_is_loaded(monkeypatch):
+    seen = []
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "darwin")
         patch.setattr(os, "environ", {})
-        with pytest.raises(DeviceError, match="No Vulkan driver works"):
-            instance._create.__wrapped__(minimal=False)
-        assert os.environ == {"MVK_CONFIG_FAST_MATH_ENABLED": "0"}
-    assert asked == [(len(offered), offered)]  # the flag is bit 0
+        patch.setattr(loader, "_candidates", lambda: seen.append(dict(os.environ)) or [])
+        with pytest.raises(DeviceError, match="not installed"):
+            loader.load()
+    assert seen == [{"MVK_CONFIG_FAST_MATH_ENABLED": "0"}]
 
 
 def test_a_portability_device_is_opened_as_one_and_keeps_buffer_slots_free(monkeypatch):

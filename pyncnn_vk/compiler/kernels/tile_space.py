@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...capabilities import Capabilities
-from ...integers import ceil_div
 from ...ir import Array
-from ...plan.plain_data import host_function
 from ..tunings import Numbers
 
 WARP = 32  # invocations that issue together, where the device's subgroup plays no part
@@ -32,10 +30,3 @@ class TileSpace(NamedTuple):
 
     def has(self, tile: Numbers) -> bool:
         return len(tile) == self.tiles.shape[1] and bool((self.tiles == tile).all(1).any())
-
-
-@host_function
-def rounded(count: int, bits: int = 3) -> int:
-    """Rounds up to so many significant bits, so that near shapes share the search for a tile."""
-    step = 1 << max(count.bit_length() - bits, 0)
-    return ceil_div(count, step) * step

@@ -26,6 +26,7 @@ from ...plan.compiled import (
     WeightSource,
 )
 from ...plan.formulas import Evaluator, HostFunctions, Values, getter
+from ...workers import side_by_side
 from .workspace import Workspace
 
 # These limit the cache of each table that the host computes from the shapes.
@@ -66,9 +67,11 @@ class Executable:
         self.dtypes = [np.dtype(download.dtype) for download in plan.downloads]
         self._sizes_for = _SizeFinder(plan)
         workspace.check_room(plan)
-        self.weights = workspace.weights.place(plan.weights, weights)
         self._images = workspace.images(plan.images)
-        self._pipelines = workspace.device.pipelines(pipeline_specs(plan))
+        self.weights, self._pipelines = side_by_side(
+            partial(workspace.weights.place, plan.weights, weights),
+            partial(workspace.device.pipelines, pipeline_specs(plan)),
+        )
         self._own_buffers = {(WEIGHT, number): weight.memory for number, weight in enumerate(self.weights)}
         if plan.uniforms:
             self._own_buffers[UNIFORMS] = _uploaded(workspace.device, np.array(plan.uniforms, np.int32))

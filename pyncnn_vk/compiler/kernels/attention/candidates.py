@@ -7,13 +7,14 @@ import numpy as np
 from .... import ir
 from ....ir import Tensor
 from ....ir.symbolic import computed, fixed, hint
+from ....plan.formulas import rounded
 from ....plan.plain_data import host_function
 from ...ops import Convert
 from ...target import Target
 from ...tunings import Numbers
 from ..bounds import MOST_TURNS
 from ..chooser import candidate
-from ..tile_space import TileSpace, rounded
+from ..tile_space import TileSpace
 from .op import FlashAttention
 from .spans import MaskSpans
 from .tiles import Heads, Problem, space_of, tiles_for

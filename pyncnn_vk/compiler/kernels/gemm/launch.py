@@ -7,12 +7,12 @@ from ....capabilities import Capabilities
 from ....integers import ceil_div
 from ....ir import Tensor
 from ....ir.symbolic import computed, dims_in, hint
+from ....plan.formulas import rounded
 from ...codegen.accessors import Accessors
 from ...codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ...codegen.index_space import Space, axis_windows, column_rows
 from ..launching import launcher
 from ..reduce import define_rows
-from ..tile_space import rounded
 from .op import Contract
 from .problem import Method, Problem, Tile
 from .quantized import define_weights

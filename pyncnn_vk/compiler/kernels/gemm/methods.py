@@ -12,12 +12,13 @@ from .... import ir
 from ....capabilities import Capabilities
 from ....ir import Tensor, Window
 from ....ir.symbolic import computed, is_symbolic
+from ....plan.formulas import rounded
 from ....plan.plain_data import host_function
 from ...fragments import Fragments
 from ...target import Target
 from ...tunings import Numbers
 from ..chooser import candidate
-from ..tile_space import TileSpace, rounded
+from ..tile_space import TileSpace
 from .candidates import MATRIX_COST, as_contract, tiles_of
 from .launch import problem_for
 from .problem import USUAL, Method

@@ -9,6 +9,7 @@ from .... import ir
 from ....integers import ceil_div
 from ....ir import Tensor, Window
 from ....ir.symbolic import computed, fixed, hint, is_symbolic
+from ....plan.formulas import rounded
 from ....plan.plain_data import host_function
 from ...fragments import PLAIN_FLOAT
 from ...target import Target
@@ -19,7 +20,7 @@ from ..gemm.candidates import without_matrix_units
 from ..gemm.op import Contract
 from ..gemm.problem import Problem as DirectProblem
 from ..gemm.weights import StoredWeights
-from ..tile_space import TileSpace, rounded
+from ..tile_space import TileSpace
 from .kernel import SharedGemm
 from .tiles import Form, Problem, Tile, space_of, tiles_for
 
