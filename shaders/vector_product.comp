@@ -109,6 +109,11 @@ float mean_of(float centre, bool squares) {
 void kernel() {
     if (workgroup() >= workgroups) return;
     fetch(0);
+    // The epilogue's operands, such as a residual, are then on their way with the weights.
+    int first = first_channel() + 4 * self();
+    bool stores = self() < CHANNELS / 4 && first < channel_end;
+    Extras extras;
+    [[dont_flatten]] if (stores) extras = fetch_extras(AT(first));
 {% if norm %}
     float mean = {{ "mean_of(0, false)" if norm == "centred" else "0" }};
     vec4 factor = inversesqrt(mean_of(mean, true) + eps);
@@ -149,12 +154,11 @@ void kernel() {
         parts[self()] = part;
     }
     barrier();
-    int first = first_channel() + 4 * self();
-    if (self() >= CHANNELS / 4 || first >= channel_end) return;
+    if (!stores) return;
     vec4 sum = vec4(0);
     [[unroll]] for (int n = 0; n < PARTS; n++) {
         int i = n * CHANNELS + 4 * self();
         sum += vec4(parts[i], parts[i + 1], parts[i + 2], parts[i + 3]);
     }
-    store(AT(first), finish(AT(first), sum));
+    store(AT(first), finish_with(AT(first), sum, extras));
 }

@@ -31,6 +31,7 @@ from .weights import weight_keys, weight_source
 # A shape gets a new plan if the tiles that were chosen for another would be this much slower than its own.
 _TOLERATED_SLOWDOWN = 1.4
 _WORK_GROWTH = 2
+_PLAIN_RATE = 256  # a core without matrix units does at most so many multiply-adds in a cycle
 
 
 def link(
@@ -39,7 +40,7 @@ def link(
     """The plan without its shaders, their GLSL, and the weights. This closes the trace."""
     launches = [launch for wave in waves for launch in wave]
     _require_suitable_tiles(launches)
-    cuts = _submission_starts(launches, target.submission_flops)
+    cuts = _submission_starts(launches, target)
     linker = _Linker(program, launches, boundary, trace, target)
     dispatches = (linker.dispatch(number, launch, number in cuts) for number, launch in enumerate(launches))
     linked = tuple([tuple([next(dispatches) for _ in wave]) for wave in waves])
@@ -165,14 +166,17 @@ def _require_suitable_tiles(launches: Sequence[Launch]) -> None:
     require(own * 10 <= best * round(_TOLERATED_SLOWDOWN * 10))
 
 
-def _submission_starts(launches: Sequence[Launch], most_flops: int) -> set[int]:
+def _submission_starts(launches: Sequence[Launch], target: Target) -> set[int]:
     """The numbers of the launches that start a new submission."""
-    starts: set[int] = set()
-    if sum(launch.piece.flops for launch in launches) <= most_flops:
+    starts, most_flops = set[int](), target.submission_flops
+    # Each cut idles the device for a moment, so work on matrix units counts only for the time that it takes.
+    speed_up = max(target.capabilities.matrix_rate // _PLAIN_RATE, 1)
+    amounts = [x.piece.flops // (speed_up if x.on_matrix_units else 1) for x in launches]
+    if sum(amounts) <= most_flops:
         return starts
     work = 0
-    for number, launch in enumerate(launches):
-        flops = room(launch.piece.flops, _WORK_GROWTH, most_flops)
+    for number, amount in enumerate(amounts):
+        flops = room(amount, _WORK_GROWTH, most_flops)
         if work and work + flops > most_flops:
             starts.add(number)
             work = 0

@@ -84,6 +84,7 @@ class Launch:
     groups: tuple[int, int, int]
     subgroup_size: int | None
     cycles: tuple[int, int]  # the predicted times of its tile and of the best, if the shape can change them
+    on_matrix_units: bool
 
 
 class ShaderBuilder:
@@ -230,6 +231,7 @@ class ShaderBuilder:
             (ceil_div(workgroups, rows), rows, 1),
             subgroup_size,
             cycles,
+            "matrix" in self.features,
         )
 
 
