@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import DeviceError
 from . import api
-from .api import ffi, struct, vk
+from .api import Handle, ffi, struct, vk
 from .context import Context
 from .receipts import Receipt
 from .recording import Recording
@@ -52,12 +52,8 @@ class Submission:
             for batch in batches
         )
         self._last_buffers = self._last.pCommandBuffers
-        # Two fences take turns, so that the last run's is reset while the device works.
-        fences = [context.create("Fence") for _ in range(2)]
-        self._fence, self._spare = (ffi.new("VkFence*", fence.raw) for fence in fences)
         self._pacers = [context.create("Fence") for _ in self._leading[_BATCHES_AHEAD:]]
-        self._ended_well = True  # after a run that did, nothing is pending and `_fence` is unsignalled
-        self._handles = [*fences, *(recording.handle for recording in recordings)]
+        self._handles: list[Handle] | None = [recording.handle for recording in recordings]
 
     def run(self, meanwhile: Callable[[], None] | None = None) -> None:
         """Submit, call `meanwhile`, and wait. However this ends, the device has finished with the work."""
@@ -76,23 +72,20 @@ class Submission:
         context = self._context
         context.check_usable()
         check, device = context.check, context.raw
-        if not self._handles:
+        if self._handles is None:
             raise DeviceError("The submission is closed.")
-        fence, spare = self._fence, self._spare
-        if not self._ended_well:
-            context.drain()
-            check(vk.vkResetFences(device, 1, fence), "vkResetFences")
-        receipt = self._receipt = self._receipt or self._spare_receipt()
-        receipt.clear()
+        if self._running:  # the last run was cut short, and so was its `settle`
+            self.settle()
+        receipt = self._receipt = self._spare_receipt()
+        receipt.renew()
         self._last_buffers[self._receipt_slot] = receipt.commands
-        self._ended_well, self._running = False, True
+        self._running = True
         if self._leading:
             self._submit_leading()
         with context.queue_lock:
-            result = vk.vkQueueSubmit(context.queue, 1, self._last, fence[0])
+            result = vk.vkQueueSubmit(context.queue, 1, self._last, receipt.fence[0])
         check(result, "vkQueueSubmit")
-        check(vk.vkResetFences(device, 1, spare), "vkResetFences")
-        self._fence, self._spare = spare, fence
+        check(vk.vkResetFences(device, 1, receipt.last_fence), "vkResetFences")
 
     def _spare_receipt(self) -> Receipt:
         try:
@@ -104,13 +97,13 @@ class Submission:
     def is_done(self) -> bool:
         """Whether `wait` would end at once."""
         self._context.check_usable()
-        return bool(vk.vkGetFenceStatus(self._context.raw, self._spare[0]) != vk.VK_NOT_READY)
+        receipt = self._receipt
+        return not receipt or vk.vkGetFenceStatus(self._context.raw, receipt.fence[0]) != vk.VK_NOT_READY
 
     def wait(self) -> None:
-        self._wait(self._spare, self._polls)
-        receipt, self._receipt = self._receipt, None
-        self._ended_well, self._running = True, False
-        if receipt:
+        if receipt := self._receipt:
+            self._wait(receipt.fence, self._polls)
+            self._running, self._receipt = False, None
             if not receipt.is_signed():
                 raise self._context.note_loss()
             self._context.spare_receipts.append(receipt)
@@ -118,7 +111,7 @@ class Submission:
             self._not_yet_run.pop().has_run = True
 
     def settle(self) -> None:
-        """Make sure that the device has finished with the recordings."""
+        """Make sure that the device has finished with the recordings. The run's receipt is not used again."""
         if self._running and not api.forked:
             self._context.drain()
             self._running, self._receipt = False, None
@@ -172,4 +165,4 @@ class Submission:
 
     def close(self) -> None:
         with self._lock:
-            self._handles, self._pacers, self._not_yet_run = [], [], []
+            self._handles, self._pacers, self._not_yet_run = None, [], []

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector off while a plan is compiled or loaded."""
+"""Keeps Python's cycle collector off while a plan is compiled, loaded or recorded."""
 
 import gc
 import os

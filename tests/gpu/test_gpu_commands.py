@@ -362,6 +362,17 @@ def test_an_interrupted_run_is_drained_and_can_be_repeated(device, monkeypatch, 
         np.testing.assert_array_equal(b.array.view(np.int32), (X + turn) * 2)
 
 
+def test_new_submissions_need_no_new_fence_or_command_pool(device, monkeypatch):
+    a, b = device.buffer(256, "upload"), device.buffer(256, "readback")
+    run(device)
+    faults = driver.Faults(monkeypatch, ["vkCreateFence", "vkCreateCommandPool"])
+    for turn in range(5):
+        device.upload([(a, 0, X)])
+        device.submission([device.record([affine(device, a, b, turn, 0)])]).run()
+        np.testing.assert_array_equal(b.array.view(np.int32), X * turn)
+    assert faults.calls == []
+
+
 def test_a_long_run_is_queued_little_by_little_so_that_it_can_be_interrupted(device, monkeypatch):
     counter = device.buffer(256, "readback")
     other = device.buffer(256, "device")

@@ -12,6 +12,7 @@ import numpy as np
 from ... import gpu
 from ...array_types import Array
 from ...plan.compiled import CACHE, FLAGS, POOLED_BYTES, RESULTS
+from ..collector import collector_paused
 from .blocks import Region
 from .executable import Executable, Instance
 from .workspace import ExecutionContext, Workspace
@@ -68,6 +69,7 @@ def recorder_of(executables: Sequence[Executable], workspace: Workspace) -> Call
         workspace.reserve(executable.buffer_sizes, workspace.context)
     replays = [replay_of(executable, workspace, workspace.context) for executable in executables]
 
+    @collector_paused()
     def record() -> None:
         for replay, executable in zip(replays, executables, strict=True):
             replay.body(executable)
@@ -106,6 +108,7 @@ class Replay:
             self.staging.pop(download, None)
             self.staging[download] = self.device.buffer(nbytes, "readback")
 
+    @collector_paused()
     def record(
         self,
         executable: Executable,
