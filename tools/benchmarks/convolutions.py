@@ -20,13 +20,15 @@ from pyncnn_vk.net import planner_of
 # two thirds of release 4f64620's.
 UPSCALERS = {"realesr-animevideov3-x2": 3.2, "realesrgan-x4plus-anime": 40.8, "span-x2": 2.69}
 LEAST_PSNR = 58
+_IN_A_ROW = 5  # as in a model; the first takes a tenth longer than those after it
 _CHECKED_SIDE = 48  # of the corner that NumPy computes
 
 
 def one_layer(precision: str, sizes: Sizes) -> Steps:
-    """The microseconds of a 3x3 convolution, between two cheap ones that keep its operands packed."""
+    """The median microseconds of a few 3x3 convolutions, between two cheap ones that keep them packed."""
     n = sizes.channels
-    layers = [{0: n, 1: 1, 6: 4 * n}, {0: n, 1: 3, 4: 1, 5: 1, 6: 9 * n * n, 9: 1}, {0: 4, 1: 1, 6: 4 * n}]
+    timed = {0: n, 1: 3, 4: 1, 5: 1, 6: 9 * n * n, 9: 1}
+    layers, out = [{0: n, 1: 1, 6: 4 * n}, *[timed] * _IN_A_ROW, {0: 4, 1: 1, 6: 4 * n}], f"b{_IN_A_ROW + 2}"
     specs = [
         LayerSpec("Convolution", str(i), (f"b{i}",), (f"b{i + 1}",), keys) for i, keys in enumerate(layers)
     ]
@@ -34,13 +36,13 @@ def one_layer(precision: str, sizes: Sizes) -> Steps:
     weights = random_weights(param)
     x = np.random.default_rng(0).standard_normal((4, sizes.height, sizes.width), np.float32)
     with Net.load(param, weights, device="vulkan", precision=precision) as net:
-        result = net.run(x)["b3"]
+        result = net.run(x)[out]
         median_ms(partial(net.run, x), 2 * WAKE_S)
-        step = max(profile(planner_of(net).backend), key=lambda step: step.flops)
+        steps = sorted(profile(planner_of(net).backend), key=lambda step: step.flops)[-_IN_A_ROW:]
     corner = np.s_[:, -_CHECKED_SIDE:, -_CHECKED_SIDE:]
-    expected = Net.load(param, weights, device="cpu").run(x[corner])["b3"]
-    check({"b3": result[corner][:, 1:, 1:]}, {"b3": expected[:, 1:, 1:]})
-    yield step.seconds * 1e6
+    expected = Net.load(param, weights, device="cpu").run(x[corner])[out]
+    check({out: result[corner][:, _IN_A_ROW:, _IN_A_ROW:]}, {out: expected[:, _IN_A_ROW:, _IN_A_ROW:]})
+    yield float(np.median([step.seconds for step in steps])) * 1e6
 
 
 def frame(param: Path, sizes: Sizes) -> Steps:

@@ -13,6 +13,7 @@ from pyncnn_vk.gpu import choose_device
 Figures = Iterator[tuple[str, float, str, float]]
 _INPUTS, _INPUTS_ON_A_CPU = 1000, 40
 _FRAMES = 200
+_TOKEN_MS = dict(zip(tokens.PROMPTS, (0.85, 1.3), strict=True))
 
 
 def _show(title: str, record: dict[str, dict[Any, float]]) -> None:
@@ -60,7 +61,7 @@ def decoder(bench: Bench, case: Case, record: dict[str, Any]) -> Figures:
     _show("ms after a prompt of", record)
     ours = record["resident"]
     for prompt in tokens.PROMPTS:
-        yield f"A token after {prompt}, ms", ours[prompt], "<=", 1.3
+        yield f"A token after {prompt}, ms", ours[prompt], "<=", _TOKEN_MS[prompt]
         yield "The same through the drop-in, over that", record["drop-in"][prompt] / ours[prompt], "<=", 2
     yield f"A prompt of {tokens.PROMPTS[-1]}, ms", ours["prompt"], "<=", 6
     yield f"Plans for a reply of {tokens.REPLY} tokens", ours["plans"], "<=", 10

@@ -108,7 +108,7 @@ class Targets:
 
     def baseline(self) -> Iterator[Figure]:
         ratio = self._ratio(BASELINE, BASELINE, self._cases, "present", "baseline")
-        yield "Time over the baseline's, per cent", 100 * (ratio - 1), "<=", 3
+        yield "Time over the baseline's", ratio, "<=", 0.9
 
     def _ratio(self, title: str, contender: str, cases: list[Case], *variants: str, **changes: Any) -> float:
         """The time of the first of a contender's two variants over the second's, in the geometric mean."""
