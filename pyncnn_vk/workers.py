@@ -9,7 +9,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .array_types import Array
 from .integers import ceil_div
@@ -76,6 +76,12 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     if errors:
         raise errors.pop()
     return [results.pop(number) for number in range(len(items))]
+
+
+def side_by_side(first: Callable[[], _Item], second: Callable[[], _Result]) -> tuple[_Item, _Result]:
+    """Both results. Either job may run on a helper, so neither may need a lock that the caller holds."""
+    one, other = in_parallel(lambda job: job(), list[Callable[[], Any]]([first, second]))
+    return one, other
 
 
 def piece_digests(views: Sequence[memoryview]) -> list[bytes]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pyncnn_vk import Net, Picture, RuntimeNotice, gpu
+from pyncnn_vk import DeviceError, Net, Picture, RuntimeNotice, gpu
 from pyncnn_vk.autotune.precision import ladder
 from pyncnn_vk.autotune.precision.card import draw_like, draw_test_card
 from pyncnn_vk.autotune.precision.measures import keeps_pictures
@@ -119,6 +119,26 @@ def test_a_picture_gets_fp16_sums_if_the_test_card_allows(pose_as, family):
     result, right = (each.extract("y", PIXELS, pictures=BYTES).astype(int) for each in (net, cpu))
     assert np.abs(result - right).max() <= 1 and right.std() > 10
     assert rung_of(net) == Rung(FP16_SUMS)
+
+
+@pytest.mark.vulkan
+@pytest.mark.parametrize("quick_work", [ladder._QUICK_WORK, 0], ids=["by NumPy", "by the device"])
+@pytest.mark.parametrize("fails_at_first", [False, True])
+def test_the_reference_is_made_while_the_driver_compiles(pose_as, monkeypatch, quick_work, fails_at_first):
+    pose_as()
+    monkeypatch.setattr(ladder, "_QUICK_WORK", quick_work)
+    (net, cpu), real, runs_so_far = nets(CANCELLING), ladder._reference, []
+
+    def reference(*arguments):
+        runs_so_far.append(len(planner_of(net).backend._workspace.context.recorded))
+        if fails_at_first and len(runs_so_far) == 1:
+            raise DeviceError("a passing fault")
+        return real(*arguments)
+
+    monkeypatch.setattr(ladder, "_reference", reference)
+    assert error_of(net, cpu) < 5e-3
+    assert runs_so_far == [0, 1][: 1 + fails_at_first]
+    assert rung_of(net) != Rung(FP16)
 
 
 @pytest.mark.vulkan

@@ -37,10 +37,11 @@ def assembler(
     workspace: Workspace,
     between_shaders: Callable[[], None] = lambda: None,
     others: Sequence[gpu.PipelineSpec] = (),
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Assemble:
     """Compiles a plan's shaders, while other threads have the driver create the pipelines of earlier ones.
 
-    Those threads create the `others` too.
+    Those threads create the `others` too. `meanwhile` is called once the driver has all its work.
     """
 
     def assemble(sources: Sequence[str], plan: CompiledPlan) -> list[bytes]:
@@ -55,7 +56,7 @@ def assembler(
                     codes[shader] = gpu.compile_glsl(sources[shader])
                 yield gpu.PipelineSpec(codes[shader], *settings)  # type: ignore[arg-type]
 
-        workspace.device.pipelines(specs())
+        workspace.device.pipelines(specs(), meanwhile)
         return [codes[shader] for shader in range(len(sources))]
 
     return assemble

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from .. import background
 from ..array_types import Shapes
+from ..autotune.spare_time import use_spare_time
 from ..autotune.trust import assembler, compile_trusted, trial_pipelines
 from ..autotune.tuning.stopwatch import Stopwatch
 from ..autotune.tuning.store import add_tunings
@@ -68,7 +69,8 @@ class Compiler:
                 def assemble_to_the_end(sources: Sequence[str], plan: CompiledPlan) -> Sequence[bytes]:
                     end()
                     trials = trial_pipelines(workspace.device, target, rung.precision)
-                    return assembler(workspace, background.check_not_stopping, trials)(sources, plan)
+                    assemble = assembler(workspace, background.check_not_stopping, trials, use_spare_time)
+                    return assemble(sources, plan)
 
                 tuned = replace(target, tunings=self._tunings or None)
                 return compile_plan(inputs, outputs, tuned, call, assemble_to_the_end)

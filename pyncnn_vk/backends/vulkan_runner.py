@@ -179,6 +179,7 @@ class _Subject:
 
     def __init__(self, runner: VulkanRunner, shapes: Shapes) -> None:
         self._runner, self._shapes = runner, shapes
+        self._device = runner._locked(lambda workspace: workspace.device)
         self.batched = runner._delivery.batched
         self.graph = cache(partial(_quietly, runner._build))
 
@@ -187,14 +188,17 @@ class _Subject:
         if shapes == self._shapes and rung != Rung(FP32):  # the call will need this plan if it passes
             results, loss = runner._locked(runner._run, rung, arguments)
         else:
-            results, loss = runner._locked(self._run_apart, rung, shapes, arguments)
+            results, loss = self._run_apart(rung, shapes, arguments)
         return None if loss else [np.asarray(x) for x in results]
 
     def _run_apart(
-        self, usual: Workspace, rung: Rung, shapes: Shapes, arguments: Sequence[Any]
+        self, rung: Rung, shapes: Shapes, arguments: Sequence[Any]
     ) -> tuple[list[Result], str | None]:
-        """Runs a plan that is not stored, in memory of its own, which is freed at once."""
-        runner, workspace, delivery = self._runner, Workspace(usual.device), Delivery(self.batched)
+        """Runs a plan that is not stored, in memory of its own, which is freed at once.
+
+        It takes no lock, since it may be called while the Net's own plan compiles.
+        """
+        runner, workspace, delivery = self._runner, Workspace(self._device), Delivery(self.batched)
         compiled = runner.backend.compiler.compile(workspace, runner._build, delivery, rung, (), shapes)
         instance = Executable(compiled.plan, compiled.weights, workspace).instance(shapes)
         assert instance

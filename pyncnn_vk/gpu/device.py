@@ -2,19 +2,21 @@
 
 import atexit
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import background
+from ..workers import side_by_side
 from . import api, losses
 from .commands import Command, Range
 from .context import Context
 from .discovery import DeviceInfo, adapters
 from .import_check import check_imports
 from .memory import Buffer, Image, create_buffer, create_image, import_buffer
-from .pipelines import Pipeline, PipelineSpec, PipelineStore
+from .pipelines import Pipeline, PipelineSpec, PipelineStore, stored_cache
 from .recording import Recording, record, record_general_layout
 from .submission import Submission
 from .upload import Uploader, Write
@@ -27,8 +29,11 @@ class Device:
         self.info = info
         self.earlier_losses = earlier_losses
         self.capabilities = losses.shortened(info.capabilities, earlier_losses)
-        self._context = Context(adapters(info.minimal)[info.index], info, earlier_losses)
-        self._pipelines = PipelineStore(self._context)
+        adapter = adapters(info.minimal)[info.index]
+        self._context, stored = side_by_side(
+            partial(Context, adapter, info, earlier_losses), partial(stored_cache, adapter)
+        )
+        self._pipelines = PipelineStore(self._context, stored)
         self._uploader = Uploader(self._context)
         self._import_lock = threading.RLock()
         # With unified memory, "upload" and "readback" buffers count against the device's memory too.
@@ -63,10 +68,15 @@ class Device:
         if nbytes and nbytes > (available := self.available_bytes()):
             raise self._context.out_of_memory(nbytes, available)
 
-    def pipelines(self, specs: Iterable[PipelineSpec]) -> list[Pipeline]:
-        """A pipeline for each spec. Ask for many at once: the missing ones are created in parallel."""
+    def pipelines(
+        self, specs: Iterable[PipelineSpec], meanwhile: Callable[[], object] = lambda: None
+    ) -> list[Pipeline]:
+        """A pipeline for each spec. Ask for many at once: the missing ones are created in parallel.
+
+        This thread calls `meanwhile` once, while other threads wait for the driver.
+        """
         self.check_usable()
-        return self._pipelines.get(specs)
+        return self._pipelines.get(specs, meanwhile)
 
     def buffer(self, nbytes: int, kind: str) -> Buffer:
         """An uninitialised buffer: "device", or "upload" or "readback" in mapped system memory.

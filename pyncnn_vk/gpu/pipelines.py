@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..errors import DeviceError, OutOfMemoryError
+from .adapter import Adapter
 from .api import CallFailed, Handle, chain, ffi, struct, vk
 from .context import Context
 from .disk_cache import DiskCache
@@ -52,10 +53,23 @@ class Pipeline:
     handle: Handle
 
 
+_disk = DiskCache("pipelines", 4 * _MOST_CACHE_BYTES)
+
+
+def _cache_key(adapter: Adapter) -> str:
+    device = adapter.properties
+    return repr((device.vendorID, device.deviceID, adapter.driver, [*device.pipelineCacheUUID]))
+
+
+def stored_cache(adapter: Adapter) -> bytes:
+    """The driver's cache as an earlier process saved it. Reading it needs no open device."""
+    return _disk.read(_cache_key(adapter)) or b""
+
+
 class PipelineStore:
     """A device's pipelines."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, stored: bytes) -> None:
         self._context = context
         self.created = 0
         self.creation_lock = threading.RLock()
@@ -63,12 +77,10 @@ class PipelineStore:
         self._live: weakref.WeakValueDictionary[PipelineSpec, Pipeline] = weakref.WeakValueDictionary()
         self._recent: OrderedDict[Pipeline, None] = OrderedDict()
         self._layouts: weakref.WeakValueDictionary[object, PipelineLayout] = weakref.WeakValueDictionary()
-        self._disk = DiskCache("pipelines", 4 * _MOST_CACHE_BYTES)
-        device = context.adapter.properties
-        self._key = repr((device.vendorID, device.deviceID, context.info.driver, [*device.pipelineCacheUUID]))
+        self._key = _cache_key(context.adapter)
         self._unsaved = 0
         try:
-            self._start_cache(self._disk.read(self._key) or b"")
+            self._start_cache(stored)
         except CallFailed:  # a driver should ignore data that it cannot use, but may refuse it
             self._start_cache(b"")
 
@@ -80,12 +92,13 @@ class PipelineStore:
         )
         self._stored_bytes = len(stored)
 
-    def get(self, specs: Iterable[PipelineSpec]) -> list[Pipeline]:
+    def get(self, specs: Iterable[PipelineSpec], meanwhile: Callable[[], object]) -> list[Pipeline]:
         """`specs` may compile shaders as it goes. The driver starts on each spec while the next is made."""
         if isinstance(specs, Sequence) and len(found := self._find(specs)) == len(set(specs)):
+            meanwhile()
             return [found[spec] for spec in specs]
         with self.creation_lock:
-            drawn, found, made = self._create_missing(specs)
+            drawn, found, made = self._create_missing(specs, meanwhile)
             self.created += len(made)
             self._unsaved += len(made)
             with self._lookup_lock:
@@ -110,7 +123,7 @@ class PipelineStore:
         self._recent = OrderedDict()
 
     def _create_missing(
-        self, specs: Iterable[PipelineSpec]
+        self, specs: Iterable[PipelineSpec], meanwhile: Callable[[], object]
     ) -> tuple[list[PipelineSpec], dict[PipelineSpec, Pipeline], list[Pipeline]]:
         """The specs, the pipelines that were there already, and the new ones."""
         drawn, found = [], dict[PipelineSpec, Pipeline]()
@@ -125,6 +138,7 @@ class PipelineStore:
                     # If no thread can start, as after the main thread has ended, this one does the job.
                     with contextlib.suppress(RuntimeError):
                         jobs[spec] = pool.submit(jobs[spec]).result
+            meanwhile()
             return drawn, found, [job() for job in jobs.values()]
         finally:
             pool.shutdown(cancel_futures=True)
@@ -222,10 +236,10 @@ class PipelineStore:
             self._unsaved, cache, size = 0, self._cache, ffi.new("size_t*")
             self._context.call("vkGetPipelineCacheData", cache.raw, size, ffi.NULL)
             if size[0] > _MOST_CACHE_BYTES:  # entries cannot be dropped one by one, so start afresh
-                self._disk.write(self._key, b"")
+                _disk.write(self._key, b"")
                 self._start_cache(b"")
             elif size[0] > self._stored_bytes:
                 data = ffi.new("char[]", size[0])
                 self._context.call("vkGetPipelineCacheData", cache.raw, size, data)
-                self._disk.write(self._key, ffi.buffer(data, size[0])[:])
+                _disk.write(self._key, ffi.buffer(data, size[0])[:])
                 self._stored_bytes = size[0]

@@ -108,3 +108,17 @@ def test_arranged_weights_give_winograds_products(channels):
 )
 def test_a_name_tells_the_rate_of_nvidias_matrix_units(name, rate, doubled):
     assert (families.matrix_rate(families.GEFORCE, name), families.doubles_half_sums(name)) == (rate, doubled)
+
+
+@pytest.mark.parametrize(
+    ("rate", "on_matrix_units", "cuts"), [(256, True, 5), (1536, True, 0), (1536, False, 5)]
+)
+def test_fast_matrix_units_get_more_work_in_a_submission(rate, on_matrix_units, cuts):
+    y, weights = ir.placeholder("x", (1, 64, 100, 100)), ir.constant(np.zeros((1, 64, 64, 3, 3), np.float32))
+    for _ in range(6):  # each is 0.74 GFLOP, and a submission holds 1
+        y = ir.conv(y, weights, [ir.Window(3, before=1, after=1)] * 2)
+    capabilities = replace(ROOMY, cores=10, core_submission_flops=10**8, matrix_rate=rate)
+    target = Target(
+        capabilities, FP16, 16, matrix=NVIDIA_FRAGMENTS if on_matrix_units else None, chains=False
+    )
+    assert sum(x.starts_submission for x in compile_alone([y], target).plan.dispatches) == cuts

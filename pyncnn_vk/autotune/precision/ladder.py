@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from ... import ir
 from ...compiler.precision import FP16_SUMS, FP32, Precision, Rung
 from ...errors import Error, OutOfMemoryError
 from ...ir import Array, Shape, Tensor
+from ..spare_time import in_spare_time
 from .card import draw_like
 from .measures import TOLERANCE, keeps_pictures, worst_error
 from .sensitivity import layers_to_widen, work_of
@@ -46,9 +48,11 @@ def rung_for_pictures(subject: Subject, arguments: Arguments) -> Rung | None:
         subject.graph(_shapes(cards))
     except Error:  # the model takes no other size
         cards = _with_test_cards(arguments, _are_yuv(inputs), subject.batched, 0)
+    in_fp32 = cache(partial(_reference, subject, cards))
     try:
-        results = subject.results(Rung(FP16_SUMS), cards)
-        reference = results and _reference(subject, cards)
+        with in_spare_time(in_fp32):
+            results = subject.results(Rung(FP16_SUMS), cards)
+        reference = results and in_fp32()
     except OutOfMemoryError:
         return None
     if results and reference and keeps_pictures(results, reference, subject.batched, _are_yuv(outputs)):
@@ -58,13 +62,17 @@ def rung_for_pictures(subject: Subject, arguments: Arguments) -> Rung | None:
 
 def rung_for_input(subject: Subject, half: Precision, arguments: Arguments) -> Rung | None:
     """The first rung that is close to fp32 on this input. None if the input cannot tell."""
-    results = None if any(map(_has_nan, arguments)) else subject.results(Rung(half), arguments)
-    if results is None:
+    if any(map(_has_nan, arguments)):
         return None
     inputs, outputs = subject.graph(_shapes(arguments))
-    if any(t.dtype == "int8" for t in ir.topological(outputs, lambda t: not t.is_constant)):
-        return Rung(half)  # the model's own rounding is far coarser, and a last bit tips it either way
-    reference = _reference(subject, arguments)
+    # An int8 model's own rounding is far coarser, and a last bit tips it either way.
+    has_int8 = any(t.dtype == "int8" for t in ir.topological(outputs, lambda t: not t.is_constant))
+    in_fp32 = cache(lambda: None if has_int8 else _reference(subject, arguments))
+    with in_spare_time(in_fp32):
+        results = subject.results(Rung(half), arguments)
+    if results is None:
+        return None
+    reference = in_fp32()
     if reference is None:
         return Rung(half)
     error = worst_error(results, reference, subject.batched)

@@ -26,7 +26,7 @@ from ...plan.compiled import (
     WeightSource,
 )
 from ...plan.formulas import Evaluator, HostFunctions, Values, getter
-from ...workers import side_by_side
+from .weights import DeviceWeight
 from .workspace import Workspace
 
 # These limit the cache of each table that the host computes from the shapes.
@@ -68,9 +68,9 @@ class Executable:
         self._sizes_for = _SizeFinder(plan)
         workspace.check_room(plan)
         self._images = workspace.images(plan.images)
-        self.weights, self._pipelines = side_by_side(
-            partial(workspace.weights.place, plan.weights, weights),
-            partial(workspace.device.pipelines, pipeline_specs(plan)),
+        self.weights: list[DeviceWeight] = []
+        self._pipelines = workspace.device.pipelines(
+            pipeline_specs(plan), lambda: self.weights.extend(workspace.weights.place(plan.weights, weights))
         )
         self._own_buffers = {(WEIGHT, number): weight.memory for number, weight in enumerate(self.weights)}
         if plan.uniforms:
