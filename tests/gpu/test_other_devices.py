@@ -304,6 +304,7 @@ def test_moltenvk_is_asked_for_where_the_loader_would_hide_it(monkeypatch, offer
     extensions = listing("extensionName", [name.encode() for name in offered])
     monkeypatch.setattr(vk, "vkEnumerateInstanceExtensionProperties", extensions)
     monkeypatch.setattr(vk, "vkCreateInstance", create)
+    monkeypatch.delenv("PYNCNN_VK_VALIDATE", raising=False)  # it would ask for one more extension
     with pytest.raises(DeviceError, match="No Vulkan driver works"):
         instance._create.__wrapped__(minimal=False)
     assert asked == [(len(offered), offered)]  # the flag is bit 0
