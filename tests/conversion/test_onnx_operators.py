@@ -8,7 +8,7 @@ import pytest
 
 from pyncnn_vk import InputError, Net
 from pyncnn_vk.conversion.from_onnx import translate
-from support.harness import load
+from support.harness import assert_close, load
 
 RANDOM = np.random.default_rng(0)
 CONSTANTS = {
@@ -94,13 +94,13 @@ def test_a_graph_agrees_at_lengths_that_the_translation_never_saw(name, device, 
     model, result = translated(tmp_path, *GRAPHS[name])
     session = onnxruntime.InferenceSession(model.SerializeToString())
     is_cpu = device == "cpu"
-    net = (
-        Net.load(result.param, result.weights, device="cpu") if is_cpu else load(result.param, result.weights)
-    )
+    net = load(result.param, result.weights, device=device, precision="fp32")
     for length in (6, 21, 22) if is_cpu else (21,):
         x = sample_of(model, length)
         expected = result.as_batch("out0", session.run(None, {"x": x})[0]).astype(np.float32)
         np.testing.assert_allclose(result.run(net, [x], 1)[0], expected, 1e-4, 2e-3, strict=True)
+    if not is_cpu:
+        assert_close(result.run(load(result.param, result.weights), [x], 1)[0], expected, "auto")
 
 
 def test_a_real_signal_comes_back_from_half_of_its_spectrum(tmp_path):

@@ -83,7 +83,8 @@ def test_int8_on_matrix_units_has_the_bits_of_dot_products(inputs, outputs, kern
     )
     x, results = random_array(np.random.default_rng(0), (inputs, 7, 9)), {}
     for kernel in ("gemm-matrix-int8", "gemm"):
-        with preferring(kernel):
+        with preferring(kernel), pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYNCNN_VK_KERNELS_OFF", "chains")  # on a GPU, one would hold so small a product
             net = load(*model, precision="fp32")
             results[shaders_of(net)[-1] if net.run(x) else ""] = net.extract("y", x)
     assert ("contract_matrix" in results) == bool(capabilities_of(net).int8_matrix)
