@@ -122,3 +122,12 @@ def test_fast_matrix_units_get_more_work_in_a_submission(rate, on_matrix_units, 
         capabilities, FP16, 16, matrix=NVIDIA_FRAGMENTS if on_matrix_units else None, chains=False
     )
     assert sum(x.starts_submission for x in compile_alone([y], target).plan.dispatches) == cuts
+
+
+@pytest.mark.parametrize("precision", [FP16, FP16_SUMS])
+def test_a_result_of_one_pixel_takes_no_method(precision):
+    weights = ir.constant(np.zeros((1, 128, 64, 3, 3), np.float32))
+    y = ir.conv(ir.placeholder("x", (1, 64, 2, 2)), weights, [ir.Window(3, 2, before=1, after=1)] * 2)
+    target = Target(ROOMY, precision, 16, matrix=NVIDIA_FRAGMENTS, chains=False)
+    kernels = [launch.kernel.split()[0] for launch in compile_alone([y], target).launches]
+    assert "contract_plain" in kernels and "contract_matrix" not in kernels

@@ -145,8 +145,8 @@ def work_of(group: Group, placements: dict[Tensor, Placement], target: Target) -
 def _shares_int8_steps(product: Tensor, op: Contract) -> bool:
     """Whether several taps share a step on int8 matrix units.
 
-    Two chains with such a product failed their tests on an H200, for a reason that is not known. So these
-    products stay out of chains as a precaution, which tests/kernels/test_small_nets.py lifts for both cases.
+    Two chains with such a product once failed their tests on an H200, and no later run has shown the cause.
+    In case it is a race, these products stay out of chains. tests/kernels/test_small_nets.py lifts that.
     """
     return (
         product.dtype == "int32" and bool(op.fragments.matrix) and op.arrangement.tap_depth < op.fragments.k

@@ -24,7 +24,7 @@ MATRIX_COST, _INT8_MATRIX_COST = 0.15, 0.4
 INT8_MATRIX = "gemm-matrix-int8"
 
 
-def _on_matrix_units(product: Tensor, target: Target) -> float | None:
+def cost_on_matrix_units(product: Tensor, target: Target) -> float | None:
     if not target.matrix or product.dtype == "int32":
         return None
     if isinstance(product.op, ir.Conv):
@@ -48,7 +48,7 @@ def plain_tiles(product: Tensor, target: Target) -> TileSpace:
     return tiles_of(without_matrix_units(product, target), target)
 
 
-@candidate("gemm-matrix", ir.Conv, ir.MatMul, cost=_on_matrix_units, optional=True, tiles=_matrix_tiles)
+@candidate("gemm-matrix", ir.Conv, ir.MatMul, cost=cost_on_matrix_units, optional=True, tiles=_matrix_tiles)
 def with_matrix_units(product: Tensor, target: Target, tile: Numbers = ()) -> Tensor:
     assert target.matrix
     return as_contract(product, target.matrix, target, tile)

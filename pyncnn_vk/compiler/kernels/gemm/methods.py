@@ -19,7 +19,7 @@ from ...target import Target
 from ...tunings import Numbers
 from ..chooser import candidate
 from ..tile_space import TileSpace
-from .candidates import MATRIX_COST, as_contract, tiles_of
+from .candidates import MATRIX_COST, as_contract, cost_on_matrix_units, tiles_of
 from .launch import problem_for
 from .problem import USUAL, Method
 from .tiles import space_of
@@ -136,6 +136,8 @@ def _cost(t: Tensor, target: Target, method: Method) -> float | None:
     capabilities = target.capabilities
     # A driver that runs on the CPU gains nothing, and takes a minute to compile tall tiles.
     if not target.matrix or capabilities.software or not (product := _described(t)):
+        return None
+    if cost_on_matrix_units(t, target) is None:  # a single row has kernels of its own
         return None
     half_sums = target.precision.half_sums and capabilities.half_sums and target.matrix.has_half_sums
     if method not in _methods_for(product, target.matrix, half_sums):
