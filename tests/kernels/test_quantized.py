@@ -52,6 +52,7 @@ def test_kernels_unpack_the_weights(data):
 @pytest.mark.vulkan
 def test_four_bits_take_a_third_of_fp16_on_the_device_and_stay_packed_on_the_host(monkeypatch):
     model, x = with_weights(gemm("x y", 512, 1024, 400)), np.ones((1, 1024))
+    load(*model, precision=half())  # a process's first load also imports modules, which would count
     tracemalloc.start()
     net = load(*model, precision=half())
     assert tracemalloc.get_traced_memory()[0] < len(model[1])
