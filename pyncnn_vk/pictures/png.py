@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from ..integers import ceil_div
 from ..ir import Array
 from ..workers import in_parallel
 
@@ -24,7 +25,9 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _DEPTH_OFFSET = 24
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channel count
 _UP, _PAETH = 2, 4  # the numbers of two filters
-_BAND_BYTES = 1 << 18
+# Each band takes the interpreter's lock some twenty times. With many small ones, threads would spend their
+# time waiting for it, and sixteen cores would be little faster than one.
+_BANDS, _LEAST_BAND_BYTES, _MOST_BAND_BYTES = 8, 1 << 18, 1 << 21
 _WINDOW_BYTES = 1 << zlib.MAX_WBITS
 _ZLIB_HEADER = b"\x78\x5e"
 _ADLER_MODULUS = 65_521
@@ -67,7 +70,8 @@ def encode_png(pixels: Array, options: dict[str, Any]) -> bytes:
     """
     height, width, channels = pixels.shape
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
-    rows = max(_BAND_BYTES // pixels[0].nbytes, 1)
+    band_bytes = min(max(pixels.nbytes // _BANDS, _LEAST_BAND_BYTES), _MOST_BAND_BYTES)
+    rows = ceil_div(band_bytes, pixels[0].nbytes)
     starts, compress = range(0, height, rows), partial(_compressed_band, pixels, _method_for(pixels), rows)
     parts, low, high = [], 1, 0
     for data, adler, length in in_parallel(compress, starts):
@@ -108,18 +112,30 @@ def _filtered(pixels: Array, kind: int, start: int, stop: int) -> Array:
     step = pixels[0, 0].nbytes
     padded = np.zeros((stop - start + 1, step + pixels[0].nbytes), np.uint8)  # zeros above and to the left
     padded[int(start == 0) :, step:] = stored.reshape(len(stored), -1).view(np.uint8)
-    predicted = above = padded[:-1, step:]
-    if kind == _PAETH:  # whichever of three neighbours is nearest to left + above - corner
-        left, corner = padded[1:, :-step], padded[:-1, :-step]
-        down, across = np.subtract(above, corner, dtype=np.int16), np.subtract(left, corner, dtype=np.int16)
-        to_left, to_above, to_corner = np.abs(down), np.abs(across), np.abs(down + across)
-        # Multiplying by a condition is several times as fast as `np.where` on random ones.
-        predicted = corner + (above - corner) * (to_above <= to_corner)
-        predicted += (left - predicted) * (to_left <= np.minimum(to_above, to_corner))
+    above = padded[:-1, step:]
+    predicted = _paeth(padded[1:, :-step], above, padded[:-1, :-step]) if kind == _PAETH else above
     result = np.empty((stop - start, 1 + pixels[0].nbytes), np.uint8)
     result[:, 0] = kind
     np.subtract(padded[1:, step:], predicted, out=result[:, 1:])
     return result
+
+
+def _paeth(left: Array, above: Array, corner: Array) -> Array:
+    """Whichever of the three is nearest to left + above - corner. It works in bytes, and mostly in place.
+
+    The higher of left and above is nearest if the corner lies in the lowest third between them, or below it.
+    The lower one is nearest in the opposite case, and the corner itself in the middle third.
+    """
+    low, high = np.minimum(left, above), np.maximum(left, above)
+    predicted: Array = np.maximum(corner, low)
+    np.minimum(predicted, high, out=predicted)
+    down, up = np.subtract(predicted, low, out=low), np.subtract(high, predicted, out=high)
+    step = np.empty_like(predicted)
+    for move, distance, other in ((np.add, up, down), (np.subtract, down, up)):
+        np.less_equal(other, np.right_shift(distance, 1, out=step), out=step.view(bool))
+        # Multiplying by a condition is several times as fast as `np.where` on random ones.
+        move(predicted, np.multiply(step, distance, out=step), out=predicted)
+    return predicted
 
 
 def _metadata_chunks(options: dict[str, Any]) -> list[Chunk]:

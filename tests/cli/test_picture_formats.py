@@ -54,7 +54,7 @@ def write_png(*chunks):
 @pytest.mark.parametrize("shape", [(1, 1, 1), (700, 31, 2), (90, 301, 3), (5, 9000, 4)])
 def test_a_png_in_bands_is_one_valid_stream_whatever_the_cores(monkeypatch, library, dtype, shape):
     monkeypatch.setattr(png, "zlib", library)
-    monkeypatch.setattr(png, "_BAND_BYTES", 20_000)
+    monkeypatch.setattr(png, "_MOST_BAND_BYTES", 20_000)
     pixels = (noise(*shape, dtype=dtype) & (np.iinfo(dtype).max - 252))[::-1, ::-1]
     files = set()
     for cores in (1, 5):
@@ -253,3 +253,10 @@ def test_only_a_deep_tiff_of_some_compressions_needs_imagecodecs(tmp_path):
     )
     assert done.stdout.split() == ["uint16", "uint8", "uint16"]
     assert "needs the package imagecodecs" in done.stderr
+
+
+def test_paeths_predictor_follows_the_png_standard_for_all_bytes():
+    a, b, c = np.indices((256, 256, 256), np.int16)
+    to_a, to_b, to_c = np.abs(b - c), np.abs(a - c), np.abs(a + b - 2 * c)
+    expected = np.where((to_a <= to_b) & (to_a <= to_c), a, np.where(to_b <= to_c, b, c))
+    assert_array_equal(png._paeth(*(x.astype(np.uint8) for x in (a, b, c))), expected)
