@@ -6,6 +6,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -119,7 +120,8 @@ class PlanStore:
                 self._read_ahead[path] = plan
         for plan in self._read_ahead.values():
             if plan.follows_shapes and len(paths) > 1 and has_time():
-                plan.functions.calls()  # imports their modules, which a stream of shapes will need
+                with suppress(*_MALFORMED):
+                    plan.functions.calls()  # imports their modules, which a stream of shapes will need
 
     def weights_of(self, plan: CompiledPlan) -> WeightSource | None:
         """None if one is missing. The source raises DamagedWeights if bytes turn out wrong."""
