@@ -1,6 +1,5 @@
 """A fast path is used only once its trial has matched NumPy on the device, and while its shaders work."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
@@ -29,7 +28,6 @@ from .verdicts import UPDATE_DRIVER, Fault
 # These are shares of a result's largest value. A misplaced element is wrong by a good part of that.
 _FP32_TOLERANCE, _FP16_TOLERANCE = 1e-3, 1e-2
 
-_lock = threading.RLock()  # a trial may wait for that of a feature which it builds on
 _trusted: dict[tuple[gpu.DeviceInfo, str, Precision], bool] = {}
 
 
@@ -135,17 +133,21 @@ def _condemn(info: gpu.DeviceInfo, name: str, fault: Fault) -> None:
 
 
 def _is_trusted(device: gpu.Device, name: str, precision: Precision) -> bool:
-    info = device.info
-    with _lock:
-        if (info, name) in verdicts.announced:
-            return False
-        if (info, name, precision) not in _trusted:
-            outcome = run_trial(device, name, precision, reuse=True)
-            if isinstance(outcome, Fault):
-                _condemn(info, name, outcome)
-                return False
-            _trusted[info, name, precision] = outcome
-        return _trusted[info, name, precision]
+    info, key = device.info, (device.info, name, precision)
+
+    def needs_trial() -> bool:
+        return key not in _trusted and (info, name) not in verdicts.announced
+
+    if needs_trial():
+        # A lock of their own could deadlock, as a thread may need a trial while it creates pipelines.
+        with device.creation_lock:
+            if needs_trial():
+                outcome = run_trial(device, name, precision, reuse=True)
+                if isinstance(outcome, Fault):
+                    _condemn(info, name, outcome)
+                    return False
+                _trusted[key] = outcome
+    return (info, name) not in verdicts.announced and _trusted[key]
 
 
 def trial_pipelines(device: gpu.Device, target: Target, precision: Precision) -> list[gpu.PipelineSpec]:

@@ -34,6 +34,8 @@ class Device:
             partial(Context, adapter, info, earlier_losses), partial(stored_cache, adapter)
         )
         self._pipelines = PipelineStore(self._context, stored)
+        # A thread holds this while the driver creates its pipelines, and may take it again.
+        self.creation_lock = self._pipelines.creation_lock
         self._uploader = Uploader(self._context)
         self._import_lock = threading.RLock()
         # With unified memory, "upload" and "readback" buffers count against the device's memory too.
@@ -135,7 +137,7 @@ class Device:
 
     def _halt(self) -> None:
         """Keep other threads out of the driver for good: it is about to be unloaded under them."""
-        self._pipelines.creation_lock.acquire()
+        self.creation_lock.acquire()
         self._context.queue_lock.acquire()
         self._context.drain()
         self._pipelines.save()

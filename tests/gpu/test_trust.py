@@ -23,6 +23,7 @@ from support import doubling, driver
 from support.gpus import H100, NVIDIA_FRAGMENTS, NVIDIA_INT8_FRAGMENTS
 from support.harness import assert_close, build_model, load, precisions, random_array, single_layer
 from support.kernels import compilation_of, compile_alone
+from support.processes import run_python
 
 CONVOLUTION = single_layer("Convolution", {0: 8, 1: 3, 6: 8 * 8 * 9})
 DEPTHWISE = single_layer("ConvolutionDepthWise", {0: 8, 1: 3, 6: 8 * 9, 7: 8})
@@ -215,3 +216,29 @@ def test_a_failure_that_no_fast_path_explains_is_raised_and_blames_none(monkeypa
     with pytest.raises(DeviceError, match="does not compile"):
         run_twice(DEPTHWISE)
     assert not verdicts.announced
+
+
+@pytest.mark.vulkan
+def test_a_trial_in_spare_time_and_one_on_another_thread_do_not_block_each_other():
+    script = """
+        import os, threading, time
+        from pyncnn_vk import gpu
+        from pyncnn_vk.autotune import trust
+        from pyncnn_vk.compiler.precision import FP32
+        device = gpu.open_device(gpu.choose_device(None))
+        trust.run_trial = lambda *_, reuse: device.pipelines(iter([])) == []
+        other = threading.Thread(target=trust._is_trusted, args=(device, "depthwise", FP32), daemon=True)
+
+        def meanwhile():
+            other.start()
+            time.sleep(0.2)  # the other thread now waits for the driver
+            trust._is_trusted(device, "recurrent", FP32)
+
+        first = threading.Thread(target=device.pipelines, args=(iter([]), meanwhile), daemon=True)
+        first.start()
+        first.join(20)
+        other.join(5)
+        os._exit(first.is_alive() or other.is_alive())
+    """
+    done = run_python(script)
+    assert (done.returncode, done.stderr) == (0, "")
