@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..integers import round_up
+from ..integers import round_up, rounded
 from ..workers import copy
 from .commands import Copy, Range
 from .context import Context
@@ -83,8 +83,7 @@ class Uploader:
 
     def _staging_for(self, nbytes: int, kind: str) -> Buffer:
         most = min(_MOST_STAGING_BYTES, self._context.info.capabilities.allocation_bytes)
-        step = max(1 << nbytes.bit_length() >> 3, _ALIGNMENT)  # near sizes share a buffer
-        size = min(round_up(max(nbytes, 1), step), most)
+        size = min(_padded(rounded(max(nbytes, 1))), most)  # near sizes share a buffer
         staging = self._staging.get(kind)
         if staging is None or staging.size < size:
             staging = self._staging[kind] = create_buffer(self._context, size, kind)

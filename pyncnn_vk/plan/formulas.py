@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ..array_types import Shapes
-from ..integers import round_up
+from ..integers import round_up, rounded
 from . import plain_data
 
 Values = tuple[int, ...]
@@ -28,11 +28,6 @@ def _require_between(value: int, low: int, high: int) -> None:
 def _require_unequal(value: int, other: int) -> None:
     if value == other:
         raise GuardFailed
-
-
-def rounded(count: int, bits: int = 3) -> int:
-    """Rounds up to so many significant bits, so that near shapes share the search for a tile."""
-    return round_up(count, 1 << max(count.bit_length() - bits, 0))
 
 
 def copy_size(nbytes: int, most: int) -> int:

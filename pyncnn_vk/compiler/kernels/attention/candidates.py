@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from .... import ir
+from ....integers import rounded
 from ....ir import Tensor
 from ....ir.symbolic import computed, fixed, hint
-from ....plan.formulas import rounded
 from ....plan.plain_data import host_function
 from ...ops import Convert
 from ...target import Target

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from ....capabilities import Capabilities
-from ....integers import ceil_div
+from ....integers import ceil_div, rounded
 from ....ir import Tensor
 from ....ir.symbolic import computed, dims_in, hint
-from ....plan.formulas import rounded
 from ...codegen.accessors import Accessors
 from ...codegen.builder import Launch, ParameterKind, ShaderBuilder
 from ...codegen.index_space import Space, axis_windows, column_rows

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from .... import ir
 from ....capabilities import Capabilities
+from ....integers import rounded
 from ....ir import Tensor, Window
 from ....ir.symbolic import computed, is_symbolic
-from ....plan.formulas import rounded
 from ....plan.plain_data import host_function
 from ...fragments import Fragments
 from ...target import Target

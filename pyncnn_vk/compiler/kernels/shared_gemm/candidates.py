@@ -6,10 +6,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from .... import ir
-from ....integers import ceil_div
+from ....integers import ceil_div, rounded
 from ....ir import Tensor, Window
 from ....ir.symbolic import computed, fixed, hint, is_symbolic
-from ....plan.formulas import rounded
 from ....plan.plain_data import host_function
 from ...fragments import PLAIN_FLOAT
 from ...target import Target
