@@ -135,5 +135,4 @@ class VulkanBackend(Backend):
         """A run in progress keeps what it uses. Waiting for it would hang a signal handler, or the exit."""
         self._closed = True
         self._workspace = self._likely_store = None
-        self._stores = {}
         self.device.close()
