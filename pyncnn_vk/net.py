@@ -73,9 +73,8 @@ class Net:
         if layers is not None:
             checks.check_custom_layers(layers)
         files = ModelFiles(param, weights)
-        uses_cache = not means_numpy(device)
-        model = files.open(layers, allow_unused_weights, uses_cache)
-        net = cls(model, *open_backend(device, options, model.digest() if uses_cache else None))
+        model = files.open(layers, allow_unused_weights, uses_cache=not means_numpy(device))
+        net = cls(model, *open_backend(device, options, model.digest))
         keywords = {"device": device, "layers": None if layers is None else dict(layers), **vars(options)}
         keywords["allow_unused_weights"] = allow_unused_weights
         net._load_again = partial(cls.load, files.param, files.weights, **keywords)

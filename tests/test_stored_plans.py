@@ -36,6 +36,7 @@ from pyncnn_vk.model import contents
 from pyncnn_vk.net import planner_of
 from pyncnn_vk.plan import file_format
 from pyncnn_vk.plan.compiled import Weight, WeightPart, aligned
+from pyncnn_vk.plan.formulas import HostFunctions
 from support.graphs import written_graph
 from support.harness import assert_close, load, random_array
 from support.processes import run_python
@@ -155,6 +156,16 @@ def test_any_choice_of_stored_weights_reaches_its_places(seed, tmp_path, monkeyp
     assert overflowed == ["7"]
     for weight, offset in zip(wanted, offsets, strict=True):
         np.testing.assert_array_equal(memory[offset : offset + weight.nbytes], arrays[weight.key])
+
+
+def test_a_stored_plan_takes_new_results_only_from_its_own_functions(plans):
+    assert compilations(picture(6), picture(7)) == 2
+    (path,) = plans.glob("*/*-range-*")
+    data = disk_cache.peek(path)
+    plan = file_format.from_bytes(data)
+    plan.functions.known[0][123456,] = 7
+    assert file_format.with_known_results(data, plan.functions) == file_format.to_bytes(plan) != data
+    assert file_format.with_known_results(data, HostFunctions()) is None
 
 
 @pytest.fixture

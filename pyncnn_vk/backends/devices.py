@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _lock = threading.Lock()  # Vulkan must be loaded only once
 _opened_ahead: set[int | str] = set()
-_opening: set[int | str] = set()  # the background thread is at work on these
+_is_opening = False  # whether the background thread is opening a device now
 
 
 def devices() -> list[DeviceInfo]:
@@ -60,28 +60,28 @@ def open_ahead(device: int | str) -> None:
 
 
 def is_opening() -> bool:
-    return bool(_opening)
+    return _is_opening
 
 
 def _open(device: int | str) -> None:
+    global _is_opening
     from .. import gpu
     from ..gpu import api
 
-    _opening.add(device)
+    _is_opening = True
     try:
         with _lock:
             api.start_drivers()  # this is the slow call, so it comes before any other import
-        info = chosen(device)  # `open_device` brings NumPy and more with it
+        info = chosen(device)  # this comes first, as even naming `gpu.open_device` imports NumPy
         gpu.open_device(info)
     finally:
-        _opening.discard(device)
+        _is_opening = False
 
 
-def _forget_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _opening.clear()
+def _forget_thread() -> None:
+    global _lock, _is_opening
+    _lock, _is_opening = threading.Lock(), False
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)
+    os.register_at_fork(after_in_child=_forget_thread)

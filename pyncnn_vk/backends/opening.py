@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .. import gpu
 from ..errors import DeviceError, warn
 from ..options import Options
@@ -10,16 +12,18 @@ from ..sources import sources_digest
 from .devices import chosen, is_opening, means_numpy
 
 
-def open_backend(device: int | str, options: Options, model_digest: str | None = None) -> tuple[Backend, str]:
+def open_backend(
+    device: int | str, options: Options, model_digest: Callable[[], str | None] = lambda: None
+) -> tuple[Backend, str]:
     """The back end, and its device's name. While the device opens, it reads the model's stored plans."""
     if means_numpy(device):
         return _numpy()
-    # All this comes before the wait for the device, which another thread may be opening.
+    # Another thread may be opening the device, so all that needs none is done before waiting for it.
     from .plan_store import read_ahead
     from .vulkan import VulkanBackend
 
     sources_digest()
-    store = read_ahead(model_digest, is_opening) if model_digest else None
+    store = read_ahead(digest, is_opening) if (digest := model_digest()) else None
     left_to_us = device == "auto" and gpu.preferred_device() is None
     try:
         info = chosen(device)

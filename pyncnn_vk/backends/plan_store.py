@@ -65,8 +65,9 @@ def read_ahead(model_digest: str, has_time: Callable[[], bool]) -> PlanStore | N
     paths = [path for path, _ in files if path.match("*-exact-*") or path.match("*-range-*")]
     if not paths:
         return None
-    store, last = PlanStore(paths[0].parent, most_bytes), paths[0]
-    ranges = [path for path in store.paths(last.name.partition("-")[0], "range") if path != last]
+    last, *others = paths
+    store, key = PlanStore(last.parent, most_bytes), last.name.partition("-")[0]
+    ranges = [path for path in others if path.parent == last.parent and path.match(f"{key}-range-*")]
     with collector_paused():
         store.read_ahead([last, *ranges[:MOST_PREFETCHED]], has_time)
     return store

@@ -51,8 +51,8 @@ class _Block(NamedTuple):
     digest: str
 
 
-class _Run(NamedTuple):
-    """Bytes of a block that go to the device in one piece: a WeightPart, before its block is read."""
+class _StoredPart(NamedTuple):
+    """A WeightPart before its block is read: it has the place of its bytes, and not the bytes."""
 
     number: int
     start: int
@@ -86,7 +86,7 @@ class WeightFiles:
         files = self._files()
         if all(weight.key in files for weight in weights):
             with contextlib.suppress(DamagedWeights):
-                in_parallel(read, list(_runs_by_block(files, weights))[:_MOST_BLOCKS_AHEAD])
+                in_parallel(read, list(_parts_by_block(files, weights))[:_MOST_BLOCKS_AHEAD])
 
     def add(self, weights: Sequence[Weight], source: WeightSource) -> bool:
         """Writes the weights that are missing. Returns False if the disk has no room, or refuses."""
@@ -147,27 +147,22 @@ def _read_index(path: Path, size: int) -> _Index:
     return _NO_INDEX
 
 
-def _runs_by_block(files: _Files, weights: Sequence[Weight]) -> dict[_Block, list[_Run]]:
-    """Weights that follow each other in a file share a run, which spares a copy command for each."""
-    runs: dict[tuple[Path, int], list[_Run]] = {}
-    blocks: dict[_Block, list[_Run]] = {}
-    last_path, next_offset = None, 0
+def _parts_by_block(files: _Files, weights: Sequence[Weight]) -> dict[_Block, list[_StoredPart]]:
+    """Weights that follow each other in a file share a part, which spares a copy command for each."""
+    parts: dict[_Block, list[_StoredPart]] = {}
+    next_place = None
     for number, (key, nbytes) in enumerate(weights):
         path, (places, edges, digests) = files[key]
         offset = places[key][0]
-        follows = path is last_path and offset == next_offset
         for n in range(bisect_right(edges, offset) - 1, bisect_right(edges, offset + nbytes - 1)):
-            if (own := runs.get((path, n))) is None:
-                block = _Block(path, edges[n], edges[n + 1] - edges[n], digests[n])
-                own = runs[path, n] = blocks[block] = []
+            own = parts.setdefault(_Block(path, edges[n], edges[n + 1] - edges[n], digests[n]), [])
             first, end = max(offset, edges[n]), min(offset + nbytes, edges[n + 1])
-            if follows and own and aligned(edges[n] + own[-1].end) == first:
+            if (path, offset) == next_place and own and aligned(edges[n] + own[-1].end) == first:
                 own[-1] = own[-1]._replace(end=end - edges[n])
             else:
-                own.append(_Run(number, first - offset, first - edges[n], end - edges[n]))
-            follows = False
-        last_path, next_offset = path, aligned(offset + nbytes)
-    return blocks
+                own.append(_StoredPart(number, first - offset, first - edges[n], end - edges[n]))
+        next_place = path, aligned(offset + nbytes)
+    return parts
 
 
 def _read(files: _Files, ahead: dict[_Block, Array], weights: Sequence[Weight]) -> Iterator[list[WeightPart]]:
@@ -175,10 +170,10 @@ def _read(files: _Files, ahead: dict[_Block, Array], weights: Sequence[Weight]) 
         known = ahead.pop(job[0], None)
         return _read_block(*job) if known is None else known
 
-    # A run covers many weights, so each one that overflowed says so in an empty part of its own.
+    # A part may cover many weights, so each one that overflowed says so in an empty part of its own.
     overflowed = [n for n, (key, _) in enumerate(weights) if files[key][1].weights[key][1]]
     yield [WeightPart(n, 0, np.empty(0, np.uint8), True) for n in overflowed]
-    wanted = _runs_by_block(files, weights)
+    wanted = _parts_by_block(files, weights)
     blocks = list(wanted)
     # All rounds share their memory here and in the driver, where a first use costs several times a later one.
     # Each round also has a fixed cost, so the best size grows with the root of the work.
@@ -187,9 +182,9 @@ def _read(files: _Files, ahead: dict[_Block, Array], weights: Sequence[Weight]) 
     for first in range(0, len(blocks), per_round):
         jobs = list(zip(blocks[first:], memory, strict=False))
         yield [
-            WeightPart(run.number, run.start, data[run.first : run.end], False)
+            WeightPart(part.number, part.start, data[part.first : part.end], False)
             for (block, _), data in zip(jobs, in_parallel(bytes_of, jobs), strict=True)
-            for run in wanted[block]
+            for part in wanted[block]
         ]
 
 

@@ -40,8 +40,9 @@ def _checksum(path: Path, data: bytes) -> bytes:
 
 def read_file(path: Path) -> bytes | None:
     """None if the file is missing or damaged."""
-    mark_as_used(path)
-    return peek(path)
+    if (data := peek(path)) is not None:
+        mark_as_used(path)
+    return data
 
 
 def peek(path: Path) -> bytes | None:
