@@ -79,7 +79,7 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
 
 
 def side_by_side(first: Callable[[], _Item], second: Callable[[], _Result]) -> tuple[_Item, _Result]:
-    """Both results. Either job may run on a helper, so neither may need a lock that the caller holds."""
+    """Runs two jobs at once. Either may be on another thread, so neither may need the caller's locks."""
     one, other = in_parallel(lambda job: job(), list[Callable[[], Any]]([first, second]))
     return one, other
 

@@ -109,7 +109,7 @@ float mean_of(float centre, bool squares) {
 void kernel() {
     if (workgroup() >= workgroups) return;
     fetch(0);
-    // The epilogue's operands, such as a residual, are then on their way with the weights.
+    // The epilogue's operands, such as a residual, are loaded now, so that their wait overlaps the weights'.
     int first = first_channel() + 4 * self();
     bool stores = self() < CHANNELS / 4 && first < channel_end;
     Extras extras;

@@ -1,4 +1,4 @@
-"""Lends a thread's wait for the driver, which takes seconds over a plan's pipelines, to other work."""
+"""Lets a thread do other work during the seconds that the driver takes to create a plan's pipelines."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +13,7 @@ _job: ContextVar[Callable[[], object] | None] = ContextVar("job", default=None)
 def in_spare_time(job: Callable[[], object]) -> Iterator[None]:
     """The job runs once if this thread compiles a plan within the block, and otherwise not at all.
 
-    Its errors are dropped, so it should fill a cache which the caller then asks.
+    Its result and its errors are dropped. So give a cached function, and call it again after the block.
     """
     token = _job.set(job)
     try:

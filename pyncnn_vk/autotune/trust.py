@@ -39,7 +39,7 @@ def assembler(
 ) -> Assemble:
     """Compiles a plan's shaders, while other threads have the driver create the pipelines of earlier ones.
 
-    Those threads create the `others` too. `meanwhile` is called once the driver has all its work.
+    Those threads create the `others` too. `meanwhile` is called while they finish the last pipelines.
     """
 
     def assemble(sources: Sequence[str], plan: CompiledPlan) -> list[bytes]:
@@ -139,7 +139,8 @@ def _is_trusted(device: gpu.Device, name: str, precision: Precision) -> bool:
         return key not in _trusted and (info, name) not in verdicts.announced
 
     if needs_trial():
-        # A lock of their own could deadlock, as a thread may need a trial while it creates pipelines.
+        # Trials create pipelines, and a thread may need a trial while it creates pipelines. With a separate
+        # lock for trials, two threads could each hold one of the locks and wait for the other.
         with device.creation_lock:
             if needs_trial():
                 outcome = run_trial(device, name, precision, reuse=True)

@@ -169,7 +169,7 @@ def _require_suitable_tiles(launches: Sequence[Launch]) -> None:
 def _submission_starts(launches: Sequence[Launch], target: Target) -> set[int]:
     """The numbers of the launches that start a new submission."""
     starts, most_flops = set[int](), target.submission_flops
-    # Each cut idles the device for a moment, so work on matrix units counts only for the time that it takes.
+    # The limit stands for a time, and matrix units do more work in it. Needless cuts would idle the device.
     speed_up = max(target.capabilities.matrix_rate // _PLAIN_RATE, 1)
     amounts = [x.piece.flops // (speed_up if x.on_matrix_units else 1) for x in launches]
     if sum(amounts) <= most_flops:

@@ -1,4 +1,4 @@
-"""The command pool that all recordings of a device share. NVIDIA's driver takes a millisecond to make one."""
+"""The command pool that all recordings of a device share, since NVIDIA's driver is slow to make one."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ class CommandPool:
     def recording(self, call: Callable[..., None], count: int, needs: object) -> Iterator[Handle]:
         """A Handle whose `raw` lists new command buffers. Record into them only within the block.
 
-        `call` is the device's `Context.call`.
+        `call` is the device's `Context.call`. The Handle keeps `needs` alive.
         """
         with self._lock:
             self._free_dropped()

@@ -34,7 +34,7 @@ class Device:
             partial(Context, adapter, info, earlier_losses), partial(stored_cache, adapter)
         )
         self._pipelines = PipelineStore(self._context, stored)
-        # A thread holds this while the driver creates its pipelines, and may take it again.
+        # A thread holds this while the driver creates its pipelines, and may take it recursively.
         self.creation_lock = self._pipelines.creation_lock
         self._uploader = Uploader(self._context)
         self._import_lock = threading.RLock()

@@ -32,7 +32,7 @@ def unsealed(path: Path, stored: bytes) -> bytes | None:
 
 
 def _checksum(path: Path, data: bytes) -> bytes:
-    """It covers the file's name too, so that no file can pass for another."""
+    """The checksum covers the file's name too, so that no file can pass for another."""
     checksum = hashlib.sha256(f"{path.parent.name}/{path.name}".encode())
     checksum.update(data)
     return checksum.digest()

@@ -25,7 +25,7 @@ class Receipt:
         self.fence, self.last_fence = (ffi.new("VkFence*", fence.raw) for fence in self._fences)
 
     def renew(self) -> None:
-        """Readies it for a run. `last_fence` must have been reset since the previous call."""
+        """Readies the receipt for a run. `last_fence` must have been reset since the previous call."""
         self.fence, self.last_fence = self.last_fence, self.fence
         self._bytes[0] = 0
         self._buffer.flush()

@@ -121,10 +121,11 @@ def _filtered(pixels: Array, kind: int, start: int, stop: int) -> Array:
 
 
 def _paeth(left: Array, above: Array, corner: Array) -> Array:
-    """Whichever of the three is nearest to left + above - corner. It works in bytes, and mostly in place.
+    """PNG's Paeth predictor: whichever of the three neighbours is nearest to left + above - corner.
 
     The higher of left and above is nearest if the corner lies in the lowest third between them, or below it.
     The lower one is nearest in the opposite case, and the corner itself in the middle third.
+    Put that way, it needs no type wider than a byte, and few arrays.
     """
     low, high = np.minimum(left, above), np.maximum(left, above)
     predicted: Array = np.maximum(corner, low)

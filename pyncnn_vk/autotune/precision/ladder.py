@@ -65,7 +65,7 @@ def rung_for_input(subject: Subject, half: Precision, arguments: Arguments) -> R
     if any(map(_has_nan, arguments)):
         return None
     inputs, outputs = subject.graph(_shapes(arguments))
-    # An int8 model's own rounding is far coarser, and a last bit tips it either way.
+    # An int8 model gets no reference, and so keeps fp16: its own rounding is far coarser than fp16's.
     has_int8 = any(t.dtype == "int8" for t in ir.topological(outputs, lambda t: not t.is_constant))
     in_fp32 = cache(lambda: None if has_int8 else _reference(subject, arguments))
     with in_spare_time(in_fp32):
