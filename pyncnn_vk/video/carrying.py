@@ -18,7 +18,7 @@ from .scan import Scan
 from .sound import SoundCodec, SoundEncoder, codecs_for
 from .subtitles import TEXT_CODECS, TextEncoder, is_text
 from .timeline import era_at
-from .tracks import Track
+from .tracks import Stamps, Track
 
 COPY = "copy"
 Way = str | SoundCodec  # a copy, the name of a subtitle codec, or a way to encode sound
@@ -222,14 +222,15 @@ def _read(
     }
     units = {index: float(fraction(container.streams[index].time_base)) for index in wanted}
     expected, eras = dict.fromkeys(wanted, 0.0), scan.cadence.eras
+    stamps = {index: Stamps() for index in wanted}
     heard = -math.inf if any(stretches.values()) else math.inf  # how far the sound has come
     for serial, packet in packets_of(container):
         if (index := packet.stream.index) not in wanted:
             continue
-        stamp = packet.dts if packet.pts is None else packet.pts
+        stamp = stamps[index].of(packet)
         time = expected[index] if stamp is None else stamp * units[index]
         duration = max(packet.duration or 0, 0) * units[index]
-        expected[index] = time + duration
+        expected[index] = time + (duration or wanted[index][0].longest_frame)
         if own := stretches[index]:
             stretch = own[max(bisect.bisect(own, serial, key=lambda x: x.first) - 1, 0)]
             time += stretch.correction + stretch.offset

@@ -20,6 +20,21 @@ class SoundFormat:
     samples: str  # FFmpeg's name for their format
 
 
+class Stamps:
+    """Reads the timestamps of one stream's packets, in their order."""
+
+    def __init__(self) -> None:
+        self._last: int | None = None
+
+    def of(self, packet: Any) -> int | None:
+        """None means that the packet follows the one before. So does sound whose clock stands still."""
+        stamp: int | None = packet.dts if packet.pts is None else packet.pts
+        if stamp is None or (stamp == self._last and packet.stream.type == "audio"):
+            return None
+        self._last = stamp
+        return stamp
+
+
 @dataclass
 class Track:
     streams: list[int]  # there are several where one takes over from another
@@ -32,13 +47,14 @@ class Track:
     first_place: float = math.inf
     last_place: int = 0
     end: float = 0  # when it ends, in seconds of the file's own clock
-    # The next three are for sound.
+    # The next four are for sound.
     stretches: list[Stretch] = field(default_factory=list)
     formats: list[SoundFormat] = field(default_factory=list)
     has_gaps: bool = False  # overlaps count too, however short
+    longest_frame: float = 0  # seconds
     is_text: bool = True  # each of its packets is a line of UTF-8
     cover: bytes = b""
-    _longest_frame: float = 0
+    _stamps: Stamps = field(default_factory=Stamps)
 
     @classmethod
     def of(cls, stream: Any) -> "Track":
@@ -46,7 +62,7 @@ class Track:
 
     def add(self, serial: int, packet: Any, unit: float) -> None:
         """`unit` is the stream's time base in seconds."""
-        stamp = packet.dts if packet.pts is None else packet.pts
+        stamp = self._stamps.of(packet)
         duration = max(packet.duration or 0, 0) * unit
         if stamp is not None:
             self.end = max(self.end, stamp * unit + duration)
@@ -69,14 +85,14 @@ class Track:
             for frame in decode(packet.stream.codec_context, packet) or []:
                 found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
                 self.formats += [found] * (found not in self.formats)
-                self._longest_frame = max(self._longest_frame, frame.samples / frame.rate)
+                self.longest_frame = max(self.longest_frame, frame.samples / frame.rate)
         # MP4 cannot have a gap, so it gives the packet before one a long duration.
-        if not self.codec.startswith("pcm") and self._longest_frame and duration > 8 * self._longest_frame:
-            duration = self._longest_frame
+        if not self.codec.startswith("pcm") and self.longest_frame and duration > 8 * self.longest_frame:
+            duration = self.longest_frame
         if error > SOUND_BREAK:
             self.stretches.append(Stretch(self.streams[0], serial, serial, time, time))
         self.has_gaps |= expected is not None and error > _JITTER
-        self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self._longest_frame)
+        self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self.longest_frame)
 
     def goes_on_in(self, other: "Track") -> None:
         self.streams, self.last_place = self.streams + other.streams, other.last_place

@@ -57,6 +57,16 @@ def test_one_packet_of_sound_with_a_wrong_time_moves_no_other(wrong, output, dou
     assert abs(is_in_step(output, 16).drift) < 0.025
 
 
+@pytest.mark.parametrize("output", ["out.mkv", "out.mp4", "out.webm", "out.avi"])
+@pytest.mark.parametrize("last_stuck", [360, 600])
+def test_sound_whose_clock_stands_still_plays_on(last_stuck, output, doubler):
+    write_recording("in.mkv", [Part(0, reorders=False, sound="pcm_s16le")])
+    for time in range(80, last_stuck + 1, 40):
+        patch_time("in.mkv", 1, time, 40)
+    process_video("in.mkv", output, upscale=doubler)
+    assert abs(is_in_step(output, 16).drift) < 0.025
+
+
 def test_frames_that_overlap_while_the_sound_goes_on_are_fitted_in(doubler):
     write_recording("in.mkv", [Part(0, 32, reorders=False, sound="pcm_s16le")])
     # The second frame is long, and the clock makes up for that at the sixth.
