@@ -3,6 +3,7 @@
 import bisect
 import heapq
 import io
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from typing import Any, Protocol
 import av
 
 from .files import fraction, packets_of
+from .sampling import decode
 from .scan import Scan
 from .sound import SoundCodec, SoundEncoder, codecs_for
 from .subtitles import TEXT_CODECS, TextEncoder, is_text
@@ -25,6 +27,8 @@ Way = str | SoundCodec  # a copy, the name of a subtitle codec, or a way to enco
 
 _BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
 _SELF_DESCRIBING = ("ac3", "eac3", "dts", "mp2", "mp3")  # each of their packets says which channels it has
+_WITHOUT_BLOCKS = ("ac3", "mp2", "mp3")  # their decoders need neither a block size nor extra data
+_TRIED_PACKETS = 256
 _PRE_ROLL = 0.1  # seconds of sound that a decoder needs to settle
 _IN_STEP = 0.025  # sound that is off by fewer seconds is taken to be in step
 _MOST_SKEW = 30  # seconds by which one track may lag behind another in a file
@@ -83,6 +87,8 @@ def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
         # Few players know plain samples in MP4, and some play them as noise. The same goes for Vorbis.
         may_copy &= not (muxer == "mp4" and track.codec.startswith("pcm"))
         may_copy &= not (muxer in ("mp4", "avi") and track.codec == "vorbis")
+        # An AVI's sound starts with a whole packet, so a cut may move it by half of one.
+        may_copy &= not (muxer == "avi" and window.is_part and track.longest_frame / 2 > _IN_STEP)
         copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
         return [*copy, *codecs_for(track, muxer)]
     if track.kind == "subtitle":
@@ -131,15 +137,48 @@ def header_takes(source: Any, track: Track, way: Way, muxer: str, window: Window
     return True
 
 
+def copy_keeps_time(scan: Scan, track: Track, muxer: str) -> bool:
+    """Whether a copy of the track's first packets is read back at the pace of its samples.
+
+    An AVI has no timestamps. Players count them from its header, which FFmpeg gets wrong for many codecs.
+    """
+    if muxer != "avi" or not track.formats:
+        return True
+    file = io.BytesIO()
+    try:
+        with scan.source.open() as source, av.open(file, "w", format=muxer) as trial:
+            copier = _Copier(trial, source.streams[track.streams[0]], track, Window())
+            trial.start_encoding()
+            packets = _read(scan, source, {track.streams[0]: (track, copier)}, Window())
+            for _, _, packet, time in itertools.islice(packets, _TRIED_PACKETS):
+                trial.mux([_for(copier, made) for made in copier.packets(packet, time)])
+        with av.open(io.BytesIO(file.getvalue()), "r", format=muxer) as copy:
+            frames = [x for _, packet in packets_of(copy) for x in decode(packet.stream, packet) or []]
+    except (av.FFmpegError, ValueError):
+        return False
+    starts = itertools.accumulate((frame.samples / frame.rate for frame in frames), initial=0)
+    drifts = [x.time - start for x, start in zip(frames, starts, strict=False) if x.time is not None]
+    return bool(drifts) and max(drifts) - min(drifts) < _IN_STEP
+
+
+def _stand_in(output: Any, codec: str, *arguments: Any, **settings: Any) -> Any:
+    """Adds a stream with an encoder's header, but without the encoder."""
+    with av.open(io.BytesIO(), "w", format=output.format.name) as scratch:
+        return output.add_stream_from_template(scratch.add_stream(codec, *arguments, **settings), opaque=True)
+
+
 class _Copier:
     def __init__(self, output: Any, stream: Any, track: Track, window: Window) -> None:
         self._track, self._window, self._muxer = track, window, output.format.name
-        if stream.codec_context:
+        context = stream.codec_context
+        if self._muxer == "avi" and track.codec in _WITHOUT_BLOCKS:
+            # The block size from another AVI would give this one a wrong clock, and PyAV cannot clear it.
+            settings = {"layout": context.layout, "bit_rate": context.bit_rate or 0}
+            self.stream = _stand_in(output, track.codec, context.rate, **settings)
+        elif context:
             self.stream = output.add_stream_from_template(stream, opaque=True)
         else:  # PyAV copies no stream that it has no decoder for, but a bitstream filter copies any
-            with av.open(io.BytesIO(), "w", format=self._muxer) as scratch:
-                stand_in = scratch.add_stream("libopus" if self._muxer == "webm" else "aac")
-                self.stream = output.add_stream_from_template(stand_in, opaque=True)
+            self.stream = _stand_in(output, "libopus" if self._muxer == "webm" else "aac")
             self.stream.time_base = stream.time_base
             av.BitStreamFilterContext("null", stream, self.stream)
         self._tick = 0.0

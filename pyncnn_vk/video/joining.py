@@ -21,6 +21,7 @@ from .carrying import (
     Window,
     add_carrier,
     carried,
+    copy_keeps_time,
     header_takes,
     lasting_tags,
     needs_encoding,
@@ -64,7 +65,10 @@ class Joiner:
             def route(track: Track, is_thorough: bool) -> tuple[Track, Way] | None:
                 ways = ways_for(track, encoder.muxer, window)
                 routes = (
-                    (track, way) for way in ways if header_takes(source, track, way, encoder.muxer, window)
+                    (track, way)
+                    for way in ways
+                    if header_takes(source, track, way, encoder.muxer, window)
+                    and (way != COPY or copy_keeps_time(scan, track, encoder.muxer))
                 )
                 return next((x for x in routes if not is_thorough or self._goes_through(stand_in, [x])), None)
 

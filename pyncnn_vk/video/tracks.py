@@ -81,11 +81,12 @@ class Track:
         expected = self.stretches[-1].end if self.stretches else None
         time = (expected or 0) if time is None else time
         error = math.inf if expected is None else abs(time - expected)
-        if self.codec and (error > _JITTER or self.packets % _SAMPLED == 0 or not self.formats):
+        if self.codec and (error > _JITTER or self.packets % _SAMPLED == 0 or not self.longest_frame):
             for frame in decode(packet.stream.codec_context, packet) or []:
                 found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
                 self.formats += [found] * (found not in self.formats)
-                self.longest_frame = max(self.longest_frame, frame.samples / frame.rate)
+                if not packet.has_sidedata("skip_samples"):  # the decoder shortens such a frame
+                    self.longest_frame = max(self.longest_frame, frame.samples / frame.rate)
         # MP4 cannot have a gap, so it gives the packet before one a long duration.
         if not self.codec.startswith("pcm") and self.longest_frame and duration > 8 * self.longest_frame:
             duration = self.longest_frame

@@ -90,9 +90,8 @@ def encode(part, muxer):
 
 def write_recording(path, parts):
     """Lays the parts end to end, as `cat` does."""
-    muxer = {".ts": "mpegts", ".vob": "vob", ".mkv": "matroska", ".flv": "flv", ".nut": "nut"}[
-        Path(path).suffix
-    ]
+    suffix = Path(path).suffix
+    muxer = {".ts": "mpegts", ".mkv": "matroska"}.get(suffix, suffix[1:])
     Path(path).write_bytes(b"".join(encode(part, muxer) for part in parts))
 
 

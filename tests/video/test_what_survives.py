@@ -292,6 +292,35 @@ def test_surround_and_lossless_sound_stay_so(codec, layout, output, result, doub
         assert np.array_equal(after, before)
 
 
+@pytest.mark.parametrize(
+    ("source", "codec", "result"),
+    [
+        ("in.avi", "ac3", "ac3"),
+        ("in.avi", "libmp3lame", "mp3"),
+        ("in.avi", "mp2", "mp2"),
+        ("in.avi", "aac", "ac3"),
+        ("in.avi", "flac", "pcm_s16le"),
+        ("in.mkv", "aac", "aac"),
+        ("in.mkv", "eac3", "ac3"),
+        ("in.mp4", "libmp3lame", "mp3"),
+    ],
+)
+def test_sound_is_copied_into_an_avi_only_if_it_keeps_its_pace(source, codec, result, doubler):
+    write_recording(source, [Part(0, reorders=False, sound=codec)])
+    process_video(source, "out.avi", upscale=doubler)
+    before, after = play(source), play("out.avi")
+    assert after.sounds == [result] and abs(after.drift) < 0.025
+    assert_allclose(
+        np.subtract(after.beeps, after.times[BEEP]), before.beeps[0] - before.times[BEEP], atol=0.025
+    )
+
+
+def test_sound_of_long_packets_is_cut_in_step_for_an_avi(doubler):
+    write_recording("in.mkv", [Part(0, 30, sound="flac")])
+    process_video("in.mkv", "out.avi", upscale=doubler, start=0.16)
+    assert_allclose(play("out.avi").beeps, [(BEEP - 4) / RATE], atol=0.005)
+
+
 def play_codecs(path):
     with av.open(path) as container:
         return [stream.codec_context.codec.canonical_name for stream in container.streams.audio]
