@@ -88,7 +88,7 @@ def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
         may_copy &= not (muxer == "mp4" and track.codec.startswith("pcm"))
         may_copy &= not (muxer in ("mp4", "avi") and track.codec == "vorbis")
         # An AVI's sound starts with a whole packet, so a cut may move it by half of one.
-        may_copy &= not (muxer == "avi" and window.is_part and track.longest_frame / 2 > _IN_STEP)
+        may_copy &= not (muxer == "avi" and window.is_part and track.longest_packet / 2 > _IN_STEP)
         copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
         return [*copy, *codecs_for(track, muxer)]
     if track.kind == "subtitle":
@@ -161,6 +161,15 @@ def copy_keeps_time(scan: Scan, track: Track, muxer: str) -> bool:
     return bool(drifts) and max(drifts) - min(drifts) < _IN_STEP
 
 
+def _needs_a_new_header(track: Track, muxer: str, window: Window) -> bool:
+    """Whether the source's header has a field that would spoil the copy. PyAV cannot clear either of them."""
+    if muxer == "avi":  # the block size from another AVI would give this one a wrong clock
+        return track.codec in _WITHOUT_BLOCKS
+    # Matroska tells players how much sound to skip at the start. A trimmed MP4 skips seconds, whose packets
+    # are not copied, so players would skip the sound that follows them.
+    return muxer in ("matroska", "webm") and track.skipped > (_IN_STEP if window.is_part else _PRE_ROLL)
+
+
 def _stand_in(output: Any, codec: str, *arguments: Any, **settings: Any) -> Any:
     """Adds a stream with an encoder's header, but without the encoder."""
     with av.open(io.BytesIO(), "w", format=output.format.name) as scratch:
@@ -171,10 +180,10 @@ class _Copier:
     def __init__(self, output: Any, stream: Any, track: Track, window: Window) -> None:
         self._track, self._window, self._muxer = track, window, output.format.name
         context = stream.codec_context
-        if self._muxer == "avi" and track.codec in _WITHOUT_BLOCKS:
-            # The block size from another AVI would give this one a wrong clock, and PyAV cannot clear it.
-            settings = {"layout": context.layout, "bit_rate": context.bit_rate or 0}
+        if _needs_a_new_header(track, self._muxer, window):
+            settings = {"layout": context.layout, "format": context.format, "bit_rate": context.bit_rate or 0}
             self.stream = _stand_in(output, track.codec, context.rate, **settings)
+            self.stream.codec_context.extradata = context.extradata
         elif context:
             self.stream = output.add_stream_from_template(stream, opaque=True)
         else:  # PyAV copies no stream that it has no decoder for, but a bitstream filter copies any
@@ -214,7 +223,8 @@ class _Copier:
         # Sound from before the start lets the decoder settle. Only MP4 can hide a lot of it.
         if self._muxer in ("mp4", "mov"):
             return self._window.is_part and time + duration < -_PRE_ROLL
-        return time + duration <= (0 if self._window.is_part else -_PRE_ROLL)
+        is_cut = self._window.is_part or self._track.skipped > _PRE_ROLL
+        return time + duration <= (0 if is_cut else -_PRE_ROLL)
 
     def finish(self) -> Iterator[Any]:
         yield from ()
@@ -269,7 +279,7 @@ def _read(
         stamp = stamps[index].of(packet)
         time = expected[index] if stamp is None else stamp * units[index]
         duration = max(packet.duration or 0, 0) * units[index]
-        expected[index] = time + (duration or wanted[index][0].longest_frame)
+        expected[index] = time + (duration or wanted[index][0].longest_packet)
         if own := stretches[index]:
             stretch = own[max(bisect.bisect(own, serial, key=lambda x: x.first) - 1, 0)]
             time += stretch.correction + stretch.offset

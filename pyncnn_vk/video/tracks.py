@@ -47,11 +47,12 @@ class Track:
     first_place: float = math.inf
     last_place: int = 0
     end: float = 0  # when it ends, in seconds of the file's own clock
-    # The next four are for sound.
+    # The next five are for sound.
     stretches: list[Stretch] = field(default_factory=list)
     formats: list[SoundFormat] = field(default_factory=list)
     has_gaps: bool = False  # overlaps count too, however short
-    longest_frame: float = 0  # seconds
+    longest_packet: float = 0  # in seconds of decoded sound
+    skipped: float = 0  # seconds at its start that a decoder is told to drop
     is_text: bool = True  # each of its packets is a line of UTF-8
     cover: bytes = b""
     _stamps: Stamps = field(default_factory=Stamps)
@@ -81,19 +82,29 @@ class Track:
         expected = self.stretches[-1].end if self.stretches else None
         time = (expected or 0) if time is None else time
         error = math.inf if expected is None else abs(time - expected)
-        if self.codec and (error > _JITTER or self.packets % _SAMPLED == 0 or not self.longest_frame):
-            for frame in decode(packet.stream.codec_context, packet) or []:
-                found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
-                self.formats += [found] * (found not in self.formats)
-                if not packet.has_sidedata("skip_samples"):  # the decoder shortens such a frame
-                    self.longest_frame = max(self.longest_frame, frame.samples / frame.rate)
+        is_long = duration > self.longest_packet + _JITTER or not self.longest_packet
+        if self.codec and (error > _JITTER or is_long or self.packets % _SAMPLED == 0):
+            self._sample(packet)
         # MP4 cannot have a gap, so it gives the packet before one a long duration.
-        if not self.codec.startswith("pcm") and self.longest_frame and duration > 8 * self.longest_frame:
-            duration = self.longest_frame
+        if self.longest_packet and duration > self.longest_packet + _JITTER:
+            duration = self.longest_packet
         if error > SOUND_BREAK:
             self.stretches.append(Stretch(self.streams[0], serial, serial, time, time))
         self.has_gaps |= expected is not None and error > _JITTER
-        self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self.longest_frame)
+        self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self.longest_packet)
+
+    def _sample(self, packet: Any) -> None:
+        decoder = packet.stream.codec_context
+        frames = decode(decoder, packet) or []
+        for frame in frames:
+            found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
+            self.formats += [found] * (found not in self.formats)
+        if not packet.has_sidedata("skip_samples"):
+            self.longest_packet = max(self.longest_packet, sum(x.samples / x.rate for x in frames))
+        elif not self.packets and decoder.rate:
+            self.skipped = (
+                int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[:4], "little") / decoder.rate
+            )
 
     def goes_on_in(self, other: "Track") -> None:
         self.streams, self.last_place = self.streams + other.streams, other.last_place

@@ -417,6 +417,23 @@ def test_a_part_has_its_own_frames_and_sound(output, sound, doubler):
         assert abs(container.duration / av.time_base - 0.8) < 0.07
 
 
+@pytest.mark.parametrize("start", [None, 0.04])
+@pytest.mark.parametrize("sound", ["aac", "ac3", "libopus", "flac"])
+def test_a_trimmed_mp4_keeps_the_start_of_its_sound(sound, start, doubler):
+    """Its edit list hides the first six frames and their sound."""
+    write_recording("in.mp4", [Part(0, clock=-6, sound=sound)])
+    process_video("in.mp4", "out.mkv", upscale=doubler, start=start)
+    seen, first = play("out.mkv"), 6 + bool(start)
+    assert seen.numbers == list(range(first, 16)) and seen.sounds == play_codecs("in.mp4")
+    assert_allclose(seen.beeps, [seen.times[BEEP - first]], atol=0.025)
+
+
+def test_a_gap_of_a_few_packets_in_an_mp4_s_sound_is_kept_in_an_avi(doubler):
+    write_recording("in.mp4", [Part(0, reorders=False, silent=range(3, 5))])
+    process_video("in.mp4", "out.avi", upscale=doubler)
+    is_in_step("out.avi", 16)
+
+
 def test_a_part_moves_subtitles_and_chapters(doubler):
     def prepare(container, _stream):
         chapter = {"time_base": Fraction(1, 1000), "metadata": {}}
