@@ -1,6 +1,7 @@
 """Joins the segments and the other tracks into the result, after rehearsing that before the work."""
 
 import heapq
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,7 @@ from .encoders import Encoder
 from .files import fraction, open_file, url_of
 from .hdr import Hdr
 from .looks import FULL, RGB, UNSPECIFIED, Look, has_alpha
+from .sampling import immersive_kinds
 from .scan import Scan
 from .segments import Segment, SegmentWriter
 from .sound import SoundCodec
@@ -218,10 +220,10 @@ class Joiner:
         text.stream.metadata["title"] = "Closed captions"
 
         def packets() -> Iterator[tuple[float, Any]]:
-            for line in lines(decoder):
-                for packet in text.encoded(*line):
-                    packet.stream = text.stream
-                    yield line[1], packet
+            made = (packet for line in lines(decoder) for packet in text.encoded(*line))
+            for packet in itertools.chain(made, text.finish()):
+                packet.stream = text.stream
+                yield float(packet.pts * packet.time_base), packet
 
         return packets()
 
@@ -256,5 +258,7 @@ def _check_what_was_kept(draft: Path, encoder: Encoder, chapters: int, name: Pat
             "HDR mastering metadata": tags.hdr and not hdr,
             "chapters": chapters and not container.chapters(),
         }
+        if kinds := " or ".join(x for x in tags.immersive if x not in immersive_kinds(frame)):
+            warn(f"{name} is no longer marked as a {kinds} video, so a player shows its frames flat")
     if lost := [what for what, is_so in is_lost.items() if is_so]:
         warn(f"{name} cannot hold the video's {' and '.join(lost)}; h264 or hevc in a .mkv can")

@@ -21,7 +21,7 @@ from .cadence import MISSING
 from .files import packets_of
 from .filters import Filters
 from .looks import Look, planes_of, side_data
-from .sampling import decode, decoder_of
+from .sampling import cropped, decode, decoder_of
 from .scan import Scan
 from .settings import Deinterlace
 
@@ -79,7 +79,7 @@ class Reader:
             ticks = following if cadence.times[number] == MISSING else int(cadence.times[number])
             following = ticks + int(cadence.durations[number])
             self._note_damage(number, frame.is_corrupt)
-            yield (frame, number), ticks
+            yield (cropped(frame, self._scan.tags.crop), number), ticks
 
     def _decoded(self) -> Iterator[Any]:
         """Each frame has the number of its packet for a timestamp."""

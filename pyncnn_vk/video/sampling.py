@@ -1,5 +1,6 @@
 """Decodes a video's key frames during the scan, since only there can its format change."""
 
+import struct
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -12,6 +13,7 @@ from .hdr import Hdr
 from .looks import UNSPECIFIED, Look, has_alpha, is_transparent, side_data, siting_of
 
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+_TWO_D = bytes(4)  # a stereo mark that begins with this says that there is one view
 _MOST_SKIPPED = 24  # where every frame is a key frame, one in up to so many is decoded
 _ALL_AT_FIRST = 256  # that stride begins at one, and grows by one after so many frames
 
@@ -24,6 +26,7 @@ def decoder_of(stream: Any) -> Any:
     decoder = stream.codec_context
     # With a thread for each frame, errors in the last frames come while draining, and PyAV drops those.
     decoder.thread_type = "SLICE"
+    decoder.flags |= av.codec.context.Flags.unaligned  # or it keeps columns that the codec crops on the left
     if decoder.name == "libdav1d":  # it has such threads of its own
         decoder.options = {"max_frame_delay": "1"}
     return decoder
@@ -39,6 +42,26 @@ def decode(decoder: Any, packet: Any) -> list[Any] | None:
         return None
 
 
+def _crop_of(stream: Any) -> tuple[int, ...]:
+    """The pixels that the container hides at the top, bottom, left and right. PyAV 18 does not tell."""
+    stated = getattr(stream.codec_context, "coded_side_data", {}).get("frame_cropping")
+    return struct.unpack_from("<4I", stated) if stated else ()
+
+
+def cropped(frame: Any, crop: tuple[int, ...]) -> Any:
+    """Crops the frame in place, unless nothing would be left of it."""
+    if crop and sum(crop[:2]) < frame.height and sum(crop[2:]) < frame.width:
+        frame.crop_top, frame.crop_bottom, frame.crop_left, frame.crop_right = crop
+        frame.apply_cropping(unaligned=True)
+    return frame
+
+
+def immersive_kinds(frame: Any) -> list[str]:
+    """What the frame is marked as, if it is not one flat picture."""
+    is_stereo = not (side_data(frame, "STEREO3D") or _TWO_D).startswith(_TWO_D)
+    return ["360°"] * bool(side_data(frame, "SPHERICAL")) + ["3D"] * is_stereo
+
+
 @dataclass
 class Tags:
     """What holds for a video as a whole. The first frame that states a value gives it."""
@@ -47,6 +70,8 @@ class Tags:
     transfers: list[int] = field(default_factory=list)  # all that occur
     display_matrix: list[int] | None = None
     rotation: int = 0  # in degrees
+    crop: tuple[int, ...] = ()
+    immersive: list[str] = field(default_factory=list)
     hdr: Hdr = field(default_factory=Hdr)
     is_interlaced: bool = False
     is_transparent: bool = False
@@ -63,6 +88,7 @@ class Tags:
         if not self.display_matrix and (matrix := side_data(frame, "DISPLAYMATRIX")):
             self.display_matrix = np.frombuffer(matrix, np.int32).tolist()
             self.rotation = frame.rotation
+        self.immersive = self.immersive or immersive_kinds(frame)
         self.hdr = self.hdr.completed_by(frame)
         self.is_interlaced |= frame.interlaced_frame
         self.is_transparent = self.is_transparent or is_transparent(frame)
@@ -77,6 +103,7 @@ class Sampler:
         self.spoilt: list[int] = []  # key frames that gave no picture
         self._tags, self._decoder = tags, decoder_of(stream)
         self._decoder.thread_count = 1
+        tags.crop = tags.crop or _crop_of(stream)
         self._is_all_keys = bool(self._decoder.codec.intra_only) and codec_of(stream) != "gif"
         # A container may overrule the pixel aspect that its codec begins with.
         self._first_aspect = fraction(self._decoder.sample_aspect_ratio)
@@ -116,7 +143,7 @@ class Sampler:
 
     def _note(self, frames: list[Any]) -> int:
         for frame in frames:
-            self._tags.note(frame)
+            self._tags.note(cropped(frame, self._tags.crop))
             aspect = fraction(self._decoder.sample_aspect_ratio)
             if aspect == self._first_aspect:
                 aspect = self._stated_aspect

@@ -1,10 +1,11 @@
 """Converts subtitles of text, and closed captions, to the kind that a container holds."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 
@@ -13,12 +14,47 @@ from .tracks import Track
 TEXT_CODECS = {"matroska": "ass", "webm": "webvtt", "mp4": "mov_text", "mov": "mov_text"}
 _TEXT = ("ass", "ssa", "subrip", "mov_text", "webvtt", "text", "microdvd", "sami", "subviewer")
 _MILLISECOND = Fraction(1, 1000)
+_MOST_TEXT_BYTES = 0xFFFF  # in one sample of MP4's
 _CLEAR_SCREEN = "fc942c"  # EIA-608's command, which ends a last caption
 
 
 def is_text(track: Track) -> bool:
     """mkvmerge gives WebVTT a label that FFmpeg does not know, but its packets are plain lines."""
     return track.codec in _TEXT if track.codec else track.kind == "subtitle" and track.is_text
+
+
+class _Line(NamedTuple):
+    end: int  # milliseconds
+    sample: bytes
+
+
+class _Overlaps:
+    """MP4 shows one sample of text at a time, so the lines that show together are joined into one."""
+
+    def __init__(self) -> None:
+        self._showing: list[_Line] = []
+        self._time = 0
+
+    def add(self, start: int, line: _Line) -> Iterator[tuple[int, _Line]]:
+        yield from self.until(start)
+        self._time = max(self._time, start)
+        self._showing += [line] * (line.end > self._time)
+
+    def until(self, time: float) -> Iterator[tuple[int, _Line]]:
+        """Gives the samples that end by that time, each with its start."""
+        while self._showing and self._time < time:
+            end = int(min(time, *(line.end for line in self._showing)))
+            yield self._time, _Line(end, _joined([line.sample for line in self._showing]))
+            self._time, self._showing = end, [line for line in self._showing if line.end > end]
+
+
+def _joined(samples: list[bytes]) -> bytes:
+    """A sample is its text's length in two bytes, the text, and styles, which joined lines lose."""
+    if len(samples) == 1:
+        return samples[0]
+    texts = dict.fromkeys(x[2 : 2 + int.from_bytes(x[:2], "big")] for x in samples)
+    text = b"\n".join(filter(None, texts))[:_MOST_TEXT_BYTES].decode(errors="ignore").encode()
+    return len(text).to_bytes(2, "big") + text
 
 
 class TextEncoder:
@@ -28,6 +64,7 @@ class TextEncoder:
         self._length, self._last = length, -1
         self.stream = output.add_stream(codec, time_base=_MILLISECOND)
         self.stream.codec_context.subtitle_header = self._decoder.subtitle_header
+        self._overlaps = _Overlaps() if codec == "mov_text" else None
         self.lost = 0  # lines that could not be decoded
 
     def packets(self, packet: Any, time: float) -> Iterator[Any]:
@@ -40,13 +77,31 @@ class TextEncoder:
     def encoded(self, lines: Any, start: float, end: float) -> Iterator[Any]:
         if lines and end >= 0 and start < self._length:
             packet = self.stream.codec_context.encode_subtitle(lines)
-            self._last = max(round(1000 * start), self._last + 1)
-            packet.time_base, packet.pts, packet.dts = _MILLISECOND, self._last, self._last
-            packet.duration = max(round(1000 * min(end, self._length)) - self._last, 1)
-            yield packet
+            first, last = round(1000 * start), round(1000 * min(end, self._length))
+            if self._overlaps:
+                line = _Line(max(last, first + 1), bytes(packet))
+                yield from self._packets_of(self._overlaps.add(first, line))
+            else:
+                yield self._stamped(packet, first, last)
 
     def finish(self) -> Iterator[Any]:
-        yield from ()
+        if self._overlaps:
+            yield from self._packets_of(self._overlaps.until(math.inf))
+
+    def _packets_of(self, samples: Iterable[tuple[int, _Line]]) -> Iterator[Any]:
+        return (self._stamped(_packet_of(line.sample), start, line.end) for start, line in samples)
+
+    def _stamped(self, packet: Any, start: int, end: int) -> Any:
+        self._last = max(start, self._last + 1)
+        packet.time_base, packet.pts, packet.dts = _MILLISECOND, self._last, self._last
+        packet.duration = max(end - self._last, 1)
+        return packet
+
+
+def _packet_of(data: bytes) -> Any:
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
 
 
 def caption_decoder() -> Any:
@@ -60,8 +115,7 @@ def caption_lines(
 ) -> Iterator[tuple[Any, float, float]]:
     """Gives each caption with its start and its end. The decoder gives one out when it leaves the screen."""
     for time, data in itertools.chain(captions, [(length, _CLEAR_SCREEN)]):
-        packet = av.Packet(len(data) // 2)
-        packet.update(bytes.fromhex(data))
+        packet = _packet_of(bytes.fromhex(data))
         packet.pts = round(1000 * time)
         with suppress(av.FFmpegError):
             if lines := decoder.decode2(packet):

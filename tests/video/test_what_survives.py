@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from pyncnn_vk import InputError, Net, RuntimeNotice, process_video
-from pyncnn_vk.video import carrying
+from pyncnn_vk.video import carrying, matroska
 from pyncnn_vk.video.filters import Filters
+from pyncnn_vk.video.hdr import Hdr
 from pyncnn_vk.video.looks import siting_of
-from support.clips import grey, planes_of, read_clip, write_clip, write_frames
+from support.clips import MILLISECOND, grey, planes_of, read_clip, write_clip, write_frames
 from support.interpolators import DOUBLER, param_of
 from support.odd_clips import BEEP, RATE, Part, play, write_recording
 
@@ -390,6 +391,41 @@ def test_a_stereo_video_keeps_its_pixel_aspect(mode, doubler):
     assert read_clip("out.mkv").aspect == Fraction(4, 3)
 
 
+def write_with_header(frame, fields, monkeypatch):
+    """Writes in.mkv with further elements in its video's header, which PyAV cannot set."""
+    write_frames("in.mkv", [frame], prepare=lambda stream: matroska.make_room(stream.metadata))
+    with monkeypatch.context() as patch:
+        patch.setattr(matroska, "_with_hdr", lambda video, _: video | fields)
+        matroska.state(Path("in.mkv"), (frame.width, frame.height), 1, Hdr())
+
+
+def noise():
+    frame = grey()
+    planes_of(frame)[0][...] = np.random.default_rng(0).integers(40, 200, (48, 64))
+    return frame
+
+
+@pytest.mark.parametrize("by_codec", [True, False])
+def test_what_a_file_crops_is_left_out(by_codec, doubler, monkeypatch):
+    if by_codec:
+        write_frames("in.mkv", [noise()], "libx264", {"qp": "0", "x264-params": "crop-rect=6,4,10,8"})
+    elif not hasattr(av.CodecContext, "coded_side_data"):
+        pytest.skip("PyAV 18 does not tell a container's crop")
+    else:
+        crop = {b"\x54\xcc": b"\x06", b"\x54\xbb": b"\x04", b"\x54\xdd": b"\x0a", b"\x54\xaa": b"\x08"}
+        write_with_header(noise(), crop, monkeypatch)
+    process_video("in.mkv", "out.mkv", upscale=doubler, codec="ffv1")
+    luma = planes_of(read_clip("out.mkv").frames[0])[0]
+    assert luma.shape == (72, 96)
+    assert_allclose(luma[::2, ::2].astype(int), planes_of(noise())[0][4:-8, 6:-10], atol=1)
+
+
+def test_the_loss_of_a_projection_is_announced(doubler, monkeypatch):
+    write_with_header(grey(), {b"\x76\x70": b"\x76\x71\x81\x01"}, monkeypatch)  # equirectangular
+    with pytest.warns(RuntimeNotice, match="no longer marked as a 360° video"):
+        process_video("in.mkv", "out.mkv", upscale=doubler)
+
+
 @pytest.mark.parametrize("suffix", ["webp", "avif"])
 def test_an_animation_that_ffmpeg_cannot_read_becomes_a_video(suffix, doubler):
     if f".{suffix}" not in Image.registered_extensions():
@@ -432,6 +468,31 @@ def test_a_gap_of_a_few_packets_in_an_mp4_s_sound_is_kept_in_an_avi(doubler):
     write_recording("in.mp4", [Part(0, reorders=False, silent=range(3, 5))])
     process_video("in.mp4", "out.avi", upscale=doubler)
     is_in_step("out.avi", 16)
+
+
+def test_subtitles_that_show_together_are_joined_for_an_mp4(doubler):
+    def prepare(container, _stream):
+        text = container.add_mux_stream("subrip", time_base=MILLISECOND)
+        for start, end, words in (10, 180, "sign"), (20, 60, "één"), (40, 100, "two"), (200, 220, "last"):
+            line = av.Packet(words.encode())
+            line.stream, line.time_base, line.pts, line.dts = text, MILLISECOND, start, start
+            line.duration = end - start
+            container.mux(line)
+
+    write_clip("in.mkv", prepare=prepare)
+    process_video("in.mkv", "out.mp4", upscale=doubler)
+    # Of two samples with one time, the first is the muxer's, which is empty and has no length.
+    shown = {time: sample[2:].decode().split() for time, sample in read_clip("out.mp4").tracks[1]}
+    assert list(shown.items())[:8] == [
+        (0, []),
+        (10, ["sign"]),
+        (20, ["sign", "één"]),
+        (40, ["sign", "één", "two"]),
+        (60, ["sign", "two"]),
+        (100, ["sign"]),
+        (180, []),
+        (200, ["last"]),
+    ]
 
 
 def test_a_part_moves_subtitles_and_chapters(doubler):
