@@ -8,18 +8,18 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Protocol
 
 import av
 
+from .copying import IN_STEP, Copier
 from .files import fraction, packets_of
 from .sampling import decode
 from .scan import Scan
 from .sound import SoundCodec, SoundEncoder, codecs_for
 from .subtitles import TEXT_CODECS, TextEncoder, is_text
-from .timeline import era_at
+from .timeline import Window, era_at
 from .tracks import Stamps, Track
 
 COPY = "copy"
@@ -27,10 +27,7 @@ Way = str | SoundCodec  # a copy, the name of a subtitle codec, or a way to enco
 
 _BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
 _SELF_DESCRIBING = ("ac3", "eac3", "dts", "mp2", "mp3")  # each of their packets says which channels it has
-_WITHOUT_BLOCKS = ("ac3", "mp2", "mp3")  # their decoders need neither a block size nor extra data
 _TRIED_PACKETS = 256
-_PRE_ROLL = 0.1  # seconds of sound that a decoder needs to settle
-_IN_STEP = 0.025  # sound that is off by fewer seconds is taken to be in step
 _MOST_SKEW = 30  # seconds by which one track may lag behind another in a file
 # Tags that describe the old encoding or container.
 _STALE = re.compile(
@@ -40,18 +37,6 @@ _STALE = re.compile(
 
 def lasting_tags(tags: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in tags.items() if not _STALE.fullmatch(key)}
-
-
-@dataclass(frozen=True)
-class Window:
-    """The part of the timeline that the result holds, in seconds."""
-
-    origin: float = 0
-    length: float = math.inf
-
-    @property
-    def is_part(self) -> bool:
-        return self != Window()
 
 
 class Carrier(Protocol):
@@ -75,7 +60,7 @@ def needs_encoding(track: Track, muxer: str, window: Window) -> bool:
     if len(codecs) > 1 or (len(track.formats) > 1 and not may_change):
         return True
     # AVI has no timestamps, and MP4 has none for plain samples: both play one packet after another.
-    if muxer == "avi" and (track.has_gaps or first.start + first.offset - window.origin > _IN_STEP):
+    if muxer == "avi" and (track.has_gaps or first.start + first.offset - window.origin > IN_STEP):
         return True
     return is_pcm and (window.is_part or (track.has_gaps and muxer in ("mp4", "mov")))
 
@@ -88,7 +73,7 @@ def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
         may_copy &= not (muxer == "mp4" and track.codec.startswith("pcm"))
         may_copy &= not (muxer in ("mp4", "avi") and track.codec == "vorbis")
         # An AVI's sound starts with a whole packet, so a cut may move it by half of one.
-        may_copy &= not (muxer == "avi" and window.is_part and track.longest_packet / 2 > _IN_STEP)
+        may_copy &= not (muxer == "avi" and window.is_part and track.longest_packet / 2 > IN_STEP)
         copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
         return [*copy, *codecs_for(track, muxer)]
     if track.kind == "subtitle":
@@ -118,7 +103,7 @@ def add_carrier(output: Any, source: Any, track: Track, way: Way, window: Window
     if isinstance(way, SoundCodec):
         carrier = SoundEncoder(output, way, window.length, starts_at_zero=muxer == "avi")
     elif way == COPY:
-        carrier = _Copier(output, stream, track, window)
+        carrier = Copier(output, stream, track, window)
     else:
         carrier = TextEncoder(output, stream.codec_context, way, window.length)
     carrier.stream.metadata.update(lasting_tags(stream.metadata))
@@ -147,7 +132,7 @@ def copy_keeps_time(scan: Scan, track: Track, muxer: str) -> bool:
     file = io.BytesIO()
     try:
         with scan.source.open() as source, av.open(file, "w", format=muxer) as trial:
-            copier = _Copier(trial, source.streams[track.streams[0]], track, Window())
+            copier = Copier(trial, source.streams[track.streams[0]], track, Window())
             trial.start_encoding()
             packets = _read(scan, source, {track.streams[0]: (track, copier)}, Window())
             for _, _, packet, time in itertools.islice(packets, _TRIED_PACKETS):
@@ -158,76 +143,7 @@ def copy_keeps_time(scan: Scan, track: Track, muxer: str) -> bool:
         return False
     starts = itertools.accumulate((frame.samples / frame.rate for frame in frames), initial=0)
     drifts = [x.time - start for x, start in zip(frames, starts, strict=False) if x.time is not None]
-    return bool(drifts) and max(drifts) - min(drifts) < _IN_STEP
-
-
-def _needs_a_new_header(track: Track, muxer: str, window: Window) -> bool:
-    """Whether the source's header has a field that would spoil the copy. PyAV cannot clear either of them."""
-    if muxer == "avi":  # the block size from another AVI would give this one a wrong clock
-        return track.codec in _WITHOUT_BLOCKS
-    # Matroska tells players how much sound to skip at the start. A trimmed MP4 skips seconds, whose packets
-    # are not copied, so players would skip the sound that follows them.
-    return muxer in ("matroska", "webm") and track.skipped > (_IN_STEP if window.is_part else _PRE_ROLL)
-
-
-def _stand_in(output: Any, codec: str, *arguments: Any, **settings: Any) -> Any:
-    """Adds a stream with an encoder's header, but without the encoder."""
-    with av.open(io.BytesIO(), "w", format=output.format.name) as scratch:
-        return output.add_stream_from_template(scratch.add_stream(codec, *arguments, **settings), opaque=True)
-
-
-class _Copier:
-    def __init__(self, output: Any, stream: Any, track: Track, window: Window) -> None:
-        self._track, self._window, self._muxer = track, window, output.format.name
-        context = stream.codec_context
-        if _needs_a_new_header(track, self._muxer, window):
-            settings = {"layout": context.layout, "format": context.format, "bit_rate": context.bit_rate or 0}
-            self.stream = _stand_in(output, track.codec, context.rate, **settings)
-            self.stream.codec_context.extradata = context.extradata
-        elif context:
-            self.stream = output.add_stream_from_template(stream, opaque=True)
-        else:  # PyAV copies no stream that it has no decoder for, but a bitstream filter copies any
-            self.stream = _stand_in(output, "libopus" if self._muxer == "webm" else "aac")
-            self.stream.time_base = stream.time_base
-            av.BitStreamFilterContext("null", stream, self.stream)
-        self._tick = 0.0
-        self._next = -math.inf  # the earliest time at which the next packet may be decoded
-
-    def packets(self, packet: Any, time: float) -> Iterator[Any]:
-        if not self._tick:  # the muxer chooses it when it writes the header
-            self._tick = float(fraction(self.stream.time_base))
-        unit, tick = float(packet.time_base), self._tick
-        duration, kind = max(packet.duration or 0, 0) * unit, self._track.kind
-        lead = 0 if None in (packet.pts, packet.dts) or kind != "video" else (packet.pts - packet.dts) * unit
-        if self._track.is_cover:
-            time = 0
-        elif time >= self._window.length or self._is_too_early(packet, time, duration):
-            return
-        elif kind == "subtitle":
-            time, duration = max(time, 0), min(time + duration, self._window.length) - max(time, 0)
-        # Packets that have one time, or go back a little, are fitted in, and the later ones keep their times.
-        decoded = max(time - lead, self._next)
-        is_strict = self._muxer not in ("matroska", "webm")
-        self._next = decoded + max(duration / 2 * (kind == "audio"), tick * is_strict)
-        packet.time_base, packet.duration = self.stream.time_base, round(duration / tick)
-        packet.dts, packet.pts = round(decoded / tick), round(max(time, decoded) / tick)
-        yield packet
-
-    def _is_too_early(self, packet: Any, time: float, duration: float) -> bool:
-        if self._track.kind == "video":
-            return self._next == -math.inf and (time < 0 or not packet.is_keyframe)
-        if self._track.kind != "audio":
-            return time < 0 and time + duration <= 0
-        if self._muxer == "avi":
-            return time + duration / 2 < 0
-        # Sound from before the start lets the decoder settle. Only MP4 can hide a lot of it.
-        if self._muxer in ("mp4", "mov"):
-            return self._window.is_part and time + duration < -_PRE_ROLL
-        is_cut = self._window.is_part or self._track.skipped > _PRE_ROLL
-        return time + duration <= (0 if is_cut else -_PRE_ROLL)
-
-    def finish(self) -> Iterator[Any]:
-        yield from ()
+    return bool(drifts) and max(drifts) - min(drifts) < IN_STEP
 
 
 def carried(
@@ -251,7 +167,7 @@ def carried(
     due = 0.0
     for due, carrier, packet, time in heapq.merge(*passes, key=itemgetter(0)):
         counts[id(carrier)] += 1
-        if isinstance(carrier, _Copier) or counts[id(carrier)] <= most_converted:
+        if isinstance(carrier, Copier) or counts[id(carrier)] <= most_converted:
             yield from ((due, _for(carrier, made)) for made in carrier.packets(packet, time))
     for _, carrier in carriers:
         yield from ((due, _for(carrier, made)) for made in carrier.finish())

@@ -14,13 +14,13 @@ from ..pictures.files import PIPE
 from ..sources import sources_digest
 from ..upscaling.upscaler import Progress
 from .animations import source_of
-from .carrying import Window
 from .encoders import choose_encoder
 from .feeds import Feed, FileFeed, PipeFeed
 from .joining import Joiner
 from .making import Maker
 from .scan import scan
 from .settings import CONTAINERS, Models, Summary, VideoSettings
+from .timeline import Window
 from .work_folder import WorkFolder
 from .y4m import look_for_a_pipe, write_pipe
 

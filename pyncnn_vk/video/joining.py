@@ -19,7 +19,6 @@ from . import matroska
 from .carrying import (
     COPY,
     Way,
-    Window,
     add_carrier,
     carried,
     copy_keeps_time,
@@ -39,6 +38,7 @@ from .segments import Segment, SegmentWriter
 from .sound import SoundCodec
 from .stamping import Frames, Segments
 from .subtitles import TEXT_CODECS, TextEncoder, caption_decoder, caption_lines
+from .timeline import Window
 from .tracks import Track
 from .work_folder import WorkFolder
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..errors import InputError, warn
 from ..ir import Array
-from .carrying import Window
 from .encoders import Encoder
 from .files import fraction, open_file, packets_of
 from .segments import Segment
+from .timeline import Window
 from .work_folder import WorkFolder
 
 Segments = Callable[[], Iterable[Segment]]  # reads their records anew, so that they are not all in memory

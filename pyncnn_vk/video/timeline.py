@@ -25,6 +25,18 @@ _WRAP = 2**33 / 90_000  # MPEG's clock starts again after so many seconds
 _LEAD = 50  # where clips were joined, so many packets of sound may come before the new clip's first frame
 
 
+@dataclass(frozen=True)
+class Window:
+    """The part of the timeline that the result holds, in seconds."""
+
+    origin: float = 0
+    length: float = math.inf
+
+    @property
+    def is_part(self) -> bool:
+        return self != Window()
+
+
 @dataclass
 class Stretch:
     """Packets of sound that follow on one another."""

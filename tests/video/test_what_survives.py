@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from pyncnn_vk import InputError, Net, RuntimeNotice, process_video
-from pyncnn_vk.video import carrying, matroska
+from pyncnn_vk.video import copying, matroska
 from pyncnn_vk.video.filters import Filters
 from pyncnn_vk.video.hdr import Hdr
 from pyncnn_vk.video.looks import siting_of
@@ -232,7 +232,7 @@ def test_closed_captions_become_subtitles_in_a_codec_without_them(doubler):
 
 def test_the_rehearsal_finds_a_track_that_cannot_be_copied_and_converts_only_that(doubler, monkeypatch):
     write_clip("in.mkv", sounds=["ac3", "mp2"])
-    copy, frames_at_faults, progress = carrying._Copier.packets, [], []
+    copy, frames_at_faults, progress = copying.Copier.packets, [], []
 
     def failing(copier, packet, time):
         if packet.stream.index == 1 and time > 0.15:
@@ -240,7 +240,7 @@ def test_the_rehearsal_finds_a_track_that_cannot_be_copied_and_converts_only_tha
             raise ValueError("the muxer refuses it")
         return copy(copier, packet, time)
 
-    monkeypatch.setattr(carrying._Copier, "packets", failing)
+    monkeypatch.setattr(copying.Copier, "packets", failing)
     process_video("in.mkv", "out.mkv", upscale=doubler, progress=lambda *counts: progress.append(counts))
     assert (set(frames_at_faults), progress[-1]) == ({0}, (6, 6))
     assert play_codecs("out.mkv") == ["aac", "mp2"]
