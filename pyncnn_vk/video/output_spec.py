@@ -23,6 +23,7 @@ from .segments import SEGMENT_FRAMES
 from .settings import Models, VideoSettings
 
 _HDR_TRANSFERS = {16, 18}  # PQ and HLG, by the numbers of ITU-T H.273
+_MOST_OVERHANG = 0.1  # seconds by which the last frame may outlast the end that the user chose
 _ROUNDING = Fraction(1, 2000)  # Matroska's times may be this much earlier than the true ones
 
 
@@ -99,7 +100,7 @@ class OutputSpec:
         return Renderer(interpolator, _chain_of(models), self.canvas, result, self.tags.is_transparent)
 
     def orders(self, frames: Iterable[Timed]) -> Iterator[Order]:
-        frames = self._in_range(deinterlaced(frames, self.settings.deinterlace))
+        frames = map(self._ending_in_time, self._in_range(deinterlaced(frames, self.settings.deinterlace)))
         return orders_of(shown(frames, finds_cuts=self.pace != Pace(origin=self.pace.origin)), self.pace)
 
     def _in_range(self, frames: Iterable[Timed]) -> Iterator[Timed]:
@@ -119,6 +120,12 @@ class OutputSpec:
             yield replace(
                 held, time=self.first, duration=max(held.time + held.duration - self.first, _ROUNDING)
             )
+
+    def _ending_in_time(self, timed: Timed) -> Timed:
+        """A screen recording's frame may stand for minutes."""
+        if self.settings.end and timed.time + timed.duration > self.settings.end + _MOST_OVERHANG:
+            return replace(timed, duration=max(self.settings.end - timed.time, _ROUNDING))
+        return timed
 
     def segments(self, scan: Scan) -> tuple[list[Fraction], int]:
         """The times at which the second and later segments begin, and how many frames are expected in all."""

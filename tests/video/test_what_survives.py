@@ -495,6 +495,15 @@ def test_subtitles_that_show_together_are_joined_for_an_mp4(doubler):
     ]
 
 
+@pytest.mark.parametrize(("fps", "times"), [(None, [0, 40, 80, 120]), (2, [0, 500, 1000, 1500])])
+def test_a_part_ends_within_a_frame_that_stands_for_long(fps, times, doubler, blender):
+    write_clip("in.mp4", times=(0, 40, 80, 120, 9000, 9040), codec="mpeg4")
+    process_video("in.mp4", "out.mp4", upscale=doubler, interpolate=fps and blender, fps=fps, end=2)
+    assert read_clip("out.mp4").times == times
+    with av.open("out.mp4") as container:
+        assert abs(container.duration / av.time_base - 2) < 0.002
+
+
 def test_a_part_moves_subtitles_and_chapters(doubler):
     def prepare(container, _stream):
         chapter = {"time_base": Fraction(1, 1000), "metadata": {}}
