@@ -27,7 +27,7 @@ Way = str | SoundCodec  # a copy, the name of a subtitle codec, or a way to enco
 
 _BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
 _SELF_DESCRIBING = ("ac3", "eac3", "dts", "mp2", "mp3")  # each of their packets says which channels it has
-_TRIED_PACKETS = 256
+_TRIED_PACKETS = 256  # a wrong pace shows within so many
 _MOST_SKEW = 30  # seconds by which one track may lag behind another in a file
 # Tags that describe the old encoding or container.
 _STALE = re.compile(

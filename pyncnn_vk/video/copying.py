@@ -11,7 +11,7 @@ from .files import fraction
 from .timeline import Window
 from .tracks import Track
 
-_WITHOUT_BLOCKS = ("ac3", "mp2", "mp3")  # their decoders need neither a block size nor extra data
+_WITHOUT_BLOCKS = ("ac3", "mp2", "mp3")  # their decoders need no block size from the header
 _PRE_ROLL = 0.1  # seconds of sound that a decoder needs to settle
 IN_STEP = 0.025  # sound that is off by fewer seconds is taken to be in step
 
@@ -71,7 +71,7 @@ class Copier:
 
 
 def _needs_a_new_header(track: Track, muxer: str, window: Window) -> bool:
-    """Whether the source's header has a field that would spoil the copy. PyAV cannot clear either of them."""
+    """Whether the source's header has a field that would spoil the copy. PyAV cannot clear such a field."""
     if muxer == "avi":  # the block size from another AVI would give this one a wrong clock
         return track.codec in _WITHOUT_BLOCKS
     # Matroska tells players how much sound to skip at the start. A trimmed MP4 skips seconds, whose packets

@@ -14,7 +14,7 @@ from .tracks import Track
 TEXT_CODECS = {"matroska": "ass", "webm": "webvtt", "mp4": "mov_text", "mov": "mov_text"}
 _TEXT = ("ass", "ssa", "subrip", "mov_text", "webvtt", "text", "microdvd", "sami", "subviewer")
 _MILLISECOND = Fraction(1, 1000)
-_MOST_TEXT_BYTES = 0xFFFF  # in one sample of MP4's
+_MOST_TEXT_BYTES = 0xFFFF  # a sample gives its text's length in two bytes
 _CLEAR_SCREEN = "fc942c"  # EIA-608's command, which ends a last caption
 
 

@@ -1,6 +1,7 @@
 """What the scan finds out about each track other than the moving picture."""
 
 import math
+import struct
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,12 +100,11 @@ class Track:
         for frame in frames:
             found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
             self.formats += [found] * (found not in self.formats)
-        if not packet.has_sidedata("skip_samples"):
+        if not packet.has_sidedata("skip_samples"):  # the decoder shortens a packet that has it
             self.longest_packet = max(self.longest_packet, sum(x.samples / x.rate for x in frames))
         elif not self.packets and decoder.rate:
-            self.skipped = (
-                int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[:4], "little") / decoder.rate
-            )
+            (samples,) = struct.unpack_from("<I", packet.get_sidedata("skip_samples"))
+            self.skipped = samples / decoder.rate
 
     def goes_on_in(self, other: "Track") -> None:
         self.streams, self.last_place = self.streams + other.streams, other.last_place
