@@ -27,7 +27,7 @@ Way = str | SoundCodec  # a copy, the name of a subtitle codec, or a way to enco
 
 _BROADCAST_SOUND = ("aac", "aac_latm", "ac3", "eac3", "dts", "mp2", "mp3", "opus", "truehd")
 _SELF_DESCRIBING = ("ac3", "eac3", "dts", "mp2", "mp3")  # each of their packets says which channels it has
-_TRIED_PACKETS = 256  # a wrong pace shows within so many
+_TRIED_PACKETS = 256  # a trial copy has this many, which is enough for a wrong pace to show
 _MOST_SKEW = 30  # seconds by which one track may lag behind another in a file
 # Tags that describe the old encoding or container.
 _STALE = re.compile(
@@ -72,7 +72,7 @@ def ways_for(track: Track, muxer: str, window: Window) -> list[Way]:
         # Few players know plain samples in MP4, and some play them as noise. The same goes for Vorbis.
         may_copy &= not (muxer == "mp4" and track.codec.startswith("pcm"))
         may_copy &= not (muxer in ("mp4", "avi") and track.codec == "vorbis")
-        # An AVI's sound starts with a whole packet, so a cut may move it by half of one.
+        # AVI cannot start within a packet, so a cut copy may be out of step by half a packet.
         may_copy &= not (muxer == "avi" and window.is_part and track.longest_packet / 2 > IN_STEP)
         copy: list[Way] = [COPY] * (may_copy and not needs_encoding(track, muxer, window))
         return [*copy, *codecs_for(track, muxer)]

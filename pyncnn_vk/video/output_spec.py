@@ -122,7 +122,7 @@ class OutputSpec:
             )
 
     def _ending_in_time(self, timed: Timed) -> Timed:
-        """A screen recording's frame may stand for minutes."""
+        """Shortens a frame that outlasts the chosen end. In a screen recording, one may show for minutes."""
         if self.settings.end and timed.time + timed.duration > self.settings.end + _MOST_OVERHANG:
             return replace(timed, duration=max(self.settings.end - timed.time, _ROUNDING))
         return timed

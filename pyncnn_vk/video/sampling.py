@@ -13,7 +13,7 @@ from .hdr import Hdr
 from .looks import UNSPECIFIED, Look, has_alpha, is_transparent, side_data, siting_of
 
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
-_TWO_D = bytes(4)  # a stereo mark that begins with this says that there is one view
+_TWO_D = bytes(4)  # FFmpeg's stereo side data begins with its type, which is 0 for an ordinary picture
 _MOST_SKIPPED = 24  # where every frame is a key frame, one in up to so many is decoded
 _ALL_AT_FIRST = 256  # that stride begins at one, and grows by one after so many frames
 
@@ -26,7 +26,8 @@ def decoder_of(stream: Any) -> Any:
     decoder = stream.codec_context
     # With a thread for each frame, errors in the last frames come while draining, and PyAV drops those.
     decoder.thread_type = "SLICE"
-    decoder.flags |= av.codec.context.Flags.unaligned  # or it keeps columns that the codec crops on the left
+    # Without this flag, the decoder keeps columns that the codec crops on the left, to keep rows aligned.
+    decoder.flags |= av.codec.context.Flags.unaligned
     if decoder.name == "libdav1d":  # it has such threads of its own
         decoder.options = {"max_frame_delay": "1"}
     return decoder
@@ -43,7 +44,7 @@ def decode(decoder: Any, packet: Any) -> list[Any] | None:
 
 
 def _crop_of(stream: Any) -> tuple[int, ...]:
-    """The pixels that the container hides at the top, bottom, left and right. PyAV 18 does not tell."""
+    """The pixels that the container hides at the top, bottom, left and right. It needs PyAV 19."""
     stated = getattr(stream.codec_context, "coded_side_data", {}).get("frame_cropping")
     return struct.unpack_from("<4I", stated) if stated else ()
 
@@ -57,7 +58,7 @@ def cropped(frame: Any, crop: tuple[int, ...]) -> Any:
 
 
 def immersive_kinds(frame: Any) -> list[str]:
-    """What the frame is marked as, if it is not one flat picture."""
+    """Gives "360°" and "3D" if the frame is marked as such."""
     is_stereo = not (side_data(frame, "STEREO3D") or _TWO_D).startswith(_TWO_D)
     return ["360°"] * bool(side_data(frame, "SPHERICAL")) + ["3D"] * is_stereo
 
@@ -70,7 +71,7 @@ class Tags:
     transfers: list[int] = field(default_factory=list)  # all that occur
     display_matrix: list[int] | None = None
     rotation: int = 0  # in degrees
-    crop: tuple[int, ...] = ()
+    crop: tuple[int, ...] = ()  # the container's, at the top, bottom, left and right
     immersive: list[str] = field(default_factory=list)
     hdr: Hdr = field(default_factory=Hdr)
     is_interlaced: bool = False

@@ -24,8 +24,9 @@ def is_text(track: Track) -> bool:
 
 
 class _Line(NamedTuple):
-    end: int  # milliseconds
-    sample: bytes
+    start: int  # in milliseconds, like the end
+    end: int
+    sample: bytes  # as MP4 stores it
 
 
 class _Overlaps:
@@ -35,21 +36,22 @@ class _Overlaps:
         self._showing: list[_Line] = []
         self._time = 0
 
-    def add(self, start: int, line: _Line) -> Iterator[tuple[int, _Line]]:
-        yield from self.until(start)
-        self._time = max(self._time, start)
+    def add(self, line: _Line) -> Iterator[_Line]:
+        """Takes the next line, and gives the samples that end before it starts."""
+        yield from self.until(line.start)
+        self._time = max(self._time, line.start)
         self._showing += [line] * (line.end > self._time)
 
-    def until(self, time: float) -> Iterator[tuple[int, _Line]]:
-        """Gives the samples that end by that time, each with its start."""
+    def until(self, time: float) -> Iterator[_Line]:
+        """Gives the samples that end by that time."""
         while self._showing and self._time < time:
             end = int(min(time, *(line.end for line in self._showing)))
-            yield self._time, _Line(end, _joined([line.sample for line in self._showing]))
+            yield _Line(self._time, end, _joined([line.sample for line in self._showing]))
             self._time, self._showing = end, [line for line in self._showing if line.end > end]
 
 
 def _joined(samples: list[bytes]) -> bytes:
-    """A sample is its text's length in two bytes, the text, and styles, which joined lines lose."""
+    """Makes one sample of several, without their styles. A sample is a length, a text, and then styles."""
     if len(samples) == 1:
         return samples[0]
     texts = dict.fromkeys(x[2 : 2 + int.from_bytes(x[:2], "big")] for x in samples)
@@ -79,8 +81,8 @@ class TextEncoder:
             packet = self.stream.codec_context.encode_subtitle(lines)
             first, last = round(1000 * start), round(1000 * min(end, self._length))
             if self._overlaps:
-                line = _Line(max(last, first + 1), bytes(packet))
-                yield from self._packets_of(self._overlaps.add(first, line))
+                line = _Line(first, max(last, first + 1), bytes(packet))
+                yield from self._packets_of(self._overlaps.add(line))
             else:
                 yield self._stamped(packet, first, last)
 
@@ -88,20 +90,14 @@ class TextEncoder:
         if self._overlaps:
             yield from self._packets_of(self._overlaps.until(math.inf))
 
-    def _packets_of(self, samples: Iterable[tuple[int, _Line]]) -> Iterator[Any]:
-        return (self._stamped(_packet_of(line.sample), start, line.end) for start, line in samples)
+    def _packets_of(self, lines: Iterable[_Line]) -> Iterator[Any]:
+        return (self._stamped(av.Packet(line.sample), line.start, line.end) for line in lines)
 
     def _stamped(self, packet: Any, start: int, end: int) -> Any:
         self._last = max(start, self._last + 1)
         packet.time_base, packet.pts, packet.dts = _MILLISECOND, self._last, self._last
         packet.duration = max(end - self._last, 1)
         return packet
-
-
-def _packet_of(data: bytes) -> Any:
-    packet = av.Packet(len(data))
-    packet.update(data)
-    return packet
 
 
 def caption_decoder() -> Any:
@@ -115,7 +111,8 @@ def caption_lines(
 ) -> Iterator[tuple[Any, float, float]]:
     """Gives each caption with its start and its end. The decoder gives one out when it leaves the screen."""
     for time, data in itertools.chain(captions, [(length, _CLEAR_SCREEN)]):
-        packet = _packet_of(bytes.fromhex(data))
+        packet = av.Packet(len(data) // 2)
+        packet.update(bytes.fromhex(data))
         packet.pts = round(1000 * time)
         with suppress(av.FFmpegError):
             if lines := decoder.decode2(packet):

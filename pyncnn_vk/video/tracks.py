@@ -28,7 +28,7 @@ class Stamps:
         self._last: int | None = None
 
     def of(self, packet: Any) -> int | None:
-        """None means that the packet follows the one before. So does sound whose clock stands still."""
+        """Gives None if the packet has no timestamp, or if it is sound that repeats the last one."""
         stamp: int | None = packet.dts if packet.pts is None else packet.pts
         if stamp is None or (stamp == self._last and packet.stream.type == "audio"):
             return None
@@ -95,12 +95,14 @@ class Track:
         self.stretches[-1].last, self.stretches[-1].end = serial, time + (duration or self.longest_packet)
 
     def _sample(self, packet: Any) -> None:
+        """Decodes a packet of sound, to learn its format and its true length."""
         decoder = packet.stream.codec_context
         frames = decode(decoder, packet) or []
         for frame in frames:
             found = SoundFormat(self.codec, frame.rate, frame.layout.name, frame.format.name)
             self.formats += [found] * (found not in self.formats)
-        if not packet.has_sidedata("skip_samples"):  # the decoder shortens a packet that has it
+        # Where the decoder is told to skip samples, its frames do not show the packet's length.
+        if not packet.has_sidedata("skip_samples"):
             self.longest_packet = max(self.longest_packet, sum(x.samples / x.rate for x in frames))
         elif not self.packets and decoder.rate:
             (samples,) = struct.unpack_from("<I", packet.get_sidedata("skip_samples"))
