@@ -116,3 +116,8 @@ def write_frames(path, frames, codec="ffv1", options=None, rate=25, prepare=lamb
 
 def grey(level=100, size=(64, 48), pix_fmt="yuv420p"):
     return av.VideoFrame.from_ndarray(np.full((*size[::-1], 3), level, np.uint8)).reformat(format=pix_fmt)
+
+
+def play_codecs(path):
+    with av.open(path) as container:
+        return [stream.codec_context.codec.canonical_name for stream in container.streams.audio]

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import av
 import numpy as np
+from numpy.testing import assert_allclose
 
 RATE, SOUND_RATE, SAMPLES = 25, 48_000, 1920  # the samples of one frame
 PATCH = (200, 70, 50)
@@ -142,4 +143,11 @@ def play(path):
                     and (time := start + loud.argmax() / frame.rate) > max(seen.beeps, default=-1) + 0.2
                 ):
                     seen.beeps.append(time)
+    return seen
+
+
+def is_in_step(path, frames):
+    seen = play(path)
+    assert seen.numbers == list(range(frames))
+    assert_allclose(seen.beeps, [seen.times[BEEP]], atol=0.025)
     return seen
