@@ -1,14 +1,18 @@
 """How well large convolutions fill the matrix units: one layer, and trained upscalers on a 720p frame."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from benchmarks.checking import check
 from benchmarks.jobs import median_ms
 from benchmarks.measure import WAKE_S
+from benchmarks.programs.realesrgan_peer import Peer
 from benchmarks.upscaling import Sizes, scenes
+from benchmarks.video import psnr
 from benchmarks.worker import Steps
 from pyncnn_vk import Net, upscale
 from pyncnn_vk.inspection.profiling import profile
@@ -20,6 +24,7 @@ from pyncnn_vk.net import planner_of
 # two thirds of release 4f64620's.
 UPSCALERS = {"realesr-animevideov3-x2": 3.2, "realesrgan-x4plus-anime": 40.8, "span-x2": 2.69}
 LEAST_PSNR = 58
+_LEAST_LIKENESS = 35  # in dB, between our frame and the peer's
 _IN_A_ROW = 5  # as in a model; the first takes a tenth longer than those after it
 _CHECKED_SIDE = 48  # of the corner that NumPy computes
 
@@ -46,14 +51,29 @@ def one_layer(precision: str, sizes: Sizes) -> Steps:
 
 
 def frame(param: Path, sizes: Sizes) -> Steps:
-    """The milliseconds of `upscale` with default settings, and its result's PSNR against fp32."""
+    """The milliseconds of `upscale` with default settings, its PSNR against fp32, and its result."""
     (pixels,) = scenes(sizes, 1)
     with Net.load(param, device="vulkan", precision="fp32") as net:
         expected = upscale(net, pixels)
     with Net.load(param, device="vulkan") as net:
         run = partial(upscale, net, pixels)
-        mean_square = np.square(run().astype(np.float32) - expected).mean()
+        result = run()
         yield  # the other models are timed in turn
-        median_ms(run, WAKE_S)
-        milliseconds = min(median_ms(run, sizes.seconds) for _ in range(2))
-    yield milliseconds, float(10 * np.log10(255**2 / max(mean_square, 1e-9)))
+        milliseconds = _best_ms(run, sizes)
+    yield milliseconds, psnr(result, expected), result
+
+
+def peer_frame(param: Path, sizes: Sizes, ours: np.ndarray) -> Steps:
+    """The milliseconds of Real-ESRGAN's C++ for the same frame. Its result must be like ours."""
+    (pixels,) = scenes(sizes, 1)
+    peer = Peer(str(param), Image.fromarray(pixels), len(ours) // len(pixels))
+    peer.process()
+    # The C++ treats the borders otherwise, so the two agree less well than ours does with fp32.
+    if (likeness := psnr(np.asarray(peer.result()), ours)) < _LEAST_LIKENESS:
+        raise RuntimeError(f"our frame and the C++'s agree only to {likeness:.1f} dB")
+    yield _best_ms(peer.process, sizes)
+
+
+def _best_ms(run: Callable[[], object], sizes: Sizes) -> float:
+    median_ms(run, WAKE_S)
+    return min(median_ms(run, sizes.seconds) for _ in range(2))

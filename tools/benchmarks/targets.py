@@ -166,9 +166,12 @@ class Targets:
             microseconds = self._bench.run(convolutions.one_layer, precision, sizes)
             yield f"3x3 convolution of 64 channels at 720p, {sums} sums, us", microseconds, "<=", most
         frames = {name: (convolutions.frame, fetch(name), sizes) for name in convolutions.UPSCALERS}
-        for name, (milliseconds, psnr) in self._bench.in_turn(frames).items():
+        for name, (milliseconds, psnr, result) in self._bench.in_turn(frames).items():
             yield f"{name}: upscale() of a 720p frame, ms", milliseconds, "<=", convolutions.UPSCALERS[name]
             yield f"{name}: its PSNR against fp32, dB", psnr, ">=", convolutions.LEAST_PSNR
+            peer = self._bench.run(convolutions.peer_frame, fetch(name), sizes, result)
+            self.document[name] = {"ours, ms": milliseconds, "the C++, ms": peer}
+            yield f"{name}: over Real-ESRGAN's C++", peer / milliseconds, ">=", 8
 
     def plain(self) -> Iterator[Figure]:
         exact = self._rows("fp32", self._cases, precision="fp32")

@@ -6,17 +6,32 @@ import sys
 
 from PIL import Image
 
-# The package itself would import OpenCV and PyTorch, which this job does not need.
-sys.path += importlib.util.find_spec("upscale_ncnn_py").submodule_search_locations
-import upscale_ncnn_vulkan_wrapper as wrapped
 
-param, source, target = sys.argv[1:]
-picture, peer = Image.open(source).convert("RGB"), wrapped.UPSCALEWrapped(0, False, 1)
-peer.set_parameters(max(picture.size), 2)  # one tile
-peer.load(param, param.removesuffix(".param") + ".bin")
-size = 2 * picture.width, 2 * picture.height
-given = wrapped.UPSCALEImage(picture.tobytes(), *picture.size, 3)
-made = wrapped.UPSCALEImage(bytes(3 * size[0] * size[1]), *size, 3)
-peer.process(given, made)
-Image.frombytes("RGB", size, made.get_data()).save(target, compress_level=1)
-os._exit(0)  # it would crash as it exits
+class Peer:
+    """A model that is loaded to enlarge one picture, as often as `process` is called."""
+
+    def __init__(self, param: str, picture: Image.Image, scale: int) -> None:
+        # The package itself would import OpenCV and PyTorch, which this job does not need.
+        sys.path += importlib.util.find_spec("upscale_ncnn_py").submodule_search_locations
+        import upscale_ncnn_vulkan_wrapper as wrapped
+
+        self._model = wrapped.UPSCALEWrapped(0, False, 1)
+        self._model.set_parameters(max(picture.size), scale)  # one tile
+        self._model.load(param, param.removesuffix(".param") + ".bin")
+        self._size = width, height = scale * picture.width, scale * picture.height
+        self._given = wrapped.UPSCALEImage(picture.tobytes(), *picture.size, 3)
+        self._made = wrapped.UPSCALEImage(bytes(3 * width * height), width, height, 3)
+
+    def process(self) -> None:
+        self._model.process(self._given, self._made)
+
+    def result(self) -> Image.Image:
+        return Image.frombytes("RGB", self._size, self._made.get_data())
+
+
+if __name__ == "__main__":
+    param, source, target = sys.argv[1:]
+    peer = Peer(param, Image.open(source).convert("RGB"), 2)
+    peer.process()
+    peer.result().save(target, compress_level=1)
+    os._exit(0)  # it would crash as it exits
