@@ -150,7 +150,7 @@ class PlanFinder:
             executable = self._stored_exact(shapes) or self._stored_range(shapes)
             if executable is None:
                 self._learn_from_stored_shapes()
-                executable = self._compiled(shapes, self._variation.varying(shapes))
+                executable = self._compiled_to_fit(shapes)
             elif self._to_prefetch:
                 # This call has had to wait already. If it loads the other plans too, no later call will.
                 with suppress(OutOfMemoryError):
@@ -181,9 +181,10 @@ class PlanFinder:
 
     def _stored_range(self, shapes: Shapes) -> Executable | None:
         for stored in self._unused_ranges():
-            if stored.serves(shapes) and (executable := stored.executable(self._workspace)):
-                self._unused_ranges().remove(stored)
-                return executable
+            with suppress(OutOfMemoryError):  # a plan for a smaller range may still fit
+                if stored.serves(shapes) and (executable := stored.executable(self._workspace)):
+                    self._unused_ranges().remove(stored)
+                    return executable
         return None
 
     def _learn_from_stored_shapes(self) -> None:
@@ -198,6 +199,13 @@ class PlanFinder:
                 plans += map(store.read, exact[:_STORED_SHAPES_TO_GENERALISE])
         for plan in filter(None, plans):
             self._variation.note(plan.shapes)
+
+    def _compiled_to_fit(self, shapes: Shapes) -> Executable:
+        """A plan for a range reserves room to grow. On a device without that room, one shape must do."""
+        if varying := self._variation.varying(shapes):
+            with suppress(OutOfMemoryError):
+                return self._compiled(shapes, varying)
+        return self._compiled(shapes, frozenset())
 
     def _compiled(self, shapes: Shapes, varying: Positions) -> Executable:
         plan, weights = self._compile(shapes, varying)

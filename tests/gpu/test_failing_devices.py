@@ -13,6 +13,7 @@ from pyncnn_vk.gpu.api import vk
 from pyncnn_vk.net import planner_of
 from support import doubling, driver
 from support.doubling import POOLED, SMALL, check
+from support.series import plans_on_disk
 
 pytestmark = pytest.mark.vulkan
 
@@ -74,6 +75,22 @@ def test_closing_another_net_makes_room(monkeypatch):
         check(second, POOLED)
     first.close()
     check(second, POOLED)
+
+
+@pytest.mark.parametrize("range_is_stored", [False, True])
+def test_an_input_that_fits_by_itself_fits_after_other_shapes(monkeypatch, range_is_stored):
+    """A plan for a range of shapes reserves room to grow, which a small device may not have."""
+
+    def run_two_shapes():
+        with doubling.load() as net:
+            check(net)
+            check(net, POOLED)
+
+    with plans_on_disk():
+        _, types, unified = driver.UNIFIED_UNCACHED
+        for heap_bytes in [64 * driver.MIB] * range_is_stored + [3 * driver.MIB // 2]:
+            driver.pretend_memory(monkeypatch, [heap_bytes], types, unified)
+            run_two_shapes()
 
 
 def test_the_number_of_allocations_is_limited_too(monkeypatch):
