@@ -135,6 +135,7 @@ class VulkanRunner(Runner):
         if self._wants_tuning and not caches and rung == self.rung:
             self.backend.compiler.tune(workspace, self._build, self._delivery, rung, arguments)
             self._wants_tuning = False
+            self.finders.clear()  # the precision check has left a plan with the untuned tiles
         finder = self.finders.get((rung, caches)) or self._add_finder(workspace, rung, caches)
         run = Run(finder.instance(tuple([x.shape for x in arguments])), workspace, context)
         meanwhile = partial(_between_tokens, run, finder) if caches else None

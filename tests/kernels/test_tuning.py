@@ -11,15 +11,17 @@ from pyncnn_vk import InputError, RuntimeNotice
 from pyncnn_vk.autotune.tuning import stopwatch, tuner
 from pyncnn_vk.autotune.tuning.search import Search
 from pyncnn_vk.autotune.tuning.store import add_tunings
+from pyncnn_vk.backends import vulkan
 from pyncnn_vk.cli import main
 from pyncnn_vk.compiler.kernels.gemm import launch, tiles
 from pyncnn_vk.compiler.kernels.launching import LAUNCHERS
+from pyncnn_vk.compiler.precision import PRECISIONS, Rung
 from pyncnn_vk.compiler.tunings import UNTUNED, Choice, Task
 from pyncnn_vk.layers.loading.random_weights import random_weights
 from pyncnn_vk.net import planner_of
 from support.gpus import H100, NVIDIA_FRAGMENTS
 from support.graphs import written_graph
-from support.harness import assert_close, load, random_array
+from support.harness import assert_close, half, load, random_array
 from support.kernels import launches_of
 
 PARAM = written_graph("Convolution 1 1 x y 0=8 1=1 6=256")
@@ -74,8 +76,8 @@ def quick_tuning(monkeypatch, tmp_path):
     monkeypatch.setattr(tuner, "_MOST_ROUNDS", 4)
 
 
-def tuned_tiles(net, x=X):
-    assert_close(net.extract("y", x), load(*MODEL, device="cpu").extract("y", x))
+def tuned_tiles(net, x=X, precision="fp32"):
+    assert_close(net.extract("y", x), load(*MODEL, device="cpu").extract("y", x), precision)
     return [tile for x in launches_of(net) if (tile := getattr(x.piece.group.domain.op, "tuned", ()))]
 
 
@@ -96,6 +98,15 @@ def test_winners_are_remembered_and_used_unasked(quick_tuning, monkeypatch, tmp_
     (file,) = Path(tmp_path, "tunings").iterdir()
     file.write_bytes(file.read_bytes()[:-3])
     assert not tuned_tiles(load(*MODEL, precision="fp32"))
+
+
+@pytest.mark.vulkan
+def test_the_net_that_tunes_uses_the_winners_after_checking_its_precision(quick_tuning, monkeypatch):
+    # On a GPU "auto" starts from fp16, and its check compiles a plan before any tile has been timed.
+    monkeypatch.setattr(vulkan, "explicit_precision", lambda *_: PRECISIONS[half()])
+    net = load(*MODEL, precision="auto", tune=True)
+    assert tuned_tiles(net, precision=half())
+    assert planner_of(net).backend.rungs() == [Rung(PRECISIONS[half()])]
 
 
 @pytest.mark.vulkan
