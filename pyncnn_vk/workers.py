@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .array_types import Array
 from .integers import ceil_div
 
@@ -112,6 +114,13 @@ def copy(pairs: Sequence[tuple[Array, Array]]) -> None:
     parts = [part for pair in pairs for part in _cut(*pair, round(pair[0].nbytes / share))]
     parts.sort(key=lambda part: -part[0].nbytes)
     in_parallel(lambda part: part[0].__setitem__(..., part[1]), parts)
+
+
+def copy_of(array: Array) -> Array:
+    """A contiguous copy. For a large one, threads share the time that first touching its pages takes."""
+    result = np.empty(array.shape, array.dtype)
+    copy([(result, array)])
+    return result
 
 
 def _cut(target: Array, source: Array, count: int) -> list[tuple[Array, Array]]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import InputError, warn
 from ..ir import Array, Shape
+from ..workers import copy_of
 from .extracted import Extracted
 from .failures import integer
 from .mat_arguments import NO_BATCH_AXIS, batch_axis, items_of, new_items, shape_from
@@ -55,7 +56,7 @@ class Mat:
     def _own(self) -> Array:
         """The items, to be written or handed out. A result is copied only now, so np.array copies once."""
         if isinstance(self._held, Extracted):
-            self._hold(self._items.copy())
+            self._hold(copy_of(self._items))
         return self._items
 
     def _first(self) -> Array:
@@ -124,7 +125,7 @@ class Mat:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy and self.dims:
-            return np.array(self._items[0], dtype, order="C")
+            return np.asarray(copy_of(self._items[0]), dtype)
         return np.asarray(self._first(), dtype)
 
     def __buffer__(self, flags: int) -> memoryview:

@@ -94,9 +94,11 @@ def test_an_output_that_cannot_be_computed_does_not_stop_another():
         extract(net, ncnn.Mat(x), "relu", "abs")
 
 
-def test_writing_a_result_changes_no_other():
-    ex, x = load().create_extractor(), values(3, 4, 5)
+@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 701, 503)], ids=["small", "copied on threads"])
+def test_writing_a_result_changes_no_other(shape):
+    ex, x = load().create_extractor(), values(*shape)
     ex.input("x", ncnn.Mat(x))
+    np.array(ex.extract("mid")[1])[...] = 6
     ex.extract("mid")[1].numpy()[...] = 7
     ex.extract("mid")[1].fill(8)
     assert_right(ex.extract("mid")[1], x)
