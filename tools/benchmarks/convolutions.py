@@ -9,11 +9,11 @@ from PIL import Image
 
 from benchmarks.checking import check
 from benchmarks.jobs import median_ms
-from benchmarks.measure import WAKE_S
+from benchmarks.measure import WAKE_S, Bench
 from benchmarks.programs.realesrgan_peer import Peer
 from benchmarks.upscaling import Sizes, scenes
 from benchmarks.video import psnr
-from benchmarks.worker import Steps
+from benchmarks.worker import Steps, WorkerError
 from pyncnn_vk import Net, upscale
 from pyncnn_vk.inspection.profiling import profile
 from pyncnn_vk.layers.loading.random_weights import random_weights
@@ -24,7 +24,7 @@ from pyncnn_vk.net import planner_of
 # two thirds of release 4f64620's.
 UPSCALERS = {"realesr-animevideov3-x2": 3.2, "realesrgan-x4plus-anime": 40.8, "span-x2": 2.69}
 LEAST_PSNR = 58
-_LEAST_LIKENESS = 35  # in dB, between our frame and the peer's
+_LEAST_LIKENESS = 35  # in dB; the peer treats the borders of the picture and of its tiles otherwise
 _IN_A_ROW = 5  # as in a model; the first takes a tenth longer than those after it
 _CHECKED_SIDE = 48  # of the corner that NumPy computes
 
@@ -63,15 +63,24 @@ def frame(param: Path, sizes: Sizes) -> Steps:
     yield milliseconds, psnr(result, expected), result
 
 
-def peer_frame(param: Path, sizes: Sizes, ours: np.ndarray) -> Steps:
-    """The milliseconds of Real-ESRGAN's C++ for the same frame. Its result must be like ours."""
+def peer_at_its_best(bench: Bench, param: Path, sizes: Sizes, ours: np.ndarray) -> tuple[float, int]:
+    """The milliseconds of Real-ESRGAN's C++ for the same frame, and the side of its tiles.
+
+    Larger tiles are faster, but it gives a wrong picture if they are too large for a model.
+    """
+    for tile in (sizes.width, sizes.height, sizes.width // 2, sizes.height // 2):
+        if milliseconds := bench.run(_peer_frame, param, sizes, tile, ours):
+            return milliseconds, tile
+    raise WorkerError(f"{param.stem}: our frame and the C++'s differ, whatever its tiles")
+
+
+def _peer_frame(param: Path, sizes: Sizes, tile: int, ours: np.ndarray) -> Steps:
+    """Its milliseconds, or None if its result is not like ours."""
     (pixels,) = scenes(sizes, 1)
-    peer = Peer(str(param), Image.fromarray(pixels), len(ours) // len(pixels))
+    peer = Peer(str(param), Image.fromarray(pixels), len(ours) // len(pixels), tile)
     peer.process()
-    # The C++ treats the borders otherwise, so the two agree less well than ours does with fp32.
-    if (likeness := psnr(np.asarray(peer.result()), ours)) < _LEAST_LIKENESS:
-        raise RuntimeError(f"our frame and the C++'s agree only to {likeness:.1f} dB")
-    yield _best_ms(peer.process, sizes)
+    is_alike = psnr(np.asarray(peer.result()), ours) >= _LEAST_LIKENESS
+    yield _best_ms(peer.process, sizes) if is_alike else None
 
 
 def _best_ms(run: Callable[[], object], sizes: Sizes) -> float:

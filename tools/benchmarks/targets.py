@@ -29,7 +29,7 @@ from benchmarks import (
 )
 from benchmarks.cases import Case, select_cases
 from benchmarks.measure import BASELINE, GUARD, OURS, PEER, Bench, Row, Settings
-from benchmarks.worker import WorkerError, usable_cores
+from benchmarks.worker import Steps, WorkerError, usable_cores
 from pyncnn_vk import fetch
 from pyncnn_vk.cli.terminal import say, show_table
 
@@ -92,6 +92,11 @@ class Targets:
 
     def _case(self, name: str) -> Case:
         return self._bench.with_weights(select_cases(self._corpus, [name], False)[0])
+
+    def _without_stored_plans(self, job: Callable[..., Steps], *arguments: object) -> Any:
+        """With the plans of earlier sections on disk, a first shape could get a plan for a whole range."""
+        with _environment(PYNCNN_VK_PLAN_CACHE_MB="0"):
+            return self._bench.run(job, *arguments, self._settings.seconds)
 
     @cached_property
     def _speed_rows(self) -> list[Row]:
@@ -166,11 +171,13 @@ class Targets:
             microseconds = self._bench.run(convolutions.one_layer, precision, sizes)
             yield f"3x3 convolution of 64 channels at 720p, {sums} sums, us", microseconds, "<=", most
         frames = {name: (convolutions.frame, fetch(name), sizes) for name in convolutions.UPSCALERS}
-        for name, (milliseconds, psnr, result) in self._bench.in_turn(frames).items():
+        ours = self._bench.in_turn(frames)
+        for name, (milliseconds, psnr, _) in ours.items():
             yield f"{name}: upscale() of a 720p frame, ms", milliseconds, "<=", convolutions.UPSCALERS[name]
             yield f"{name}: its PSNR against fp32, dB", psnr, ">=", convolutions.LEAST_PSNR
-            peer = self._bench.run(convolutions.peer_frame, fetch(name), sizes, result)
-            self.document[name] = {"ours, ms": milliseconds, "the C++, ms": peer}
+        for name, (milliseconds, _, result) in ours.items():
+            peer, tile = convolutions.peer_at_its_best(self._bench, fetch(name), sizes, result)
+            self.document[name] = {"ours, ms": milliseconds, "the C++, ms": peer, "its tiles": tile}
             yield f"{name}: over Real-ESRGAN's C++", peer / milliseconds, ">=", 8
 
     def plain(self) -> Iterator[Figure]:
@@ -191,7 +198,7 @@ class Targets:
             )
 
     def winograd(self) -> Iterator[Figure]:
-        """Without matrix units, against the baseline: release 0.1.0 has the plain kernels alone."""
+        """Without matrix units, against the baseline. The targets are for 1699dfa, which has no Winograd."""
         cases = select_cases(self._corpus, list(_CONVOLUTIONAL), False)
         for precision, target in (("fp32", 1.7), ("auto", 2.2)):
             title = f"{precision} without matrix units"
@@ -235,7 +242,7 @@ class Targets:
         yield "resnet50, a batch of 32 over one picture", rates[1] / rates[0], ">=", 3
 
     def widths(self) -> Iterator[Figure]:
-        figures = self._bench.run(probes.widths, self._case("ppocrv5_mobile_rec"), 50, self._settings.seconds)
+        figures = self._without_stored_plans(probes.widths, self._case("ppocrv5_mobile_rec"), 50)
         late, _, repeated, specialised = self.document["widths"] = figures
         yield "50 widths: pipelines made after the fifth", late, "<=", 0
         yield "50 widths: a repeated one over a specialised one", repeated / specialised, "<=", 1.25
@@ -256,7 +263,7 @@ class Targets:
 
     def memory(self) -> Iterator[Figure]:
         for name in ("ppocrv5_mobile_det", "waifu2x_upconv7_x2"):
-            figures = self._bench.run(probes.memory, self._case(name), [256, 832], self._settings.seconds)
+            figures = self._without_stored_plans(probes.memory, self._case(name), [256, 832])
             small, large = self.document[f"memory of {name}"] = figures
             pixels = (832 / 256) ** 2
             yield f"{name}: arenas over live blobs", max(f[1] / f[2] for f in figures), "<=", 1.5
