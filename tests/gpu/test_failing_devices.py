@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pyncnn_vk import DeviceError, gpu
-from pyncnn_vk.gpu import submission
+from pyncnn_vk.gpu import adapter, submission
 from pyncnn_vk.gpu.api import vk
 from pyncnn_vk.net import planner_of
 from support import doubling, driver
@@ -78,19 +78,21 @@ def test_closing_another_net_makes_room(monkeypatch):
 
 
 @pytest.mark.parametrize("range_is_stored", [False, True])
-def test_an_input_that_fits_by_itself_fits_after_other_shapes(monkeypatch, range_is_stored):
-    """A plan for a range of shapes reserves room to grow, which a small device may not have."""
+@pytest.mark.parametrize("memory", ["DISCRETE", "UNIFIED_UNCACHED"])
+def test_an_input_that_fits_by_itself_fits_after_other_shapes(monkeypatch, memory, range_is_stored):
+    """A plan for a range of shapes reserves room to grow, which other programs may have taken."""
 
     def run_two_shapes():
         with doubling.load() as net:
             check(net)
             check(net, POOLED)
 
+    driver.pretend_memory(monkeypatch, *getattr(driver, memory))
     with plans_on_disk():
-        _, types, unified = driver.UNIFIED_UNCACHED
-        for heap_bytes in [64 * driver.MIB] * range_is_stored + [3 * driver.MIB // 2]:
-            driver.pretend_memory(monkeypatch, [heap_bytes], types, unified)
+        if range_is_stored:
             run_two_shapes()
+        monkeypatch.setattr(adapter.Adapter, "heap_budget", lambda self, heap: driver.MIB)
+        run_two_shapes()
 
 
 def test_the_number_of_allocations_is_limited_too(monkeypatch):
